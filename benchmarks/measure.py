@@ -1,0 +1,61 @@
+"""Times whole processes, and prints results as Markdown tables."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / "build" / "bin"
+TOKENGRAFT = BIN / "tokengraft"
+DATA = Path(os.environ.get("TOKENGRAFT_BENCH_DATA", ROOT / "build" / "bench-data"))
+"""Holds generated models and corpora between runs."""
+
+Command = Sequence[str | int | Path]
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_mib: float
+    stdout: str
+
+
+def run(command: Command) -> Run:
+    """Linux counts the caller's memory at the fork toward the child's peak, so keep torch out of the caller."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        start = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=err)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        err.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{command} exited with {process.returncode}:\n{err.read()}")
+        return Run(seconds, usage.ru_maxrss / 1024, out.read())
+
+
+def side_by_side(
+    commands: Mapping[str, Command], rounds: int = 3, before: Callable[[], None] = lambda: None
+) -> dict[str, Run]:
+    """Takes the commands in turn, so that drift hits all alike. Gives each one's median time and highest peak."""
+    runs: dict[str, list[Run]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            before()
+            runs[name].append(run(command))
+    return {
+        name: Run(statistics.median(r.seconds for r in done), max(r.peak_mib for r in done), done[-1].stdout)
+        for name, done in runs.items()
+    }
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,7 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tokengraft_cli ${sources})
+set_target_properties(tokengraft_cli PROPERTIES OUTPUT_NAME tokengraft)
+target_include_directories(tokengraft_cli PRIVATE .)
+target_link_libraries(tokengraft_cli PRIVATE tokengraft::tokengraft CLI11::CLI11 indicators::indicators)
+target_precompile_headers(tokengraft_cli REUSE_FROM tokengraft_torch_pch)
+set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS TOKENGRAFT_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tokengraft/core/json.h"
+
+namespace tokengraft::cli {
+
+/// What a command accepts. It keeps CLI11, which is slow to compile, inside program.cpp.
+struct Flags {
+  /// A `bool` is a switch; a vector repeats. Any other target's present value is the default.
+  using Target = std::variant<bool*, std::string*, std::int64_t*, std::uint64_t*, double*, std::optional<std::string>*,
+                              std::optional<std::int64_t>*, std::optional<double>*, std::vector<std::string>*>;
+  struct Flag {
+    std::string name;  ///< "MODEL" for a positional argument, else "--steps" or "-o,--output".
+    Target target;
+    std::string help;
+    bool required = false;
+  };
+
+  void add(std::string name, Target target, std::string help) {
+    all.push_back({std::move(name), target, std::move(help)});
+  }
+  void require(std::string name, Target target, std::string help) {
+    all.push_back({std::move(name), target, std::move(help), true});
+  }
+
+  std::vector<Flag> all;
+};
+
+struct Result {
+  Json json = Json::object();  ///< Printed with --json.
+  std::string text;            ///< Printed without it.
+  int exit_code = 0;
+};
+
+/// A subcommand. Each also gets --json and --threads.
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void declare(Flags& flags) = 0;
+  virtual Result run() = 0;
+
+  bool json_output = false;  ///< If set, `run` must print nothing to stdout.
+};
+
+struct CommandEntry {
+  std::string name;  ///< "inspect", or "embeddings export" for a command in a group.
+  std::string summary;
+  std::function<std::unique_ptr<Command>()> make;
+};
+
+std::vector<CommandEntry>& registered_commands();
+
+/// A constant of this type, in a file under commands/, adds a command to the program.
+template <class CommandType>
+struct Registration {
+  Registration(const char* name, const char* summary) {
+    registered_commands().push_back({name, summary, [] { return std::make_unique<CommandType>(); }});
+  }
+};
+
+/// Parses the arguments, runs one command and returns the exit code.
+int run_program(int argc, const char* const* argv);
+
+}  // namespace tokengraft::cli

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <charconv>
+#include <iostream>
+#include <list>
+#include <new>
+
+#include <ATen/Parallel.h>
+#include <CLI/CLI.hpp>
+
+#include "tokengraft/core/error.h"
+
+#include "command.h"
+
+namespace tokengraft::cli {
+namespace {
+
+constexpr int kFailure = 2;
+constexpr int kMaxThreads = 1024;
+
+/// Decimal only and without wrapping, where CLI11 would read "010" as 8.
+template <class Number>
+Number parse_number(const std::string& flag, const std::string& text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size() || !std::isfinite(static_cast<double>(value))) {
+    throw CLI::ValidationError(
+        flag, concat(in_quotes(text), " is not ", std::is_integral_v<Number> ? "a whole" : "a", " number in range"));
+  }
+  return value;
+}
+
+template <class Value>
+CLI::Option* add_value(CLI::App& app, const Flags::Flag& flag, std::function<void(Value)> store) {
+  const auto parse = [store, name = flag.name](const CLI::results_t& values) {
+    for (const auto& text : values) {
+      if constexpr (std::is_same_v<Value, std::string>) {
+        store(text);
+      } else {
+        store(parse_number<Value>(name, text));
+      }
+    }
+    return true;
+  };
+  // Without allow_extra_args, CLI11 leaves a value such as "[PAD]" whole instead of reading it as a list.
+  return app.add_option(flag.name, parse, flag.help)->type_name(std::is_same_v<Value, std::string> ? "TEXT" : "N");
+}
+
+struct FlagAdder {
+  CLI::App& app;
+  const Flags::Flag& flag;
+
+  CLI::Option* operator()(bool* target) const { return app.add_flag(flag.name, *target, flag.help); }
+  CLI::Option* operator()(std::vector<std::string>* target) const {
+    return add_value<std::string>(app, flag, [target](std::string value) { target->push_back(std::move(value)); })
+        ->take_all();
+  }
+  template <class Value>
+  CLI::Option* operator()(std::optional<Value>* target) const {
+    return add_value<Value>(app, flag, [target](Value value) { *target = std::move(value); });
+  }
+  template <class Value>
+  CLI::Option* operator()(Value* target) const {
+    return add_value<Value>(app, flag, [target](Value value) { *target = std::move(value); })
+        ->default_str(flag.required ? "" : concat(*target));
+  }
+};
+
+struct Subcommand {
+  std::string name;
+  std::unique_ptr<Command> command;
+  CLI::App* app = nullptr;
+  std::optional<std::int64_t> threads;
+};
+
+CLI::App* add_subcommand(CLI::App& program, const CommandEntry& entry) {
+  const auto space = entry.name.find(' ');
+  if (space == std::string::npos) return program.add_subcommand(entry.name, entry.summary);
+  const auto group_name = entry.name.substr(0, space);
+  const auto name = entry.name.substr(space + 1);
+  const auto groups = program.get_subcommands([&](CLI::App* app) { return app->get_name() == group_name; });
+  CLI::App* group = groups.empty() ? program.add_subcommand(group_name)->require_subcommand(1) : groups.front();
+  group->description(groups.empty() ? "Subcommands: " + name : group->get_description() + ", " + name);
+  return group->add_subcommand(name, entry.summary);
+}
+
+int execute(const Subcommand& chosen) {
+  std::string problem;
+  try {
+    if (chosen.threads) {
+      if (*chosen.threads < 1 || *chosen.threads > kMaxThreads) {
+        fail(ErrorKind::usage, "--threads must be from 1 to ", kMaxThreads, ".");
+      }
+      at::set_num_threads(static_cast<int>(*chosen.threads));
+    }
+    const Result result = chosen.command->run();
+    std::cout << (chosen.command->json_output ? dump_json(result.json) + '\n' : result.text) << std::flush;
+    if (std::cout) return result.exit_code;
+    problem = "Cannot write to standard output.";
+  } catch (const c10::Error& error) {
+    problem = error.what_without_backtrace();
+  } catch (const std::bad_alloc&) {
+    problem = "Out of memory.";
+  } catch (const std::exception& error) {
+    problem = error.what();
+  }
+  std::cerr << chosen.name << ": " << problem << '\n';
+  return kFailure;
+}
+
+}  // namespace
+
+std::vector<CommandEntry>& registered_commands() {
+  static std::vector<CommandEntry> entries;
+  return entries;
+}
+
+int run_program(int argc, const char* const* argv) {
+  CLI::App program("Changes a language model's vocabulary and trains what the change needs.", "tokengraft");
+  program.set_version_flag("--version", "tokengraft " TOKENGRAFT_VERSION);
+  program.require_subcommand(0, 1);
+
+  std::ranges::sort(registered_commands(), {}, &CommandEntry::name);
+  std::list<Subcommand> subcommands;
+  for (const auto& entry : registered_commands()) {
+    auto& added = subcommands.emplace_back(Subcommand{entry.name, entry.make(), add_subcommand(program, entry)});
+    Flags flags;
+    added.command->declare(flags);
+    flags.add("--json", &added.command->json_output, "Print one JSON object");
+    flags.add("--threads", &added.threads, "Threads to compute with (default: one a core)");
+    for (const auto& flag : flags.all) std::visit(FlagAdder{*added.app, flag}, flag.target)->required(flag.required);
+  }
+
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return program.exit(error) == 0 ? 0 : kFailure;
+  }
+  for (const auto& subcommand : subcommands) {
+    if (subcommand.app->parsed()) return execute(subcommand);
+  }
+  std::cerr << program.help();
+  return kFailure;
+}
+
+}  // namespace tokengraft::cli

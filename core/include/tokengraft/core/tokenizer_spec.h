@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tokengraft/core/json.h"
+
+namespace tokengraft {
+
+/// A token that is matched in the text before the tokenizer's model runs.
+struct AddedToken {
+  std::int64_t id = 0;
+  std::string content;
+  bool single_word = false;
+  bool lstrip = false;
+  bool rstrip = false;
+  bool normalized = false;
+  bool special = false;
+};
+
+struct VocabEntry {
+  std::string text;  ///< As the file spells it: "Ġthe", "▁the", "##ing".
+  std::int64_t id = 0;
+  double score = 0;  ///< Unigram only.
+};
+
+/// The content of a tokenizer.json, as data to edit. Reading it does not require that we can run it.
+struct TokenizerSpec {
+  /// The whole file except `added_tokens`, `model.vocab` and `model.merges`. `model.type` is always set.
+  OrderedJson pipeline;
+  std::vector<VocabEntry> vocab;  ///< By rising id.
+  std::vector<std::pair<std::string, std::string>> merges;
+  /// In the file's order, with the ids that `tokenizers` really gives them, which need not be the file's.
+  std::vector<AddedToken> added_tokens;
+
+  /// Errors name `what`. Linear in the file's size.
+  static TokenizerSpec parse(std::string_view text, std::string_view what);
+
+  /// The text of a tokenizer.json.
+  [[nodiscard]] std::string dump() const;
+
+  /// The largest id, plus one.
+  [[nodiscard]] std::int64_t id_count() const;
+
+  /// Each id's spelling; empty where an id has no token.
+  [[nodiscard]] std::vector<std::string> tokens_by_id() const;
+};
+
+}  // namespace tokengraft

@@ -1,0 +1,37 @@
+#include "tokengraft/core/utf8.h"
+
+#include <array>
+
+#include <utf8proc.h>
+
+#include "tokengraft/core/error.h"
+
+namespace tokengraft {
+
+Character first_character(std::string_view text) {
+  utf8proc_int32_t code = -1;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                     static_cast<utf8proc_ssize_t>(text.size()), &code);
+  return size > 0 ? Character{code, static_cast<std::size_t>(size)} : Character{-1, 1};
+}
+
+void append_character(std::string& text, std::int32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+}
+
+void require_utf8(std::string_view text, std::string_view what) {
+  for (std::size_t at = 0; at < text.size();) {
+    if (static_cast<unsigned char>(text[at]) < 0x80) {
+      ++at;
+      continue;
+    }
+    const auto [code, size] = first_character(text.substr(at));
+    if (code < 0) fail(ErrorKind::damaged, what, " is not valid UTF-8 at byte ", at, ". Save it as UTF-8.");
+    at += size;
+  }
+}
+
+std::string_view without_bom(std::string_view text) { return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text; }
+
+}  // namespace tokengraft

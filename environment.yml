@@ -1,0 +1,32 @@
+name: tokengraft
+channels:
+  - conda-forge
+dependencies:
+  # The library
+  - libtorch=2.13.0=cpu_mkl*
+  - nlohmann_json=3.12
+  - eigen=5.0
+  - cli11=2.7
+  - indicators=2.3
+  - pcre2=10.47
+  - libutf8proc=2.11
+  # Build and lint
+  - cxx-compiler
+  - clangxx=22.1.0
+  - clang-tools=22.1.0
+  - lld
+  - cmake
+  - ninja
+  - ccache
+  - ruff
+  - mypy
+  # Tests, and the peers that tests and benchmarks compare with
+  - catch2=3.16
+  - python=3.12
+  - pytest
+  - pytorch=2.13.0=cpu_mkl*
+  - transformers=5.17
+  - tokenizers
+  - safetensors
+  - peft
+  - accelerate

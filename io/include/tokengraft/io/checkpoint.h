@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "tokengraft/core/json.h"
+#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/output.h"
+#include "tokengraft/io/safetensors.h"
+
+namespace tokengraft {
+
+struct OpenOptions {
+  /// False where only the config or the tokenizer is wanted: the weights are neither opened nor downloaded.
+  bool weights = true;
+};
+
+/// Any stored model or tensor file: named lazy tensors, and the files that travel with them.
+/// It is a value: change a copy and `save` it. Nothing ever writes to the source.
+struct Checkpoint {
+  /// Opens a folder, a single file or a Hugging Face name, reading headers only.
+  static Checkpoint open(const std::string& source, const OpenOptions& options = {});
+
+  std::string name;            ///< The Hugging Face name if it was opened by one, else the absolute path.
+  std::filesystem::path path;  ///< Absolute.
+  std::string format;          ///< Of the weights: "safetensors" or "pt".
+  TensorMap tensors;
+  Metadata metadata;                            ///< Of the safetensors files.
+  std::map<std::string, std::string> shard_of;  ///< Tensor to file name; empty unless the weights are sharded.
+  std::map<std::string, Bytes> files;           ///< All but the weights, by relative path: config.json, README.md.
+  std::vector<std::string> other_weights;       ///< Second copies of the weights (ONNX, Flax), which are not saved.
+
+  /// Throws, listing similar names, if there is no such tensor.
+  [[nodiscard]] const LazyTensor& tensor(const std::string& tensor_name) const;
+
+  /// The content of one of `files`, if it is there.
+  [[nodiscard]] std::optional<std::string> text(const std::string& file) const;
+
+  /// One of `files` as a JSON object; an empty object if it is not there.
+  [[nodiscard]] OrderedJson config(const std::string& file = "config.json") const;
+
+  void set_config(const OrderedJson& value, const std::string& file = "config.json");
+};
+
+struct SaveOptions {
+  bool force = false;  ///< Replace what is already under the target's name.
+  bool sync = true;    ///< Flush to disk before the target appears.
+  bool link = false;   ///< Hard-link the shards that did not change instead of copying them.
+};
+
+/// Streams `checkpoint` into a model folder with safetensors weights, sharded as it was.
+void save(const Checkpoint& checkpoint, const std::filesystem::path& folder, const SaveOptions& options = {});
+
+}  // namespace tokengraft

@@ -1,0 +1,1 @@
+#include "tokengraft/io/dtype.h"

@@ -1,0 +1,2 @@
+tokengraft_module(surgery)
+target_link_libraries(tokengraft_surgery PUBLIC tokengraft::io)

@@ -1,0 +1,85 @@
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build" / "bin"
+
+
+class Program:
+    """Runs the CLI as a user does."""
+
+    path = BIN / "tokengraft"
+
+    def run(self, *args, code=0, **options):
+        done = subprocess.run([self.path, *map(str, args)], capture_output=True, encoding="utf-8", **options)
+        assert done.returncode == code, done.stderr
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self.run(*args, "--json", **options).stdout)
+
+    def fails(self, *args, **options):
+        """The message of a command that must exit with 2."""
+        return self.run(*args, code=2, **options).stderr
+
+
+@pytest.fixture(scope="session")
+def tg():
+    return Program()
+
+
+@pytest.fixture(scope="session")
+def example():
+    """example(name, *args) runs a program of examples/ and returns what it printed."""
+
+    def run(name, *args):
+        done = subprocess.run([BIN / f"example_{name}", *map(str, args)], capture_output=True, encoding="utf-8")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def data():
+    return ROOT / "tests" / "data"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """tiny(kind) is the folder of one of make_checkpoint.py's kinds. Tests share it: copy it before changing it."""
+
+    @functools.cache
+    def make(kind):
+        import make_checkpoint
+
+        folder = tmp_path_factory.mktemp("tiny") / kind
+        make_checkpoint.make(make_checkpoint.KINDS[kind], folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real():
+    """real(name) is the folder of a published model; with weights=False, of its config and tokenizer only."""
+
+    @functools.cache
+    def fetch(name, weights=True):
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
+
+        patterns = ["*.json", "*.txt", "*.jinja", "*.model"] + (["model.safetensors"] if weights else [])
+        try:
+            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        except LocalEntryNotFoundError:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"no network to download {name}")
+
+    return fetch
