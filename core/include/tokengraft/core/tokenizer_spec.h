@@ -10,6 +10,9 @@
 
 namespace tokengraft {
 
+/// Ids from here up are refused, so that a table indexed by id has a bounded size.
+inline constexpr std::int64_t kMaxTokenIds = std::int64_t{1} << 24;
+
 /// A token that is matched in the text before the tokenizer's model runs.
 struct AddedToken {
   std::int64_t id = 0;
@@ -41,6 +44,10 @@ struct TokenizerSpec {
 
   /// The text of a tokenizer.json.
   [[nodiscard]] std::string dump() const;
+
+  /// Does to `added_tokens` what `tokenizers` does on loading: a token of `vocab` gets its id there, the others count
+  /// on from the size of `vocab`, an empty one is dropped, and a repeated one only replaces the flags of the first.
+  void renumber_added_tokens();
 
   /// The largest id, plus one.
   [[nodiscard]] std::int64_t id_count() const;
