@@ -78,6 +78,10 @@ bool same_bytes(const Bytes& a, const Bytes& b);
 /// The most that is read whole as text: a tokenizer, an index, a token list.
 inline constexpr std::uint64_t kMaxTextBytes = std::uint64_t{1} << 30;
 
+/// Both throw an error that names `path`.
+void require_text_size(std::uint64_t size, const std::filesystem::path& path);
+void refuse_lfs_pointer(const Bytes& content, const std::filesystem::path& path);
+
 /// A whole file or pipe, up to kMaxTextBytes.
 std::string read_text(const std::filesystem::path& path);
 

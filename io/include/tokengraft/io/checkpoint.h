@@ -53,4 +53,7 @@ struct SaveOptions {
 /// Streams `checkpoint` into a model folder with safetensors weights, sharded as it was.
 void save(const Checkpoint& checkpoint, const std::filesystem::path& folder, const SaveOptions& options = {});
 
+/// The refusals of `save`, for callers who want them before long work or in a dry run.
+void check_target(const std::filesystem::path& folder, const Checkpoint& checkpoint, const SaveOptions& options);
+
 }  // namespace tokengraft

@@ -1,0 +1,37 @@
+#include "tokengraft/io/convert.h"
+
+#include "tokengraft/core/error.h"
+
+#include "model_flags.h"
+#include "output_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+class Convert final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags, "PATH");
+    output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors");
+    flags.add("--dtype", &dtype_, "Cast floating-point tensors to bf16, f16 or f32");
+    flags.add("--format", &options_.format, "Format of the weights");
+  }
+
+  Result run() override {
+    if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
+    options_.write = output_.write_options();
+    const auto checkpoint = model_.open();
+    convert(checkpoint, output_.path, options_);
+    return {{{"output", output_.path}, {"tensor_count", checkpoint.tensors.size()}},
+            concat("Wrote ", checkpoint.tensors.size(), " tensors to ", printable(output_.path), '\n')};
+  }
+
+  ModelFlags model_;
+  OutputFlags output_;
+  std::optional<std::string> dtype_;
+  ConvertOptions options_;
+};
+
+const Registration<Convert> registration("convert", "Write a checkpoint in another format or dtype");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+/// Casts the floating-point tensors as they are read, and says so in the config. A value that `dtype` cannot hold
+/// is then an error.
+Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
+
+struct ConvertOptions {
+  std::optional<DType> dtype;
+  std::string format = "safetensors";
+  WriteOptions write;
+};
+
+/// Writes a model folder, or one flat file if `target` ends in ".safetensors".
+void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, const ConvertOptions& options = {});
+
+}  // namespace tokengraft

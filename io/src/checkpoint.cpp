@@ -1,0 +1,64 @@
+#include "tokengraft/io/checkpoint.h"
+
+#include <algorithm>
+
+#include "tokengraft/core/error.h"
+
+#include "open.h"
+#include "system_error.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A config is parsed in time quadratic in an object's size. Real ones with many added tokens reach 1 MiB.
+constexpr std::uint64_t kMaxConfigBytes = 128 << 20;
+
+}  // namespace
+
+Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& options) {
+  return with_system_errors("read", [&] {
+    const bool local = fs::exists(source);
+    auto location = fs::absolute(local ? fs::path(source) : resolve_hub_name(source, options));
+    // A file keeps its own name, which in the Hugging Face cache is a link to a blob with none.
+    const bool is_folder = fs::is_directory(location);
+    location = is_folder ? fs::canonical(location) : fs::canonical(location.parent_path()) / location.filename();
+    auto checkpoint = is_folder ? open_folder(location, options) : open_file(location, options);
+    checkpoint.name = local ? location.string() : source;
+    checkpoint.path = location;
+    return checkpoint;
+  });
+}
+
+const LazyTensor& Checkpoint::tensor(const std::string& tensor_name) const {
+  if (const auto found = tensors.find(tensor_name); found != tensors.end()) return found->second;
+  constexpr int kShown = 6;
+  auto near = tensors.lower_bound(tensor_name);
+  for (int i = 0; i < kShown / 2 && near != tensors.begin(); ++i) --near;
+  std::string similar;
+  for (int i = 0; i < kShown && near != tensors.end(); ++i, ++near)
+    similar += (i == 0 ? " Nearby names: " : ", ") + in_quotes(near->first);
+  fail(ErrorKind::not_found, path, " has no tensor ", in_quotes(tensor_name), ".", similar);
+}
+
+std::optional<std::string> Checkpoint::text(const std::string& file) const {
+  const auto found = files.find(file);
+  if (found == files.end()) return std::nullopt;
+  require_text_size(found->second.size(), path / file);
+  refuse_lfs_pointer(found->second, path / file);
+  return found->second.text();
+}
+
+OrderedJson Checkpoint::config(const std::string& file) const {
+  if (!files.contains(file)) return OrderedJson::object();
+  if (files.at(file).size() > kMaxConfigBytes)
+    fail(ErrorKind::limit, path / file, " is over the limit of ", kMaxConfigBytes >> 20, " MiB for a config.");
+  return parse_config(*text(file), concat(path / file));
+}
+
+void Checkpoint::set_config(const OrderedJson& value, const std::string& file) {
+  files[file] = Bytes::of_text(dump_config(value));
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,139 @@
+#include "tokengraft/io/inspect.h"
+
+#include <algorithm>
+#include <charconv>
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+
+namespace tokengraft {
+namespace {
+
+std::string size_label(std::int64_t parameters) {
+  constexpr std::int64_t kMillion = 1'000'000;
+  constexpr std::int64_t kBillion = 1'000'000'000;
+  if (parameters < kMillion) return std::to_string(parameters);
+  const auto [unit, letter] = parameters >= kBillion ? std::pair(kBillion, 'B') : std::pair(kMillion, 'M');
+  if (parameters % unit == 0) return concat(parameters / unit, letter);
+  return concat(std::fixed, std::setprecision(1), static_cast<double>(parameters) / static_cast<double>(unit), letter);
+}
+
+/// What a safetensors file reports where it does not state these itself, as reframr checkpoints do.
+Json reframr_defaults() {
+  return {{"checkpoint_kind", "unknown"},
+          {"schema_version", "0"},
+          {"tokenizer_name", ""},
+          {"tokenizer_vocab_size", 0},
+          {"default_reasoning_profile", "none"},
+          {"lowercase", false},
+          {"layout_profile", "rfm-base"},
+          {"embedding_dim", 0},
+          {"state_dim", 0},
+          {"effective_parameter_target", 0},
+          {"model_size", "unknown"},
+          {"model_size_kind", "stored_tensor"},
+          {"answer_fingerprint_count", 0}};
+}
+
+/// Stores `value` under `key` as the default's type, or warns that it has another.
+void state(Json& stated, const char* key, const Json& value) {
+  const Json fallback = reframr_defaults()[key];
+  std::int64_t number = 0;
+  if (fallback.is_number()) {
+    const auto text = value.is_string() ? value.get<std::string>() : dump_json(value);
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const std::string_view rest(end, text.data() + text.size());
+    if (error == std::errc{} && (rest.empty() || rest == ".0")) stated[key] = number;
+  } else if (value.type() == fallback.type()) {
+    stated[key] = value;
+  }
+  if (!stated.contains(key) && !value.is_null())
+    warn(concat("The metadata's ", key, " is ignored: it is not a ", fallback.type_name(), "."));
+}
+
+Json stated_reframr_keys(const Checkpoint& checkpoint) {
+  Json stated = Json::object();
+  const Metadata& metadata = checkpoint.metadata;
+  for (const char* key : {"checkpoint_kind", "schema_version", "tokenizer_name", "tokenizer_vocab_size"}) {
+    if (metadata.contains(key)) state(stated, key, metadata.at(key));
+  }
+  Json config;
+  try {
+    if (metadata.contains("config")) config = parse_json(metadata.at("config"), "The metadata's config");
+  } catch (const Error& error) {
+    warn(error.what());  // Other programs use this key for other things, and the file is still sound.
+  }
+  for (const char* key : {"default_reasoning_profile", "lowercase", "layout_profile", "embedding_dim", "state_dim",
+                          "effective_parameter_target"}) {
+    if (config.contains(key)) state(stated, key, config[key]);
+  }
+  if (const auto target = stated.value<std::int64_t>("effective_parameter_target", 0); target > 0) {
+    stated["model_size"] = size_label(target);
+    stated["model_size_kind"] = "structured_effective";
+  }
+  const auto hashes = checkpoint.tensors.find("answer_fingerprint_hashes");
+  if (hashes != checkpoint.tensors.end() && !hashes->second.shape().empty())
+    stated["answer_fingerprint_count"] = hashes->second.shape()[0];
+  return stated;
+}
+
+struct Totals {
+  std::uint64_t elements = 0;
+  std::uint64_t bytes = 0;
+};
+
+Totals totals(const Checkpoint& checkpoint) {
+  Totals sum;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    sum.elements += tensor.numel();
+    sum.bytes += tensor.bytes().size();
+  }
+  return sum;
+}
+
+}  // namespace
+
+Json inspect(const Checkpoint& checkpoint) {
+  const auto [elements, bytes] = totals(checkpoint);
+  Json report = {{"format", checkpoint.format},
+                 {"path", checkpoint.path.string()},
+                 {"tensor_count", checkpoint.tensors.size()},
+                 {"tensor_names", Json::array()},
+                 {"tensor_dtypes", Json::object()},
+                 {"tensor_shapes", Json::object()},
+                 {"total_elements", elements},
+                 {"total_bytes", bytes},
+                 {"metadata", checkpoint.metadata}};
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    report["tensor_names"].push_back(name);
+    report["tensor_dtypes"][name] = dtype_name(tensor.dtype());
+    report["tensor_shapes"][name] = tensor.shape();
+  }
+  if (checkpoint.format == "safetensors") {
+    report.update(reframr_defaults());
+    report.update(stated_reframr_keys(checkpoint));
+  }
+  return report;
+}
+
+std::string describe(const Checkpoint& checkpoint) {
+  const auto [elements, bytes] = totals(checkpoint);
+  std::ostringstream out;
+  out << printable(checkpoint.path.string()) << '\n'
+      << checkpoint.format << ", " << checkpoint.tensors.size() << " tensors, " << elements << " elements, " << bytes
+      << " bytes\n";
+  const auto stated = stated_reframr_keys(checkpoint);
+  for (const auto& [key, value] : stated.items())
+    out << key << ": " << printable(value.is_string() ? value.get<std::string>() : dump_json(value)) << '\n';
+
+  std::size_t width = 0;
+  for (const auto& item : checkpoint.tensors) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
+  out << '\n' << std::left;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    out << std::setw(static_cast<int>(width)) << printable(name) << "  " << std::setw(4) << dtype_name(tensor.dtype())
+        << "  " << shape_text(tensor.shape()) << '\n';
+  }
+  return out.str();
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+/// One weights file of any format. Sets all but `name` and `path`.
+Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& options);
+
+/// A model folder. Sets all but `name` and `path`.
+Checkpoint open_folder(const std::filesystem::path& folder, const OpenOptions& options);
+
+/// The snapshot folder of a Hugging Face name. Runs `hf download` for files that the cache lacks.
+std::filesystem::path resolve_hub_name(const std::string& name, const OpenOptions& options);
+
+}  // namespace tokengraft
