@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "tokengraft/core/decoder.h"
+#include "tokengraft/core/sampling.h"
+
+namespace tokengraft {
+
+struct GenerateOptions {
+  std::int64_t steps = 64;  ///< The most ids to add.
+  SamplingOptions sampling;
+  std::vector<std::int64_t> end_ids;  ///< Any one of them ends the text.
+
+  /// Called with each id as it is drawn, except an end id.
+  std::function<void(std::int64_t id)> on_token;
+
+  /// If set, it fills the cache from the prompt in place of the ordinary pass, and returns the last hidden state [1,
+  /// d].
+  std::function<at::Tensor(std::span<const std::int64_t> prompt, KvCache& cache)> prefill;
+};
+
+enum class StopReason : std::uint8_t { end_id, steps, context };
+
+struct Generation {
+  std::vector<std::int64_t> ids;  ///< The continuation, with the end id if one stopped it.
+  StopReason stop = StopReason::steps;
+  std::int64_t cache_bytes = 0;
+  double prompt_seconds = 0;  ///< Until the first id.
+  double decode_seconds = 0;  ///< From then to the last.
+};
+
+/// Continues `prompt`, which must leave room in the model's context.
+Generation generate(const Decoder& model, std::span<const std::int64_t> prompt, const GenerateOptions& options = {});
+
+}  // namespace tokengraft

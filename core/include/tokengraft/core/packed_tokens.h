@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+namespace tokengraft {
+
+/// Documents laid end to end, with no padding. A token attends to those before it in its own document.
+struct PackedTokens {
+  at::Tensor ids;                     ///< I64 [T], on the CPU.
+  at::Tensor positions;               ///< I64 [T], on the CPU. They may skip or repeat: windows count tokens.
+  std::vector<std::int64_t> lengths;  ///< Of the documents: each positive, T in all.
+
+  /// One document, or with a cache the part of one that starts at `first_position`.
+  static PackedTokens of(std::span<const std::int64_t> ids, std::int64_t first_position = 0);
+
+  /// Each document's positions start at 0.
+  static PackedTokens pack(const std::vector<std::vector<std::int64_t>>& documents);
+
+  [[nodiscard]] std::int64_t size() const { return ids.size(0); }
+};
+
+}  // namespace tokengraft

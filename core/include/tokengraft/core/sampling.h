@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include <ATen/core/Tensor.h>
+
+namespace tokengraft {
+
+/// Applied in this order, as transformers does.
+struct SamplingOptions {
+  double temperature = 0.8;  ///< Below 0.01, the likeliest id is taken.
+  std::int64_t top_k = 0;    ///< Keeps this many of the likeliest ids; 0 keeps all.
+  double top_p = 1;          ///< Keeps the fewest likeliest ids whose probabilities add up to this.
+  std::uint64_t seed = 0;
+};
+
+/// Draws ids. The same seed and logits give the same ids, on every device.
+class Sampler {
+ public:
+  explicit Sampler(const SamplingOptions& options);
+
+  /// `logits` is [V]. Minus infinity bars an id; NaN is an error.
+  std::int64_t draw(const at::Tensor& logits);
+
+ private:
+  SamplingOptions options_;
+  std::mt19937_64 generator_;
+};
+
+}  // namespace tokengraft

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+// Single-threaded f32 loops. Each is compiled for several instruction sets, and the loader picks one.
+namespace tokengraft::kernels {
+
+/// A matrix whose rows lie `stride` elements apart.
+template <class Element>
+struct Rows {
+  Element* data;
+  std::int64_t count;
+  std::int64_t width;
+  std::int64_t stride;
+
+  Element* operator[](std::int64_t row) const { return data + row * stride; }
+};
+
+bool has_bf16_products();
+
+/// out[t][n] = x[t] . weights[n], for contiguous weights [out.width, x.width].
+void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out);
+void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, const Rows<float>& out);
+
+/// `weight` may be null.
+void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out);
+
+/// Turns coordinates i and i + width / 2 of every row by one angle for each i.
+void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out);
+
+/// out = silu(gate) * up, where a row of x is gate and then up.
+void swiglu(const Rows<const float>& x, const Rows<float>& out);
+
+struct HeadKeys {
+  Rows<const float> keys;
+  Rows<const float> values;
+};
+
+/// One head of one query, in one softmax over all the keys of `sets`.
+void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out);
+
+}  // namespace tokengraft::kernels

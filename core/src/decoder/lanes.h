@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+// Eight floats in the compiler's own vector type, which becomes whatever instructions its caller is compiled for.
+
+// Everything here is inlined, so no vector crosses a function boundary.
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define TOKENGRAFT_INLINE [[gnu::always_inline]] inline
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define TOKENGRAFT_CLONED [[gnu::target_clones("arch=x86-64-v3", "default")]]
+#else
+#define TOKENGRAFT_CLONED
+#endif
+
+namespace tokengraft::kernels {
+
+inline constexpr std::int64_t kLanes = 8;
+using Floats = float __attribute__((vector_size(32)));
+using Words = std::uint32_t __attribute__((vector_size(32)));
+using HalfWords = std::uint16_t __attribute__((vector_size(16)));
+
+TOKENGRAFT_INLINE Floats load(const float* from) {
+  Floats lanes;
+  std::memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
+
+/// A bf16 is the upper half of its f32.
+TOKENGRAFT_INLINE Floats load(const std::uint16_t* from) {
+  HalfWords halves;
+  std::memcpy(&halves, from, sizeof halves);
+  return reinterpret_cast<Floats>(__builtin_convertvector(halves, Words) << 16);
+}
+
+/// The last `count` elements of a row, and zeros after them.
+template <class Element>
+TOKENGRAFT_INLINE Floats load_tail(const Element* from, std::int64_t count) {
+  Element padded[kLanes] = {};
+  std::memcpy(padded, from, count * sizeof(Element));
+  return load(padded);
+}
+
+TOKENGRAFT_INLINE void store(float* to, const Floats& lanes, std::int64_t count = kLanes) {
+  std::memcpy(to, &lanes, count * sizeof(float));
+}
+
+TOKENGRAFT_INLINE float sum(const Floats& v) {
+  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+}
+
+/// e^x to about one part in 10^7, with x clamped to the range of normal results. NaN stays NaN.
+TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
+  constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits.
+  Floats x = power < -87.0F ? Floats{} - 87.0F : power;
+  x = x > 88.0F ? Floats{} + 88.0F : x;
+  const Floats shifted = x * 1.44269504F + kRounder;
+  const Floats n = shifted - kRounder;
+  const Floats r = x - n * 0.693359375F + n * 2.12194440e-4F;  // x - n ln 2, with ln 2 in two parts.
+  Floats series = r * (1.0F / 5040) + 1.0F / 720;
+  series = ((((series * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1.0F;
+  return (series * r + 1.0F) * reinterpret_cast<Floats>((reinterpret_cast<Words>(shifted) + 127) << 23);
+}
+
+}  // namespace tokengraft::kernels

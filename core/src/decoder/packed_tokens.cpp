@@ -1,0 +1,26 @@
+#include "tokengraft/core/packed_tokens.h"
+
+#include <ATen/ATen.h>
+
+namespace tokengraft {
+
+PackedTokens PackedTokens::of(std::span<const std::int64_t> ids, std::int64_t first_position) {
+  const auto count = std::ssize(ids);
+  return {at::tensor(at::IntArrayRef(ids.data(), ids.size()), at::kLong),
+          at::arange(first_position, first_position + count, at::kLong),
+          {count}};
+}
+
+PackedTokens PackedTokens::pack(const std::vector<std::vector<std::int64_t>>& documents) {
+  std::vector<std::int64_t> ids;
+  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> lengths;
+  for (const auto& document : documents) {
+    ids.insert(ids.end(), document.begin(), document.end());
+    for (std::int64_t position = 0; position < std::ssize(document); ++position) positions.push_back(position);
+    lengths.push_back(std::ssize(document));
+  }
+  return {at::tensor(ids, at::kLong), at::tensor(positions, at::kLong), std::move(lengths)};
+}
+
+}  // namespace tokengraft

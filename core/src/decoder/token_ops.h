@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/grad_mode.h>
+
+#include "tokengraft/core/decoder_config.h"
+
+// The steps of a block that treat each token alone. Each is written in LibTorch's operators, for any device, dtype
+// and autograd, and takes a kernel of ours where `suits_kernels`.
+namespace tokengraft {
+
+inline bool suits_kernels(const at::Tensor& x) {
+  return x.is_cpu() && x.scalar_type() == at::kFloat && x.stride(-1) == 1 &&
+         !(x.requires_grad() && at::GradMode::is_enabled());
+}
+
+struct Norm {
+  bool centred = false;
+  double epsilon = 0;
+  at::Tensor weight;  ///< At least f32, or undefined.
+  at::Tensor bias;
+
+  /// Over the last axis of [T, d] or [T, heads, head_dim].
+  [[nodiscard]] at::Tensor operator()(const at::Tensor& x) const;
+};
+
+/// RoPE at the positions of one pass.
+class Rotation {
+ public:
+  Rotation(const DecoderConfig& config, const Rope& rope, const at::Tensor& positions,
+           const at::TensorOptions& options);
+
+  /// Turns [T, heads, head_dim].
+  [[nodiscard]] at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  PositionKind kind_;
+  at::Tensor cos_;  ///< [T, 1, head_dim / 2]
+  at::Tensor sin_;
+};
+
+/// [T, width] to activation(x), or [T, 2 width] to activation(gate) * up.
+at::Tensor activate(const at::Tensor& x, Activation activation, std::int64_t width);
+
+}  // namespace tokengraft
