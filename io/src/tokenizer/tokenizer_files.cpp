@@ -171,6 +171,12 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
   return std::nullopt;
 }
 
+Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
+  if (const auto spec = load_tokenizer_spec(checkpoint)) return Tokenizer(*spec);
+  fail(ErrorKind::not_found, checkpoint.name,
+       " has no tokenizer: no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt.");
+}
+
 std::map<std::string, std::string> special_token_roles(const Checkpoint& checkpoint) {
   return config_of(checkpoint).roles();
 }

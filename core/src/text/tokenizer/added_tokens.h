@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/core/tokenizer_spec.h"
+
+#include "text/tokenizer/piece.h"
+#include "text/tokenizer/trie.h"
+
+namespace tokengraft::tokenizing {
+
+/// Cuts added tokens out of a text: the leftmost first, and there the longest.
+class AddedTokenMatcher {
+ public:
+  explicit AddedTokenMatcher(std::vector<AddedToken> tokens = {});
+
+  /// Calls `sink` in order, with kAbsent as the id of the text between tokens. No piece is empty.
+  void split(const Piece& piece, const std::function<void(const Piece&, std::int32_t id)>& sink) const;
+
+ private:
+  std::vector<AddedToken> tokens_;
+  Trie trie_;
+};
+
+}  // namespace tokengraft::tokenizing
