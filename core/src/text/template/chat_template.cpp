@@ -1,0 +1,144 @@
+#include "tokengraft/core/chat_template.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "text/template/limits.h"
+#include "text/template/renderer.h"
+#include "text/template/syntax.h"
+#include "text/template/turns.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+namespace tokengraft {
+namespace {
+
+using jinja::Value;
+
+/// Keeping key order takes time that is quadratic in an object's size.
+constexpr std::size_t kMaxKeys = 4096;
+
+void require_small_objects(const Json& value, std::string_view what) {
+  if (value.is_object() && value.size() > kMaxKeys) {
+    fail(ErrorKind::limit, what, " has an object of ", value.size(), " keys, past the limit of ", kMaxKeys, ".");
+  }
+  if (!value.is_structured()) return;
+  for (const auto& item : value) require_small_objects(item, what);
+}
+
+/// What is wrong with a message; empty if nothing is.
+std::string fault_of(const OrderedJson& message) {
+  if (!message.is_object()) return concat("is a JSON ", message.type_name(), ", not an object");
+  const auto role = message.find("role");
+  if (role == message.end() || !role->is_string()) return "has no \"role\" string";
+  const auto content = message.find("content");
+  if (content == message.end() || content->is_null()) {
+    const bool speaks_otherwise = message.contains("tool_calls") || message.contains("tool_responses");
+    return speaks_otherwise ? "" : "has neither \"content\" nor \"tool_calls\"";
+  }
+  if (content->is_string() || content->is_structured() || *role == "tool") return "";
+  return concat("has a ", content->type_name(), " as its \"content\", not a string or a list");
+}
+
+void require_messages(const OrderedJson& messages, std::string_view what) {
+  constexpr std::string_view kForm = R"( Messages look like [{"role": "user", "content": "Hello"}].)";
+  if (!messages.is_array()) fail(ErrorKind::usage, what, " is a JSON ", messages.type_name(), ", not a list.", kForm);
+  if (messages.empty()) fail(ErrorKind::usage, what, " has no messages.", kForm);
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    const auto fault = fault_of(messages[i]);
+    if (!fault.empty()) fail(ErrorKind::usage, what, ": message ", i + 1, " ", fault, ".", kForm);
+  }
+}
+
+/// Runs `action`, and makes a sentence about the template of any error.
+template <class Action>
+auto citing_template(const std::string& name, Action action) {
+  try {
+    jinja::start_work();
+    return action();
+  } catch (const Error& error) {
+    const std::string_view cause = error.what();
+    fail(error.kind(), name, cause.starts_with("line ") ? ", " : ": ", cause, cause.ends_with('.') ? "" : ".");
+  }
+}
+
+/// One conversation, of which the template may render any first part.
+class Conversation {
+ public:
+  Conversation(const jinja::Program& program, const OrderedJson& messages, const OrderedJson& variables)
+      : program_(program), variables_{{"tools", Value::none()}, {"documents", Value::none()}} {
+    for (const auto& [name, value] : variables.get_ref<const OrderedJson::object_t&>()) {
+      variables_[name] = Value::of_json(value);
+    }
+    for (const auto& message : messages) {
+      messages_.push_back(Value::of_json(message).as_message(messages_.size()));
+      roles_.push_back(message.at("role").get<std::string>());
+    }
+  }
+
+  [[nodiscard]] RenderedChat render(const ChatOptions& options) const {
+    auto rendering = run(messages_, options.add_generation_prompt);
+    if (!options.mark_turns) return {.text = std::move(rendering.text)};
+    jinja::TurnHints hints{roles_, assistant_header(), std::nullopt, program_.marks_generation};
+    if (options.add_generation_prompt) {
+      hints.prompt_begin = jinja::generation_prompt_begin(rendering, run(messages_, false), messages_.size());
+    }
+    return jinja::find_turns(std::move(rendering), hints);
+  }
+
+ private:
+  [[nodiscard]] jinja::Rendering run(const jinja::Items& messages, bool add_generation_prompt) const {
+    jinja::start_work();
+    auto variables = variables_;
+    variables["messages"] = Value::sequence(messages);
+    variables["add_generation_prompt"] = Value::boolean(add_generation_prompt);
+    return jinja::render(program_, std::move(variables));
+  }
+
+  /// The generation prompt that would follow the first user message.
+  [[nodiscard]] std::string assistant_header() const {
+    const auto user = std::ranges::find(roles_, "user");
+    const auto count = user == roles_.end() ? 1 : user - roles_.begin() + 1;
+    const jinja::Items opening(messages_.begin(), messages_.begin() + count);
+    const auto prompted = run(opening, true);
+    return prompted.text.substr(jinja::generation_prompt_begin(prompted, run(opening, false), opening.size()));
+  }
+
+  const jinja::Program& program_;
+  jinja::Scope variables_;
+  jinja::Items messages_;
+  std::vector<std::string> roles_;
+};
+
+}  // namespace
+
+struct ChatTemplate::Compiled {
+  std::string name;
+  jinja::Program program;
+};
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string name) {
+  if (source.size() > jinja::kMaxSourceBytes) {
+    fail(ErrorKind::limit, name, " has ", source.size(), " bytes, past the limit of ", jinja::kMaxSourceBytes, ".");
+  }
+  require_utf8(source, name);
+  auto program = citing_template(name, [&] { return jinja::parse(without_bom(source)); });
+  compiled_ = std::make_shared<Compiled>(Compiled{std::move(name), std::move(program)});
+}
+
+RenderedChat ChatTemplate::render(const OrderedJson& messages, const ChatOptions& options) const {
+  require_messages(messages, "The conversation");
+  if (!options.variables.is_object()) {
+    fail(ErrorKind::usage, "A chat template's variables must be a JSON object, not ", options.variables.type_name(), ".");
+  }
+  return citing_template(compiled_->name, [&] { return Conversation(compiled_->program, messages, options.variables).render(options); });
+}
+
+OrderedJson parse_messages(std::string_view text, std::string_view what) {
+  require_small_objects(parse_json(text, what), what);
+  auto messages = OrderedJson::parse(text);
+  require_messages(messages, what);
+  return messages;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/template/syntax.h"
+#include "text/template/value.h"
+#include "tokengraft/core/chat_template.h"
+
+namespace tokengraft::jinja {
+
+using Scope = std::map<std::string_view, Value>;
+
+struct Rendering {
+  std::string text;
+  std::vector<ChatRange> generation_blocks;
+
+  /// For each message that has one: the most that a single pass of a loop over the messages wrote for it.
+  std::map<std::size_t, ChatRange> passes;
+};
+
+Rendering render(const Program& program, Scope variables);
+
+}  // namespace tokengraft::jinja
