@@ -68,7 +68,7 @@ struct EngramOptions {
 
 /// What decoding remembers of one sequence in one layer. Default-constructed at its start.
 struct EngramState {
-  std::vector<std::int64_t> recent_ids;  ///< The last compressed ids: one fewer than the largest order.
+  std::vector<std::int64_t> recent_ids;  ///< Compressed, latest first: one fewer than the largest order.
   at::Tensor recent_values;              ///< The convolution's last inputs.
 };
 
@@ -79,8 +79,8 @@ class EngramImpl : public torch::nn::Module {
   /// Shares the tensors, and leaves their `requires_grad` as it is. `id_map` is I64 [V]: see compressed_ids.h.
   EngramImpl(EngramConfig config, const at::Tensor& id_map, EngramWeights weights, const EngramOptions& options = {});
 
-  /// `hidden` is [T, d] and `ids` is I64 [T]; returns [T, d], without the residual. `lengths` divides the tokens
-  /// into documents, which never see each other; empty means one document.
+  /// `hidden` is [T, d], of any floating dtype, and `ids` is I64 [T]; returns [T, d], without the residual. `lengths`
+  /// divides the tokens into documents, which never see each other; empty means one document.
   at::Tensor forward(const at::Tensor& hidden, const at::Tensor& ids, std::span<const std::int64_t> lengths = {}) const;
 
   /// As `forward`, for the next T tokens of the one document that `state` follows.
@@ -101,6 +101,9 @@ class EngramImpl : public torch::nn::Module {
   void to(at::Device device, bool non_blocking = false) override;
 
  private:
+  at::Tensor run(const at::Tensor& hidden, const at::Tensor& ids, std::span<const std::int64_t> lengths,
+                 EngramState& state) const;
+  void require_trainable_table() const;
   void convert(std::optional<at::Device> device, std::optional<at::ScalarType> dtype, bool non_blocking);
 
   EngramConfig config_;

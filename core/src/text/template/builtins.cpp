@@ -44,11 +44,14 @@ std::optional<Value> string_method(std::string_view name, const std::string& tex
   }
   if (name == "replace") {
     const auto [from, to, most] = arguments.bind("old", "new", "count");
-    return Value::string(replace(text, from.value_or(Value()).text(), to.value_or(Value()).text(), most ? most->whole() : -1));
+    return Value::string(
+        replace(text, from.value_or(Value()).text(), to.value_or(Value()).text(), most ? most->whole() : -1));
   }
   if (name != "lower" && name != "upper" && name != "capitalize") return std::nullopt;
   arguments.bind();
-  return Value::string(with_case(text, name == "lower" ? Case::lower : name == "upper" ? Case::upper : Case::capitalized));
+  return Value::string(with_case(text, name == "lower"   ? Case::lower
+                                       : name == "upper" ? Case::upper
+                                                         : Case::capitalized));
 }
 
 std::optional<Value> dict_method(std::string_view name, const Entries& entries, const Arguments& arguments) {
@@ -148,7 +151,8 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
   if (name == "true" || name == "false") return subject.is(Kind::boolean) && subject.truth() == (name == "true");
   if (name == "number") return subject.is_number();
   if (name == "odd" || name == "even") return remainder(Value::integer(2)) == (name == "odd" ? 1 : 0);
-  const bool sequence = subject.is_indexed() || subject.is(Kind::string) || subject.is(Kind::dict) || subject.is(Kind::undefined);
+  const bool sequence =
+      subject.is_indexed() || subject.is(Kind::string) || subject.is(Kind::dict) || subject.is(Kind::undefined);
   if (name == "sequence") return sequence;
   if (name == "iterable") return sequence || subject.is(Kind::view) || subject.is(Kind::generator);
   refuse("the test ", in_quotes(name));
@@ -163,7 +167,8 @@ Value call_method(std::string_view name, const Value& subject, const Arguments& 
 }
 
 bool is_function(std::string_view name) {
-  return name == "range" || name == "dict" || name == "namespace" || name == "raise_exception" || name == "strftime_now";
+  return name == "range" || name == "dict" || name == "namespace" || name == "raise_exception" ||
+         name == "strftime_now";
 }
 
 Value call_function(std::string_view name, const Arguments& arguments) {
@@ -171,8 +176,8 @@ Value call_function(std::string_view name, const Arguments& arguments) {
   if (name == "dict") return dict(arguments);
   if (name == "strftime_now") return time_now(arguments.single("format").text());
   if (name != "raise_exception") refuse("the function ", in_quotes(name));
-  fail(ErrorKind::usage, "the template rejects this conversation: ",
-       printable(to_text(arguments.single("message")).substr(0, 1000)));
+  fail(ErrorKind::usage,
+       "the template rejects this conversation: ", printable(to_text(arguments.single("message")).substr(0, 1000)));
 }
 
 }  // namespace tokengraft::jinja

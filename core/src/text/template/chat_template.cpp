@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
 #include "text/template/limits.h"
 #include "text/template/renderer.h"
 #include "text/template/syntax.h"
 #include "text/template/turns.h"
-#include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 namespace {
@@ -129,9 +130,11 @@ ChatTemplate::ChatTemplate(std::string_view source, std::string name) {
 RenderedChat ChatTemplate::render(const OrderedJson& messages, const ChatOptions& options) const {
   require_messages(messages, "The conversation");
   if (!options.variables.is_object()) {
-    fail(ErrorKind::usage, "A chat template's variables must be a JSON object, not ", options.variables.type_name(), ".");
+    fail(ErrorKind::usage, "A chat template's variables must be a JSON object, not ", options.variables.type_name(),
+         ".");
   }
-  return citing_template(compiled_->name, [&] { return Conversation(compiled_->program, messages, options.variables).render(options); });
+  return citing_template(compiled_->name,
+                         [&] { return Conversation(compiled_->program, messages, options.variables).render(options); });
 }
 
 OrderedJson parse_messages(std::string_view text, std::string_view what) {

@@ -28,7 +28,9 @@ Number number_of(const std::string& digits) {
 
 }  // namespace
 
-const Token& ExpressionParser::peek(std::size_t ahead) const { return tokens_[std::min(at_ + ahead, tokens_.size() - 1)]; }
+const Token& ExpressionParser::peek(std::size_t ahead) const {
+  return tokens_[std::min(at_ + ahead, tokens_.size() - 1)];
+}
 
 const Token& ExpressionParser::next() {
   const Token& token = peek();

@@ -29,23 +29,27 @@ Value follow(Value item, const std::optional<Value>& path) {
 }
 
 Value sort_key(const Value& value, const std::optional<Value>& case_sensitive) {
-  return value.is(Kind::string) && !is_set(case_sensitive) ? Value::string(with_case(value.text(), Case::lower)) : value;
+  return value.is(Kind::string) && !is_set(case_sensitive) ? Value::string(with_case(value.text(), Case::lower))
+                                                           : value;
 }
 
-Value sorted(const Value& list, const std::optional<Value>& path, const std::optional<Value>& case_sensitive, bool reverse) {
+Value sorted(const Value& list, const std::optional<Value>& path, const std::optional<Value>& case_sensitive,
+             bool reverse) {
   Entries keyed;
   for (const auto& item : list.items()) {
     spend(2 * kStepWork);
     keyed.emplace_back(sort_key(follow(item, path), case_sensitive), item);
   }
-  std::ranges::stable_sort(keyed, [&](const auto& a, const auto& b) { return reverse ? less(b.first, a.first) : less(a.first, b.first); });
+  std::ranges::stable_sort(
+      keyed, [&](const auto& a, const auto& b) { return reverse ? less(b.first, a.first) : less(a.first, b.first); });
   Items items;
   for (const auto& entry : keyed) items.push_back(entry.second);
   return Value::sequence(std::move(items));
 }
 
 Value tojson(const Value& subject, const Arguments& arguments) {
-  const auto [ascii, indent, separators, sort_keys] = arguments.bind("ensure_ascii", "indent", "separators", "sort_keys");
+  const auto [ascii, indent, separators, sort_keys] =
+      arguments.bind("ensure_ascii", "indent", "separators", "sort_keys");
   JsonStyle style{.ensure_ascii = is_set(ascii), .sort_keys = is_set(sort_keys)};
   if (is_given(indent)) {
     style.indent = to_text(indent->is_whole() ? arithmetic("*", Value::string(" "), *indent) : *indent);
@@ -166,11 +170,13 @@ std::optional<Value> filter_without_arguments(std::string_view name, const Value
   if (name == "first" || name == "last") return item_of(subject.iterate(), Value::integer(name == "first" ? 0 : -1));
   if (name == "lower" || name == "upper" || name == "capitalize") return call_method(name, as_string(subject), {});
   if (name == "items") {
-    return Value::sequence(subject.is(Kind::undefined) ? Items() : call_method(name, subject, {}).items(), Kind::generator);
+    return Value::sequence(subject.is(Kind::undefined) ? Items() : call_method(name, subject, {}).items(),
+                           Kind::generator);
   }
   if (name != "reverse") return std::nullopt;
   const bool is_text = subject.is(Kind::string);
-  const auto reversed = slice_of(is_text ? subject : subject.iterate(), Value::none(), Value::none(), Value::integer(-1));
+  const auto reversed =
+      slice_of(is_text ? subject : subject.iterate(), Value::none(), Value::none(), Value::integer(-1));
   return is_text ? reversed : Value::sequence(reversed.items(), Kind::generator);
 }
 
@@ -178,9 +184,18 @@ std::optional<Value> filter_without_arguments(std::string_view name, const Value
 
 Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments) {
   static const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> filters = {
-      {"d", default_of}, {"default", default_of}, {"dictsort", dictsort}, {"join", join}, {"map", map},
-      {"reject", select<false, false>}, {"rejectattr", select<false, true>}, {"replace", replace_text},
-      {"select", select<true, false>}, {"selectattr", select<true, true>}, {"sort", sort}, {"tojson", tojson},
+      {"d", default_of},
+      {"default", default_of},
+      {"dictsort", dictsort},
+      {"join", join},
+      {"map", map},
+      {"reject", select<false, false>},
+      {"rejectattr", select<false, true>},
+      {"replace", replace_text},
+      {"select", select<true, false>},
+      {"selectattr", select<true, true>},
+      {"sort", sort},
+      {"tojson", tojson},
       {"unique", unique}};
   if (name == "trim") return call_method("strip", as_string(subject), arguments);
   if (const auto found = filters.find(name); found != filters.end()) return found->second(subject, arguments);

@@ -4,9 +4,10 @@
 #include <array>
 #include <charconv>
 
+#include "tokengraft/core/utf8.h"
+
 #include "text/template/limits.h"
 #include "text/template/python_text.h"
-#include "tokengraft/core/utf8.h"
 
 namespace tokengraft::jinja {
 namespace {
@@ -52,7 +53,8 @@ class Lexer {
 
   void text_and_tag() {
     auto open = rest_.find('{');
-    while (open != kNowhere && std::string_view("{%#").find(peek(open + 1)) == kNowhere) open = rest_.find('{', open + 1);
+    while (open != kNowhere && std::string_view("{%#").find(peek(open + 1)) == kNowhere)
+      open = rest_.find('{', open + 1);
     auto text = rest_.substr(0, open);
     const char tag = open == kNowhere ? '\0' : peek(open + 1);
     const char sign = open == kNowhere ? '\0' : peek(open + 2);

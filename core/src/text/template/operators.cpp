@@ -43,7 +43,8 @@ Value number_arithmetic(std::string_view symbol, const Value& a, const Value& b)
 std::string as_html(const Value& value) {
   std::string text = value.text();
   if (value.is_markup()) return text;
-  for (const auto& [from, to] : {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
+  for (const auto& [from, to] :
+       {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
     text = replace(text, from, to, -1);
   }
   return text;
@@ -75,7 +76,8 @@ bool contains(const Value& whole, const Value& part) {
 /// Only the methods whose names a template might also use as keys.
 bool has_method(const Value& subject, std::string_view name) {
   static const std::set<std::string_view> of_dicts = {"copy", "get", "items", "keys", "values"};
-  static const std::set<std::string_view> of_strings = {"center", "count", "find", "format", "index", "lower", "replace", "split", "strip", "title", "upper"};
+  static const std::set<std::string_view> of_strings = {"center",  "count", "find",  "format", "index", "lower",
+                                                        "replace", "split", "strip", "title",  "upper"};
   if (subject.is(Kind::dict)) return of_dicts.contains(name);
   if (subject.is(Kind::string)) return of_strings.contains(name);
   return subject.is_indexed() && (name == "count" || name == "index");

@@ -8,8 +8,9 @@
 
 #include <utf8proc.h>
 
-#include "text/template/limits.h"
 #include "tokengraft/core/utf8.h"
+
+#include "text/template/limits.h"
 
 namespace tokengraft::jinja {
 namespace {

@@ -5,8 +5,9 @@
 
 #include <utf8proc.h>
 
-#include "text/template/limits.h"
 #include "tokengraft/core/utf8.h"
+
+#include "text/template/limits.h"
 
 namespace tokengraft::jinja {
 namespace {
@@ -61,7 +62,8 @@ std::string_view strip(std::string_view text, CharacterSet characters) {
 std::size_t find_text(std::string_view text, std::string_view part, std::size_t from) {
   if (from + part.size() > text.size()) return kNowhere;
   if (part.empty()) return from;
-  const auto* found = static_cast<const char*>(memmem(text.data() + from, text.size() - from, part.data(), part.size()));
+  const auto* found =
+      static_cast<const char*>(memmem(text.data() + from, text.size() - from, part.data(), part.size()));
   spend((found != nullptr ? found - text.data() + part.size() : text.size()) - from);
   return found != nullptr ? found - text.data() : kNowhere;
 }

@@ -24,7 +24,8 @@ std::size_t count_characters(std::string_view text);
 std::vector<std::string_view> characters_of(std::string_view text);
 
 /// A negative `most` means no limit.
-std::vector<std::string_view> split(std::string_view text, std::optional<std::string_view> separator, std::int64_t most);
+std::vector<std::string_view> split(std::string_view text, std::optional<std::string_view> separator,
+                                    std::int64_t most);
 std::string replace(std::string_view text, std::string_view from, std::string_view to, std::int64_t most);
 
 enum class Case : std::uint8_t { lower, upper, capitalized };

@@ -116,7 +116,8 @@ class Renderer {
       return;
     }
     const auto list = value.iterate();
-    if (list.length() != names.size()) fail(ErrorKind::usage, "expected ", names.size(), " values, but found ", list.length());
+    if (list.length() != names.size())
+      fail(ErrorKind::usage, "expected ", names.size(), " values, but found ", list.length());
     for (std::size_t i = 0; i < names.size(); ++i) frame.variables[names[i]] = list.items()[i];
   }
 
@@ -151,11 +152,18 @@ class Renderer {
       unpack(statement.names, item, frame);
       auto outer_pass = std::exchange(pass_, {item, item.message_index()});
       const auto written = written_by([&] { flow = execute(statement.bodies[0], frame); });
-      if (pass_.message && written.end > written.begin) {
-        auto& longest = result_.passes[*pass_.message];
-        if (written.end - written.begin > longest.end - longest.begin) longest = written;
-      }
+      if (written.end > written.begin) record_pass(written);
       pass_ = std::move(outer_pass);
+    }
+  }
+
+  void record_pass(ChatRange written) {
+    if (pass_.message) {
+      auto& longest = result_.passes[*pass_.message];
+      if (written.end - written.begin > longest.end - longest.begin) longest = written;
+    } else if (pass_.item.is(Kind::dict)) {
+      const auto role = item_of(pass_.item, Value::string("role"));
+      if (role.is(Kind::string)) result_.rebuilt_passes.emplace_back(to_text(role), written);
     }
   }
 
@@ -266,7 +274,8 @@ class Renderer {
 
   Value subscript(const Value& subject, const Value& key, const Expression& key_source) {
     auto result = item_of(subject, key);
-    if (!pass_.message && pass_.item.is(Kind::integer) && equal(key, pass_.item)) pass_.message = result.message_index();
+    if (!pass_.message && pass_.item.is(Kind::integer) && equal(key, pass_.item))
+      pass_.message = result.message_index();
     const bool has_name = key_source.value.is(Kind::string) && key_source.form == Form::constant;
     return result.is(Kind::undefined) && has_name ? Value::undefined(&key_source.value.text()) : result;
   }

@@ -4,11 +4,13 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "tokengraft/core/chat_template.h"
 
 #include "text/template/syntax.h"
 #include "text/template/value.h"
-#include "tokengraft/core/chat_template.h"
 
 namespace tokengraft::jinja {
 
@@ -20,6 +22,9 @@ struct Rendering {
 
   /// For each message that has one: the most that a single pass of a loop over the messages wrote for it.
   std::map<std::size_t, ChatRange> passes;
+
+  /// The passes over messages that the template built itself, with their roles.
+  std::vector<std::pair<std::string, ChatRange>> rebuilt_passes;
 };
 
 Rendering render(const Program& program, Scope variables);

@@ -11,7 +11,9 @@ namespace {
 constexpr std::string_view kAssistant = "assistant";
 constexpr auto kNowhere = std::string_view::npos;
 
-std::size_t common_prefix(std::string_view a, std::string_view b) { return std::ranges::mismatch(a, b).in1 - a.begin(); }
+std::size_t common_prefix(std::string_view a, std::string_view b) {
+  return std::ranges::mismatch(a, b).in1 - a.begin();
+}
 
 /// Templates write BOS, tools and a default system prompt around the first turns, in or before their loop. Those
 /// turns are found by their headers: the assistant's, with their own role in it.
@@ -20,15 +22,29 @@ std::size_t find_header(std::string_view text, std::size_t from, const std::stri
   return role_at == 0 || role_at == kNowhere ? kNowhere : find_text(text, header.substr(0, role_at) + role, from);
 }
 
-/// An earlier turn may have only the first part of the header: Qwen 3 prompts with a thinking block that it later drops.
+/// An earlier turn may have only the first part of the header: Qwen 3 prompts with a thinking block that it later
+/// drops.
 std::size_t header_size(std::string_view turn, std::string_view header) {
   const auto shared = common_prefix(turn, header);
   return shared == header.size() ? shared : header.substr(0, shared).find_last_of("\n>]") + 1;
 }
 
+/// Newer Mistral templates merge neighbours of one role into new messages. The first of them gets the pass.
+void match_rebuilt_passes(Rendering& rendering, const std::vector<std::string>& roles) {
+  auto pass = rendering.rebuilt_passes.begin();
+  const auto end = rendering.rebuilt_passes.end();
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (rendering.passes.contains(i)) continue;
+    const bool starts_reply = roles[i] == kAssistant && (i == 0 || roles[i - 1] != kAssistant);
+    while (starts_reply && pass != end && pass->first != kAssistant) ++pass;
+    if (pass != end && pass->first == roles[i]) rendering.passes[i] = pass++->second;
+  }
+}
+
 std::vector<ChatTurn> divide(const Rendering& rendering, const TurnHints& hints) {
   const auto& roles = hints.roles;
-  const std::size_t first_spoken = std::ranges::find_if(roles, [](const auto& role) { return role != "system"; }) - roles.begin();
+  const std::size_t first_spoken =
+      std::ranges::find_if(roles, [](const auto& role) { return role != "system"; }) - roles.begin();
   std::vector<ChatTurn> turns(roles.size());
   auto end = hints.prompt_begin.value_or(rendering.text.size());
   for (auto i = roles.size(); i-- > 0;) {
@@ -72,6 +88,7 @@ std::size_t generation_prompt_begin(const Rendering& prompted, const Rendering& 
 }
 
 RenderedChat find_turns(Rendering rendering, const TurnHints& hints) {
+  match_rebuilt_passes(rendering, hints.roles);
   RenderedChat chat{.turns = divide(rendering, hints)};
   if (hints.marks_generation) {
     chat.assistant = rendering.generation_blocks;

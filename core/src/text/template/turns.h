@@ -6,8 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "text/template/renderer.h"
 #include "tokengraft/core/chat_template.h"
+
+#include "text/template/renderer.h"
 
 namespace tokengraft::jinja {
 

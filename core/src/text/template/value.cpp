@@ -5,9 +5,10 @@
 #include <bit>
 #include <limits>
 
+#include "tokengraft/core/utf8.h"
+
 #include "text/template/limits.h"
 #include "text/template/python_text.h"
-#include "tokengraft/core/utf8.h"
 
 namespace tokengraft::jinja {
 namespace {
@@ -148,9 +149,21 @@ std::string Value::description() const {
   if (is(Kind::undefined) && content_) {
     return "the undefined " + in_quotes(*static_cast<const std::string*>(content_.get()));
   }
-  constexpr std::array kNames = {"an undefined value", "none",    "a boolean", "an integer",  "a float",
-                                 "a string",           "a list",  "a tuple",   "a view",      "a generator",
-                                 "a dict",             "a namespace", "a loop", "a macro",    "a function"};
+  constexpr std::array kNames = {"an undefined value",
+                                 "none",
+                                 "a boolean",
+                                 "an integer",
+                                 "a float",
+                                 "a string",
+                                 "a list",
+                                 "a tuple",
+                                 "a view",
+                                 "a generator",
+                                 "a dict",
+                                 "a namespace",
+                                 "a loop",
+                                 "a macro",
+                                 "a function"};
   return kNames.at(static_cast<std::size_t>(kind_));
 }
 
