@@ -18,7 +18,11 @@ struct ModelFlags {
     declare_options(flags);
   }
   /// For a command that names its checkpoints in its own way.
-  void declare_options(Flags& /*flags*/) {}
+  void declare_options(Flags& flags) {
+    flags.add("--vocab", &options.blzt.vocab, "For a BLZT file: its vocab.json");
+    flags.add("--blzt-variant", &options.blzt.variant, "For a BLZT file: plain, rope or scaled");
+    flags.add("--blzt-grouping", &options.blzt.grouping, "For a BLZT file with grouped heads: blocks or cyclic");
+  }
 
   [[nodiscard]] Checkpoint open() const { return Checkpoint::open(source, options); }
 };

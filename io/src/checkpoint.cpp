@@ -24,7 +24,7 @@ Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& option
     // A file keeps its own name, which in the Hugging Face cache is a link to a blob with none.
     const bool is_folder = fs::is_directory(location);
     location = is_folder ? fs::canonical(location) : fs::canonical(location.parent_path()) / location.filename();
-    auto checkpoint = is_folder ? open_folder(location, options) : open_file(location, options);
+    auto checkpoint = is_folder ? open_folder(location, options) : open_weights(location, options);
     checkpoint.name = local ? location.string() : source;
     checkpoint.path = location;
     return checkpoint;
@@ -33,6 +33,7 @@ Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& option
 
 const LazyTensor& Checkpoint::tensor(const std::string& tensor_name) const {
   if (const auto found = tensors.find(tensor_name); found != tensors.end()) return found->second;
+  if (bank && bank->aliases.contains(tensor_name) && tensor_name != bank->tensor) return tensor(bank->tensor);
   constexpr int kShown = 6;
   auto near = tensors.lower_bound(tensor_name);
   for (int i = 0; i < kShown / 2 && near != tensors.begin(); ++i) --near;

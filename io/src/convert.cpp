@@ -3,6 +3,9 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/pt.h"
+
+#include "blzt/open_blzt.h"
 
 namespace tokengraft {
 namespace {
@@ -28,6 +31,39 @@ void set_dtype_keys(OrderedJson& config, const std::string& name) {
   }
 }
 
+/// The format of the single file that `target` names; nothing for a folder.
+std::optional<std::string> flat_format(const std::filesystem::path& target) {
+  const std::string ending = target.extension();
+  if (ending == ".safetensors") return "safetensors";
+  if (ending == ".pt" || ending == ".pth" || ending == ".bin") return "pt";
+  return std::nullopt;
+}
+
+/// An alias shares its tensor's storage.
+Bytes state_dict_bytes(const Checkpoint& checkpoint) {
+  PtValue::Dict state(checkpoint.tensors.begin(), checkpoint.tensors.end());
+  if (checkpoint.bank) {
+    for (const auto& alias : checkpoint.bank->aliases) state.emplace_back(alias, checkpoint.tensor(alias));
+  }
+  return pt_bytes(std::move(state));
+}
+
+Bytes flat_safetensors_bytes(const Checkpoint& checkpoint) {
+  if (checkpoint.bank && !checkpoint.bank->aliases.empty()) {
+    warn(concat("The ", checkpoint.bank->aliases.size(), " aliases of ", in_quotes(checkpoint.bank->tensor),
+                " are left out, as a single safetensors file cannot hold any. A folder keeps them."));
+  }
+  return safetensors_bytes({checkpoint.tensors, checkpoint.metadata});
+}
+
+/// The same folder, with its weights as one more of its files.
+Checkpoint with_pt_weights(const Checkpoint& checkpoint) {
+  Checkpoint folder{.path = checkpoint.path, .files = checkpoint.files, .other_weights = checkpoint.other_weights};
+  const bool is_adapter = !checkpoint.shard_of.empty() && checkpoint.shard_of.begin()->second.starts_with("adapter_");
+  folder.files[is_adapter ? "adapter_model.bin" : "pytorch_model.bin"] = state_dict_bytes(checkpoint);
+  return folder;
+}
+
 }  // namespace
 
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
@@ -44,13 +80,23 @@ Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
 }
 
 void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, const ConvertOptions& options) {
-  if (options.format != "safetensors")
-    fail(ErrorKind::unsupported, "Unknown format ", in_quotes(options.format), ". Supported: safetensors.");
+  const auto flat = flat_format(target);
+  const std::string format = options.format.value_or(flat.value_or("safetensors"));
+  if (format != "safetensors" && format != "pt") {
+    fail(ErrorKind::unsupported, "Unknown format ", in_quotes(format), ". Supported: safetensors, pt.");
+  }
+  if (flat && flat != format) {
+    fail(ErrorKind::usage, "--format ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
+  }
+  if (!flat) require_llama_arithmetic(checkpoint);
+  const SaveOptions save_options{.force = options.write.force, .sync = options.write.sync};
+  check_target(target, checkpoint, save_options);
+
   const auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;
-  if (target.extension() == ".safetensors") {
-    save_file(safetensors_bytes({result.tensors, result.metadata}), target, options.write, {checkpoint.path});
+  if (flat) {
+    save_file(format == "pt" ? state_dict_bytes(result) : flat_safetensors_bytes(result), target, options.write);
   } else {
-    save(result, target, {.force = options.write.force, .sync = options.write.sync});
+    save(format == "pt" ? with_pt_weights(result) : result, target, save_options);
   }
 }
 

@@ -91,20 +91,34 @@ Totals totals(const Checkpoint& checkpoint) {
   return sum;
 }
 
+struct Listed {
+  const LazyTensor* tensor;
+  bool is_alias = false;
+};
+
+/// Every name that `Checkpoint::tensor` answers to.
+std::map<std::string, Listed> listing(const Checkpoint& checkpoint) {
+  std::map<std::string, Listed> all;
+  for (const auto& [name, tensor] : checkpoint.tensors) all.emplace(name, Listed{&tensor});
+  if (checkpoint.bank) {
+    for (const auto& alias : checkpoint.bank->aliases) all.emplace(alias, Listed{&checkpoint.tensor(alias), true});
+  }
+  return all;
+}
+
 }  // namespace
 
 Json inspect(const Checkpoint& checkpoint) {
   const auto [elements, bytes] = totals(checkpoint);
-  Json report = {{"format", checkpoint.format},
-                 {"path", checkpoint.path.string()},
-                 {"tensor_count", checkpoint.tensors.size()},
-                 {"tensor_names", Json::array()},
-                 {"tensor_dtypes", Json::object()},
-                 {"tensor_shapes", Json::object()},
-                 {"total_elements", elements},
-                 {"total_bytes", bytes},
+  const auto names = listing(checkpoint);
+  Json report = {{"format", checkpoint.format},     {"path", checkpoint.path.string()},
+                 {"tensor_count", names.size()},    {"tensor_names", Json::array()},
+                 {"tensor_dtypes", Json::object()}, {"tensor_shapes", Json::object()},
+                 {"total_elements", elements},      {"total_bytes", bytes},
                  {"metadata", checkpoint.metadata}};
-  for (const auto& [name, tensor] : checkpoint.tensors) {
+  for (const auto& [name, listed] : names) {
+    const LazyTensor& tensor = *listed.tensor;
+    if (listed.is_alias) report["aliases"][name] = checkpoint.bank->tensor;
     report["tensor_names"].push_back(name);
     report["tensor_dtypes"][name] = dtype_name(tensor.dtype());
     report["tensor_shapes"][name] = tensor.shape();
@@ -120,18 +134,26 @@ std::string describe(const Checkpoint& checkpoint) {
   const auto [elements, bytes] = totals(checkpoint);
   std::ostringstream out;
   out << printable(checkpoint.path.string()) << '\n'
-      << checkpoint.format << ", " << checkpoint.tensors.size() << " tensors, " << elements << " elements, " << bytes
-      << " bytes\n";
+      << checkpoint.format << ", " << checkpoint.tensors.size() << " tensors"
+      << (checkpoint.bank ? concat(" and ", checkpoint.bank->aliases.size(), " aliases, ") : ", ") << elements
+      << " elements, " << bytes << " bytes\n";
   const auto stated = stated_reframr_keys(checkpoint);
   for (const auto& [key, value] : stated.items())
     out << key << ": " << printable(value.is_string() ? value.get<std::string>() : dump_json(value)) << '\n';
 
+  if (checkpoint.format == "blzt") {
+    for (const auto& [key, value] : checkpoint.metadata) out << printable(key) << ": " << printable(value) << '\n';
+  }
+
+  const auto names = listing(checkpoint);
   std::size_t width = 0;
-  for (const auto& item : checkpoint.tensors) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
+  for (const auto& item : names) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
   out << '\n' << std::left;
-  for (const auto& [name, tensor] : checkpoint.tensors) {
+  for (const auto& [name, listed] : names) {
+    const LazyTensor& tensor = *listed.tensor;
     out << std::setw(static_cast<int>(width)) << printable(name) << "  " << std::setw(4) << dtype_name(tensor.dtype())
-        << "  " << shape_text(tensor.shape()) << '\n';
+        << "  " << shape_text(tensor.shape())
+        << (listed.is_alias ? "  alias of " + printable(checkpoint.bank->tensor) : "") << '\n';
   }
   return out.str();
 }

@@ -10,6 +10,9 @@ namespace tokengraft {
 /// One weights file of any format. Sets all but `name` and `path`.
 Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& options);
 
+/// As open_file, but `path` may also be the index of shards.
+Checkpoint open_weights(const std::filesystem::path& path, const OpenOptions& options);
+
 /// A model folder. Sets all but `name` and `path`.
 Checkpoint open_folder(const std::filesystem::path& folder, const OpenOptions& options);
 

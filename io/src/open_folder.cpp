@@ -7,6 +7,7 @@
 
 #include "open.h"
 #include "shard_index.h"
+#include "shared_bank.h"
 
 namespace tokengraft {
 namespace {
@@ -14,8 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// In the order in which transformers prefers them.
-constexpr std::array kWeightFiles = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-                                     "pytorch_model.bin.index.json", "adapter_model.safetensors"};
+constexpr std::array kWeightFiles = {"model.safetensors",         "model.safetensors.index.json",
+                                     "pytorch_model.bin",         "pytorch_model.bin.index.json",
+                                     "adapter_model.safetensors", "adapter_model.bin"};
 
 /// Opens its file for each read: a folder may hold more files than a process may have open.
 class ClosedFile final : public ByteSource {
@@ -76,12 +78,14 @@ void add_side_files(Checkpoint& checkpoint, const fs::path& folder, const std::s
   checkpoint.other_weights.assign(copies.begin(), copies.end());
   for (const auto& path : paths) {
     if (copies.contains(top_of(path))) continue;
+    if (checkpoint.bank) require_resolves_inside(path, folder);
     checkpoint.files[path.lexically_relative(folder)] =
         Bytes({std::make_shared<ClosedFile>(path), 0, fs::file_size(path)});
   }
 }
 
 std::string find_weights(const fs::path& folder) {
+  if (is_shared_bank_index(folder / kIndexFile)) return kIndexFile;  // One of its files may be model.safetensors.
   for (const char* name : kWeightFiles) {
     if (fs::exists(fs::symlink_status(folder / name))) return name;
   }
@@ -96,14 +100,17 @@ std::string find_weights(const fs::path& folder) {
 
 }  // namespace
 
+Checkpoint open_weights(const fs::path& path, const OpenOptions& options) {
+  return path.string().ends_with(".index.json") ? open_shards(path, options) : open_file(path, options);
+}
+
 Checkpoint open_folder(const fs::path& folder, const OpenOptions& options) {
   Checkpoint checkpoint;
   std::set<std::string> own_weights;
   if (options.weights) {
     const auto name = find_weights(folder);
-    checkpoint =
-        name.ends_with(".index.json") ? open_shards(folder / name, options) : open_file(folder / name, options);
-    if (name == "adapter_model.safetensors") {
+    checkpoint = open_weights(folder / name, options);
+    if (name.starts_with("adapter_model.")) {
       for (const auto& item : checkpoint.tensors) checkpoint.shard_of[item.first] = name;
     }
     own_weights.insert(name);

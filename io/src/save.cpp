@@ -73,7 +73,8 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
   const auto behind = files_behind(checkpoint.tensors);
-  std::vector<fs::path> sources = {checkpoint.path};
+  std::vector<fs::path> sources = checkpoint.other_sources;
+  sources.push_back(checkpoint.path);
   sources.insert(sources.end(), behind.begin(), behind.end());
   check_target(folder, WriteOptions{.force = options.force}, sources);
 }
@@ -88,9 +89,9 @@ void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOption
   for (const auto& [name, tensor] : checkpoint.tensors) shards[shard_of.at(name)].tensors.emplace(name, tensor);
 
   auto contents = checkpoint.files;
-  if (shards.size() > 1 ||
+  if (shards.size() > 1 || checkpoint.bank ||
       !(shards.empty() || shards.contains(kSingleFile) || shards.contains("adapter_model.safetensors"))) {
-    contents["model.safetensors.index.json"] = Bytes::of_text(shard_index_text(checkpoint.tensors, shard_of));
+    contents[kIndexFile] = Bytes::of_text(shard_index_text(checkpoint, shard_of));
   }
   for (auto& [name, shard] : shards) {
     require_inside_folder(name, "The checkpoint");

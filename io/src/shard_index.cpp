@@ -6,6 +6,7 @@
 #include "tokengraft/core/error.h"
 
 #include "open.h"
+#include "shared_bank.h"
 
 namespace tokengraft {
 
@@ -26,17 +27,32 @@ Checkpoint open_shards(const fs::path& index, const OpenOptions& options) {
     fail(ErrorKind::damaged, index, " needs a weight_map from tensor names to file names.");
   }
   Checkpoint all{.format = "safetensors"};
-  std::set<std::string> files;
-  for (const auto& [name, file] : json["weight_map"].items()) {
+  const auto checked = [&](const std::string& file) {
     require_inside_folder(file, concat(index));
-    files.insert(all.shard_of[name] = fs::path(file.get<std::string>()).lexically_normal());
+    return fs::path(file).lexically_normal().string();
+  };
+  for (const auto& [name, file] : json["weight_map"].items()) all.shard_of[name] = checked(file);
+  if (auto indexed = read_shared_bank(json, concat(index))) {
+    const std::string file = checked(indexed->file);
+    all.bank = std::move(indexed->bank);
+    if (all.shard_of.try_emplace(all.bank->tensor, file).first->second != file) {
+      fail(ErrorKind::damaged, index, " places ", in_quotes(all.bank->tensor),
+           " in another file than its canonical_bank.");
+    }
+    for (const auto& alias : all.bank->aliases) all.shard_of.erase(alias);
+    require_resolves_inside(index, index.parent_path());
   }
 
+  std::set<std::string> files;
+  for (const auto& item : all.shard_of) files.insert(item.second);
   for (const auto& file : files) {
-    auto shard = open_file(index.parent_path() / file, options);
+    const fs::path& path = all.other_sources.emplace_back(index.parent_path() / file);
+    if (all.bank) require_resolves_inside(path, index.parent_path());
+    auto shard = open_file(path, options);
     all.format = shard.format;
     all.metadata.merge(shard.metadata);
     for (auto& [name, tensor] : shard.tensors) {
+      if (all.bank && all.bank->aliases.contains(name)) continue;
       // transformers loads every tensor of a shard, listed or not.
       if (all.shard_of.try_emplace(name, file).first->second == file) all.tensors.emplace(name, std::move(tensor));
     }
@@ -49,10 +65,12 @@ Checkpoint open_shards(const fs::path& index, const OpenOptions& options) {
   return all;
 }
 
-std::string shard_index_text(const TensorMap& tensors, const std::map<std::string, std::string>& shard_of) {
+std::string shard_index_text(const Checkpoint& checkpoint, const std::map<std::string, std::string>& shard_of) {
   std::uint64_t total = 0;
-  for (const auto& [name, tensor] : tensors) total += tensor.bytes().size();
-  return Json{{"metadata", {{"total_size", total}}}, {"weight_map", shard_of}}.dump(2) + '\n';
+  for (const auto& [name, tensor] : checkpoint.tensors) total += tensor.bytes().size();
+  Json index = {{"metadata", {{"total_size", total}}}, {"weight_map", shard_of}};
+  if (checkpoint.bank) write_shared_bank(*checkpoint.bank, index);
+  return index.dump(2) + '\n';
 }
 
 }  // namespace tokengraft

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "tokengraft/core/json.h"
 #include "tokengraft/io/lazy_tensor.h"
@@ -12,9 +14,24 @@
 
 namespace tokengraft {
 
+/// What a BLZT file does not say of itself. Other formats ignore it.
+struct BlztOptions {
+  std::optional<std::string> vocab;    ///< The path of its vocab.json. Without one it has no tokenizer.
+  std::optional<std::string> variant;  ///< "plain", "rope" or "scaled". The default depends on the file's version.
+  std::string grouping = "blocks";     ///< Which query heads share a key head: "blocks" or "cyclic".
+};
+
 struct OpenOptions {
   /// False where only the config or the tokenizer is wanted: the weights are neither opened nor downloaded.
   bool weights = true;
+  BlztOptions blzt;
+};
+
+/// Names that all stand for one stored tensor.
+struct SharedBank {
+  std::string tensor;
+  std::string alias_prefix;  ///< Every alias starts with it.
+  std::set<std::string> aliases;
 };
 
 /// Any stored model or tensor file: named lazy tensors, and the files that travel with them.
@@ -25,14 +42,16 @@ struct Checkpoint {
 
   std::string name;            ///< The Hugging Face name if it was opened by one, else the absolute path.
   std::filesystem::path path;  ///< Absolute.
-  std::string format;          ///< Of the weights: "safetensors" or "pt".
+  std::string format;          ///< Of the weights: "safetensors", "pt" or "blzt".
   TensorMap tensors;
   Metadata metadata;                            ///< Of the safetensors files.
   std::map<std::string, std::string> shard_of;  ///< Tensor to file name; empty unless the weights are sharded.
   std::map<std::string, Bytes> files;           ///< All but the weights, by relative path: config.json, README.md.
   std::vector<std::string> other_weights;       ///< Second copies of the weights (ONNX, Flax), which are not saved.
+  std::optional<SharedBank> bank;               ///< Its aliases are not in `tensors`.
+  std::vector<std::filesystem::path> other_sources;  ///< Read beside `path`, and as safe from being written over.
 
-  /// Throws, listing similar names, if there is no such tensor.
+  /// Resolves an alias. Throws, listing similar names, if there is no such tensor.
   [[nodiscard]] const LazyTensor& tensor(const std::string& tensor_name) const;
 
   /// The content of one of `files`, if it is there.

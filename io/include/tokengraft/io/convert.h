@@ -14,11 +14,12 @@ Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
 
 struct ConvertOptions {
   std::optional<DType> dtype;
-  std::string format = "safetensors";
+  std::optional<std::string>
+      format;  ///< "safetensors" or "pt". By default as the target's ending says, else safetensors.
   WriteOptions write;
 };
 
-/// Writes a model folder, or one flat file if `target` ends in ".safetensors".
+/// Writes a model folder, or one flat file if `target` ends in ".safetensors", ".pt", ".pth" or ".bin".
 void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, const ConvertOptions& options = {});
 
 }  // namespace tokengraft
