@@ -1,0 +1,129 @@
+#include <ATen/Parallel.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/chat.h"
+#include "tokengraft/io/json_lines.h"
+#include "tokengraft/io/tokenizer_files.h"
+
+#include "id_list.h"
+#include "model_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+using Ids = std::vector<std::int64_t>;
+
+std::string as_line(const Ids& ids) {
+  std::string line;
+  for (const auto id : ids) line.append(line.empty() ? "" : ",").append(std::to_string(id));
+  return line + '\n';
+}
+
+class Tokenize final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.add("--text", &text_, "The text to encode");
+    flags.add("--file", &file_, "A UTF-8 file to encode as one text");
+    flags.add("--jsonl", &jsonl_, R"(A file with a {"text"} on each line; with --decode, an {"input_ids"})");
+    flags.add("--no-special", &no_special_, "Leave out the tokenizer's special tokens");
+    flags.add("--spans", &spans_, "Also give the bytes of the text that each token came from");
+    flags.add("--chat", &chat_, "Read the text as a JSON list of messages, and apply the chat template");
+    flags.add("--generation-prompt", &generation_prompt_, "With --chat, end with the start of the assistant's turn");
+    flags.add("--decode", &decode_, "Turn ids into text");
+    flags.add("--ids", &ids_, "The ids to decode, separated by commas");
+  }
+
+  Result run() override {
+    check_flags();
+    model_.options.weights = false;
+    const auto checkpoint = model_.open();
+    const auto tokenizer = load_tokenizer(checkpoint);
+    if (decode_) return decode(tokenizer);
+    const EncodeOptions options{.add_special_tokens = !no_special_};
+    if (jsonl_) return batch(tokenizer.encode_batch(read_text_lines(*jsonl_), options, at::get_num_threads()));
+
+    const std::string name = file_ ? in_quotes(*file_) : "--text";
+    const auto content = file_ ? read_text(*file_) : *text_;
+    require_utf8(content, name);
+    const auto text = file_ ? without_bom(content) : std::string_view(content);
+    if (chat_) {
+      const ChatOptions chat{.add_generation_prompt = generation_prompt_, .mark_turns = false};
+      return single(tokenizer, {ChatEncoder(checkpoint, tokenizer).encode(parse_messages(text, name), chat).ids});
+    }
+    return single(tokenizer,
+                  spans_ ? tokenizer.encode_with_spans(text, options) : Encoding{tokenizer.encode(text, options)});
+  }
+
+  void check_flags() const {
+    const auto require = [](bool holds, const char* message) {
+      if (!holds) fail(ErrorKind::usage, message);
+    };
+    require(int{text_.has_value()} + int{file_.has_value()} + int{jsonl_.has_value()} + int{ids_.has_value()} == 1,
+            "Give exactly one of --text, --file, --jsonl and --ids.");
+    require(decode_ || !ids_, "--ids needs --decode.");
+    require(!decode_ || ids_ || jsonl_, "--decode needs --ids or --jsonl.");
+    require(!(chat_ || spans_) || text_ || file_, "--chat and --spans need --text or --file.");
+    require(!chat_ || !(spans_ || no_special_), "--chat takes neither --spans nor --no-special.");
+    require(chat_ || !generation_prompt_, "--generation-prompt needs --chat.");
+  }
+
+  [[nodiscard]] Result single(const Tokenizer& tokenizer, const Encoding& encoding) const {
+    Result result;
+    if (json_output) {
+      result.json["ids"] = encoding.ids;
+      if (spans_) result.json["spans"] = Json::array();
+      for (const auto& span : encoding.spans) result.json["spans"].push_back({span.begin, span.end});
+      return result;
+    }
+    for (std::size_t i = 0; i < encoding.ids.size(); ++i) {
+      result.text += std::to_string(encoding.ids[i]) + '\t';
+      if (spans_) result.text += concat(encoding.spans[i].begin, "-", encoding.spans[i].end, "\t");
+      result.text += printable(tokenizer.token_of(encoding.ids[i]).value_or("")) + '\n';
+    }
+    return result;
+  }
+
+  [[nodiscard]] Result batch(const std::vector<Ids>& lists) const {
+    Result result;
+    if (json_output) {
+      result.json["ids"] = lists;
+    } else {
+      for (const auto& ids : lists) result.text += as_line(ids);
+    }
+    return result;
+  }
+
+  [[nodiscard]] Result decode(const Tokenizer& tokenizer) const {
+    Result result;
+    Json texts = Json::array();
+    for (const auto& ids : jsonl_ ? read_id_lines(*jsonl_) : std::vector<Ids>{parse_ids(*ids_)}) {
+      const auto unknown = std::ranges::find_if(ids, [&](std::int64_t id) { return !tokenizer.token_of(id); });
+      if (unknown != ids.end()) {
+        fail(ErrorKind::not_found, "No token has the id ", *unknown, ". The largest is ", tokenizer.id_count() - 1,
+             ".");
+      }
+      const auto text = tokenizer.decode(ids, {.skip_special_tokens = no_special_});
+      result.text += (jsonl_ ? printable(text) : text) + '\n';
+      texts.push_back(text);
+    }
+    result.json["text"] = jsonl_ ? texts : texts[0];
+    return result;
+  }
+
+  ModelFlags model_;
+  std::optional<std::string> text_;
+  std::optional<std::string> file_;
+  std::optional<std::string> jsonl_;
+  std::optional<std::string> ids_;
+  bool no_special_ = false;
+  bool spans_ = false;
+  bool chat_ = false;
+  bool generation_prompt_ = false;
+  bool decode_ = false;
+};
+
+const Registration<Tokenize> registration("tokenize", "Turn text into token ids, or ids into text");
+
+}  // namespace
+}  // namespace tokengraft::cli
