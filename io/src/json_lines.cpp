@@ -7,6 +7,8 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/bytes.h"
 
+#include "split_lines.h"
+
 namespace tokengraft {
 namespace {
 
@@ -17,10 +19,8 @@ std::vector<Value> read_column(const std::filesystem::path& path, const char* ke
   require_utf8(text, name);
   std::vector<Value> values;
   std::size_t number = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    const auto end = std::ranges::find_if(rest, [](char byte) { return byte == '\n' || byte == '\r'; }) - rest.begin();
-    const auto line = without_bom(rest.substr(0, end));
-    rest.remove_prefix(std::min<std::size_t>(rest.size(), end + (rest.substr(end).starts_with("\r\n") ? 2 : 1)));
+  for (auto line : split_lines(text)) {
+    line = without_bom(line);
     const auto place = name + " line " + std::to_string(++number);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     const auto object = parse_json(line, place);

@@ -6,6 +6,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
+#include "split_lines.h"
 #include "tokenizer/tokenizer_config.h"
 
 namespace tokengraft {
@@ -20,13 +21,8 @@ constexpr std::string_view kQwenPattern =
 std::vector<std::string> lines_of(const Checkpoint& checkpoint, const std::string& file) {
   const auto text = checkpoint.text(file).value();
   require_utf8(text, file);
-  std::vector<std::string> lines;
-  for (auto rest = without_bom(text); !rest.empty();) {
-    const auto line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    lines.emplace_back(line.substr(0, line.find_last_not_of('\r') + 1));
-  }
-  return lines;
+  const auto lines = split_lines(without_bom(text));
+  return {lines.begin(), lines.end()};
 }
 
 OrderedJson byte_level(bool add_prefix_space, bool use_regex) {

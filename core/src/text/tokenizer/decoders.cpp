@@ -113,15 +113,12 @@ Step end_of_word(const Component& component) {
 }
 
 void tidy_english(std::string& token) {
-  static const std::vector<std::pair<Pattern, std::string_view>> kRules = [] {
-    const Choices<std::string_view> rules = {{" .", "."},   {" ?", "?"},     {" !", "!"},    {" ,", ","},
-                                             {" ' ", "'"},  {" n't", "n't"}, {" 'm", "'m"},  {" do not", " don't"},
-                                             {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
-    std::vector<std::pair<Pattern, std::string_view>> compiled;
-    for (const auto& [from, to] : rules) compiled.emplace_back(Pattern::literal(std::string(from)), to);
-    return compiled;
-  }();
-  for (const auto& [pattern, content] : kRules) token = pattern.replace(token, content);
+  static const Choices<std::string_view> kRules = {
+      {" .", "."},   {" ?", "?"},           {" !", "!"},   {" ,", ","},     {" ' ", "'"},   {" n't", "n't"},
+      {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
+  for (const auto& [from, to] : kRules) {
+    if (token.find(from) != std::string::npos) token = Pattern::literal(std::string(from)).replace(token, to);
+  }
 }
 
 Step word_piece(const Component& component) {

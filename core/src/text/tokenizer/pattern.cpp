@@ -8,6 +8,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "text/tokenizer/piece.h"
 #include "text/tokenizer/regex_dialect.h"
 
 namespace tokengraft::tokenizing {
@@ -119,7 +120,7 @@ std::string Pattern::replace(std::string_view text, std::string_view content) co
   std::string out;
   std::size_t copied = 0;
   for_each_match(text, [&](std::size_t begin, std::size_t end) {
-    out.append(text.substr(copied, begin - copied)).append(content);
+    require_bounded(out.append(text.substr(copied, begin - copied)).append(content));
     copied = end;
   });
   return std::move(out.append(text.substr(copied)));

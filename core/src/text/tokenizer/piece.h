@@ -6,9 +6,17 @@
 #include <string_view>
 #include <vector>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
 
 namespace tokengraft::tokenizing {
+
+/// Stops a pipeline whose replacements feed on one another.
+inline void require_bounded(const std::string& rewritten) {
+  if (rewritten.size() > std::size_t{1} << 30) {
+    fail(ErrorKind::limit, "The tokenizer's replacements grow this text past the limit of 1 GiB.");
+  }
+}
 
 /// A view of valid UTF-8 on its way through the pipeline, which knows where in the input it came from.
 struct Piece {
@@ -40,7 +48,7 @@ class Rewrite {
 
   /// Writes `text` as coming from the source's bytes [begin, end), which must not be empty.
   void put(std::string_view text, std::size_t begin, std::size_t end) {
-    text_.append(text);
+    require_bounded(text_.append(text));
     if (begin < source_.leading) leading_ = text_.size();
     if (source_.origins) origins_.resize(text_.size(), source_.origin(begin, end));
   }
