@@ -19,10 +19,11 @@ include(cmake/Targets.cmake)
 add_subdirectory(core)
 add_subdirectory(io)
 add_subdirectory(surgery)
+add_subdirectory(train)
 
 add_library(tokengraft INTERFACE)
 add_library(tokengraft::tokengraft ALIAS tokengraft)
-target_link_libraries(tokengraft INTERFACE tokengraft::surgery)
+target_link_libraries(tokengraft INTERFACE tokengraft::train)
 
 add_subdirectory(bindings/cli)
 

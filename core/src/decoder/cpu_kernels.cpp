@@ -106,83 +106,66 @@ bool has_bf16_products() {
 #endif
 }
 
-namespace {
-
-TOKENGRAFT_CLONED void cloned_dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out) {
-  dot_rows(x, weights, x.width, out);
-}
-
-TOKENGRAFT_CLONED void cloned_dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights,
-                                            const Rows<float>& out) {
-  dot_rows(x, weights, x.width, out);
-}
-
-TOKENGRAFT_CLONED void cloned_rms_norm(const Rows<const float>& x, const float* weight, float epsilon,
-                                       const Rows<float>& out) {
-  for (std::int64_t row = 0; row < x.count; ++row) rms_norm_row(x[row], weight, epsilon, x.width, out[row]);
-}
-
-TOKENGRAFT_CLONED void cloned_rotate_halves(const Rows<const float>& x, const float* cos, const float* sin,
-                                            const Rows<float>& out) {
-  const auto half = x.width / 2;
-  for (std::int64_t row = 0; row < x.count; ++row) {
-    const float* from = x[row];
-    float* to = out[row];
-#pragma omp simd
-    for (std::int64_t i = 0; i < half; ++i) {
-      to[i] = from[i] * cos[i] - from[half + i] * sin[i];
-      to[half + i] = from[half + i] * cos[i] + from[i] * sin[i];
-    }
-  }
-}
-
-TOKENGRAFT_CLONED void cloned_swiglu(const Rows<const float>& x, const Rows<float>& out) {
-  for (std::int64_t row = 0; row < x.count; ++row) swiglu_row(x[row], x[row] + out.width, out.width, out[row]);
-}
-
-TOKENGRAFT_CLONED void cloned_attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out) {
-  const auto width = sets.front().keys.width;
-  std::int64_t count = 0;
-  for (const auto& set : sets) count += set.keys.count;
-  std::vector<float> scores((count + kLanes - 1) / kLanes * kLanes, -std::numeric_limits<float>::infinity());
-  float* next = scores.data();
-  for (const auto& set : sets) {
-    dot_rows({query, 1, width, width}, set.keys.data, set.keys.stride, {next, 1, set.keys.count, 0});
-    next += set.keys.count;
-  }
-  softmax(scores, scale);
-
-  std::fill_n(out, width, 0.0F);
-  const float* weights = scores.data();
-  for (const auto& set : sets) {
-    std::int64_t i = 0;
-    for (; i + 8 * kLanes <= width; i += 8 * kLanes) add_values<8>(weights, set.values, i, out);
-    for (; i + kLanes <= width; i += kLanes) add_values<1>(weights, set.values, i, out);
-    for (; i < width; ++i) {
-      for (std::int64_t n = 0; n < set.values.count; ++n) out[i] += weights[n] * set.values[n][i];
-    }
-    weights += set.values.count;
-  }
-}
-
-}  // namespace
-
-// Compilers disagree on how a cloned function is declared to other files, so the clones stay in this one.
 void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out) {
-  cloned_dot_rows_f32(x, weights, out);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { dot_rows(x, weights, x.width, out); });
 }
+
 void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, const Rows<float>& out) {
-  cloned_dot_rows_bf16(x, weights, out);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { dot_rows(x, weights, x.width, out); });
 }
+
 void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out) {
-  cloned_rms_norm(x, weight, epsilon, out);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) rms_norm_row(x[row], weight, epsilon, x.width, out[row]);
+  });
 }
+
 void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out) {
-  cloned_rotate_halves(x, cos, sin, out);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    const auto half = x.width / 2;
+    for (std::int64_t row = 0; row < x.count; ++row) {
+      const float* from = x[row];
+      float* to = out[row];
+#pragma omp simd
+      for (std::int64_t i = 0; i < half; ++i) {
+        to[i] = from[i] * cos[i] - from[half + i] * sin[i];
+        to[half + i] = from[half + i] * cos[i] + from[i] * sin[i];
+      }
+    }
+  });
 }
-void swiglu(const Rows<const float>& x, const Rows<float>& out) { cloned_swiglu(x, out); }
+
+void swiglu(const Rows<const float>& x, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) swiglu_row(x[row], x[row] + out.width, out.width, out[row]);
+  });
+}
+
 void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out) {
-  cloned_attend(query, sets, scale, out);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    const auto width = sets.front().keys.width;
+    std::int64_t count = 0;
+    for (const auto& set : sets) count += set.keys.count;
+    std::vector<float> scores((count + kLanes - 1) / kLanes * kLanes, -std::numeric_limits<float>::infinity());
+    float* next = scores.data();
+    for (const auto& set : sets) {
+      dot_rows({query, 1, width, width}, set.keys.data, set.keys.stride, {next, 1, set.keys.count, 0});
+      next += set.keys.count;
+    }
+    softmax(scores, scale);
+
+    std::fill_n(out, width, 0.0F);
+    const float* weights = scores.data();
+    for (const auto& set : sets) {
+      std::int64_t i = 0;
+      for (; i + 8 * kLanes <= width; i += 8 * kLanes) add_values<8>(weights, set.values, i, out);
+      for (; i + kLanes <= width; i += kLanes) add_values<1>(weights, set.values, i, out);
+      for (; i < width; ++i) {
+        for (std::int64_t n = 0; n < set.values.count; ++n) out[i] += weights[n] * set.values[n][i];
+      }
+      weights += set.values.count;
+    }
+  });
 }
 
 }  // namespace tokengraft::kernels

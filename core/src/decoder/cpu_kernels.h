@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-// Single-threaded f32 loops. Each is compiled for several instruction sets, and the loader picks one.
+// Single-threaded f32 loops. Each is compiled for several instruction sets, of which one is picked at run time.
 namespace tokengraft::kernels {
 
 /// A matrix whose rows lie `stride` elements apart.

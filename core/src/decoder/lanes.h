@@ -8,14 +8,27 @@
 // Everything here is inlined, so no vector crosses a function boundary.
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define TOKENGRAFT_INLINE [[gnu::always_inline]] inline
-
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define TOKENGRAFT_CLONED [[gnu::target_clones("arch=x86-64-v3", "default")]]
-#else
-#define TOKENGRAFT_CLONED
-#endif
+#define TOKENGRAFT_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace tokengraft::kernels {
+
+#ifdef __x86_64__
+inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+template <class Body>
+[[gnu::target("avx2,fma")]] void run_with_avx2(const Body& body) {
+  body();
+}
+#endif
+
+/// Compiles `body` once for each instruction set, and runs the best copy that this CPU can.
+template <class Body>
+void run_widest(const Body& body) {
+#ifdef __x86_64__
+  if (has_avx2()) return run_with_avx2(body);
+#endif
+  body();
+}
 
 inline constexpr std::int64_t kLanes = 8;
 using Floats = float __attribute__((vector_size(32)));

@@ -46,6 +46,7 @@ DecoderConfig read_moth(const ConfigFields& fields) {
       .attention_output = "attn.w_o",
       .mlp_input = {"mlp.up"},
       .mlp_output = "mlp.down",
+      .unused = {"cid_map"},  // Without Engram layers.
   };
   return config;
 }

@@ -1,0 +1,56 @@
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/train/evaluate.h"
+
+#include "command.h"
+#include "model_flags.h"
+#include "progress_bar.h"
+#include "run_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+class Eval final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.require("--data", &data_, "Plain text, or JSON Lines in a .jsonl file");
+    flags.add("--seq-len", &options_.seq_len, "Tokens in a window (default: the model's context, up to 2048)");
+    run_.declare(flags);
+  }
+
+  Result run() override {
+    const auto checkpoint = model_.open();
+    const auto model = run_.load(checkpoint);
+    ExampleReader examples(data_, checkpoint, model->config().vocab_size);
+    ProgressBar bar("eval");
+    options_.on_progress = [&](double fraction, const Evaluation& so_far) {
+      bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));
+    };
+    const auto score = evaluate(*model, examples, options_);
+
+    const auto bits = score.bits_per_byte();
+    return {
+        {{"bits_per_byte", bits ? Json(*bits) : Json()},
+         {"loss", score.loss()},
+         {"tokens", score.tokens},
+         {"bytes", score.bytes},
+         {"seconds", score.seconds}},
+        concat(std::fixed, std::setprecision(4),
+               bits ? concat(std::fixed, std::setprecision(4), *bits, " bits per byte over ", score.bytes, " bytes\n")
+                    : "",
+               score.loss(), " nats per token over ", score.tokens, " tokens\n")};
+  }
+
+ private:
+  ModelFlags model_;
+  std::string data_;
+  EvaluateOptions options_;
+  RunFlags run_;
+};
+
+const Registration<Eval> registration("eval", "Score a model on a text, in bits per byte");
+
+}  // namespace
+}  // namespace tokengraft::cli

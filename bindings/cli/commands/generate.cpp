@@ -1,0 +1,86 @@
+#include <iostream>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/generation.h"
+#include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/prompt.h"
+#include "tokengraft/io/tokenizer_files.h"
+
+#include "command.h"
+#include "id_list.h"
+#include "model_flags.h"
+#include "run_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+const char* name_of(StopReason reason) {
+  return reason == StopReason::end_id ? "end_id" : reason == StopReason::steps ? "steps" : "context";
+}
+
+class Generate final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.add("--prompt", &prompt_, "The text to continue; with --chat, the user's message");
+    flags.add("--ids", &ids_, "Comma-separated ids to continue, used as given");
+    flags.add("--chat", &form_.chat, "Put the prompt through the model's chat template");
+    flags.add("--system", &form_.system, "With --chat, a system message");
+    flags.add("--steps", &options_.steps, "The most tokens to add");
+    flags.add("--temp", &options_.sampling.temperature, "The temperature; below 0.01 is greedy");
+    flags.add("--top-k", &options_.sampling.top_k, "Draw among this many likeliest tokens; 0 is all");
+    flags.add("--top-p", &options_.sampling.top_p, "Draw among the likeliest tokens that add up to this probability");
+    flags.add("--seed", &options_.sampling.seed, "Seeds the draws");
+    flags.add("--ignore-eos", &ignore_eos_, "Go on past end tokens");
+    run_.declare(flags);
+  }
+
+  Result run() override {
+    if (prompt_.has_value() == ids_.has_value()) fail(ErrorKind::usage, "Give either --prompt or --ids.");
+    if (ids_ && (form_.chat || form_.system))
+      fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
+    const auto checkpoint = model_.open();
+    const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
+    const auto prompt = ids_ ? parse_ids(*ids_) : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
+    const auto model = run_.load(checkpoint);
+
+    std::optional<StreamDecoder> decoder;
+    if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);
+    if (!ignore_eos_) options_.end_ids = boundary_ids(checkpoint, tokenizer).end_ids;
+    options_.on_token = [&](std::int64_t id) {
+      show(decoder ? decoder->push(id) : concat(text_.empty() ? "" : ",", id));
+    };
+    const auto made = generate(*model, prompt, options_);
+    if (decoder) show(decoder->finish());
+    if (made.stop == StopReason::context)
+      warn(concat("The model's context of ", model->config().context, " tokens is full."));
+    return {{{"ids", made.ids},
+             {"text", decoder ? Json(text_) : Json()},
+             {"stop", name_of(made.stop)},
+             {"prompt_tokens", prompt.size()},
+             {"prompt_seconds", made.prompt_seconds},
+             {"decode_seconds", made.decode_seconds},
+             {"cache_bytes", made.cache_bytes}},
+            "\n"};
+  }
+
+ private:
+  void show(const std::string& more) {
+    text_ += more;
+    if (!json_output && !(std::cout << more << std::flush)) fail(ErrorKind::io, "Cannot write to standard output.");
+  }
+
+  ModelFlags model_;
+  std::optional<std::string> prompt_;
+  std::optional<std::string> ids_;
+  PromptOptions form_;
+  bool ignore_eos_ = false;
+  GenerateOptions options_;
+  RunFlags run_;
+  std::string text_;
+};
+
+const Registration<Generate> registration("generate", "Continue a text or answer a message");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tokengraft/core/tokenizer.h"
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+/// The ids that begin and end a model's texts.
+struct BoundaryIds {
+  std::optional<std::int64_t> bos;
+  std::optional<std::int64_t> eos;
+  std::vector<std::int64_t> end_ids;  ///< Every end id of the generation config, the config and the tokenizer.
+};
+
+/// `bos` and `eos` are the tokenizer's. Where it names neither, or there is none, they are the configs'.
+BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
+
+/// Nothing if the checkpoint has no tokenizer, and so works on ids only.
+std::optional<Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
+
+}  // namespace tokengraft

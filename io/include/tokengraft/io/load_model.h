@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tokengraft/core/decoder.h"
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+struct LoadOptions {
+  at::ScalarType dtype = at::kFloat;  ///< To compute in: f32 or bf16, or f64 to check gradients.
+  at::Device device = at::kCPU;
+  bool low_memory = false;       ///< Engram tables stay frozen in their file, and only the rows used are read.
+  bool engrams_on_host = false;  ///< Engram tables stay on the CPU whatever the device.
+};
+
+/// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.
+/// A tensor that is missing, misshapen or not part of the model is an error.
+std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});
+std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options = {});
+
+/// "cpu", "cuda:1" and so on, in any letter case. Throws unless this LibTorch can compute there.
+at::Device parse_device(const std::string& name);
+
+}  // namespace tokengraft

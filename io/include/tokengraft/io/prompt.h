@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/core/tokenizer.h"
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+struct PromptOptions {
+  bool chat = false;                  ///< The text is a user's message, for the assistant to answer.
+  std::optional<std::string> system;  ///< A message before it.
+};
+
+/// The ids to `generate` from: the tokenizer's, with its own special tokens, or BOS (else EOS) if that gives none.
+std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                                        const std::string& text, const PromptOptions& options = {});
+
+}  // namespace tokengraft

@@ -1,0 +1,146 @@
+#include "tokengraft/io/load_model.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/engram_layers.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/mapped_table.h"
+
+namespace tokengraft {
+namespace {
+
+/// Hands out a checkpoint's tensors, and knows which were never asked for.
+class TensorLedger {
+ public:
+  explicit TensorLedger(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+
+  const LazyTensor& take(const std::string& name, const Shape& shape) {
+    const auto& tensor = checkpoint_.tensor(name);
+    if (tensor.shape() != shape) {
+      fail(ErrorKind::mismatch, in_quotes(name), " has shape ", shape_text(tensor.shape()),
+           ", but the config calls for ", shape_text(shape),
+           ". Check that the config and the weights belong together: 'tokengraft doctor MODEL'.");
+    }
+    taken_.insert(name);
+    return tensor;
+  }
+
+  const LazyTensor& take_floats(const std::string& name, const Shape& shape) {
+    if (const auto dtype = checkpoint_.tensor(name).dtype(); !is_plain_float(dtype)) {
+      fail(ErrorKind::unsupported, in_quotes(name), " is ", dtype_name(dtype),
+           ", and quantised weights cannot be run. Use a copy of the model in f32, f16 or bf16.");
+    }
+    return take(name, shape);
+  }
+
+  void require_all_taken(const DecoderConfig& config) const {
+    for (const auto& entry : checkpoint_.tensors) {
+      const auto& name = entry.first;
+      if (taken_.contains(name) || (config.tied_head && name == config.names.head + ".weight") ||
+          std::ranges::any_of(config.names.unused, [&](const auto& ending) { return name.ends_with(ending); })) {
+        continue;
+      }
+      fail(ErrorKind::mismatch, "The checkpoint has an unexpected tensor, ", in_quotes(name), ", which a ",
+           config.family,
+           " model with this config does not use. Check that the config and the weights belong together.");
+    }
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  std::set<std::string> taken_;
+};
+
+/// The config, corrected by what the files hold.
+DecoderConfig stored_config(const Checkpoint& checkpoint) {
+  if (!checkpoint.files.contains("config.json")) {
+    fail(ErrorKind::not_found, in_quotes(checkpoint.name),
+         " has no config.json, so it cannot be run. Name a model folder.");
+  }
+  const auto json = checkpoint.config();
+  auto config = read_decoder_config(json);
+  const auto& tensors = checkpoint.tensors;
+  const auto bare_table = config.names.table + ".weight";
+  config.names.prefix_stored = !tensors.contains(bare_table);
+  const auto& table = checkpoint.tensor((config.names.prefix_stored ? config.names.prefix : "") + bare_table);
+  if (const auto head = tensors.find(config.names.head + ".weight"); head != tensors.end()) {
+    config.tied_head = config.tied_head && head->second.dtype() == table.dtype() &&
+                       head->second.shape() == table.shape() && same_bytes(head->second.bytes(), table.bytes());
+  }
+  return config;
+}
+
+at::Tensor read_weight(const LazyTensor& stored, const LoadOptions& options) {
+  const auto wanted = dtype_of(options.dtype);
+  // The CPU's products widen bf16 as they read it, which halves both the memory and the time to decode.
+  const bool as_stored = stored.dtype() == wanted || (stored.dtype() == DType::BF16 && options.device.is_cpu());
+  return (as_stored && stored.shape().size() > 1 ? stored.map() : stored.to(wanted).load()).to(options.device);
+}
+
+Engram read_engram(TensorLedger& ledger, const DecoderConfig& model, std::int64_t layer, const LoadOptions& options) {
+  const auto& sizes = model.engrams;
+  auto config = moth_engram_config(
+      {sizes.orders, sizes.heads_per_order, sizes.rows_per_head, sizes.head_width, model.width}, layer);
+  const auto take = [&](const char* part, const Shape& shape) {
+    return ledger.take_floats(concat(model.names.layers, '.', layer, ".engram.", part, ".weight"), shape);
+  };
+  const auto projection = [&](const char* part) {
+    const Shape shape = {model.width, std::ssize(config.primes) * sizes.head_width};
+    return take(part, shape).to(dtype_of(options.dtype)).load().to(options.device);
+  };
+  // The table keeps its stored dtype either way, so both ways give the same bits.
+  const auto stored = take("table", {config.table_rows(), sizes.head_width});
+  const auto table = options.low_memory ? map_table(stored) : stored.load();
+  const EngramWeights weights{.table = options.engrams_on_host ? table : table.to(options.device),
+                              .key = projection("w_k"),
+                              .value = projection("w_v")};
+  return Engram(std::move(config), ledger.take("cid_map", {model.vocab_size}).load(), weights,
+                EngramOptions{.read_only_table = options.low_memory, .table_on_host = options.engrams_on_host});
+}
+
+}  // namespace
+
+std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options) {
+  if (options.dtype != at::kFloat && options.dtype != at::kBFloat16 && options.dtype != at::kDouble) {
+    fail(ErrorKind::unsupported, "Models compute in f32 or bf16, not in ", dtype_name(dtype_of(options.dtype)), ".");
+  }
+  const at::NoGradGuard no_grad;
+  TensorLedger ledger(checkpoint);
+  auto config = stored_config(checkpoint);
+  if (options.low_memory && !config.engrams.layers.empty() && checkpoint.format != "safetensors") {
+    fail(ErrorKind::unsupported, "Low-memory mode needs an exported folder, and ", in_quotes(checkpoint.name),
+         " is a snapshot. Export it with 'tokengraft convert MODEL -o OUT --dtype bf16'.");
+  }
+  const auto read = [&](const std::string& name, const Shape& shape) {
+    return read_weight(ledger.take_floats(name, shape), options);
+  };
+  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype);
+  for (const auto layer : model->config().engrams.layers) {
+    install_engram(*model, layer, read_engram(ledger, model->config(), layer, options));
+  }
+  ledger.require_all_taken(model->config());
+  return model;
+}
+
+std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
+  return load_model(Checkpoint::open(source), options);
+}
+
+at::Device parse_device(const std::string& name) {
+  std::string lower = name;
+  std::ranges::transform(name, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  try {
+    const at::Device device(lower);
+    (void)at::zeros({1}, at::TensorOptions(device)).cpu();
+    return device;
+  } catch (const c10::Error&) {
+    fail(ErrorKind::unsupported, "The device ", in_quotes(name),
+         " is not available to this build's LibTorch. Use 'cpu', or a device such as 'cuda:0' in a build that has it.");
+  }
+}
+
+}  // namespace tokengraft

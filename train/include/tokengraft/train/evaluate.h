@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "tokengraft/core/decoder.h"
+#include "tokengraft/train/examples.h"
+
+namespace tokengraft {
+
+struct Evaluation {
+  double nats = 0;          ///< Minus the log-probability of all scored tokens.
+  std::int64_t tokens = 0;  ///< Those scored.
+  std::int64_t bytes = 0;
+  double seconds = 0;
+
+  /// In nats a token, so it compares only models with one tokenizer.
+  [[nodiscard]] double loss() const { return nats / static_cast<double>(tokens); }
+
+  /// Nothing where the ids had no text.
+  [[nodiscard]] std::optional<double> bits_per_byte() const;
+};
+
+struct EvaluateOptions {
+  /// The tokens in a window. By default the model's context, up to 2048.
+  std::optional<std::int64_t> seq_len;
+
+  /// Called after each pass with the share of the data done. Its `bytes` are not yet in step with its `tokens`.
+  std::function<void(double fraction, const Evaluation& so_far)> on_progress;
+};
+
+/// Scores every scored token of the examples once. A longer document than `seq_len` is taken in windows that overlap by
+/// half. Memory does not grow with the data. Throws if there is nothing to score.
+Evaluation evaluate(const Decoder& model, ExampleReader& examples, const EvaluateOptions& options = {});
+
+}  // namespace tokengraft

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tokengraft/core/chat_template.h"
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+/// A document as ids, or a piece of a plain file's one document.
+struct Example {
+  std::vector<std::int64_t> ids;
+  std::vector<bool> scored;     ///< For each id: does predicting it count? Never for a document's first.
+  std::vector<ChatTurn> turns;  ///< In tokens. A prompt and its completion are two turns; text and ids have none.
+  std::int64_t bytes = 0;       ///< Of the scored text in UTF-8; 0 for ids without a tokenizer.
+  std::int64_t line = 0;
+  bool continues = false;  ///< It is a further piece of the document before it.
+};
+
+struct ExampleOptions {
+  /// To be scored, a text or prompt follows BOS (else EOS), and nothing follows it. For training, a text or completion
+  /// also ends with EOS, and a prompt begins as the tokenizer begins it for `generate`.
+  bool for_training = false;
+};
+
+/// Streams the documents of a data file (see DocumentReader) through a model's tokenizer and chat template.
+/// Texts, completions, assistants' replies and `input_ids` are scored. Errors name the file and the line.
+class ExampleReader {
+ public:
+  /// An id from `vocab_size` up is an error.
+  ExampleReader(const std::filesystem::path& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
+                const ExampleOptions& options = {});
+  ExampleReader(ExampleReader&&) noexcept;
+  ExampleReader& operator=(ExampleReader&&) noexcept;
+  ~ExampleReader();
+
+  std::optional<Example> next();
+
+  /// Starts again at the first document, without loading the tokenizer again.
+  void rewind();
+
+  /// How much of the file has been read, from 0 to 1.
+  [[nodiscard]] double progress() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tokengraft
