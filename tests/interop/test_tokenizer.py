@@ -1,5 +1,6 @@
 """Our ids and decoded text against those of `tokenizers`."""
 
+import itertools
 import json
 import random
 import shutil
@@ -157,6 +158,16 @@ def test_a_long_line_without_spaces_encodes_alike(tg, real, tmp_path):
     assert tg.json("tokenize", folder, "--file", tmp_path / "line.txt")["ids"] == load(folder).encode(text).ids
 
 
+def test_merges_in_any_order_apply_alike_to_short_and_long_words(each_line, tmp_path):
+    rng = random.Random(4)
+    tokens = ["".join(letters) for size in range(1, 6) for letters in itertools.product("ab", repeat=size)]
+    merges = [(token[:cut], token[cut:]) for token in tokens for cut in range(1, len(token))]
+    rng.shuffle(merges)
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    texts = ["".join(rng.choices("ab", k=size)) for size in [*range(100), 40_000]]
+    assert_encodes_alike(each_line, tokenizer, tmp_path / "shuffled", texts)
+
+
 @pytest.mark.parametrize(
     ("name", "keep_json", "settings"),
     [
@@ -189,6 +200,16 @@ def test_the_command_reads_text_files_and_ids(tg, real, tmp_path):
     assert tg.json("tokenize", folder, "--jsonl", file, "--no-special") == {"ids": [[8667], []]}
     assert tg.json("tokenize", folder, "--decode", "--ids", "[101, 8667]") == {"text": "[CLS] Hello"}
     assert tg.json("tokenize", folder, "--decode", "--ids", "101,8667", "--no-special") == {"text": "Hello"}
+
+
+def test_the_command_applies_the_chat_template(tg, real):
+    from transformers import AutoTokenizer
+
+    folder = real(SMOL, weights=False)
+    messages = [{"role": "user", "content": SCRIPTS["Greek"]}]
+    expected = AutoTokenizer.from_pretrained(folder).apply_chat_template(messages, add_generation_prompt=True)
+    ours = tg.json("tokenize", folder, "--chat", "--generation-prompt", "--text", json.dumps(messages))
+    assert ours["ids"] == expected["input_ids"]
 
 
 def test_the_command_names_what_is_wrong_with_its_input(tg, real, tmp_path):

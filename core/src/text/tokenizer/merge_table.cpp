@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <queue>
 
 #include "text/tokenizer/characters.h"
+#include "text/tokenizer/merge_queue.h"
 
 namespace tokengraft::tokenizing {
 
 MergeTable::MergeTable(const TokenizerSpec& spec, const StringIndex& vocab, std::size_t prefix_size)
-    : slot_bits_(std::bit_width(2 * spec.merges.size() + 1)),
+    : rank_count_(spec.merges.size()),
+      slot_bits_(std::bit_width(2 * spec.merges.size() + 1)),
       slots_(std::size_t{1} << slot_bits_),
       edges_(spec.id_count()),
       junctions_(std::size_t{1} << kJunctionBits) {
@@ -50,7 +51,7 @@ std::size_t MergeTable::apply(std::span<Token> tokens) const {
   for (std::size_t begin = 0, end = 1; begin < tokens.size(); begin = end++) {
     while (end < tokens.size() && junctions_[junction(tokens[end - 1].id, tokens[end].id)]) ++end;
     const auto run = tokens.subspan(begin, end - begin);
-    for (const auto& token : run.first(run.size() <= kShortRun ? apply_by_scanning(run) : apply_with_heap(run))) {
+    for (const auto& token : run.first(run.size() <= kShortRun ? apply_by_scanning(run) : apply_with_queue(run))) {
       tokens[kept++] = token;
     }
   }
@@ -77,7 +78,7 @@ std::size_t MergeTable::apply_by_scanning(std::span<Token> tokens) const {
   return count;
 }
 
-std::size_t MergeTable::apply_with_heap(std::span<Token> tokens) const {
+std::size_t MergeTable::apply_with_queue(std::span<Token> tokens) const {
   struct Link {
     std::int32_t previous;
     std::int32_t next;
@@ -85,22 +86,20 @@ std::size_t MergeTable::apply_with_heap(std::span<Token> tokens) const {
   };
   const auto count = static_cast<std::int32_t>(tokens.size());
   std::vector<Link> links(count);
-  std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> queue;  // Rank, then position.
+  MergeQueue queue(tokens.size(), rank_count_);
   const auto offer = [&](std::int32_t at) {
     auto& link = links[at];
     link.merge = link.next < count ? find(tokens[at], tokens[link.next]) : Merge{};
-    if (link.merge.rank != kNever) queue.push(pair_of(static_cast<std::int32_t>(link.merge.rank), at));
+    if (link.merge.rank != kNever) queue.push({link.merge.rank, at});
   };
   for (std::int32_t at = 0; at < count; ++at) {
     links[at] = {at - 1, at + 1};
     offer(at);
   }
-  while (!queue.empty()) {
-    const auto rank = queue.top() >> 32;
-    const auto at = static_cast<std::int32_t>(queue.top() & 0xFFFFFFFF);
-    queue.pop();
+  while (const auto entry = queue.pop()) {
+    const auto at = entry->position;
     auto& link = links[at];
-    if (link.merge.rank != rank) continue;
+    if (link.merge.rank != entry->rank) continue;
     tokens[at] = {link.merge.result, tokens[at].begin, tokens[link.next].end};
     links[link.next].merge = {};
     link.next = links[link.next].next;

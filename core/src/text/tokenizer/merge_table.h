@@ -52,8 +52,9 @@ class MergeTable {
     return hash(pair_of(edges_[left].last, edges_[right].first), kJunctionBits);
   }
   [[nodiscard]] std::size_t apply_by_scanning(std::span<Token> tokens) const;
-  [[nodiscard]] std::size_t apply_with_heap(std::span<Token> tokens) const;
+  [[nodiscard]] std::size_t apply_with_queue(std::span<Token> tokens) const;
 
+  std::size_t rank_count_;
   int slot_bits_;
   std::vector<Slot> slots_;
   std::vector<Edges> edges_;
