@@ -8,14 +8,8 @@
 #include "system_error.h"
 
 namespace tokengraft {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// A config is parsed in time quadratic in an object's size. Real ones with many added tokens reach 1 MiB.
-constexpr std::uint64_t kMaxConfigBytes = 128 << 20;
-
-}  // namespace
 
 Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& options) {
   return with_system_errors("read", [&] {
@@ -53,8 +47,6 @@ std::optional<std::string> Checkpoint::text(const std::string& file) const {
 
 OrderedJson Checkpoint::config(const std::string& file) const {
   if (!files.contains(file)) return OrderedJson::object();
-  if (files.at(file).size() > kMaxConfigBytes)
-    fail(ErrorKind::limit, path / file, " is over the limit of ", kMaxConfigBytes >> 20, " MiB for a config.");
   return parse_config(*text(file), concat(path / file));
 }
 

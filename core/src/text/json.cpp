@@ -1,6 +1,8 @@
 #include "tokengraft/core/json.h"
 
 #include <array>
+#include <unordered_map>
+#include <vector>
 
 #include "tokengraft/core/error.h"
 
@@ -22,16 +24,63 @@ void scan_outside_strings(std::string_view text, Visit visit) {
   }
 }
 
-template <class Value>
-Value parse(std::string_view text, std::string_view what) {
-  require_shallow_json(text, what);
-  try {
-    return Value::parse(text.begin(), text.end());
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view reason = error.what();
-    fail(ErrorKind::damaged, what, " is not valid JSON: ", printable(reason.substr(reason.find("] ") + 2, 300)));
-  }
+[[noreturn]] void refuse(const Json::exception& error, std::string_view what) {
+  const std::string_view reason = error.what();
+  fail(ErrorKind::damaged, what, " is not valid JSON: ", printable(reason.substr(reason.find("] ") + 2, 300)));
 }
+
+/// Builds an OrderedJson in linear time. The stock parser searches an object once for each of its keys, and a
+/// tokenizer's config has a key for each added token.
+class OrderedBuilder final : public nlohmann::json_sax<OrderedJson> {
+ public:
+  OrderedBuilder(OrderedJson& root, std::string_view what) : next_(&root), what_(what) {}
+
+  bool null() override { return put(nullptr); }
+  bool boolean(bool value) override { return put(value); }
+  bool number_integer(std::int64_t value) override { return put(value); }
+  bool number_unsigned(std::uint64_t value) override { return put(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return put(value); }
+  bool string(std::string& value) override { return put(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*size*/) override { return open(OrderedJson::object()); }
+  bool start_array(std::size_t /*size*/) override { return open(OrderedJson::array()); }
+  bool end_object() override { return end_array(); }
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+  bool key(std::string& name) override {
+    auto& members = open_.back().value->get_ref<OrderedJson::object_t&>();
+    const auto [place, is_new] = open_.back().places.try_emplace(name, members.size());
+    if (is_new) members.emplace_back(std::move(name), nullptr);
+    next_ = &members.data()[place->second].second;
+    return true;
+  }
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
+    refuse(error, what_);
+  }
+
+ private:
+  struct Container {
+    OrderedJson* value;
+    std::unordered_map<std::string, std::size_t> places;
+  };
+
+  bool put(OrderedJson value) {
+    if (!open_.empty() && open_.back().value->is_array()) next_ = &open_.back().value->emplace_back();
+    *next_ = std::move(value);
+    return true;
+  }
+  bool open(OrderedJson empty) {
+    put(std::move(empty));
+    open_.push_back({next_});
+    return true;
+  }
+
+  std::vector<Container> open_;
+  OrderedJson* next_;
+  std::string_view what_;
+};
 
 // Python's json module writes these words, which JSON lacks (Mamba 2 configs hold Infinity). They cross the parser
 // and the serialiser as marked strings.
@@ -55,7 +104,14 @@ void require_shallow_json(std::string_view text, std::string_view what) {
   });
 }
 
-Json parse_json(std::string_view text, std::string_view what) { return parse<Json>(text, what); }
+Json parse_json(std::string_view text, std::string_view what) {
+  require_shallow_json(text, what);
+  try {
+    return Json::parse(text.begin(), text.end());
+  } catch (const Json::exception& error) {
+    refuse(error, what);
+  }
+}
 
 OrderedJson parse_config(std::string_view text, std::string_view what) {
   std::string strict;
@@ -70,7 +126,10 @@ OrderedJson parse_config(std::string_view text, std::string_view what) {
     return std::size_t{1};
   });
   strict.append(text.substr(copied));
-  auto config = parse<OrderedJson>(strict, what);
+  require_shallow_json(strict, what);
+  OrderedJson config;
+  OrderedBuilder builder(config, what);
+  OrderedJson::sax_parse(strict, &builder);
   if (!config.is_object()) fail(ErrorKind::damaged, what, " must hold a JSON object, not ", config.type_name(), ".");
   return config;
 }

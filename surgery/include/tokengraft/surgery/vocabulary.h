@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "tokengraft/core/tokenizer_spec.h"
+#include "tokengraft/io/checkpoint.h"
+#include "tokengraft/surgery/tables.h"
+
+namespace tokengraft {
+
+/// All that planning an edit needs to know of a model. Fill one in yourself for a model in memory.
+struct Vocabulary {
+  std::int64_t rows = 0;  ///< Of the input table.
+  std::optional<TokenizerSpec> tokenizer;
+  std::map<std::string, std::string> roles;  ///< "eos" to its token, and so on.
+  TableHints hints;
+
+  static Vocabulary of(const Checkpoint& checkpoint, const TableHints& hints = {});
+
+  /// The rows that belong to tokens. Any after them are padding.
+  [[nodiscard]] std::int64_t token_rows() const;
+
+  /// The id of a token that has a row, as the vocabulary spells it ("Ġthe") or as text (" the"). Throws if there is
+  /// none.
+  [[nodiscard]] std::int64_t id_of(const std::string& token) const;
+};
+
+}  // namespace tokengraft

@@ -1,0 +1,130 @@
+#include "edit_config.h"
+
+#include <algorithm>
+
+#include "tokengraft/core/error.h"
+
+#include "model_config.h"
+
+namespace tokengraft {
+namespace {
+
+/// These number positions from the padding id, so another one would move every position.
+bool counts_positions_from_padding(const OrderedJson& model_type) {
+  static const std::set<std::string> types = {"roberta",
+                                              "roberta-prelayernorm",
+                                              "xlm-roberta",
+                                              "xlm-roberta-xl",
+                                              "camembert",
+                                              "data2vec-text",
+                                              "esm",
+                                              "fsmt",
+                                              "ibert",
+                                              "layoutlmv3",
+                                              "lilt",
+                                              "longformer",
+                                              "luke",
+                                              "m2m_100",
+                                              "markuplm",
+                                              "mpnet",
+                                              "nllb-moe",
+                                              "seamless_m4t",
+                                              "seamless_m4t_v2",
+                                              "xglm",
+                                              "xmod"};
+  return model_type.is_string() && types.contains(model_type.get<std::string>());
+}
+
+class ConfigEditor {
+ public:
+  ConfigEditor(const VocabEdit& edit, std::string file)
+      : edit_(edit), old_to_new_(edit.old_to_new()), file_(std::move(file)) {}
+
+  void follow_rows(OrderedJson& config) const {
+    for (auto item = config.begin(); item != config.end(); ++item) {
+      if (is_token_id_key(item.key())) {
+        follow_ids(*item, item.key());
+      } else if (item->is_object() && !is_other_modality(item.key())) {
+        follow_rows(*item);
+      } else if (is_vocab_size_key(item.key()) && *item == edit_.old_rows) {
+        *item = edit_.new_rows();
+      }
+    }
+  }
+
+  /// Sets `role`'s id at the top level and in every nested config that states it.
+  void set_role(OrderedJson& config, const std::string& role, std::int64_t id) const {
+    const auto key = role + "_token_id";
+    const auto old = config.value(key, OrderedJson());
+    // The model still ends its turns with the old tokens until it is trained, so generation stops on those too.
+    const bool keeps_old = role == "eos" && !old.is_null() && (old.is_array() || file_ == "generation_config.json");
+    auto ids = OrderedJson::array({id});
+    for (const auto& other : old) {
+      if (keeps_old && other != id) ids.push_back(other);
+    }
+    config[key] = ids.size() > 1 ? ids : ids[0];
+    if (role == "eos" && !old.is_null() && config.value("forced_eos_token_id", OrderedJson()) == old)
+      config["forced_eos_token_id"] = id;
+    for (auto item = config.begin(); item != config.end(); ++item) {
+      if (item->contains(key) && !is_other_modality(item.key())) set_role(*item, role, id);
+    }
+  }
+
+ private:
+  void follow_ids(OrderedJson& value, const std::string& key) const {
+    if (value.is_structured()) {
+      for (auto& inner : value) follow_ids(inner, key);
+    }
+    if (!value.is_number_integer() || value < 0 || value >= edit_.old_rows) return;
+    const auto id = value.get<std::int64_t>();
+    if (old_to_new_[id] >= 0) {
+      value = old_to_new_[id];
+    } else if (id < edit_.new_rows() && edit_.kept[id] == VocabEdit::kFresh) {
+      warn(concat(file_, " gives ", printable(key), " as ", id, ", a spare row that now belongs to a new token."));
+    } else {
+      fail(ErrorKind::mismatch, file_, " gives ", printable(key), " as ", id, ", a row that this edit would drop.");
+    }
+  }
+
+  const VocabEdit& edit_;
+  std::vector<std::int64_t> old_to_new_;
+  std::string file_;
+};
+
+void set_roles(const TokenizerUpdate& update, const ConfigEditor& editor, OrderedJson& config) {
+  for (const auto& [role, text] : update.roles) {
+    const auto token = std::ranges::find(update.spec.added_tokens, text, &AddedToken::content);
+    if (token == update.spec.added_tokens.end())
+      fail(ErrorKind::usage, "The ", role, " token ", in_quotes(text), " is not among the added tokens.");
+    if (role == "pad" && counts_positions_from_padding(text_setting(config, "model_type")) &&
+        text_setting(config, "pad_token_id") != token->id) {
+      fail(ErrorKind::unsupported,
+           "This architecture counts positions from its padding id, so that id cannot change. Use --rename to respell "
+           "the token.");
+    }
+    editor.set_role(config[text_config_path(config)], role, token->id);
+    editor.set_role(config, role, token->id);
+  }
+}
+
+}  // namespace
+
+void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
+  for (const std::string file : {"config.json", "generation_config.json"}) {
+    if (!checkpoint.files.contains(file)) continue;
+    const auto before = checkpoint.config(file);
+    auto config = before;
+    const ConfigEditor editor(edit, file);
+    editor.follow_rows(config);
+    // A config may leave out a size that equals its class's default, as Gemma 3's do.
+    const auto text = text_config_path(config);
+    if (file == "config.json" && edit.new_rows() != edit.old_rows && !config[text].contains("vocab_size") &&
+        (!text.empty() || stated_vocab_sizes(config).empty())) {
+      config[text]["vocab_size"] = edit.new_rows();
+    }
+    if (edit.tokenizer) set_roles(*edit.tokenizer, editor, config);
+    if (config != before) checkpoint.set_config(config, file);
+  }
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,61 @@
+#include "token_references.h"
+
+#include "pipeline.h"
+
+namespace tokengraft {
+namespace {
+
+/// Replaces `from` where it is a value or a key, leaving alone the words of the format itself.
+void respell(OrderedJson& value, const std::string& from, const std::string& to) {
+  if (value == from) value = to;
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (value.is_array() || (item.key() != "type" && item.key() != "Sequence")) respell(*item, from, to);
+  }
+  if (value.contains("special_tokens") && value["special_tokens"].contains(from)) {
+    auto entry = value["special_tokens"][from];
+    value["special_tokens"].erase(from);
+    value["special_tokens"][to] = std::move(entry);
+  }
+}
+
+/// Returns whether the template had `from` on that side of the text.
+bool reframe(OrderedJson& processor, bool before_text, const std::string& from, const AddedToken& to) {
+  const OrderedJson::json_pointer token_name("/SpecialToken/id");
+  bool found = false;
+  for (const char* form : {"single", "pair"}) {
+    auto& pieces = processor[form];
+    for (std::size_t i = 0; pieces.is_array() && i < pieces.size(); ++i) {
+      const auto neighbour = before_text ? i + 1 : i - 1;
+      if (neighbour >= pieces.size() || !pieces[neighbour].contains("Sequence") || !pieces[i].contains(token_name) ||
+          pieces[i][token_name] != from)
+        continue;
+      pieces[i][token_name] = to.content;
+      found = true;
+    }
+  }
+  if (found) processor["special_tokens"][to.content] = {{"id", to.content}, {"ids", {to.id}}, {"tokens", {to.content}}};
+  return found;
+}
+
+}  // namespace
+
+void point_role_at(TokenizerSpec& spec, const std::string& role, const std::string& from, const AddedToken& to) {
+  if (role == "pad") {
+    if (!spec.pipeline["padding"].is_object()) return;
+    spec.pipeline["padding"]["pad_id"] = to.id;
+    spec.pipeline["padding"]["pad_token"] = to.content;
+    return;
+  }
+  auto steps = steps_of(spec, "post_processor");
+  bool changed = false;
+  for (auto& step : steps) changed |= step["type"] == "TemplateProcessing" && reframe(step, role == "bos", from, to);
+  if (changed) set_steps(spec, "post_processor", steps);
+}
+
+void respell_references(TokenizerSpec& spec, const std::string& from, const std::string& to) {
+  for (const char* part : {"post_processor", "padding"}) respell(spec.pipeline[part], from, to);
+  if (auto& model = spec.pipeline["model"]; model.contains("unk_token")) respell(model["unk_token"], from, to);
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tokengraft/core/tokenizer_spec.h"
+
+// The places in tokenizer.json, other than its vocabulary, that name a token.
+
+namespace tokengraft {
+
+/// Makes a template that frames text with `from` use `to` instead: before the text for a "bos", after it for an "eos".
+/// For "pad" it sets the stored padding.
+void point_role_at(TokenizerSpec& spec, const std::string& role, const std::string& from, const AddedToken& to);
+
+/// Respells a token in the post-processor, the padding and the model's settings.
+void respell_references(TokenizerSpec& spec, const std::string& from, const std::string& to);
+
+}  // namespace tokengraft
