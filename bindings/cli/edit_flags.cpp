@@ -17,13 +17,17 @@ void EditFlags::declare(Flags& flags) {
   flags.add("--init", &init.method, "How new rows start: mvn, mean, zeros or copy:TOKEN");
   flags.add("--epsilon", &init.epsilon, "Scales the covariance of mvn");
   flags.add("--seed", &init.seed, "Seeds the draw");
-  flags.add("--table", &table, "The input table's name, if it is not recognised");
-  flags.add("--vocab-axis", &axes, "NAME=AXIS or NAME=none for a tensor that is not recognised; * matches anything");
+  tables.declare(flags);
   flags.add("--link", &link, "Hard-link unchanged shards instead of copying them");
   flags.add("--dry-run", &dry_run, "Check and report the edit, and write nothing");
 }
 
-TableHints EditFlags::hints() const {
+void TableFlags::declare(Flags& flags) {
+  flags.add("--table", &table, "The input table's name, if it is not recognised");
+  flags.add("--vocab-axis", &axes, "NAME=AXIS or NAME=none for a tensor that is not recognised; * matches anything");
+}
+
+TableHints TableFlags::hints() const {
   TableHints hints{.input = table};
   for (const auto& value : axes) {
     const auto [name, axis] = split_assignment("--vocab-axis", value);

@@ -41,7 +41,7 @@ class AddTokens final : public Command {
     options_.roles = assignments("--role", roles_);
     options_.renames = assignments("--rename", renames_);
     const auto base = model_.open();
-    const auto edit = add_tokens(Vocabulary::of(base, edit_.hints()), tokens_, options_);
+    const auto edit = add_tokens(Vocabulary::of(base, edit_.tables.hints()), tokens_, options_);
     return edit_.finish(edit, apply(edit, base));
   }
 

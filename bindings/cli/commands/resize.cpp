@@ -17,7 +17,7 @@ class Resize final : public Command {
   Result run() override {
     options_.init = edit_.init;
     const auto base = model_.open();
-    const auto edit = resize(Vocabulary::of(base, edit_.hints()), options_);
+    const auto edit = resize(Vocabulary::of(base, edit_.tables.hints()), options_);
     return edit_.finish(edit, apply(edit, base));
   }
 

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "tokengraft/io/checkpoint.h"
+#include "tokengraft/surgery/vocab_edit.h"
+
+// embeddings.pt, in an LLoPA folder: a model's input table, and its head if that is untied.
+
+namespace tokengraft {
+
+struct SaveEmbeddingsOptions {
+  bool lm_head = true;  ///< Include an untied head, and a head's bias.
+  WriteOptions write;
+  TableHints hints;
+};
+
+/// Writes `folder`/embeddings.pt, and a backbone.json that names `model`.
+void save_embeddings(const Checkpoint& model, const std::filesystem::path& folder,
+                     const SaveEmbeddingsOptions& options = {});
+
+/// Writes `folder`/embeddings.pt. `head` may be null.
+void save_embeddings(const torch::nn::Embedding& input, const torch::nn::Linear& head,
+                     const std::filesystem::path& folder, const SaveEmbeddingsOptions& options = {});
+
+struct LoadEmbeddingsOptions {
+  InitOptions init;  ///< For new rows of the tables that the file lacks, such as an untied head.
+  TableHints hints;
+};
+
+struct LoadedEmbeddings {
+  Checkpoint model;
+  VocabEdit resize;
+};
+
+/// `base` with the tables of `folder`/embeddings.pt, resized to their row count and in its own dtype. A tokenizer.json
+/// in `folder` comes along. Nothing if there is no such file; an error if it is damaged or does not fit.
+std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const std::filesystem::path& folder,
+                                                const LoadEmbeddingsOptions& options = {});
+
+/// The same in place. Returns false if there is no such file; on an error nothing changes. `head` may be null.
+bool load_embeddings(torch::nn::Embedding& input, const torch::nn::Linear& head, const std::filesystem::path& folder,
+                     const LoadEmbeddingsOptions& options = {});
+
+}  // namespace tokengraft
