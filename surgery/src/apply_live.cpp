@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/vocab_edit.h"
@@ -34,8 +33,11 @@ at::Tensor edited_values(const VocabEdit& edit, const LiveTable& table, std::uin
 
 void replace_values(const at::Tensor& parameter, const at::Tensor& values) {
   parameter.mutable_grad().reset();
-  // A graph that is still alive keeps the old accumulator, which would insist on the old shape.
-  if (parameter.requires_grad()) torch::autograd::impl::set_grad_accumulator(parameter, {});
+  // A graph that is still alive keeps the old accumulator, which would insist on the old shape. Autograd lets go of it
+  // when the dtype changes.
+  if (parameter.requires_grad())
+    parameter.set_data(
+        at::empty({0}, values.options().dtype(values.scalar_type() == at::kDouble ? at::kFloat : at::kDouble)));
   parameter.set_data(values);
 }
 
