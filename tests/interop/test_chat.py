@@ -47,6 +47,7 @@ def mark(example, tmp_path):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_the_recorded_constructs_are_what_transformers_renders(data):
     from transformers.utils.chat_template_utils import render_jinja_template
 

@@ -1,56 +1,32 @@
 #include "tokengraft/core/compressed_ids.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <unordered_map>
 
-#include <utf8proc.h>
-
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/json.h"
 #include "tokengraft/core/tokenizer.h"
-#include "tokengraft/core/utf8.h"
+
+#include "text/tokenizer/characters.h"
+#include "text/tokenizer/normalizers.h"
 
 namespace tokengraft {
 namespace {
 
 constexpr std::int64_t kMaxCompressedId = std::int64_t{1} << 40;
 
-/// NFKC and then NFD, which is NFKD, without combining marks.
-std::string without_accents(const std::string& text) {
-  utf8proc_uint8_t* mapped = nullptr;
-  const auto size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &mapped,
-                   static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT | UTF8PROC_STRIPMARK));
-  const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
-  if (size < 0) fail(ErrorKind::damaged, "Cannot normalise the token ", in_quotes(text), ": ", utf8proc_errmsg(size));
-  return {reinterpret_cast<const char*>(mapped), static_cast<std::size_t>(size)};
-}
-
-/// Unicode's White_Space.
-bool is_white_space(std::int32_t code) {
-  return (code >= '\t' && code <= '\r') || code == 0x85 || utf8proc_category_string(code)[0] == 'Z';
-}
-
 std::string normal_form(const std::string& text) {
-  const auto plain = without_accents(text);
+  static const tokenizing::Normalizer fold(parse_config(R"({"normalizer": {"type": "Sequence", "normalizers": [
+      {"type": "NFKC"}, {"type": "NFD"}, {"type": "StripAccents"}, {"type": "Lowercase"},
+      {"type": "Replace", "pattern": {"Regex": "[ \t\r\n]+"}, "content": " "}]}})",
+                                                        "Engram's normalizer"));
   std::string form;
-  std::size_t begin = std::string::npos;
-  std::size_t end = 0;
-  for (std::string_view rest = plain; !rest.empty();) {
-    const auto [code, size] = first_character(rest);
-    rest.remove_prefix(size);
-    const bool collapses = code == ' ' || code == '\t' || code == '\r' || code == '\n';
-    if (collapses && form.ends_with(' ')) continue;
-    if (!is_white_space(code)) begin = std::min(begin, form.size());
-    append_character(form, collapses ? ' ' : utf8proc_tolower(code));
-    if (!is_white_space(code)) end = form.size();
-  }
+  fold.normalize({text}, [&](const tokenizing::Piece& folded) { form = folded.text; });
   if (form == " ") return form;
-  return end == 0 ? text : form.substr(begin, end - begin);
+  form.erase(0, tokenizing::skip_spaces(form, 0));
+  return form.empty() ? text : form.substr(0, tokenizing::skip_spaces_back(form, form.size()));
 }
 
 /// What tokens that share a compressed id have in common. Unset where `id` has no token.

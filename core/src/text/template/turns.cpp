@@ -25,8 +25,11 @@ std::size_t find_header(std::string_view text, std::size_t from, const std::stri
 /// An earlier turn may have only the first part of the header: Qwen 3 prompts with a thinking block that it later
 /// drops.
 std::size_t header_size(std::string_view turn, std::string_view header) {
-  const auto shared = common_prefix(turn, header);
-  return shared == header.size() ? shared : header.substr(0, shared).find_last_of("\n>]") + 1;
+  if (turn.starts_with(header)) return header.size();
+  // What follows the line or token that names the role may be content which happens to start the same way.
+  const auto shared = header.substr(0, common_prefix(turn, header));
+  const auto line_end = shared.find('\n');
+  return (line_end != kNowhere ? line_end : shared.find_first_of(">]")) + 1;
 }
 
 /// Newer Mistral templates merge neighbours of one role into new messages. The first of them gets the pass.
