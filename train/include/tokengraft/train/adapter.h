@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <torch/nn/module.h>
+
+#include "tokengraft/core/decoder.h"
+#include "tokengraft/train/lora.h"
+
+namespace tokengraft {
+
+struct AdapterOptions {
+  std::vector<std::int64_t> rows;  ///< Distinct ids whose rows train, in the input table and in the head.
+  bool all_rows = false;           ///< Stands for every id in order: whole tables train.
+  /// Gives the head a list of its own, which may be empty. A tied head then no longer follows the table's new rows.
+  std::optional<std::vector<std::int64_t>> head_rows;
+  std::optional<Lora> lora;
+  std::uint64_t seed = 0;  ///< Of LoRA's A. B starts at zero, and rows at their stored values.
+};
+
+/// The rows that stand in for some of a table's.
+struct TrainedRows {
+  Projection base;  ///< The frozen table or head, with its names.
+  std::vector<std::int64_t> ids;
+  at::Tensor values;  ///< [ids.size(), d]: replacements, not differences.
+
+  /// Whether `ids` are all of the table's, in order.
+  [[nodiscard]] bool whole() const;
+};
+
+/// LoRA's two matrices for one matrix of the checkpoint. Their shapes do not depend on `base.transposed`.
+struct LoraFactors {
+  Projection base;
+  at::Tensor a;  ///< [rank, in]
+  at::Tensor b;  ///< [out, rank]
+};
+
+/// What trains on a frozen model. `parameters()` are exactly those tensors: in f32 (f64 for a model in f64), on the
+/// model's device, in an order that the options fix. The accessors share them, so `copy_` into one loads it.
+class Adapter : public torch::nn::Module {
+ public:
+  /// See `attach`.
+  Adapter(std::shared_ptr<Decoder> model, AdapterOptions options);
+
+  [[nodiscard]] const AdapterOptions& options() const { return options_; }
+  [[nodiscard]] const std::shared_ptr<Decoder>& model() const { return model_; }
+
+  /// The input table's, if any train. A tied head uses them too, unless `options().head_rows` is set.
+  [[nodiscard]] const std::optional<TrainedRows>& table_rows() const { return table_rows_; }
+
+  /// Those that belong to the head alone.
+  [[nodiscard]] const std::optional<TrainedRows>& head_rows() const { return head_rows_; }
+
+  /// In the order in which the model runs them.
+  [[nodiscard]] const std::vector<LoraFactors>& lora() const { return lora_; }
+
+  /// Makes the model its base again, free to take another adapter.
+  void detach();
+
+ private:
+  std::shared_ptr<Decoder> model_;
+  AdapterOptions options_;
+  std::optional<TrainedRows> table_rows_;
+  std::optional<TrainedRows> head_rows_;
+  std::vector<LoraFactors> lora_;
+  bool attached_ = true;
+};
+
+/// From now until `detach`, every pass of `model` goes through the adapter, whether or not the result is kept.
+/// A new adapter changes no logit. Naming nothing to train, a target that matches no layer, a repeated or absent id
+/// and a model that has an adapter already are errors, which leave the model as it was.
+std::shared_ptr<Adapter> attach(std::shared_ptr<Decoder> model, AdapterOptions options);
+
+}  // namespace tokengraft
