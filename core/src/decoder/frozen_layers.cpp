@@ -73,6 +73,10 @@ at::Tensor FrozenLinear::product(const at::Tensor& input) const {
 }
 
 at::Tensor FrozenLinear::input_gradient(const at::Tensor& gradient) const {
+  const auto rows = projections_.back().offset + projections_.back().weight.size(0);
+  if (gradient.dim() != 2 || gradient.size(1) != rows) {
+    fail(ErrorKind::mismatch, projections_.front().module, " gives [T, ", rows, "], not ", gradient.sizes(), ".");
+  }
   const at::NoGradGuard no_grad;
   return times_weights(gradient, weights_of(projections_));
 }

@@ -6,12 +6,13 @@
 #include <ATen/Parallel.h>
 
 #include "decoder/cpu_kernels.h"
+#include "decoder/panel_product.h"
 
 namespace tokengraft {
 namespace {
 
 /// Up to here a product is bound by reading the weights, so they are read once, as stored.
-constexpr std::int64_t kFewTokens = 16;
+constexpr std::int64_t kFewTokens = 8;
 
 /// How many weights are converted at a time, so that they are still in cache when they are used.
 constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
@@ -28,12 +29,13 @@ at::ScalarType product_dtype(const at::Tensor& input) {
   return widen ? at::kFloat : input.scalar_type();
 }
 
-/// Calls `use(first, block)` on runs of the stacked matrix's rows, in `dtype`.
+/// Calls `use(first, block)` on runs of the stacked matrix's rows, in `wanted` if it is given.
 template <class Use>
-void for_each_block(at::TensorList weights, at::ScalarType dtype, const Use& use) {
+void for_each_block(at::TensorList weights, std::optional<at::ScalarType> wanted, const Use& use) {
   std::int64_t first = 0;
   for (const auto& weight : weights) {
     const auto rows = weight.size(0);
+    const auto dtype = wanted.value_or(weight.scalar_type());
     const auto step =
         weight.scalar_type() == dtype ? rows : std::max<std::int64_t>(kBlockElements / weight.size(1), 256);
     for (std::int64_t row = 0; row < rows; row += step) {
@@ -74,6 +76,24 @@ at::Tensor few_tokens_product(const at::Tensor& input, at::TensorList weights) {
   return output;
 }
 
+bool suits_panels(const at::Tensor& x, at::TensorList weights) {
+  return x.scalar_type() == at::kFloat && x.is_cpu() && kernels::suits_panels() &&
+         std::ranges::all_of(weights,
+                             [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
+}
+
+/// output = x factor, or output += x factor.
+void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accumulate, const at::Tensor& output) {
+  const kernels::Rows<const float> from{x.const_data_ptr<float>(), x.size(0), x.size(1), x.stride(0)};
+  const kernels::Rows<float> to{output.data_ptr<float>(), output.size(0), output.size(1), output.stride(0)};
+  const kernels::Factor by{factor.const_data_ptr(), factor.scalar_type() == at::kBFloat16, factor.stride(0),
+                           factor.stride(1)};
+  at::parallel_for(0, at::divup(to.width, kernels::kPanelColumns), 1, [&](std::int64_t begin, std::int64_t end) {
+    kernels::panel_product(from, by, begin * kernels::kPanelColumns, std::min(end * kernels::kPanelColumns, to.width),
+                           accumulate, to);
+  });
+}
+
 }  // namespace
 
 at::Tensor times_transposed_weights(const at::Tensor& input, at::TensorList weights) {
@@ -81,21 +101,28 @@ at::Tensor times_transposed_weights(const at::Tensor& input, at::TensorList weig
     if (input.scalar_type() == at::kFloat) return few_tokens_product(input, weights);
     return few_tokens_product(input.to(at::kFloat), weights).to(input.dtype());
   }
-  const auto x = input.to(product_dtype(input));
+  const auto x = input.to(product_dtype(input)).contiguous();
   auto output = at::empty({x.size(0), total_rows(weights)}, x.options());
-  for_each_block(weights, x.scalar_type(), [&](std::int64_t first, const at::Tensor& block) {
-    auto part = output.narrow(1, first, block.size(0));
-    at::mm_out(part, x, block.t());
-  });
+  const bool panels = x.size(0) > kFewTokens && suits_panels(x, weights);
+  for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
+                 [&](std::int64_t first, const at::Tensor& block) {
+                   auto part = output.narrow(1, first, block.size(0));
+                   if (panels) return multiply_by_panels(x, block.t(), /*accumulate=*/false, part);
+                   at::mm_out(part, x, block.t());
+                 });
   return output.to(input.dtype());
 }
 
 at::Tensor times_weights(const at::Tensor& input, at::TensorList weights) {
-  const auto x = input.to(product_dtype(input));
+  const auto x = input.to(product_dtype(input)).contiguous();
   auto output = at::empty({x.size(0), weights.front().size(1)}, x.options());
-  for_each_block(weights, x.scalar_type(), [&](std::int64_t first, const at::Tensor& block) {
-    output.addmm_(x.narrow(1, first, block.size(0)), block, /*beta=*/first == 0 ? 0 : 1);
-  });
+  const bool panels = suits_panels(x, weights);
+  for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
+                 [&](std::int64_t first, const at::Tensor& block) {
+                   const auto part = x.narrow(1, first, block.size(0));
+                   if (panels) return multiply_by_panels(part, block, /*accumulate=*/first > 0, output);
+                   output.addmm_(part, block, /*beta=*/first > 0 ? 1 : 0);
+                 });
   return output.to(input.dtype());
 }
 

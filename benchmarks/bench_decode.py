@@ -1,0 +1,56 @@
+"""Greedy decoding of SmolLM2-135M beside transformers in f32, and llama.cpp on the same bf16 weights."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from measure import DATA, ROOT, TOKENGRAFT, Command, print_table, run
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = list(range(1000, 1032))
+STEPS = 128
+THREADS = len(os.sched_getaffinity(0))
+
+
+def llama_bench(folder: Path) -> Command:
+    """Installs llama.cpp apart from the project's environment and writes its model file, once."""
+    environment, model = DATA / "llama-cpp", DATA / "smollm2-135m-bf16.gguf"
+    program = environment / "bin" / "llama-bench"
+    if not program.exists():
+        if not shutil.which("micromamba"):
+            sys.exit(f"Install micromamba, or create {environment} with conda-forge's llama.cpp and gguf.")
+        run(["micromamba", "create", "-y", "-p", environment, "-c", "conda-forge", "llama.cpp=*=cpu*", "gguf"])
+    if not model.exists():
+        staged = model.with_suffix(".partial")
+        run([environment / "bin" / "python", ROOT / "benchmarks" / "llama_gguf.py", folder, staged])
+        staged.rename(model)
+    return [program, "-m", model, "-p", 0, "-d", len(PROMPT), "-n", STEPS - 1, "-t", THREADS, "-r", 1, "-o", "json"]
+
+
+def main() -> None:
+    os.environ["OMP_NUM_THREADS"] = str(THREADS)
+    folder = Path(json.loads(run([TOKENGRAFT, "inspect", MODEL, "--json"]).stdout)["path"])
+    ids = ",".join(map(str, PROMPT))
+    llama = llama_bench(folder)
+    ours = run([TOKENGRAFT, "generate", folder, "--ids", ids, "--steps", STEPS, "--temp", 0, "--ignore-eos", "--json"])
+    peer = run([sys.executable, ROOT / "benchmarks" / "decoder_peer.py", "generate", folder, ids, STEPS])
+    other = run(llama)
+    assert json.loads(ours.stdout)["ids"] == json.loads(peer.stdout)["ids"], "The two decoded different tokens."
+
+    our_speed, peer_speed = ((STEPS - 1) / json.loads(done.stdout)["decode_seconds"] for done in (ours, peer))
+    results = [
+        ("tokengraft", our_speed, ours),
+        ("transformers", peer_speed, peer),
+        ("llama.cpp", json.loads(other.stdout)[0]["avg_ts"], other),
+    ]
+    print_table(
+        f"Greedy decoding: {STEPS} tokens after {len(PROMPT)}, on {THREADS} threads",
+        ["", "Tokens/s", "Times transformers", "Peak MiB"],
+        ([name, f"{speed:.1f}", f"{speed / peer_speed:.2f}", f"{done.peak_mib:.0f}"] for name, speed, done in results),
+    )
+
+
+if __name__ == "__main__":
+    main()
