@@ -12,10 +12,11 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
   require_utf8(text, "The prompt");
   if (!options.chat) {
     if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add --chat.");
-    if (auto ids = tokenizer.encode(text); !ids.empty()) return ids;
+    auto ids = tokenizer.encode(text);
+    if (!ids.empty() && checkpoint.config("generation_config.json")["prompt_starts_with_bos"] != true) return ids;
     const auto boundaries = boundary_ids(checkpoint, tokenizer);
-    const auto start = boundaries.bos ? boundaries.bos : boundaries.eos;
-    return start ? std::vector{*start} : std::vector<std::int64_t>{};
+    if (const auto start = boundaries.bos ? boundaries.bos : boundaries.eos) ids.insert(ids.begin(), *start);
+    return ids;
   }
   auto messages = OrderedJson::array();
   if (options.system) {

@@ -6,6 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+PROMPT = "The café is"
+
 
 @pytest.fixture(scope="module")
 def blzt(data):
@@ -27,6 +29,11 @@ def llama_logits(folder, ids):
     model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values())
     return model(ids[None]).logits[0].detach()
+
+
+def own_logits(tg, model, ids, *flags, out):
+    tg.run("forward", model, "--ids", ",".join(map(str, ids.tolist())), "-o", out, *flags)
+    return load_file(out)["logits"]
 
 
 def write_grouped(path, heads, kv_heads, head_dim, dim=12, hidden=10, vocab=20):
@@ -72,6 +79,7 @@ def scaled_logits(weights, ids, key_head_of, head_dim):
 def test_transformers_runs_the_converted_folder(tg, blzt, expected, tmp_path, version, flags):
     tg.run("convert", blzt / f"{version}.bin", "-o", tmp_path / "llama", *flags)
     assert_close(llama_logits(tmp_path / "llama", expected["input_ids"]), expected[f"logits.{version}"])
+    tg.run("diff", blzt / f"{version}.bin", tmp_path / "llama", *flags)
 
 
 @pytest.mark.parametrize(("grouping", "key_head_of"), [("blocks", [0, 0, 0, 1, 1, 1]), ("cyclic", [0, 1, 0, 1, 0, 1])])
@@ -107,3 +115,46 @@ def test_transformers_tokenizes_as_the_original_does(tg, blzt, expected, tmp_pat
     for case in expected["encode"] + [{"text": text, "ids": encode(text)} for text in texts]:
         assert tokenizer(case["text"]).input_ids == case["ids"]
         assert tokenizer.decode(case["ids"]) == case["text"]
+
+
+@pytest.mark.parametrize(("version", "flags"), [("v2", []), ("v3", ["--blzt-variant", "rope"]), ("v4", [])])
+def test_every_variant_runs_as_the_original_does(tg, blzt, expected, tmp_path, version, flags):
+    model = blzt / f"{version}.bin"
+    logits = own_logits(tg, model, expected["input_ids"], *flags, out=tmp_path / "logits.safetensors")
+    assert_close(logits, expected[f"logits.{version}"])
+    made = tg.json(
+        "generate", model, *flags, "--vocab", blzt / "vocab.json", "--prompt", PROMPT, "--temp", 0, "--steps", 12
+    )
+    assert made["prompt_tokens"] == len(expected["prompt_ids"])
+    assert made["ids"] == expected["greedy_ids"][version]
+
+
+def test_query_heads_may_be_wider_than_the_model(tg, tmp_path):
+    weights, ids = write_grouped(tmp_path / "x.bin", heads=8, kv_heads=2, head_dim=6), torch.arange(15)
+    logits = own_logits(tg, tmp_path / "x.bin", ids, "--blzt-grouping", "cyclic", out=tmp_path / "logits.safetensors")
+    assert_close(logits, scaled_logits(weights, ids, [0, 1] * 4, head_dim=6))
+
+
+def test_tokenize_gives_the_original_encodings(tg, blzt, expected, tmp_path):
+    (tmp_path / "texts").write_text("".join(json.dumps({"text": case["text"]}) + "\n" for case in expected["encode"]))
+    found = tg.json("tokenize", blzt / "v2.bin", "--vocab", blzt / "vocab.json", "--jsonl", tmp_path / "texts")
+    assert found["ids"] == [case["ids"] for case in expected["encode"]]
+
+
+def test_an_id_that_the_vocabulary_lacks_decodes_as_unk(tg, blzt, tmp_path):
+    vocabulary = json.loads((blzt / "vocab.json").read_text())
+    del vocabulary["vocab"]["299"], vocabulary["merges"]["32,119"]
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    command = ["tokenize", blzt / "v2.bin", "--vocab", tmp_path / "vocab.json"]
+    assert tg.json(*command, "--decode", "--ids", "97,299")["text"] == "a<unk:299>"
+    assert tg.json(*command, "--text", "<unk:299>")["ids"] == list(b"<unk:299>")
+
+
+@pytest.mark.parametrize("version", ["v2", "v4"])
+def test_added_tokens_leave_the_old_logits_alone(tg, blzt, expected, tmp_path, version):
+    grown = tmp_path / "grown"
+    tg.run("add-tokens", blzt / f"{version}.bin", "--vocab", blzt / "vocab.json", "--token", "<café>", "-o", grown)
+    assert tg.json("tokenize", grown, "--text", "aa<café>")["ids"] == [256, 300]
+    logits = own_logits(tg, grown, expected["input_ids"], out=tmp_path / "logits.safetensors")
+    assert logits.shape[1] == 301
+    assert_close(logits[:, :300], expected[f"logits.{version}"])

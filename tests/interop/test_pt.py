@@ -107,6 +107,7 @@ def test_model_folders_go_to_pytorch_bins_and_back(tg, tiny, tmp_path):
     assert not list(bins.glob("*.safetensors"))
     assert_same(state(bins), state(source))
     assert tg.json("inspect", bins)["format"] == "pt"
+    tg.run("diff", source, bins)
 
     tensors = torch.load(bins / "pytorch_model.bin")
     (bins / "pytorch_model.bin").unlink()

@@ -159,7 +159,8 @@ Checkpoint open_blzt(const Bytes& file, const BlztOptions& options, const std::s
                                      {"blzt_step", concat(header.step)},
                                      {"blzt_loss", concat(header.loss)}}};
   checkpoint.set_config(llama_config(header, arithmetic.rope));
-  checkpoint.set_config({{"bos_token_id", kStartId}, {"eos_token_id", kEndId}}, "generation_config.json");
+  checkpoint.set_config({{"bos_token_id", kStartId}, {"eos_token_id", kEndId}, {"prompt_starts_with_bos", true}},
+                        "generation_config.json");
   if (options.vocab) {
     checkpoint.other_sources.push_back(std::filesystem::absolute(*options.vocab));
     checkpoint.files["tokenizer.json"] = Bytes::of_text(read_blzt_vocabulary(*options.vocab, header.vocab_size).dump());

@@ -48,8 +48,8 @@ Activation read_activation(const ConfigFields& fields, const std::string& key, c
 
 DecoderConfig read_decoder_config(const OrderedJson& config) {
   static const std::map<std::string, DecoderConfig (*)(const ConfigFields&)> families = {
-      {"gemma3_text", read_gemma3}, {"gpt2", read_gpt2},   {"llama", read_llama}, {"mistral", read_mistral},
-      {"moth", read_moth},          {"qwen2", read_qwen2}, {"qwen3", read_qwen3},
+      {"blzt_plain", read_plain_blzt}, {"gemma3_text", read_gemma3}, {"gpt2", read_gpt2},   {"llama", read_llama},
+      {"mistral", read_mistral},       {"moth", read_moth},          {"qwen2", read_qwen2}, {"qwen3", read_qwen3},
   };
   const ConfigFields fields(config);
   // moth names no type, and leaves out what is at its default.

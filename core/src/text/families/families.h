@@ -14,6 +14,7 @@ DecoderConfig read_qwen2(const ConfigFields& fields);
 DecoderConfig read_qwen3(const ConfigFields& fields);
 DecoderConfig read_gemma3(const ConfigFields& fields);
 DecoderConfig read_moth(const ConfigFields& fields);
+DecoderConfig read_plain_blzt(const ConfigFields& fields);
 
 /// By transformers' names for them.
 Activation read_activation(const ConfigFields& fields, const std::string& key, const std::string& fallback);

@@ -16,6 +16,7 @@ struct PromptOptions {
 };
 
 /// The ids to `generate` from: the tokenizer's, with its own special tokens, or BOS (else EOS) if that gives none.
+/// BOS also comes first if the generation config sets `prompt_starts_with_bos`, as a BLZT file's does.
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options = {});
 
