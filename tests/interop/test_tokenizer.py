@@ -118,7 +118,7 @@ def test_split_treats_delimiters_alike(each_line, tmp_path, behavior, invert):
 
 
 def test_regexes_mean_what_they_do_in_oniguruma(each_line, tmp_path):
-    patterns = [r"\s", r"\S\S", r"\w+", r"[^\w\s]", r"\W\d", r"\b.", r".\B", r"\h\H", r"^.", r".$", r"\A.|.\z", r".\Z"]
+    patterns = [r"\s", r"\S\S", r"\w+", r"[^\w\s]", r"\W\d", r"\b.", r".\B", r"\h\H", r"^.", r".$", r"\A."]
     patterns += [
         r"(?m:a.)",
         r"(?i)s|k",

@@ -106,7 +106,7 @@ std::optional<bool> TokenizerConfig::flag(const std::string& key) const {
 std::optional<AddedToken> TokenizerConfig::role_token(std::size_t role) const {
   const auto key = concat(kRoles[role], "_token");
   if (const auto found = settings_.find(key); found != settings_.end()) {
-    if (found->is_null() || *found == "") return std::nullopt;
+    if (found->is_null() || (found->is_string() && found->get_ref<const std::string&>().empty())) return std::nullopt;
     return read_token(*found, key, true);
   }
   const auto family = std::ranges::find(kFamilies, family_, &Family::name);

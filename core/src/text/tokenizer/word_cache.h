@@ -12,7 +12,7 @@
 
 namespace tokengraft::tokenizing {
 
-/// The ids of the words that one thread has met lately. It starts afresh when full, at about 20 MB.
+/// The ids of the words that one thread has met lately. It starts afresh when full, at about 25 MB.
 class WordCache {
  public:
   /// Appends the word's ids, if it is known.
