@@ -133,12 +133,14 @@ def test_query_heads_may_be_wider_than_the_model(tg, tmp_path):
     weights, ids = write_grouped(tmp_path / "x.bin", heads=8, kv_heads=2, head_dim=6), torch.arange(15)
     logits = own_logits(tg, tmp_path / "x.bin", ids, "--blzt-grouping", "cyclic", out=tmp_path / "logits.safetensors")
     assert_close(logits, scaled_logits(weights, ids, [0, 1] * 4, head_dim=6))
+    assert "transformers will refuse" in tg.run("convert", tmp_path / "x.bin", "-o", tmp_path / "llama").stderr
 
 
 def test_tokenize_gives_the_original_encodings(tg, blzt, expected, tmp_path):
     (tmp_path / "texts").write_text("".join(json.dumps({"text": case["text"]}) + "\n" for case in expected["encode"]))
     found = tg.json("tokenize", blzt / "v2.bin", "--vocab", blzt / "vocab.json", "--jsonl", tmp_path / "texts")
     assert found["ids"] == [case["ids"] for case in expected["encode"]]
+    assert "--vocab" in tg.fails("tokenize", blzt / "v2.bin", "--text", "a")
 
 
 def test_an_id_that_the_vocabulary_lacks_decodes_as_unk(tg, blzt, tmp_path):

@@ -175,7 +175,12 @@ Checkpoint open_blzt(const Bytes& file, const BlztOptions& options, const std::s
 }
 
 void require_llama_arithmetic(const Checkpoint& checkpoint) {
-  if (checkpoint.format != "blzt" || checkpoint.config()["model_type"] == "llama") return;
+  if (checkpoint.format != "blzt") return;
+  const OrderedJson config = checkpoint.config();
+  if (config.value("hidden_size", 1) % config.value("num_attention_heads", 1) != 0) {
+    warn("transformers will refuse this Llama, as its head count does not divide its width. tokengraft runs it.");
+  }
+  if (config.value("model_type", "") == "llama") return;
   fail(ErrorKind::unsupported, checkpoint.path,
        " is read as the 'plain' variant, which has no RoPE, and Llama cannot express that. If it was trained with "
        "RoPE, pass --blzt-variant rope or scaled. Otherwise run it as it is, or convert to a .safetensors file for "

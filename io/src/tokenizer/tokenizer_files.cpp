@@ -169,6 +169,9 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
 
 Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
   if (const auto spec = load_tokenizer_spec(checkpoint)) return Tokenizer(*spec);
+  if (checkpoint.format == "blzt") {
+    fail(ErrorKind::not_found, checkpoint.name, " has no tokenizer. Pass its vocab.json with --vocab.");
+  }
   fail(ErrorKind::not_found, checkpoint.name,
        " has no tokenizer: no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt.");
 }
