@@ -1,0 +1,210 @@
+#include "tokengraft/train/adapter.h"
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tokengraft/train/adapted_layers.h"
+#include "tokengraft/train/loss.h"
+
+#include "support/assertions.h"
+#include "support/random_model.h"
+
+namespace tokengraft {
+namespace {
+
+using namespace testing;
+
+constexpr auto kCapped = R"({"model_type": "gemma3_text", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
+  "num_hidden_layers": 2, "head_dim": 8, "final_logit_softcapping": 2.0})";
+
+AdapterOptions rows_and_lora(double dropout = 0) {
+  return {.rows = {9, 3, 13, 49}, .lora = Lora{.rank = 3, .dropout = dropout}};
+}
+
+/// Moves every parameter, since a new adapter's B is zero and hides most gradients.
+std::shared_ptr<Adapter> moved_adapter(const std::shared_ptr<Decoder>& model, const AdapterOptions& options) {
+  auto adapter = attach(model, options);
+  auto generator = at::detail::createCPUGenerator(2);
+  for (const auto& each : adapter->parameters()) each.detach().add_(at::randn(each.sizes(), generator) * 0.1);
+  return adapter;
+}
+
+Batch some_batch(const std::vector<std::int64_t>& lengths = {9, 1, 12}) {
+  std::vector<std::vector<std::int64_t>> documents;
+  for (const auto length : lengths) documents.push_back(some_ids(length));
+  auto batch = Batch::of(PackedTokens::pack(documents));
+  batch.labels.narrow(0, 2, 3).fill_(kNoLabel);
+  return batch;
+}
+
+at::Tensor gradient_of(Adapter& adapter, const at::Tensor& value) {
+  adapter.zero_grad();
+  value.backward();
+  std::vector<at::Tensor> parts;
+  for (const auto& each : adapter.parameters()) parts.push_back(each.grad().flatten());
+  return at::cat(parts);
+}
+
+double error(const at::Tensor& ours, const at::Tensor& right) {
+  return ((ours - right).abs().max() / right.abs().max()).item<double>();
+}
+
+at::Tensor logits_of(const Decoder& model) { return model.logits(model.forward(PackedTokens::of(some_ids(9)))); }
+
+TEST_CASE("every gradient of the loss equals its finite difference in f64") {
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kCapped, kMoth)), at::kDouble);
+  const auto adapter = moved_adapter(model, rows_and_lora(GENERATE(0.0, 0.3)));
+  const auto batch = some_batch();
+  const auto value = [&] { return loss(model, batch, {.dropout_seed = 5}); };
+  value().backward();
+  auto generator = at::detail::createCPUGenerator(3);
+  for (const auto& each : adapter->parameters()) {
+    const auto step = at::randn(each.sizes(), generator, at::kDouble) * 1e-6;
+    each.detach().add_(step);
+    const auto above = value().item<double>();
+    each.detach().sub_(2 * step);
+    const auto below = value().item<double>();
+    each.detach().add_(step);
+    const auto predicted = 2 * (each.grad() * step).sum().item<double>();
+    CHECK(std::abs(above - below - predicted) < 1e-5 * std::abs(predicted) + 1e-13);
+  }
+}
+
+TEST_CASE("the f32 kernels give the gradients that LibTorch's operators give in f64") {
+  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
+  const auto batch = GENERATE(some_batch(), some_batch({170, 3, 67}));
+  std::vector<at::Tensor> gradients;
+  for (const auto dtype : {at::kFloat, at::kDouble}) {
+    const auto model = random_model(config, dtype);
+    const auto adapter = moved_adapter(model, rows_and_lora());
+    gradients.push_back(gradient_of(*adapter, loss(model, batch)));
+  }
+  CHECK(error(gradients[0], gradients[1]) < 1e-4);
+}
+
+TEST_CASE("a model in bf16 trains f32 parameters, with nearly the gradients of f32") {
+  std::vector<at::Tensor> gradients;
+  for (const auto dtype : {at::kBFloat16, at::kFloat}) {
+    const auto model = random_model(config_of(kLlama), dtype);
+    const auto adapter = moved_adapter(model, rows_and_lora());
+    gradients.push_back(gradient_of(*adapter, loss(model, some_batch())));
+  }
+  CHECK(gradients[0].scalar_type() == at::kFloat);
+  CHECK(at::cosine_similarity(gradients[0], gradients[1], 0).item<double>() > 0.99);
+}
+
+TEST_CASE("the loss in chunks equals cross-entropy over all the logits") {
+  auto config = config_of(kCapped);
+  config.vocab_size = 140'000;
+  config.tied_head = GENERATE(true, false);
+  const auto model = random_model(config);
+  const auto adapter =
+      moved_adapter(model, {.rows = {9, 3}, .lora = Lora{.rank = 2, .targets = {"lm_head", "q_proj"}}});
+  const auto batch = some_batch({135});
+  const auto ours = loss(model, batch);
+  const auto right = at::cross_entropy_loss(model->logits(model->forward(batch.tokens)), batch.labels);
+  CHECK(error(ours, right) < 1e-5);
+  CHECK(error(gradient_of(*adapter, ours), gradient_of(*adapter, right)) < 1e-4);
+}
+
+TEST_CASE("activation checkpointing changes no gradient, with dropout too") {
+  const auto model = random_model(config_of(GENERATE(kLlama, kMoth)));
+  auto options = rows_and_lora(0.3);
+  if (GENERATE(true, false)) options.rows.clear();
+  const auto adapter = moved_adapter(model, options);
+  const auto gradient = [&](const LossOptions& how) { return gradient_of(*adapter, loss(model, some_batch(), how)); };
+  const auto kept = gradient({.dropout_seed = 1});
+  CHECK(error(gradient({.checkpoint_activations = true, .dropout_seed = 1}), kept) < 1e-4);
+  CHECK(error(gradient({.dropout_seed = 2}), kept) > 1e-2);
+}
+
+TEST_CASE("dropout is off without gradients and in evaluation mode") {
+  const auto plain = random_model(config_of(kLlama));
+  moved_adapter(plain, rows_and_lora());
+  const auto right = loss(plain, some_batch());
+  const auto model = random_model(config_of(kLlama));
+  const auto adapter = moved_adapter(model, rows_and_lora(0.5));
+  CHECK(!loss(model, some_batch()).equal(loss(model, some_batch())));
+  {
+    const at::NoGradGuard no_grad;
+    CHECK(error(loss(model, some_batch()), right) < 1e-5);
+  }
+  adapter->eval();
+  CHECK(error(loss(model, some_batch()), right) < 1e-5);
+}
+
+TEST_CASE("a sum is the mean times the label count, and a batch without labels gives zero") {
+  const auto model = random_model(config_of(kLlama));
+  const auto adapter = moved_adapter(model, rows_and_lora());
+  auto batch = some_batch();
+  CHECK(batch.label_count() == 16);
+  CHECK(error(loss(model, batch, {.reduction = Reduction::sum}), loss(model, batch) * 16) < 1e-6);
+  batch.labels.fill_(kNoLabel);
+  const auto nothing = loss(model, batch);
+  CHECK(nothing.item<double>() == 0);
+  nothing.backward();
+  CHECK(adapter->lora().front().b.grad().count_nonzero().item<std::int64_t>() == 0);
+  batch.labels[0] = 50;
+  CHECK_FAILS(loss(model, batch), "Label 50 is out of range");
+  batch.labels = batch.labels.slice(0, 1);
+  CHECK_FAILS(loss(model, batch), "one entry for each token");
+}
+
+TEST_CASE("a new adapter changes no logit, and a detached one no longer does") {
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama)));
+  const at::NoGradGuard no_grad;
+  const auto before = logits_of(*model);
+  const auto fresh = attach(model, rows_and_lora());
+  CHECK(logits_of(*model).equal(before));
+  CHECK_FAILS(attach(model, rows_and_lora()), "has an adapter already");
+  fresh->detach();
+  const auto moved = moved_adapter(model, rows_and_lora());
+  fresh->detach();
+  CHECK(!logits_of(*model).equal(before));
+  moved->detach();
+  CHECK(logits_of(*model).equal(before));
+}
+
+TEST_CASE("options that make no sense are refused, and leave the model as it was") {
+  const auto model = random_model(config_of(kLlama));
+  CHECK_FAILS(attach(model, {}), "nothing to train");
+  CHECK_FAILS(attach(model, {.rows = {50}}), "no row 50");
+  CHECK_FAILS(attach(model, {.rows = {4, 4}}), "listed twice");
+  CHECK_FAILS(attach(model, {.rows = {4}, .lora = Lora{.rank = 0}}), "rank");
+  CHECK_FAILS(attach(model, {.lora = Lora{.alpha = -1}}), "alpha");
+  CHECK_FAILS(attach(model, {.lora = Lora{.dropout = 1}}), "dropout");
+  CHECK_FAILS(attach(model, {.lora = Lora{.targets = {"q_proj", "proj"}}}), "down_proj, gate_proj");
+  CHECK(attach(model, {.lora = Lora{.targets = {"1.self_attn.v_proj"}}})->parameters().size() == 2);
+}
+
+TEST_CASE("token rows train on a user's own table and head, and merge into them") {
+  const bool tied = GENERATE(true, false);
+  torch::nn::Embedding table(10, 4);
+  torch::nn::Linear head(4, 10);
+  if (tied) head->weight = table->weight;
+  const auto before = table->weight.detach().clone();
+  TokenRows rows(table, std::vector<std::int64_t>{7, 2}, head);
+  CHECK(rows->parameters().size() == (tied ? 1 : 2));
+
+  const auto ids = at::arange(10).view({2, 5});
+  rows->logits(rows(ids)).square().sum().backward();
+  for (const auto& each : rows->parameters()) each.detach().sub_(each.grad(), 0.01);
+  CHECK(!table->weight.grad().defined());
+  const auto trained = rows->logits(rows(ids));
+  rows->merge();
+  CHECK(error(head(table(ids)), trained) < 1e-5);
+  CHECK(table->weight.ne(before).any(1).nonzero().flatten().equal(at::tensor({2, 7}, at::kLong)));
+}
+
+TEST_CASE("LoRA on a user's own layer is the layer plus the scaled product") {
+  torch::nn::Linear base(6, 5);
+  LoraLinear lora(base, Lora{.rank = 4, .alpha = 6, .rank_stabilized = true});
+  const auto input = at::randn({2, 3, 6});
+  CHECK(lora(input).equal(base(input)));
+  lora->b.detach().normal_();
+  CHECK(error(lora(input), at::linear(input, base->weight + 3 * lora->b.mm(lora->a), base->bias)) < 1e-5);
+  CHECK(lora->parameters().size() == 2);
+  CHECK(!base->weight.requires_grad());
+}
+
+}  // namespace
+}  // namespace tokengraft

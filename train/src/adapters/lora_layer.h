@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+#include <torch/nn/module.h>
+
+#include "tokengraft/train/adapter.h"
+
+namespace tokengraft {
+
+/// Throws unless the rank, alpha and dropout make sense.
+void validate(const Lora& lora);
+
+/// PEFT's start: A is uniform within 1 / sqrt(in), and B is zero. `generator` is the CPU's, whatever the device.
+LoraFactors initial_factors(const Projection& base, const Lora& lora, at::ScalarType dtype, at::Generator& generator);
+
+/// scale * B A dropout(x) in autograd's own operators, for an input [..., in].
+at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, const Lora& lora,
+                           bool training, std::uint64_t dropout_stream);
+
+/// LoRA on some of the projections of one FrozenLinear.
+class LoraLayer : public torch::nn::Module {
+ public:
+  /// Its projections take dropout streams from `first_stream` up.
+  LoraLayer(std::vector<LoraFactors> factors, Lora lora, std::uint64_t first_stream);
+
+  [[nodiscard]] at::Tensor forward(const FrozenLinear& base, const at::Tensor& input) const;
+
+  /// Adds the updates to what the base gave.
+  [[nodiscard]] at::Tensor add_updates(const at::Tensor& output, const at::Tensor& input) const;
+
+ private:
+  [[nodiscard]] at::Tensor fused(const FrozenLinear& base, const at::Tensor& input) const;
+
+  std::vector<LoraFactors> factors_;
+  Lora lora_;
+  std::uint64_t first_stream_;
+};
+
+}  // namespace tokengraft
