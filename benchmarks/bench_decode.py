@@ -1,4 +1,4 @@
-"""Greedy decoding of SmolLM2-135M beside transformers in f32, and llama.cpp on the same bf16 weights."""
+"""Greedy decoding of SmolLM2-135M beside transformers in f32, and llama.cpp on the same weights in bf16 and f32."""
 
 import json
 import os
@@ -14,9 +14,9 @@ STEPS = 128
 THREADS = len(os.sched_getaffinity(0))
 
 
-def llama_bench(folder: Path) -> Command:
+def llama_bench(folder: Path, dtype: str) -> Command:
     """Installs llama.cpp apart from the project's environment and writes its model file, once."""
-    environment, model = DATA / "llama-cpp", DATA / "smollm2-135m-bf16.gguf"
+    environment, model = DATA / "llama-cpp", DATA / f"smollm2-135m-{dtype}.gguf"
     program = environment / "bin" / "llama-bench"
     if not program.exists():
         if not shutil.which("micromamba"):
@@ -24,7 +24,7 @@ def llama_bench(folder: Path) -> Command:
         run(["micromamba", "create", "-y", "-p", environment, "-c", "conda-forge", "llama.cpp=*=cpu*", "gguf"])
     if not model.exists():
         staged = model.with_suffix(".partial")
-        run([environment / "bin" / "python", ROOT / "benchmarks" / "llama_gguf.py", folder, staged])
+        run([environment / "bin" / "python", ROOT / "benchmarks" / "llama_gguf.py", folder, staged, dtype])
         staged.rename(model)
     return [program, "-m", model, "-p", 0, "-d", len(PROMPT), "-n", STEPS - 1, "-t", THREADS, "-r", 1, "-o", "json"]
 
@@ -33,17 +33,17 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(THREADS)
     folder = Path(json.loads(run([TOKENGRAFT, "inspect", MODEL, "--json"]).stdout)["path"])
     ids = ",".join(map(str, PROMPT))
-    llama = llama_bench(folder)
+    llama = {dtype: llama_bench(folder, dtype) for dtype in ("bf16", "f32")}
     ours = run([TOKENGRAFT, "generate", folder, "--ids", ids, "--steps", STEPS, "--temp", 0, "--ignore-eos", "--json"])
     peer = run([sys.executable, ROOT / "benchmarks" / "decoder_peer.py", "generate", folder, ids, STEPS])
-    other = run(llama)
+    others = {f"llama.cpp, {dtype} weights": run(command) for dtype, command in llama.items()}
     assert json.loads(ours.stdout)["ids"] == json.loads(peer.stdout)["ids"], "The two decoded different tokens."
 
     our_speed, peer_speed = ((STEPS - 1) / json.loads(done.stdout)["decode_seconds"] for done in (ours, peer))
     results = [
         ("tokengraft", our_speed, ours),
         ("transformers", peer_speed, peer),
-        ("llama.cpp", json.loads(other.stdout)[0]["avg_ts"], other),
+        *((name, json.loads(done.stdout)[0]["avg_ts"], done) for name, done in others.items()),
     ]
     print_table(
         f"Greedy decoding: {STEPS} tokens after {len(PROMPT)}, on {THREADS} threads",

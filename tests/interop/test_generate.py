@@ -21,13 +21,16 @@ def test_greedy_ids_and_text_match_transformers(tg, tiny, kind):
     assert ours["text"] == tokenizer.decode([i for i in ours["ids"] if i != tokenizer.eos_token_id])
 
 
-def test_a_real_model_answers_a_chat_and_stops(tg, real):
+def test_a_real_model_answers_a_chat_and_stops_also_with_added_tokens(tg, real, tmp_path):
     question = "What is the capital of France?"
     tokenizer = AutoTokenizer.from_pretrained(real(SMOLLM))
     prompt = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
     ours = tg.json("generate", real(SMOLLM), "--chat", "--prompt", question, "--temp", 0)
     assert ours["ids"] == greedy(real(SMOLLM), prompt["input_ids"], 64)
     assert ours["stop"] == "end_id" and "Paris" in ours["text"] and "<|im_end|>" not in ours["text"]
+
+    tg.run("add-tokens", real(SMOLLM), "--token", "<tool>", "--special", "-o", tmp_path / "grown", "--no-sync")
+    assert tg.json("generate", tmp_path / "grown", "--chat", "--prompt", question, "--temp", 0)["ids"] == ours["ids"]
 
 
 def test_the_seed_decides_the_text_streamed_or_not(tg, tiny):
@@ -53,3 +56,9 @@ def test_any_end_id_stops_it_and_no_tokenizer_is_needed(tg, tiny, tmp_path):
 )
 def test_bad_requests_are_refused(tg, tiny, flags, cause):
     assert cause in tg.fails("generate", tiny("llama"), *flags)
+
+
+def test_moth_decodes_its_own_programs_ids_in_low_memory(tg, data):
+    expected = json.loads((data / "moth" / "expected.json").read_text())
+    flags = ["--ids", ",".join(map(str, expected["prompt_ids"])), "--temp", 0, "--steps", 16, "--low-mem"]
+    assert tg.json("generate", data / "moth" / "exported", *flags)["ids"] == expected["greedy_ids"]

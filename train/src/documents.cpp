@@ -22,6 +22,10 @@ bool is_json_lines(const std::filesystem::path& path) {
 
 Document parse_line(std::string_view line, const std::string& place) {
   require_utf8(line, place);
+  if (const auto first = line.find_first_not_of(" \t"); first == std::string_view::npos || line[first] != '{') {
+    fail(ErrorKind::damaged, place,
+         " is not a JSON object. JSON Lines has one object on each line, and no list around them.");
+  }
   auto object = parse_config(line, place);
   // Tables exported with mixed rows fill the other forms' columns with null.
   const auto has = [&](const char* key) { return object.contains(key) && !object[key].is_null(); };
@@ -63,8 +67,9 @@ DocumentReader::DocumentReader(const std::filesystem::path& path)
 
 std::string DocumentReader::place(std::int64_t line) const { return concat(in_quotes(path_.string()), " line ", line); }
 
-double DocumentReader::progress() const {
-  return size_ == 0 ? 0 : static_cast<double>(bytes_read_ - (buffer_.size() - start_)) / static_cast<double>(size_);
+double DocumentReader::progress(std::size_t unused_bytes) const {
+  const auto used = bytes_read_ - (buffer_.size() - start_) - unused_bytes;
+  return size_ == 0 ? 0 : static_cast<double>(used) / static_cast<double>(size_);
 }
 
 bool DocumentReader::read_block() {

@@ -29,7 +29,7 @@ class ExampleReader::State {
  public:
   State(const std::filesystem::path& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
         const ExampleOptions& options)
-      : documents(data),
+      : documents_(data),
         data_(data),
         checkpoint_(checkpoint),
         vocab_size_(vocab_size),
@@ -46,7 +46,7 @@ class ExampleReader::State {
   }
 
   std::optional<Example> next() {
-    const auto document = documents.next();
+    const auto document = documents_.next();
     if (!document && !in_plain_text_) return std::nullopt;
     if (document) line_ = document->line;
     try {
@@ -59,17 +59,17 @@ class ExampleReader::State {
       }
       return example;
     } catch (const Error& error) {
-      fail(error.kind(), documents.place(line_), ": ", error.what());
+      fail(error.kind(), documents_.place(line_), ": ", error.what());
     }
   }
 
   void rewind() {
-    documents = DocumentReader(data_);
+    documents_ = DocumentReader(data_);
     pieces_ = {};
     in_plain_text_ = false;
   }
 
-  DocumentReader documents;
+  [[nodiscard]] double progress() const { return documents_.progress(pieces_.held_bytes()); }
 
  private:
   const Tokenizer& tokenizer() const {
@@ -152,6 +152,7 @@ class ExampleReader::State {
     return example;
   }
 
+  DocumentReader documents_;
   std::filesystem::path data_;
   Checkpoint checkpoint_;
   std::int64_t vocab_size_;
@@ -176,6 +177,6 @@ ExampleReader::~ExampleReader() = default;
 
 std::optional<Example> ExampleReader::next() { return state_->next(); }
 void ExampleReader::rewind() { state_->rewind(); }
-double ExampleReader::progress() const { return state_->documents.progress(); }
+double ExampleReader::progress() const { return state_->progress(); }
 
 }  // namespace tokengraft

@@ -21,6 +21,9 @@ class PiecewiseEncoder {
   /// The ids that no later text can change; all that are left, if `piece` is the last.
   Part push(const Tokenizer& tokenizer, std::string_view piece, bool last);
 
+  /// The bytes pushed whose ids have not been given yet.
+  [[nodiscard]] std::size_t held_bytes() const { return text_.size() - given_; }
+
  private:
   std::string text_;
   std::size_t given_ = 0;  ///< The bytes of `text_` that are only context.

@@ -35,8 +35,8 @@ class DocumentReader {
   /// Plain text comes in pieces of about 64 KiB, cut between characters. Blank lines of JSON Lines are skipped.
   std::optional<Document> next();
 
-  /// How much of the file `next` has given, from 0 to 1. Always 0 for a pipe.
-  [[nodiscard]] double progress() const;
+  /// How much of the file `next` has given, less the last `unused_bytes`: from 0 to 1. Always 0 for a pipe.
+  [[nodiscard]] double progress(std::size_t unused_bytes = 0) const;
 
   /// "'data.jsonl' line 3", for messages.
   [[nodiscard]] std::string place(std::int64_t line) const;
