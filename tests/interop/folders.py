@@ -1,0 +1,34 @@
+"""Reads and alters model folders for tests."""
+
+import hashlib
+import json
+import shutil
+
+from safetensors.torch import load_file, save_file
+
+
+def copy_of(source, target):
+    return shutil.copytree(source, target, copy_function=shutil.copyfile)
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def update_json(path, **values):
+    path.write_text(json.dumps((read_json(path) if path.exists() else {}) | values), encoding="utf-8")
+
+
+def weights(folder):
+    return {name: t.clone() for file in folder.glob("*.safetensors") for name, t in load_file(file).items()}
+
+
+def update_weights(folder, tensors):
+    merged = {name: t.clone() for name, t in (weights(folder) | tensors).items() if t is not None}
+    save_file(merged, folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def digest(folder):
+    return {
+        str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).digest() for p in folder.rglob("*") if p.is_file()
+    }
