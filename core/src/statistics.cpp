@@ -86,14 +86,15 @@ at::Tensor draw_by_mixing(const RowSource& table, std::int64_t count, const Draw
 RowSource draw_by_covariance(const RowSource& table, std::int64_t count, const DrawOptions& options) {
   const auto moments = fit_moments(table);
   factor_covariance(moments.covariance.data_ptr<double>(), table.width);
-  const auto factor = moments.covariance.mul_(std::sqrt(options.epsilon));
+  const auto factor = moments.covariance.to(at::kFloat);
   // Each group of rows has its own stream, so a row does not depend on how it is asked for.
-  const auto read = [factor, mean = moments.mean, seed = options.seed](std::int64_t begin, std::int64_t wanted) {
+  const auto read = [factor, mean = moments.mean, seed = options.seed, scale = std::sqrt(options.epsilon)](
+                        std::int64_t begin, std::int64_t wanted) {
     constexpr std::int64_t kGroup = 256;
     std::vector<at::Tensor> groups = {at::empty({0, mean.size(0)}, at::kDouble)};
     for (auto group = begin / kGroup; group * kGroup < begin + wanted; ++group) {
       const auto noise = at::randn({kGroup, mean.size(0)}, generator_for(seed, group), at::kFloat);
-      groups.push_back(at::addmm(mean, noise.to(at::kDouble), factor));
+      groups.push_back(mean.add(noise.mm(factor), scale));
     }
     return at::cat(groups).narrow(0, wanted == 0 ? 0 : begin % kGroup, wanted);
   };

@@ -170,6 +170,7 @@ def test_a_class_written_in_python_keeps_its_own_files(tg, tiny, tmp_path, out):
     assert tg.json("add-tokens", source, "-o", out, "--token", "<site>")["added"] == {"<site>": 8}
     assert AutoTokenizer.from_pretrained(out).encode("L<site>G") == [0, 4, 8, 6, 2]
     assert not (out / "tokenizer.json").exists()
+    assert "EsmTokenizer" in tg.fails("tokenize", out, "--text", "LAG")
 
 
 def test_a_bare_sentencepiece_model_is_refused_with_the_way_out(tg, with_tokenizer_of, out):

@@ -38,6 +38,12 @@ constexpr std::array kFamilies = {
     Family{"MPNet", " mpnet ", {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"}},
     Family{
         "Deberta", " DebertaV2 deberta deberta-v2 ", {"[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
+    Family{"Esm", " esm ", {"", "<eos>", "<unk>", "", "<pad>", "<cls>", "<mask>"}},
+    Family{"BioGpt", " biogpt ", {"<s>", "</s>", "<unk>", "</s>", "<pad>"}},
+    Family{"CTRL", " ctrl ", {"", "", "<unk>"}},
+    Family{"XLM", " Flaubert xlm flaubert ", {"<s>", "", "<unk>", "</s>", "<pad>", "</s>", "<special1>"}},
+    Family{"BlenderbotSmall", " blenderbot-small ", {"__start__", "__end__", "__unk__", "", "__null__"}},
+    Family{"BertJapanese", " Tapas tapas ", {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
     Family{"Albert", " albert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
 };
 

@@ -18,6 +18,12 @@ class TokenizerConfig {
   /// The class that transformers would build, without "Tokenizer" and "Fast": "GPT2", "Bert". May be empty.
   [[nodiscard]] const std::string& family() const { return family_; }
 
+  /// Whether that class splits text in Python code, over a vocab.txt or vocab.json with plain ids.
+  [[nodiscard]] bool splits_in_python() const {
+    return family_ == "Esm" || family_ == "BioGpt" || family_ == "CTRL" || family_ == "XLM" ||
+           family_ == "BlenderbotSmall" || family_ == "BertJapanese";
+  }
+
   /// For a folder that names no class and no known model type, whose files leave no doubt.
   void assume_family(const std::string& family) { family_ = family; }
 

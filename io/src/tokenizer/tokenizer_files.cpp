@@ -88,9 +88,13 @@ TokenizerSpec read_word_pieces(const Checkpoint& checkpoint, const TokenizerConf
   return spec;
 }
 
-TokenizerSpec read_byte_pairs(const Checkpoint& checkpoint, const TokenizerConfig& config) {
+TokenizerSpec read_vocab_json(const Checkpoint& checkpoint) {
   const auto vocab = checkpoint.text("vocab.json").value();
-  auto spec = TokenizerSpec::parse(concat(R"({"model":{"vocab":)", without_bom(vocab), "}}"), "vocab.json");
+  return TokenizerSpec::parse(concat(R"({"model":{"vocab":)", without_bom(vocab), "}}"), "vocab.json");
+}
+
+TokenizerSpec read_byte_pairs(const Checkpoint& checkpoint, const TokenizerConfig& config) {
+  auto spec = read_vocab_json(checkpoint);
   std::size_t number = 0;
   for (const auto& line : lines_of(checkpoint, "merges.txt")) {
     ++number;
@@ -153,6 +157,13 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
   if (has_byte_pairs(checkpoint) || checkpoint.files.contains("vocab.txt")) {
     const auto config = config_of(checkpoint);
     const auto& family = config.family();
+    if (config.splits_in_python()) {
+      // Its tokens can be listed and added to. The model's type makes Tokenizer refuse to run it.
+      auto spec = has_byte_pairs(checkpoint) ? read_vocab_json(checkpoint) : read_word_pieces(checkpoint, config);
+      config.add_tokens_to(spec);
+      spec.pipeline = pipeline_around({{"type", family + "Tokenizer"}});
+      return spec;
+    }
     if (family == "Bert" && checkpoint.files.contains("vocab.txt")) return read_word_pieces(checkpoint, config);
     if (has_byte_pairs(checkpoint) && (family == "GPT2" || family == "Roberta" || family == "Qwen2")) {
       return read_byte_pairs(checkpoint, config);

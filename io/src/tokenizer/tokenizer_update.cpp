@@ -39,10 +39,10 @@ bool is_chat_template(const std::string& file) {
 }
 
 /// Classes written in Python read the vocabulary's own files, and the added tokens from the config.
-bool is_python_class(const std::string& family, const OrderedJson& config) {
-  static const Names families = {"BertJapanese", "Bertweet", "Phobert", "BioGpt", "BlenderbotSmall", "CTRL", "Esm",
-                                 "Flaubert",     "RoCBert",  "Tapas",   "XLM"};
-  return families.contains(family) || config.contains("auto_map");
+bool is_python_class(const TokenizerConfig& tokenizer, const OrderedJson& config) {
+  static const Names with_tokenizer_json = {"Bertweet", "Phobert"};
+  return tokenizer.splits_in_python() || with_tokenizer_json.contains(tokenizer.family()) ||
+         config.contains("auto_map");
 }
 
 std::string renamed_in_template(std::string text, const TokenizerUpdate& update) {
@@ -158,6 +158,11 @@ bool should_leave_class(const std::string& family, const TokenizerUpdate& update
 }
 
 void leave_class(OrderedJson& config, const std::string& family) {
+  if (!family.empty()) {
+    warn(concat(
+        "tokenizer_class is now PreTrainedTokenizerFast, so that transformers runs tokenizer.json as it is written. ",
+        family, "Tokenizer would drop what the new tokens need."));
+  }
   config["tokenizer_class"] = "PreTrainedTokenizerFast";
   config.emplace("model_input_names", family == "Deberta" ? std::vector{"input_ids", "attention_mask", "token_type_ids"}
                                                           : std::vector{"input_ids", "attention_mask"});
@@ -186,9 +191,10 @@ bool is_tokenizer_file(const std::string& file) {
 }
 
 void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
-  const auto family = TokenizerConfig(checkpoint).family();
+  const TokenizerConfig tokenizer(checkpoint);
+  const auto& family = tokenizer.family();
   const auto old_config = checkpoint.config(kConfigFile);
-  const bool python_class = is_python_class(family, old_config);
+  const bool python_class = is_python_class(tokenizer, old_config);
   if (python_class && !update.renames.empty()) {
     fail(ErrorKind::unsupported,
          "This tokenizer's class reads vocabulary files of its own, in which we cannot rename a token. Add a new one "
