@@ -5,7 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
-#include "tokengraft/train/documents.h"
+#include "tokengraft/io/documents.h"
 
 #include "piecewise_encoder.h"
 

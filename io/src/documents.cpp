@@ -1,4 +1,4 @@
-#include "tokengraft/train/documents.h"
+#include "tokengraft/io/documents.h"
 
 #include <algorithm>
 #include <cctype>
