@@ -1,0 +1,48 @@
+#include "tokengraft/train/merge.h"
+
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+
+#include "model_flags.h"
+#include "output_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+class Merge final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.require("--adapter", &adapter_, "A folder that 'train' or PEFT wrote");
+    output_.declare(flags, "The model folder to write");
+    flags.add("--dtype", &dtype_, "Store floating-point tensors as bf16, f16 or f32 (default: as they are)");
+    flags.add("--rows-only", &options_.rows_only, "Merge only the token rows, and leave a plain LoRA in OUT/lora");
+  }
+
+  Result run() override {
+    if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
+    options_.save = output_.save_options();
+    const auto report = merge(model_.open(), AdapterFiles::open(adapter_), output_.path, options_);
+    const auto left = printable(report.adapter_folder.string());
+    return {{{"output", printable(output_.path)},
+             {"tensors_changed", report.tensors_changed},
+             {"largest_rounding", report.largest_rounding},
+             {"relative_rounding", report.relative_rounding},
+             {"adapter", left.empty() ? Json() : Json(left)}},
+            concat("Wrote ", printable(output_.path), ". Tensors changed: ", report.tensors_changed,
+                   ".\nRounding moved a weight by at most ", std::setprecision(2), report.largest_rounding,
+                   ", and in all by ", std::fixed, 100 * report.relative_rounding, "% of the adapter's change.\n",
+                   left.empty() ? "" : concat("The LoRA that goes with it is in ", left, ".\n"))};
+  }
+
+  ModelFlags model_;
+  std::string adapter_;
+  OutputFlags output_;
+  std::optional<std::string> dtype_;
+  MergeOptions options_;
+};
+
+const Registration<Merge> registration("merge", "Fold an adapter into a plain model folder");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "tokengraft/train/adapter_files.h"
+
+namespace tokengraft {
+
+struct MergeOptions {
+  std::optional<DType> dtype;  ///< Of every floating-point tensor. By default each keeps its own.
+  bool rows_only = false;      ///< Merges the token rows alone, and writes any LoRA to the subfolder "lora".
+  SaveOptions save;
+};
+
+/// The rounding is that of the tensors that the adapter changed, from f32 to their stored dtype.
+struct MergeReport {
+  std::int64_t tensors_changed = 0;
+  double largest_rounding = 0;
+  double relative_rounding = 0;          ///< The norm of all rounding, over the norm of the adapter's change.
+  std::filesystem::path adapter_folder;  ///< Of what `rows_only` left, if anything.
+};
+
+/// Writes a plain model folder that computes what `base` does with the adapter. It streams, so it needs little memory,
+/// and it works by names, so the decoder need not be able to run the model. The base grows as in `fit_base`.
+MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,
+                  const MergeOptions& options = {});
+
+}  // namespace tokengraft

@@ -1,0 +1,181 @@
+#include "tokengraft/train/merge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/convert.h"
+#include "tokengraft/surgery/vocab_edit.h"
+
+#include "peft/peft_config.h"
+#include "peft/row_splice.h"
+#include "peft/stored_weights.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kLoraFolder = "lora";
+constexpr double kNotableRounding = 0.1;
+
+/// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
+using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
+
+/// Makes changed tensors that measure their own rounding as they are written.
+class RoundingMeter {
+ public:
+  LazyTensor changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change) {
+    // Kept by row, as a row on the border of two blocks is computed twice.
+    const auto& sizes = by_row_.emplace_back(at::zeros({before.shape()[0], 3}));
+    const auto read = [=, change = std::move(change)](std::int64_t begin, std::int64_t count) {
+      auto old = before.rows(begin, count).load().to(at::kFloat);
+      const auto exact = change(old, begin);
+      auto rounded = exact.to(scalar_type_of(dtype));
+      const auto row_sizes = sizes.narrow(0, begin, count);
+      row_sizes.select(1, 0).copy_(at::linalg_vector_norm(old.sub_(exact), 2, 1));
+      const auto error = old.copy_(rounded).sub_(exact).abs_();
+      row_sizes.select(1, 1).copy_(at::linalg_vector_norm(error, 2, 1));
+      if (!row_sizes.select(1, 2).copy_(error.amax(1)).isfinite().all().item<bool>()) {
+        fail(ErrorKind::mismatch, "With the adapter, ", in_quotes(name), " holds NaN, or values too large for ",
+             dtype_name(dtype), ". Check the adapter, or choose a --dtype with a wider range.");
+      }
+      return rounded;
+    };
+    return LazyTensor::from_rows(dtype, before.shape(), read);
+  }
+
+  [[nodiscard]] MergeReport report() const {
+    if (by_row_.empty()) return {};
+    const auto sizes = at::cat(by_row_).to(at::kDouble);
+    const auto change = sizes.select(1, 0).norm().item<double>();
+    return {.tensors_changed = std::ssize(by_row_),
+            .largest_rounding = sizes.select(1, 2).max().item<double>(),
+            .relative_rounding = change == 0 ? 0 : sizes.select(1, 1).norm().item<double>() / change};
+  }
+
+ private:
+  std::vector<at::Tensor> by_row_;  ///< The norms of the change and of the rounding, and the largest rounding.
+};
+
+/// Changes are computed from `base`, so that a tensor is rounded once, and put into `result`.
+struct Merger {
+  const Checkpoint& base;
+  Checkpoint result;
+  RoundingMeter meter;
+
+  LazyTensor with_rows(const std::string& name, const StoredRows& rows) {
+    const auto& table = result.tensor(name);
+    if (rows.ids.empty()) return table;
+    const auto change = [values = rows.values](const at::Tensor& before, std::int64_t begin) {
+      return values.rows(begin, before.size(0)).load().to(at::kFloat);
+    };
+    return replace_rows(table, rows.ids,
+                        meter.changed(name, take_rows(base.tensor(name), rows.ids), table.dtype(), change));
+  }
+
+  void merge_rows(const StoredWeights& stored, const BaseTables& names) {
+    const auto tables = find_tables(base);
+    const auto table = with_rows(names.table, stored.table);
+    const auto head = stored.tied ? table : with_rows(names.tied ? names.table : names.head, stored.head);
+    for (const auto& other : tables.all) {
+      if (other.name == names.table || are_tied(base, tables.input(), other)) result.tensors[other.name] = table;
+    }
+    if (!stored.tied) result.tensors[names.head] = head;
+    if (names.tied && !stored.tied) {
+      auto config = result.config();
+      config["tie_word_embeddings"] = false;
+      result.set_config(config);
+      warn("The adapter gives the table and the tied head different rows, so the merged model stores them apart.");
+    }
+    if (!stored.head.ids.empty() && tables.find(TableRole::bias) != nullptr)
+      warn("The head keeps its bias. PEFT leaves the bias out of a head with token rows, so its logits differ.");
+  }
+
+  [[nodiscard]] std::string weight_of(const std::string& module, const BaseTables& names) const {
+    if (names.tied && is_weight_of(names.head, module))
+      fail(ErrorKind::unsupported, "LoRA on a tied head cannot be merged: it would change the input table too.");
+    for (const auto& name : {module + ".weight", module.substr(module.find('.') + 1) + ".weight"}) {
+      const auto found = base.tensors.find(name);
+      if (found == base.tensors.end() || found->second.shape().size() != 2) continue;
+      if (is_plain_float(found->second.dtype())) return name;
+      fail(ErrorKind::unsupported, in_quotes(name), " is quantised. Merge into the model in f32, f16 or bf16.");
+    }
+    fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
+         ", which is not a linear layer of this model. Use the model that it was trained on.");
+  }
+
+  void merge_lora(const StoredWeights& stored, const BaseTables& names, bool layers_transposed) {
+    for (const auto& [module, factors] : stored.factors) {
+      const auto name = weight_of(module, names);
+      if (name == names.head && !stored.head.ids.empty())
+        fail(ErrorKind::unsupported, "A head with both LoRA and token rows cannot be merged in one pass. ",
+             "Merge with --rows-only, then merge the LoRA that it leaves.");
+      const auto& weight = base.tensor(name);
+      const bool transposed = layers_transposed && name != names.head;
+      factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
+      const auto change = [pair = factors, transposed, scale = stored.lora.scale()](const at::Tensor& before,
+                                                                                    std::int64_t begin) {
+        const auto a = pair.a.map().to(at::kFloat);
+        const auto b = pair.b.map().to(at::kFloat);
+        return at::addmm(before, (transposed ? a.t() : b).narrow(0, begin, before.size(0)), transposed ? b.t() : a, 1,
+                         scale);
+      };
+      result.tensors[name] = meter.changed(name, weight, result.tensor(name).dtype(), change);
+    }
+  }
+};
+
+AdapterFiles lora_alone(const AdapterFiles& adapter, const std::filesystem::path& new_base) {
+  AdapterFiles lora{.config = adapter.config, .tensors = adapter.tensors};
+  std::erase_if(lora.tensors, [](const auto& item) { return item.first.find(".lora_") == std::string::npos; });
+  for (const char* key : {"trainable_token_indices", "modules_to_save", "ensure_weight_tying"}) lora.config.erase(key);
+  lora.config["base_model_name_or_path"] = printable(std::filesystem::absolute(new_base).string());
+  return lora;
+}
+
+/// An adapter that lies in its base's folder must not travel on, to be applied a second time.
+void drop_adapter_files(Checkpoint& checkpoint, const AdapterFiles& adapter) {
+  const auto inside = adapter.path.lexically_relative(checkpoint.path).string();
+  std::erase_if(checkpoint.files, [&](const auto& file) {
+    return file.first.starts_with(inside + '/') || file.first == kPeftConfigFile || file.first == kPeftWeightsFile;
+  });
+}
+
+}  // namespace
+
+MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,
+                  const MergeOptions& options) {
+  const auto fitted = fit_base(base, adapter);
+  check_target(folder, fitted, options.save);
+  const auto names = BaseTables::of(fitted);
+  const StoredWeights stored(adapter, names);
+  if (options.rows_only && stored.table.ids.empty() && stored.head.ids.empty())
+    fail(ErrorKind::usage, "The adapter has no token rows: it is a plain LoRA already. Drop --rows-only to merge it.");
+
+  Merger merger{fitted, options.dtype ? with_dtype(fitted, *options.dtype) : fitted};
+  drop_adapter_files(merger.result, adapter);
+  record_new_ids(merger.result, {});
+  merger.merge_rows(stored, names);
+  const bool leaves_lora = options.rows_only && !stored.factors.empty();
+  if (leaves_lora) {
+    for (const auto& [name, content] : lora_alone(adapter, folder).contents())
+      merger.result.files[concat(kLoraFolder, '/', name)] = content;
+  } else {
+    // PEFT knows GPT-2's layers by their class, whatever its config says.
+    const bool is_gpt2 = fitted.config().value("model_type", OrderedJson()) == "gpt2";
+    merger.merge_lora(stored, names, is_gpt2 || PeftConfig(adapter.config).transposed());
+  }
+  save(merger.result, folder, options.save);
+
+  auto report = merger.meter.report();
+  if (leaves_lora) report.adapter_folder = folder / kLoraFolder;
+  if (report.relative_rounding > kNotableRounding) {
+    warn(concat("Rounding to the stored dtype is ", std::fixed, std::setprecision(0), 100 * report.relative_rounding,
+                "% the size of what the adapter changed. Merge with --dtype f32 to keep all of it."));
+  }
+  return report;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <set>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/resize.h"
+#include "tokengraft/train/adapter_files.h"
+
+#include "peft/stored_weights.h"
+
+namespace tokengraft {
+namespace {
+
+bool has_same_tokenizer_json(const Checkpoint& base, const AdapterFiles& adapter) {
+  const auto ours = base.files.find("tokenizer.json");
+  const auto theirs = adapter.tokenizer_files.find("tokenizer.json");
+  return ours != base.files.end() && theirs != adapter.tokenizer_files.end() &&
+         same_bytes(ours->second, theirs->second);
+}
+
+void take_tokenizer(Checkpoint& checkpoint, const AdapterFiles& adapter) {
+  std::erase_if(checkpoint.files, [](const auto& file) { return is_tokenizer_file(file.first); });
+  checkpoint.files.insert(adapter.tokenizer_files.begin(), adapter.tokenizer_files.end());
+}
+
+std::map<std::int64_t, std::string_view> tokens_of(const TokenizerSpec& spec) {
+  std::map<std::int64_t, std::string_view> tokens;
+  for (const auto& entry : spec.vocab) tokens[entry.id] = entry.text;
+  for (const auto& token : spec.added_tokens) tokens[token.id] = token.content;
+  return tokens;
+}
+
+/// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all the rows of each.
+bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored) {
+  const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
+  const std::set<std::int64_t> in_head(stored.head.ids.begin(), stored.head.ids.end());
+  const auto known = tokens_of(own);
+  bool brings = false;
+  for (const auto& [id, token] : tokens_of(trained)) {
+    const auto found = known.find(id);
+    if (found != known.end() && found->second == token) continue;
+    brings = true;
+    const bool has_rows = in_table.contains(id) && in_head.contains(id);
+    if (has_rows && own.id_count() <= trained.id_count()) continue;
+    fail(ErrorKind::mismatch, "The adapter was trained with a vocabulary of ", trained.id_count(),
+         " tokens, and this model has another, of ", own.id_count(), ". Id ", id, " is ", in_quotes(token), " there",
+         found == known.end() ? "" : " but " + in_quotes(found->second) + " here",
+         has_rows ? "" : ", and the adapter lacks its rows", ". Use the model that it was trained on.");
+  }
+  return brings;
+}
+
+}  // namespace
+
+Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
+  Checkpoint fitted = base;
+  fitted.other_sources.push_back(adapter.path);
+  const auto tables = BaseTables::of(base);
+  const StoredWeights stored(adapter, tables);
+  const auto needed = std::max(stored.table.end(), stored.head.end());
+  if (needed <= tables.rows && has_same_tokenizer_json(base, adapter)) return fitted;
+
+  auto with_tokenizer = base;
+  take_tokenizer(with_tokenizer, adapter);
+  const auto trained = load_tokenizer_spec(with_tokenizer);
+  const auto vocabulary = trained ? Vocabulary::of(base) : Vocabulary{};
+  if (!vocabulary.tokenizer || !brings_tokens(*vocabulary.tokenizer, *trained, stored)) {
+    stored.require_rows_within(tables.rows);
+    return fitted;
+  }
+
+  auto edit = resize(vocabulary, {.rows = std::max(needed, tables.rows), .init = {.method = "mean"}});
+  edit.tokenizer = TokenizerUpdate{.spec = *trained};
+  const auto roles = special_token_roles(with_tokenizer);
+  for (const char* role : {"bos", "eos", "pad"}) {
+    const auto old = vocabulary.roles.find(role);
+    if (roles.contains(role) && (old == vocabulary.roles.end() || old->second != roles.at(role)))
+      edit.tokenizer->roles[role] = roles.at(role);
+  }
+  fitted = apply(edit, fitted);
+  take_tokenizer(fitted, adapter);
+  warn(concat("The adapter brings its own tokenizer, of ", trained->id_count(), " tokens where the model's has ",
+              vocabulary.tokenizer->id_count(), ", and their rows."));
+  return fitted;
+}
+
+}  // namespace tokengraft

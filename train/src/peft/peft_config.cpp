@@ -1,0 +1,102 @@
+#include "peft/peft_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/surgery/vocab_edit.h"
+
+namespace tokengraft {
+namespace {
+
+/// Whether we act on the option, or it cannot change what the stored tensors compute.
+bool is_understood(const std::string& key, const OrderedJson& value) {
+  static const std::set<std::string> used = {"peft_type",       "r",
+                                             "lora_alpha",      "lora_dropout",
+                                             "use_rslora",      "fan_in_fan_out",
+                                             "modules_to_save", "trainable_token_indices",
+                                             "token_indices",   "ensure_weight_tying"};
+  static const std::set<std::string> harmless = {
+      "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
+      "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",
+      "megatron_core",  "eva_config",     "qalora_group_size", "runtime_config",          "init_weights"};
+  // The other initialisers, such as PiSSA, also change the base's weights.
+  if (key == "init_lora_weights")
+    return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";
+  return used.contains(key) || harmless.contains(key);
+}
+
+bool is_off(const OrderedJson& value) { return value.empty() || value == false || value == "none"; }
+
+[[noreturn]] void fail_value(const char* key, const char* expected) {
+  fail(ErrorKind::damaged, "In ", kPeftConfigFile, ", ", key, " must be ", expected, ".");
+}
+
+std::vector<std::int64_t> id_list(const OrderedJson& list, const char* key) {
+  const auto is_id = [](const OrderedJson& id) { return id.is_number_integer() && id >= 0 && id < kMaxRows; };
+  if (!list.is_array() || !std::ranges::all_of(list, is_id) ||
+      std::set<std::int64_t>(list.begin(), list.end()).size() != list.size()) {
+    fail_value(key, "a list of distinct token ids");
+  }
+  return list;
+}
+
+}  // namespace
+
+PeftConfig::PeftConfig(OrderedJson json) : json_(std::move(json)) {
+  if (!json_.is_object() || !json_.contains("peft_type")) fail_value("peft_type", "given");
+  if (const auto& type = json_["peft_type"]; type != "LORA" && type != "TRAINABLE_TOKENS") {
+    fail(ErrorKind::unsupported, kPeftConfigFile, " has peft_type ", in_quotes(type.dump()),
+         ". Supported: LORA, TRAINABLE_TOKENS.");
+  }
+  for (const auto& item : json_.items()) {
+    if (is_understood(item.key(), item.value()) || is_off(item.value())) continue;
+    fail(ErrorKind::unsupported, kPeftConfigFile, " sets ", in_quotes(item.key()), " to ",
+         in_quotes(item.value().dump()), ", which is not supported. Merge this adapter with PEFT instead.");
+  }
+}
+
+bool PeftConfig::is_on(const char* key) const {
+  const auto value = json_.value(key, OrderedJson());
+  if (!value.is_null() && !value.is_boolean()) fail_value(key, "true or false");
+  return value == true;
+}
+
+Lora PeftConfig::lora() const {
+  const auto rank = json_.value("r", OrderedJson(8));
+  const auto alpha = json_.value("lora_alpha", OrderedJson(8));
+  const auto dropout = json_.value("lora_dropout", OrderedJson(0));
+  if (!rank.is_number_integer() || rank.get<std::int64_t>() < 1) fail_value("r", "a positive whole number");
+  if (!alpha.is_number() || !std::isfinite(alpha.get<double>())) fail_value("lora_alpha", "a number");
+  if (!dropout.is_number()) fail_value("lora_dropout", "a number");
+  return {.rank = rank.get<std::int64_t>(),
+          .alpha = alpha.get<double>(),
+          .dropout = dropout.get<double>(),
+          .rank_stabilized = is_on("use_rslora")};
+}
+
+bool PeftConfig::lists_tokens() const {
+  return !json_.value("trainable_token_indices", OrderedJson()).empty() ||
+         !json_.value("token_indices", OrderedJson()).empty();
+}
+
+std::optional<std::vector<std::int64_t>> PeftConfig::token_ids(const std::string& module) const {
+  const char* key = json_["peft_type"] == "LORA" ? "trainable_token_indices" : "token_indices";
+  const auto lists = json_.value(key, OrderedJson());
+  if (lists.is_null()) return std::nullopt;
+  if (!lists.is_object()) return id_list(lists, key);
+  for (const auto& item : lists.items()) {
+    if (module.ends_with(item.key())) return id_list(item.value(), key);
+  }
+  return std::nullopt;
+}
+
+bool PeftConfig::saves_copy_of(const std::string& module) const {
+  return std::ranges::any_of(json_.value("modules_to_save", OrderedJson()), [&](const OrderedJson& name) {
+    if (!name.is_string()) fail_value("modules_to_save", "a list of names");
+    return module.ends_with(name.get<std::string>());
+  });
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/core/json.h"
+#include "tokengraft/train/lora.h"
+
+namespace tokengraft {
+
+inline constexpr const char* kPeftConfigFile = "adapter_config.json";
+inline constexpr const char* kPeftWeightsFile = "adapter_model.safetensors";
+
+/// Questions to an adapter_config.json. The constructor refuses, by name, an option that we lack.
+class PeftConfig {
+ public:
+  explicit PeftConfig(OrderedJson json);
+
+  /// Without targets: the stored tensors say which modules PEFT's patterns matched.
+  [[nodiscard]] Lora lora() const;
+
+  /// The ids of `module`'s rows, in the order in which they are stored; nothing if the config gives it none.
+  [[nodiscard]] std::optional<std::vector<std::int64_t>> token_ids(const std::string& module) const;
+
+  /// Whether `module` is among `modules_to_save`, for which PEFT makes a copy that nothing is tied to.
+  [[nodiscard]] bool saves_copy_of(const std::string& module) const;
+
+  [[nodiscard]] bool lists_tokens() const;
+  [[nodiscard]] bool keeps_tie() const { return is_on("ensure_weight_tying"); }
+  [[nodiscard]] bool transposed() const { return is_on("fan_in_fan_out"); }
+
+ private:
+  [[nodiscard]] bool is_on(const char* key) const;
+
+  OrderedJson json_;
+};
+
+}  // namespace tokengraft

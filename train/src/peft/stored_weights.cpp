@@ -1,0 +1,168 @@
+#include "peft/stored_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/surgery/tables.h"
+
+#include "peft/peft_config.h"
+#include "peft/row_splice.h"
+
+namespace tokengraft {
+namespace {
+
+enum class Part : std::uint8_t { a, b, rows, base, copy, weight, unused };
+
+/// What may follow a module's name. The first that matches counts.
+constexpr auto kEndings = std::to_array<std::pair<std::string_view, Part>>({
+    {".lora_A.weight", Part::a},
+    {".lora_B.weight", Part::b},
+    {".token_adapter.trainable_tokens_delta", Part::rows},
+    {".trainable_tokens_delta", Part::rows},
+    {".token_adapter.trainable_tokens_original", Part::unused},
+    {".trainable_tokens_original", Part::unused},
+    {".token_adapter.base_layer.weight", Part::base},
+    {".base_layer.weight", Part::base},
+    {".original_module.weight", Part::base},
+    {".modules_to_save.weight", Part::copy},
+    {".weight", Part::weight},
+});
+
+/// All that a file holds for the table or for the head.
+struct TableParts {
+  std::optional<LazyTensor> base;  ///< Stored when the model was resized. It is loaded in place, so a tie holds.
+  std::optional<LazyTensor> copy;  ///< From `modules_to_save`.
+  std::optional<LazyTensor> rows;
+  std::optional<std::vector<std::int64_t>> ids;
+
+  [[nodiscard]] StoredRows resolve() const {
+    if (rows && (!ids || std::ssize(*ids) != rows->shape()[0])) {
+      fail(ErrorKind::mismatch, "The adapter holds ", rows->shape()[0], " token rows, but ", kPeftConfigFile, " lists ",
+           ids ? ids->size() : 0, " ids for them.");
+    }
+    StoredRows some = rows ? StoredRows{*ids, *rows} : StoredRows{};
+    const auto& whole = copy ? copy : base;
+    if (!whole) return some;
+    if (some.end() > whole->shape()[0]) {
+      fail(ErrorKind::mismatch, "The adapter has a row for id ", some.end() - 1, ", but its own table has only ",
+           whole->shape()[0], ".");
+    }
+    StoredRows all{std::vector<std::int64_t>(whole->shape()[0]),
+                   rows ? replace_rows(whole->to(rows->dtype()), *ids, *rows) : *whole};
+    std::iota(all.ids.begin(), all.ids.end(), 0);
+    return all;
+  }
+};
+
+[[noreturn]] void fail_tensor(const std::string& name) {
+  fail(ErrorKind::unsupported, "The adapter's tensor ", in_quotes(name),
+       " is not supported: only LoRA on linear layers, and rows of this model's input table and head, are.");
+}
+
+bool same_rows(const StoredRows& a, const StoredRows& b) {
+  return a.ids == b.ids && a.values.dtype() == b.values.dtype() && same_bytes(a.values.bytes(), b.values.bytes());
+}
+
+void store(TableParts& parts, Part part, const std::string& module, const LazyTensor& tensor,
+           const PeftConfig& config) {
+  if (part == Part::rows) {
+    parts.rows = tensor;
+    parts.ids = config.token_ids(module);
+  } else if (part == Part::copy || (part == Part::weight && config.saves_copy_of(module))) {
+    parts.copy = tensor;
+  } else if (part != Part::unused) {
+    parts.base = tensor;
+  }
+}
+
+}  // namespace
+
+bool is_weight_of(const std::string& tensor, const std::string& module) {
+  const auto name = module + ".weight";
+  return name == tensor || name.substr(name.find('.') + 1) == tensor;
+}
+
+BaseTables BaseTables::of(const Checkpoint& base) {
+  const auto tables = find_tables(base);
+  const auto* head = tables.find(TableRole::head);
+  return {.table = tables.input().name,
+          .head = head != nullptr ? head->name : "lm_head.weight",
+          .tied = head == nullptr || are_tied(base, tables.input(), *head),
+          .rows = tables.rows,
+          .width = base.tensor(tables.input().name).shape().back()};
+}
+
+BaseTables BaseTables::of(const Decoder& model) {
+  const auto& config = model.config();
+  return {model.input_table().table().tensor, config.names.head + ".weight", config.tied_head, config.vocab_size,
+          config.width};
+}
+
+std::int64_t StoredRows::end() const { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }
+
+void StoredFactors::require_shape(const std::string& module, std::int64_t out, std::int64_t in) const {
+  if (b.shape()[0] == out && a.shape()[1] == in) return;
+  fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " maps ", a.shape()[1], " numbers to ",
+       b.shape()[0], ", but the model's layer maps ", in, " to ", out, ". Use the model that it was trained on.");
+}
+
+StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base) {
+  const PeftConfig config(adapter.config);
+  TableParts of_table;
+  TableParts of_head;
+  for (const auto& [name, tensor] : adapter.tensors) {
+    const std::string_view key = name;
+    const auto rest = key.substr(key.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
+    const auto ending = std::ranges::find_if(kEndings, [&](const auto& known) { return rest.ends_with(known.first); });
+    if (ending == kEndings.end() || tensor.shape().size() != 2 || !is_plain_float(tensor.dtype())) fail_tensor(name);
+    const std::string module(rest.substr(0, rest.size() - ending->first.size()));
+    if (ending->second == Part::a || ending->second == Part::b) {
+      (ending->second == Part::a ? factors[module].a : factors[module].b) = tensor;
+      continue;
+    }
+    const bool is_table = is_weight_of(base.table, module);
+    if (!is_table && !is_weight_of(base.head, module)) fail_tensor(name);
+    if (tensor.shape()[1] != base.width) {
+      fail(ErrorKind::mismatch, "The adapter's rows have width ", tensor.shape()[1], ", but the model's have ",
+           base.width, ". Use the model that it was trained on.");
+    }
+    store(is_table ? of_table : of_head, ending->second, module, tensor, config);
+  }
+
+  if (base.tied) {
+    if (!of_table.base) of_table.base = of_head.base;
+    of_head.base = of_table.base;
+    if (!of_head.rows || !of_head.ids) std::tie(of_head.rows, of_head.ids) = std::tie(of_table.rows, of_table.ids);
+    if (config.keeps_tie() && of_table.copy) of_head.copy = of_table.copy;
+  }
+  table = of_table.resolve();
+  head = of_head.resolve();
+  tied = base.tied && same_rows(table, head);
+  if (config.lists_tokens() && !of_table.rows && !of_head.rows)
+    fail(ErrorKind::damaged, kPeftConfigFile, " lists token ids, but the adapter holds no rows for them.");
+  if (factors.empty() && table.ids.empty() && head.ids.empty())
+    fail(ErrorKind::damaged, "The adapter holds no tensors.");
+
+  if (!factors.empty()) lora = config.lora();
+  for (const auto& [module, pair] : factors) {
+    if (pair.a.shape().size() != 2 || pair.b.shape().size() != 2)
+      fail(ErrorKind::damaged, "The adapter has only one of lora_A and lora_B for ", in_quotes(module), ".");
+    if (pair.a.shape()[0] != lora.rank || pair.b.shape()[1] != lora.rank) {
+      fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", lora.rank, ", but the factors of ", in_quotes(module),
+           " have shapes ", shape_text(pair.a.shape()), " and ", shape_text(pair.b.shape()), ".");
+    }
+    lora.targets.push_back(module);
+  }
+}
+
+void StoredWeights::require_rows_within(std::int64_t rows) const {
+  if (const auto needed = std::max(table.end(), head.end()); needed > rows) {
+    fail(ErrorKind::mismatch, "The adapter needs a table of ", needed, " rows, but the model's has ", rows,
+         ". Use the model that it was trained on, or put that model's tokenizer files in the adapter's folder.");
+  }
+}
+
+}  // namespace tokengraft

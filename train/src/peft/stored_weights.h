@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tokengraft/train/adapter_files.h"
+
+namespace tokengraft {
+
+inline constexpr std::string_view kPeftPrefix = "base_model.model.";
+
+/// What an adapter's tensors must be matched with.
+struct BaseTables {
+  std::string table;  ///< Tensor names. A head that is not stored has the name that it would have.
+  std::string head;
+  bool tied = false;
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+
+  static BaseTables of(const Checkpoint& base);
+  static BaseTables of(const Decoder& model);
+};
+
+struct StoredRows {
+  std::vector<std::int64_t> ids;
+  LazyTensor values;  ///< [ids.size(), d]
+
+  /// The largest id, plus one.
+  [[nodiscard]] std::int64_t end() const;
+};
+
+struct StoredFactors {
+  LazyTensor a;  ///< [rank, in]
+  LazyTensor b;  ///< [out, rank]
+
+  /// Throws unless they update a matrix that maps `in` to `out`.
+  void require_shape(const std::string& module, std::int64_t out, std::int64_t in) const;
+};
+
+/// An adapter's tensors, with PEFT's many ways to store a table reduced to one.
+struct StoredWeights {
+  StoredRows table;
+  StoredRows head;
+  bool tied = false;  ///< The head is still the table, so `head` is `table`.
+  Lora lora;
+  std::map<std::string, StoredFactors> factors;  ///< By module.
+
+  /// Checks all but the number of rows, since a base may yet grow.
+  StoredWeights(const AdapterFiles& adapter, const BaseTables& base);
+
+  /// Throws, giving both sizes, if a row lies past the table's end.
+  void require_rows_within(std::int64_t rows) const;
+};
+
+/// Whether `tensor` is `module`'s weight. A checkpoint saved without its head lacks the first part of the name.
+bool is_weight_of(const std::string& tensor, const std::string& module);
+
+}  // namespace tokengraft

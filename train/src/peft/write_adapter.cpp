@@ -1,0 +1,117 @@
+#include <cmath>
+#include <set>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/train/adapter_files.h"
+
+#include "peft/peft_config.h"
+#include "peft/stored_weights.h"
+
+namespace tokengraft {
+namespace {
+
+std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+void add_tensor(AdapterFiles& files, const std::string& module, const char* ending, const at::Tensor& values) {
+  files.tensors[concat(kPeftPrefix, module, ending)] = LazyTensor(values.detach());
+}
+
+void add_lora(AdapterFiles& files, const Adapter& adapter) {
+  const Lora& lora = *adapter.options().lora;
+  std::set<std::string> targets(lora.targets.begin(), lora.targets.end());
+  for (const auto& factors : adapter.lora()) {
+    if (lora.targets.empty()) targets.insert(last_part(factors.base.module));
+    add_tensor(files, factors.base.module, ".lora_A.weight", factors.a);
+    add_tensor(files, factors.base.module, ".lora_B.weight", factors.b);
+  }
+  const double alpha = lora.alpha_or_default();
+  const bool whole_alpha = alpha == std::trunc(alpha) && std::abs(alpha) < 1e9;  // Some servers take no other.
+  files.config.update({{"peft_type", "LORA"},
+                       {"r", lora.rank},
+                       {"lora_alpha", whole_alpha ? OrderedJson(std::llround(alpha)) : OrderedJson(alpha)},
+                       {"lora_dropout", lora.dropout},
+                       {"use_rslora", lora.rank_stabilized},
+                       {"target_modules", targets},
+                       {"fan_in_fan_out", adapter.model()->config().names.transposed},
+                       {"bias", "none"}});
+}
+
+void add_rows_beside_lora(AdapterFiles& files, const std::string& module, const TrainedRows& rows) {
+  if (rows.whole()) {
+    files.config["modules_to_save"].push_back(last_part(module));
+    add_tensor(files, module, ".weight", rows.values);
+  } else {
+    files.config["trainable_token_indices"][last_part(module)] = rows.ids;
+    add_tensor(files, module, ".token_adapter.trainable_tokens_delta", rows.values);
+  }
+}
+
+/// PEFT's LoRA needs a target, so rows alone are an adapter of another type.
+void add_rows_alone(AdapterFiles& files, const std::string& module, const TrainedRows& rows) {
+  if (files.config.contains("token_indices") && files.config["token_indices"] != OrderedJson(rows.ids))
+    fail(ErrorKind::unsupported, "Without LoRA, PEFT's files cannot give the table and the head different ids.");
+  files.config["peft_type"] = "TRAINABLE_TOKENS";
+  files.config["token_indices"] = rows.ids;
+  files.config["target_modules"].push_back(last_part(module));
+  add_tensor(files, module, ".trainable_tokens_delta", rows.values);
+}
+
+void add_rows(AdapterFiles& files, const Adapter& adapter) {
+  const auto& table = adapter.table_rows();
+  const auto& head = adapter.head_rows();
+  const auto& model = adapter.model()->config();
+  const bool with_lora = adapter.options().lora.has_value();
+  const auto add = with_lora ? add_rows_beside_lora : add_rows_alone;
+  if (table) add(files, table->base.module, *table);
+  if (head) add(files, model.names.head, *head);
+  if (!table || head || !model.tied_head) return;
+
+  // PEFT gives a tied head the table's rows, but not a copy of the whole table.
+  const bool is_copy = with_lora && table->whole();
+  if (!adapter.options().head_rows) {
+    if (is_copy) add(files, model.names.head, *table);
+    if (is_copy) files.config["ensure_weight_tying"] = true;
+  } else if (!is_copy) {
+    fail(ErrorKind::unsupported, "PEFT's files cannot keep the table's rows from a tied head. Leave head_rows unset.");
+  }
+}
+
+}  // namespace
+
+AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
+  AdapterFiles files;
+  files.config = {{"task_type", "CAUSAL_LM"},
+                  {"base_model_name_or_path", base.name.empty() ? OrderedJson() : OrderedJson(printable(base.name))},
+                  {"inference_mode", true}};
+  if (adapter.options().lora) add_lora(files, adapter);
+  add_rows(files, adapter);
+  for (const auto& [name, content] : base.files) {
+    if (is_tokenizer_file(name)) files.tokenizer_files[name] = content;
+  }
+  return files;
+}
+
+std::map<std::string, Bytes> AdapterFiles::contents() const {
+  auto files = tokenizer_files;
+  files[kPeftConfigFile] = Bytes::of_text(dump_config(config));
+  files[kPeftWeightsFile] = safetensors_bytes({tensors, {{"format", "pt"}}});
+  return files;
+}
+
+void save(const AdapterFiles& adapter, const std::filesystem::path& folder, const WriteOptions& options) {
+  if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
+  const auto files = adapter.contents();
+  for (const auto& file : files) check_target(folder / file.first, options, {adapter.path});
+  // The config goes last, so that a folder that has one has the rest.
+  for (const auto& [name, content] : files) {
+    if (name != kPeftConfigFile) save_file(content, folder / name, options);
+  }
+  save_file(files.at(kPeftConfigFile), folder / kPeftConfigFile, options);
+}
+
+void save(const Adapter& adapter, const std::filesystem::path& folder, const WriteOptions& options) {
+  save(AdapterFiles::of(adapter), folder, options);
+}
+
+}  // namespace tokengraft
