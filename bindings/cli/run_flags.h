@@ -1,8 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "tokengraft/io/load_model.h"
+#include "tokengraft/train/open_model.h"
 
 #include "command.h"
 
@@ -10,13 +11,15 @@ namespace tokengraft::cli {
 
 /// The flags of every command that runs a model.
 struct RunFlags {
+  std::optional<std::string> adapter;
   std::string dtype = "f32";
   std::string device = "cpu";
   bool low_memory = false;
   bool engrams_on_host = false;
 
-  void declare(Flags& flags) {
-    flags.add("--dtype", &dtype, "The type to compute in: f32 or bf16");
+  void declare(Flags& flags, const char* dtype_help = "The type to compute in: f32 or bf16") {
+    flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
+    flags.add("--dtype", &dtype, dtype_help);
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
@@ -29,8 +32,12 @@ struct RunFlags {
             .engrams_on_host = engrams_on_host};
   }
 
-  [[nodiscard]] std::shared_ptr<Decoder> load(const Checkpoint& checkpoint) const {
-    return load_model(checkpoint, load_options());
+  [[nodiscard]] std::optional<AdapterFiles> adapter_files() const {
+    return adapter ? std::optional(AdapterFiles::open(*adapter)) : std::nullopt;
+  }
+
+  [[nodiscard]] OpenModel open(const Checkpoint& base) const {
+    return open_model(base, adapter_files(), load_options());
   }
 };
 

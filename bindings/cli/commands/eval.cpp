@@ -21,8 +21,7 @@ class Eval final : public Command {
   }
 
   Result run() override {
-    const auto checkpoint = model_.open();
-    const auto model = run_.load(checkpoint);
+    const auto [checkpoint, model, adapter] = run_.open(model_.open());
     ExampleReader examples(data_, checkpoint, model->config().vocab_size);
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {

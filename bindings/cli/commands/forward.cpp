@@ -23,9 +23,10 @@ class Forward final : public Command {
 
   Result run() override {
     const auto ids = parse_ids(ids_);
-    const auto checkpoint = model_.open();
-    check_target(output_.path, output_.write_options(), {checkpoint.path});
-    const auto model = run_.load(checkpoint);
+    const auto [checkpoint, model, adapter] = run_.open(model_.open());
+    auto sources = checkpoint.other_sources;
+    sources.push_back(checkpoint.path);
+    check_target(output_.path, output_.write_options(), sources);
 
     const at::NoGradGuard no_grad;
     const auto hidden = model->forward(PackedTokens::of(ids));

@@ -39,10 +39,9 @@ class Generate final : public Command {
     if (prompt_.has_value() == ids_.has_value()) fail(ErrorKind::usage, "Give either --prompt or --ids.");
     if (ids_ && (form_.chat || form_.system))
       fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
-    const auto checkpoint = model_.open();
+    const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
     const auto prompt = ids_ ? parse_ids(*ids_) : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
-    const auto model = run_.load(checkpoint);
 
     std::optional<StreamDecoder> decoder;
     if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);
