@@ -113,7 +113,7 @@ class ExampleReader::State {
 
   Example encode_piece(std::string_view text, bool last) {
     const auto part = pieces_.push(tokenizer(), text, last);
-    Example example{.bytes = part.bytes, .continues = std::exchange(in_plain_text_, !last)};
+    Example example{.bytes = part.bytes, .continues = std::exchange(in_plain_text_, !last), .plain_text = true};
     if (!example.continues) begin_text(example);
     append(example, part.ids, true);
     if (last) append(example, end_, true);

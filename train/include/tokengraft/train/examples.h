@@ -19,6 +19,7 @@ struct Example {
   std::int64_t bytes = 0;       ///< Of the scored text in UTF-8; 0 for ids without a tokenizer.
   std::int64_t line = 0;
   bool continues = false;  ///< It is a further piece of the document before it.
+  bool plain_text = false;
 };
 
 struct ExampleOptions {

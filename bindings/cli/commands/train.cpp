@@ -1,0 +1,156 @@
+#include "tokengraft/train/train.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+#include <csignal>
+#include <iomanip>
+#include <iterator>
+#include <sstream>
+
+#include "tokengraft/core/error.h"
+
+#include "id_list.h"
+#include "model_flags.h"
+#include "output_flags.h"
+#include "progress_bar.h"
+#include "run_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+/// A signal handler can reach nothing but a global.
+std::atomic<int> stop_signal = 0;
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+std::vector<std::string> names_in(std::string list) {
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words(list);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+class Train final : public Command {
+  void declare(Flags& flags) override {
+    auto& trainer = options_.trainer;
+    model_.declare(flags);
+    flags.require("--data", &data_, "Plain text, or JSON Lines in a .jsonl file");
+    output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint");
+    flags.add("--rows", &rows_, "Token rows to train: new (those that edits added), all, or comma-separated ids");
+    flags.add("--lora-rank", &rank_, "Train LoRA of this rank");
+    flags.add("--lora-alpha", &lora_.alpha, "LoRA's scale times its rank (default: twice the rank)");
+    flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
+    flags.add("--lora-targets", &targets_, "Comma-separated layers, as in q_proj,v_proj (default: all-linear)");
+    flags.add("--rslora", &lora_.rank_stabilized, "Divide alpha by the root of the rank");
+    flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
+    flags.add("--epochs", &trainer.epochs, "Passes over the data (default: 1)");
+    flags.add("--batch-size", &trainer.batch_size, "Packed sequences in one pass");
+    flags.add("--seq-len", &options_.data.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
+    flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
+    flags.add("--lr", &trainer.learning_rate, "The peak learning rate");
+    flags.add("--rows-lr", &trainer.row_learning_rate, "The same for token rows (default: --lr)");
+    flags.add("--warmup", &trainer.warmup, "The share of the steps in which the rate rises");
+    flags.add("--decay", &trainer.decay, "How it then falls: cosine, linear or constant");
+    flags.add("--weight-decay", &trainer.weight_decay, "AdamW's, on what trains only");
+    flags.add("--clip", &trainer.max_gradient_norm, "The largest gradient norm; 0 clips nothing");
+    flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
+    flags.add("--eval-data", &eval_data_, "Held-out data, scored at the end");
+    flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
+    flags.add("--save-every", &options_.save_every, "Save a checkpoint every N steps, as well as at the end");
+    flags.add("--resume", &options_.resume, "Go on from the folder's checkpoint");
+    flags.add("--seed", &trainer.seed, "Seeds LoRA, the order of the data and dropout");
+    run_.dtype.clear();
+    run_.declare(flags, "f32, bf16, or auto for whichever is faster (default: f32 on the CPU, else auto)");
+  }
+
+  void choose_adapter() {
+    auto& adapter = options_.adapter;
+    const auto rows = lower_case(rows_.value_or(""));
+    options_.new_rows = rows == "new";
+    adapter.all_rows = rows == "all";
+    if (!options_.new_rows && !adapter.all_rows) adapter.rows = parse_ids(rows);
+    if (rank_) {
+      lora_.rank = *rank_;
+      if (targets_ && *targets_ != "all-linear") lora_.targets = names_in(*targets_);
+      adapter.lora = lora_;
+    } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized) {
+      fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
+    }
+    options_.start_from = run_.adapter_files();
+  }
+
+  void choose_dtype() {
+    options_.choose_dtype = run_.dtype.empty() ? !parse_device(run_.device).is_cpu() : lower_case(run_.dtype) == "auto";
+    if (options_.choose_dtype || run_.dtype.empty()) run_.dtype = "f32";
+    options_.load = run_.load_options();
+  }
+
+  void show_progress(std::optional<ProgressBar>& bar) {
+    bar.emplace("reading");
+    options_.data.on_progress = [&](double fraction) { bar->update(fraction); };
+    options_.callbacks.on_start = [&](const Adapter&, const TrainingData&) {
+      bar.emplace("train");
+      // Until now there was nothing to save.
+      for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int number) { stop_signal = number; });
+    };
+    options_.callbacks.on_step = [&, before = std::optional<std::int64_t>()](const StepReport& step,
+                                                                             const TrainingSummary& so_far) mutable {
+      if (!before) before = step.step - 1;  // The time left is judged from this process's steps.
+      bar->update(static_cast<double>(step.step - *before) / static_cast<double>(step.steps - *before),
+                  concat(step.step, '/', step.steps, std::fixed, std::setprecision(3), " loss ", step.loss,
+                         std::setprecision(0), ", ", so_far.tokens_per_second(), " tokens/s"));
+    };
+    options_.callbacks.should_stop = [] { return stop_signal != 0; };
+  }
+
+  Result run() override {
+    choose_adapter();
+    choose_dtype();
+    options_.adapter.seed = options_.data.seed = options_.trainer.seed;
+    if (eval_data_) options_.eval_data = *eval_data_;
+    options_.write = output_.write_options();
+    std::optional<ProgressBar> bar;
+    show_progress(bar);
+    const auto result = train(model_.open(), data_, output_.path, options_);
+
+    const auto& run = result.summary;
+    return {
+        {{"steps", run.steps},
+         {"first_loss", run.first_loss},
+         {"last_loss", run.last_loss},
+         {"tokens_per_second", run.tokens_per_second()},
+         {"tokens", run.tokens},
+         {"seconds", run.seconds},
+         {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
+         {"examples", result.data.examples},
+         {"truncated", result.data.truncated},
+         {"skipped", result.data.skipped},
+         {"dtype", dtype_name(dtype_of(result.dtype))},
+         {"stopped", result.stopped}},
+        concat(std::fixed, std::setprecision(3), "Loss ", run.first_loss, " to ", run.last_loss,
+               result.eval_loss ? concat(std::fixed, std::setprecision(3), " (held out ", *result.eval_loss, ")") : "",
+               " by step ", run.steps, ", at ", std::setprecision(0), run.tokens_per_second(),
+               " tokens a second.\nWrote ", printable(output_.path), ".\n",
+               result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : ""),
+        result.stopped ? 128 + stop_signal : 0};
+  }
+
+  ModelFlags model_;
+  std::string data_;
+  OutputFlags output_;
+  std::optional<std::string> rows_;
+  std::optional<std::int64_t> rank_;
+  std::optional<std::string> targets_;
+  Lora lora_;
+  std::optional<std::string> eval_data_;
+  RunFlags run_;
+  TrainOptions options_;
+};
+
+const Registration<Train> registration("train", "Train token rows and LoRA on a frozen model");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "tokengraft/io/load_model.h"
+#include "tokengraft/train/adapter_files.h"
+#include "tokengraft/train/trainer.h"
+
+namespace tokengraft {
+
+/// In a group, they are called in every process.
+struct TrainCallbacks {
+  std::function<void(const Adapter& adapter, const TrainingData& data)> on_start;  ///< Once all input is checked.
+  std::function<void(const StepReport& step, const TrainingSummary& so_far)> on_step;
+  std::function<void(std::int64_t step)> on_checkpoint;
+  /// Asked after each step. If it says so in any process, the run saves a checkpoint and returns.
+  std::function<bool()> should_stop;
+};
+
+struct TrainOptions {
+  AdapterOptions adapter;                  ///< What trains, unless `start_from` is given.
+  bool new_rows = false;                   ///< Adds the ids that edits recorded in the base to `adapter.rows`.
+  std::optional<AdapterFiles> start_from;  ///< An adapter to train further, with a fresh optimiser.
+  LoadOptions load;
+  bool choose_dtype = false;  ///< `faster_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
+  DataOptions data;
+  TrainerOptions trainer;
+
+  std::optional<std::filesystem::path> eval_data;  ///< Scored at the end, and every `eval_every` steps.
+  std::optional<std::int64_t> eval_every;
+  std::optional<std::int64_t> save_every;  ///< The end and a stop are always saved.
+  bool resume = false;
+  WriteOptions write;
+  TrainCallbacks callbacks;
+};
+
+struct TrainResult {
+  TrainingSummary summary;  ///< Of the whole run, with what came before a resume.
+  DataCounts data;
+  std::optional<double> eval_loss;  ///< Of the final weights.
+  at::ScalarType dtype = at::kFloat;
+  bool stopped = false;  ///< Before its last step.
+};
+
+/// Trains an adapter for `base` on a data file. Writes the adapter, metrics.jsonl and training_state.safetensors into
+/// `folder`, whose other files are untouched. Nothing is written until all input is checked.
+/// In a group the first process writes, and to resume all must see its folder.
+TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
+                  const TrainOptions& options);
+
+/// Times a layer-sized product on `device`: bf16 if it is clearly faster there, else f32.
+at::ScalarType faster_dtype(at::Device device);
+
+}  // namespace tokengraft

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/train/adamw.h"
+#include "tokengraft/train/adapter.h"
+#include "tokengraft/train/training_data.h"
+
+namespace c10d {
+class ProcessGroup;
+}
+
+namespace tokengraft {
+
+struct TrainerOptions {
+  /// Updates, repeating the data as needed; or passes over the data. With neither, one pass.
+  std::optional<std::int64_t> steps;
+  std::optional<double> epochs;
+  std::int64_t batch_size = 4;  ///< Packed sequences in one pass of one process.
+  std::int64_t grad_accum = 1;  ///< Such passes in an update.
+
+  double learning_rate = 5e-4;
+  std::optional<double> row_learning_rate;  ///< For token rows, if it is to differ.
+  double warmup = 0.05;                     ///< The share of the steps in which the rate rises.
+  std::string decay = "cosine";             ///< From then on, toward 0: "cosine", "linear" or "constant".
+  double weight_decay = 0;
+  double max_gradient_norm = 1;  ///< 0 clips nothing.
+  AdamWOptions adamw;
+
+  bool checkpoint_activations = false;
+  std::uint64_t seed = 0;  ///< Of dropout.
+
+  /// For data parallelism; it must outlive the trainer. Every member gives the same data and options, makes the same
+  /// calls, and ends with the same weights: those of one process with all the members' batches.
+  c10d::ProcessGroup* group = nullptr;
+
+  /// Throws, naming the option, if one is out of range.
+  void validate() const;
+};
+
+/// Over the whole group.
+struct StepReport {
+  std::int64_t step = 0;  ///< From 1.
+  std::int64_t steps = 0;
+  double loss = 0;           ///< The mean over the step's labels, before its update.
+  double learning_rate = 0;  ///< LoRA's, or the rows' if they train alone.
+  double gradient_norm = 0;  ///< Before clipping.
+  std::int64_t tokens = 0;
+  double seconds = 0;
+  std::optional<double> eval_loss;  ///< After the update, where `train` validated.
+};
+
+struct TrainingSummary {
+  std::int64_t steps = 0;  ///< Done so far.
+  double first_loss = 0;   ///< The mean over the first tenth of them.
+  double last_loss = 0;
+  std::int64_t tokens = 0;
+  double seconds = 0;  ///< Spent in steps.
+
+  [[nodiscard]] double tokens_per_second() const { return seconds > 0 ? static_cast<double>(tokens) / seconds : 0; }
+};
+
+/// Updates an adapter a step at a time. It writes no file: `train` adds those.
+///
+///     Trainer trainer(adapter, data, {.steps = 100});
+///     while (!trainer.done()) std::cout << trainer.step().loss << '\n';
+class Trainer {
+ public:
+  Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOptions options = {});
+
+  [[nodiscard]] bool done() const { return std::ssize(losses_) >= steps_; }
+
+  /// A loss or a gradient that is not finite is an error, thrown before any weight changes.
+  StepReport step();
+
+  /// The mean loss over all labels of `held_out`.
+  [[nodiscard]] double validate(const TrainingData& held_out) const;
+
+  /// Throws unless the weights, and their loss on the next sequence, are finite: the test of a good checkpoint.
+  void require_finite();
+
+  [[nodiscard]] TrainingSummary summary() const;
+
+  /// All that is needed to go on to the same weights. It shares their memory: write it before the next step.
+  [[nodiscard]] Safetensors state() const;
+
+  /// Refuses, naming the difference, the state of a run with another model, adapter, data or options.
+  /// Only the number of steps may change, and the way in which a step's sequences are split into passes.
+  void restore(const Safetensors& state);
+
+ private:
+  struct Totals;
+  [[nodiscard]] Totals accumulate_gradients();
+  [[nodiscard]] std::int64_t sequence_at(std::int64_t position);
+  [[nodiscard]] Json settings() const;
+
+  std::shared_ptr<Adapter> adapter_;
+  TrainingData data_;
+  TrainerOptions options_;
+  AdamW optimizer_;
+  std::int64_t step_sequences_ = 0;  ///< Of all members together.
+  std::int64_t run_sequences_ = 0;
+  std::int64_t steps_ = 0;
+  std::int64_t epoch_ = -1;
+  std::vector<std::int64_t> order_;  ///< Of `epoch_`.
+  std::vector<double> losses_;
+  std::int64_t tokens_ = 0;
+  double seconds_ = 0;
+};
+
+}  // namespace tokengraft

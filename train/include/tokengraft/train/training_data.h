@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tokengraft/io/checkpoint.h"
+#include "tokengraft/train/loss.h"
+
+namespace tokengraft {
+
+struct DataOptions {
+  std::optional<std::int64_t> seq_len;  ///< The tokens in a packed sequence. By default the context, up to 512.
+  std::uint64_t seed = 0;               ///< Of which examples share a sequence, and of each epoch's order.
+  std::function<void(double fraction)> on_progress;  ///< Of reading the file.
+};
+
+struct DataCounts {
+  std::int64_t examples = 0;  ///< Lines, or windows of a plain file.
+  std::int64_t tokens = 0;    ///< That the model runs on in an epoch.
+  std::int64_t labels = 0;
+  std::int64_t truncated = 0;  ///< Lines that lost scored tokens to `seq_len`.
+  std::int64_t skipped = 0;    ///< Lines with nothing to learn.
+};
+
+/// A data file (see ExampleReader), tokenized once and packed into sequences without padding. The ids lie in a
+/// nameless file in the temporary folder, and memory holds about 32 bytes an example. Copies share both.
+class TrainingData {
+ public:
+  /// Reads the whole file, so that a bad line is found now. Warns of truncated and skipped lines.
+  TrainingData(const std::filesystem::path& file, const Checkpoint& checkpoint, const DecoderConfig& model,
+               const DataOptions& options = {});
+
+  /// The sequences in an epoch.
+  [[nodiscard]] std::int64_t size() const;
+
+  /// Every number below `size()`, shuffled by the seed and `epoch` alone.
+  [[nodiscard]] std::vector<std::int64_t> order(std::int64_t epoch) const;
+
+  /// The examples of those sequences, each a document of its own.
+  [[nodiscard]] Batch batch(std::span<const std::int64_t> sequences) const;
+
+  [[nodiscard]] const DataCounts& counts() const;
+  [[nodiscard]] std::int64_t seq_len() const;
+
+  /// Changes with the ids, their labels, `seq_len` and the seed.
+  [[nodiscard]] std::uint64_t fingerprint() const;
+
+ private:
+  struct Store;
+  std::shared_ptr<const Store> store_;
+};
+
+}  // namespace tokengraft

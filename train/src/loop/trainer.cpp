@@ -1,0 +1,203 @@
+#include "tokengraft/train/trainer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+
+#include "loop/fingerprint.h"
+#include "loop/members.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr std::int64_t kMaxSteps = 1'000'000'000;
+constexpr std::int64_t kMaxBatch = 1 << 16;
+constexpr std::int64_t kMaxPassTokens = 1 << 20;
+
+Members members_of(const TrainerOptions& options, const Adapter& adapter) {
+  return {options.group, adapter.model()->device()};
+}
+
+AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
+  options.validate();
+  ParameterGroup rows{{}, options.row_learning_rate.value_or(options.learning_rate), options.weight_decay};
+  ParameterGroup rest{{}, options.learning_rate, options.weight_decay};
+  for (const auto& parameter : adapter.parameters()) {
+    const auto holds = [&](const std::optional<TrainedRows>& some) { return some && some->values.is_same(parameter); };
+    (holds(adapter.table_rows()) || holds(adapter.head_rows()) ? rows : rest).parameters.push_back(parameter);
+  }
+  return AdamW({rows, rest}, options.adamw);
+}
+
+/// For the step with index `step`. Never 0, which would waste the step.
+double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_t steps) {
+  const double rising = std::floor(options.warmup * static_cast<double>(steps));
+  const auto now = static_cast<double>(step);
+  if (now < rising) return (now + 1) / (rising + 1);
+  const double progress = (now - rising) / (static_cast<double>(steps) - rising);
+  if (options.decay == "constant") return 1;
+  return options.decay == "linear" ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+[[noreturn]] void fail_not_finite(const char* what, std::int64_t step) {
+  fail(ErrorKind::limit, "The ", what, " is not finite at step ", step,
+       ", so training stops; any checkpoint saved before is kept. Try a lower --lr.");
+}
+
+}  // namespace
+
+void TrainerOptions::validate() const {
+  const auto require = [](bool holds, const auto&... rule) {
+    if (!holds) fail(ErrorKind::usage, rule..., ".");
+  };
+  const auto from_zero = [](double value) { return std::isfinite(value) && value >= 0; };
+  require(!steps || !epochs, "Give --steps or --epochs, not both");
+  require(!steps || (*steps >= 1 && *steps <= kMaxSteps), "--steps must be from 1 to ", kMaxSteps);
+  require(!epochs || (*epochs > 0 && *epochs <= 1e6), "--epochs must be above 0, and at most a million");
+  require(batch_size >= 1 && batch_size <= kMaxBatch, "--batch-size must be from 1 to ", kMaxBatch);
+  require(grad_accum >= 1 && grad_accum <= kMaxBatch, "--grad-accum must be from 1 to ", kMaxBatch);
+  require(from_zero(learning_rate), "--lr must be 0 or more");
+  require(from_zero(row_learning_rate.value_or(0)), "--rows-lr must be 0 or more");
+  require(warmup >= 0 && warmup <= 1, "--warmup is a share of the steps, from 0 to 1");
+  require(decay == "cosine" || decay == "linear" || decay == "constant", "Unknown --decay ", in_quotes(decay),
+          ". Supported: cosine, linear, constant");
+  require(from_zero(weight_decay), "--weight-decay must be 0 or more");
+  require(from_zero(max_gradient_norm), "--clip must be 0 or more");
+}
+
+struct Trainer::Totals {
+  double nats = 0;
+  double labels = 0;
+  double tokens = 0;
+
+  void add(const Batch& batch, const at::Tensor& summed_loss) {
+    nats += summed_loss.item<double>();
+    labels += static_cast<double>(batch.label_count());
+    tokens += static_cast<double>(batch.tokens.size());
+  }
+
+  [[nodiscard]] Totals over(const Members& members) const {
+    const auto sums = members.sums({nats, labels, tokens});
+    return {sums[0], sums[1], sums[2]};
+  }
+};
+
+Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOptions options)
+    : adapter_(std::move(adapter)),
+      data_(std::move(data)),
+      options_(std::move(options)),
+      optimizer_(optimizer_for(*adapter_, options_)) {
+  if (options_.batch_size * data_.seq_len() > kMaxPassTokens) {
+    fail(ErrorKind::limit, "--batch-size times --seq-len is over the limit of ", kMaxPassTokens,
+         " tokens in one pass. --grad-accum gives the same update in less memory.");
+  }
+  const auto members = members_of(options_, *adapter_);
+  step_sequences_ = options_.batch_size * options_.grad_accum * members.size();
+  run_sequences_ = options_.steps
+                       ? *options_.steps * step_sequences_
+                       : std::llround(std::ceil(options_.epochs.value_or(1) * static_cast<double>(data_.size())));
+  steps_ = (run_sequences_ + step_sequences_ - 1) / step_sequences_;
+
+  const auto text = dump_json(settings());
+  if (!members.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
+    fail(ErrorKind::mismatch, "The processes of the group were not all given the same model, data and options.");
+  for (const auto& parameter : adapter_->parameters()) members.copy_from_first(parameter);
+}
+
+std::int64_t Trainer::sequence_at(std::int64_t position) {
+  if (const auto epoch = position / data_.size(); epoch != epoch_) order_ = data_.order(epoch_ = epoch);
+  return order_[position % data_.size()];
+}
+
+Trainer::Totals Trainer::accumulate_gradients() {
+  const auto members = members_of(options_, *adapter_);
+  const at::AutoGradMode with_gradients(true);
+  adapter_->train();
+  optimizer_.zero_grad();
+  Totals totals;
+  for (std::int64_t pass = 0; pass < options_.grad_accum; ++pass) {
+    const auto begin =
+        std::ssize(losses_) * step_sequences_ + (pass * members.size() + members.rank()) * options_.batch_size;
+    std::vector<std::int64_t> sequences;
+    for (auto i = begin; i < std::min(begin + options_.batch_size, run_sequences_); ++i)
+      sequences.push_back(sequence_at(i));
+    if (sequences.empty()) break;  // The last step of the last epoch may be short.
+    const auto batch = data_.batch(sequences);
+    const auto sum = loss(adapter_->model(), batch,
+                          {.reduction = Reduction::sum,
+                           .checkpoint_activations = options_.checkpoint_activations,
+                           .dropout_seed = Fingerprint().add(options_.seed).add(begin).value});
+    sum.backward();
+    totals.add(batch, sum);
+  }
+  members.sum(optimizer_.gradient());
+  return totals.over(members);
+}
+
+StepReport Trainer::step() {
+  if (done()) fail(ErrorKind::usage, "All ", steps_, " steps are done.");
+  const auto start = std::chrono::steady_clock::now();
+  const auto totals = accumulate_gradients();
+  // Losses are summed, and divided once by the labels of all passes, so the split into passes changes nothing.
+  const auto& gradient = optimizer_.gradient();
+  const double factor = rate_factor(options_, std::ssize(losses_), steps_);
+  const double rate =
+      adapter_->lora().empty() ? options_.row_learning_rate.value_or(options_.learning_rate) : options_.learning_rate;
+  StepReport report{.step = std::ssize(losses_) + 1,
+                    .steps = steps_,
+                    .loss = totals.nats / totals.labels,
+                    .learning_rate = rate * factor,
+                    .gradient_norm = std::sqrt(gradient.dot(gradient).item<double>()) / totals.labels,
+                    .tokens = std::llround(totals.tokens)};
+  if (!std::isfinite(report.loss)) fail_not_finite("loss", report.step);
+  if (!std::isfinite(report.gradient_norm)) fail_not_finite("loss's gradient", report.step);
+  const double limit = options_.max_gradient_norm;
+  gradient.mul_((limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / totals.labels);
+  optimizer_.step(factor);
+
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  losses_.push_back(report.loss);
+  tokens_ += report.tokens;
+  seconds_ += report.seconds;
+  return report;
+}
+
+double Trainer::validate(const TrainingData& held_out) const {
+  const auto members = members_of(options_, *adapter_);
+  const at::NoGradGuard no_grad;
+  Totals totals;
+  for (auto begin = members.rank() * options_.batch_size; begin < held_out.size();
+       begin += members.size() * options_.batch_size) {
+    std::vector<std::int64_t> sequences(std::min(options_.batch_size, held_out.size() - begin));
+    std::iota(sequences.begin(), sequences.end(), begin);
+    const auto batch = held_out.batch(sequences);
+    totals.add(batch, loss(adapter_->model(), batch, {.reduction = Reduction::sum}));
+  }
+  totals = totals.over(members);
+  return totals.nats / totals.labels;
+}
+
+void Trainer::require_finite() {
+  const at::NoGradGuard no_grad;
+  const auto is_finite = [](const at::Tensor& tensor) { return tensor.isfinite().all().item<bool>(); };
+  const std::vector next = {sequence_at(std::ssize(losses_) * step_sequences_)};
+  if (!std::ranges::all_of(adapter_->parameters(), is_finite) || !is_finite(loss(adapter_->model(), data_.batch(next))))
+    fail_not_finite("loss of the updated weights", std::ssize(losses_));
+}
+
+TrainingSummary Trainer::summary() const {
+  if (losses_.empty()) return {};
+  const auto tenth = std::max<std::ptrdiff_t>(1, std::ssize(losses_) / 10);
+  const auto mean_from = [&](auto first) {
+    return std::accumulate(first, first + tenth, 0.0) / static_cast<double>(tenth);
+  };
+  return {std::ssize(losses_), mean_from(losses_.begin()), mean_from(losses_.end() - tenth), tokens_, seconds_};
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,118 @@
+#include <algorithm>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/train/trainer.h"
+
+#include "loop/fingerprint.h"
+#include "loop/members.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kVersion = "1";
+
+/// Of the first row of each weight: enough to tell two models apart without reading either.
+std::string fingerprint_of(const Decoder& model) {
+  Fingerprint fingerprint;
+  for (const auto& weight : model.parameters()) {
+    const auto row = weight.detach().select(0, 0).to(at::kCPU, at::kBFloat16).contiguous();
+    fingerprint.add(weight.numel()).add({static_cast<const std::byte*>(row.const_data_ptr()), row.nbytes()});
+  }
+  return concat(std::hex, fingerprint.value);
+}
+
+std::string fingerprint_of(const std::optional<TrainedRows>& rows) {
+  if (!rows) return "none";
+  return concat(rows->ids.size(), " ids ", std::hex, Fingerprint().add(std::as_bytes(std::span(rows->ids))).value);
+}
+
+std::string entry_of(const Safetensors& state, const char* key) {
+  const auto found = state.metadata.find(key);
+  if (found == state.metadata.end()) fail(ErrorKind::damaged, "The saved training state has no ", key, ".");
+  return found->second;
+}
+
+std::vector<double> numbers_of(const Safetensors& state, const char* name) {
+  const auto found = state.tensors.find(name);
+  if (found == state.tensors.end() || found->second.dtype() != DType::F64)
+    fail(ErrorKind::damaged, "The saved training state has no ", name, ".");
+  const auto numbers = found->second.load();
+  return {numbers.const_data_ptr<double>(), numbers.const_data_ptr<double>() + numbers.numel()};
+}
+
+}  // namespace
+
+Json Trainer::settings() const {
+  const auto lora = adapter_->options().lora.value_or(Lora{.rank = 0});
+  Fingerprint targets;
+  for (const auto& factors : adapter_->lora()) targets.add(std::as_bytes(std::span(factors.base.module)));
+  return {{"model", fingerprint_of(*adapter_->model())},
+          {"data", concat(std::hex, data_.fingerprint())},
+          {"--seq-len", data_.seq_len()},
+          {"--seed", options_.seed},
+          {"--dtype", dtype_name(dtype_of(adapter_->model()->dtype()))},
+          {"--rows", fingerprint_of(adapter_->table_rows())},
+          {"head rows", fingerprint_of(adapter_->head_rows())},
+          {"--lora-rank", lora.rank},
+          {"--lora-dropout", lora.dropout},
+          {"--lora-targets", concat(adapter_->lora().size(), " layers ", std::hex, targets.value)},
+          {"LoRA scale (--lora-alpha, --rslora)", lora.rank > 0 ? lora.scale() : 0},
+          {"number of sequences in a step (--batch-size, --grad-accum)", step_sequences_},
+          {"--lr", options_.learning_rate},
+          {"--rows-lr", options_.row_learning_rate.value_or(options_.learning_rate)},
+          {"--warmup", options_.warmup},
+          {"--decay", options_.decay},
+          {"--weight-decay", options_.weight_decay},
+          {"--clip", options_.max_gradient_norm},
+          {"betas and epsilon", {options_.adamw.beta1, options_.adamw.beta2, options_.adamw.epsilon}}};
+}
+
+Safetensors Trainer::state() const {
+  Safetensors state{optimizer_.state(),
+                    {{"version", kVersion},
+                     {"settings", dump_json(settings())},
+                     {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->dtype())))},
+                     {"planned_steps", concat(steps_)}}};
+  state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
+  state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));
+  return state;
+}
+
+void Trainer::restore(const Safetensors& state) {
+  if (const auto version = entry_of(state, "version"); version != kVersion) {
+    fail(ErrorKind::unsupported, "The saved training state has version ", in_quotes(version),
+         ", but this release reads version ", kVersion, ".");
+  }
+  const auto saved = parse_json(entry_of(state, "settings"), "The saved training state");
+  const auto own = settings();
+  std::string differences;
+  for (const auto& item : own.items()) {
+    const auto before = saved.contains(item.key()) ? saved[item.key()] : Json();
+    if (before == item.value()) continue;
+    differences += concat(differences.empty() ? "" : ", ", item.key());
+    if (before.is_number()) differences += concat(" (it was ", dump_json(before), ")");
+  }
+  if (!differences.empty()) {
+    fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
+         ". Resume with the command that started it.");
+  }
+  auto losses = numbers_of(state, "losses");
+  const auto totals = numbers_of(state, "totals");
+  if (totals.size() != 2) fail(ErrorKind::damaged, "The saved training state has no totals.");
+  if (std::ssize(losses) > steps_)
+    fail(ErrorKind::usage, "The saved run has done ", losses.size(), " steps, more than the ", steps_, " asked for.");
+  if (!Members{options_.group, adapter_->model()->device()}.agree_on(losses.size()))
+    fail(ErrorKind::mismatch, "The processes of the group have checkpoints of different steps.");
+  if (const auto planned = entry_of(state, "planned_steps"); planned != concat(steps_)) {
+    warn(concat("The saved run planned ", printable(planned), " steps and this one plans ", steps_,
+                ", so the learning rate follows another curve from here."));
+  }
+  optimizer_.restore(state.tensors);
+  losses_ = std::move(losses);
+  tokens_ = std::llround(totals[0]);
+  seconds_ = totals[1];
+}
+
+}  // namespace tokengraft
