@@ -20,13 +20,17 @@ bool is_json_lines(const std::filesystem::path& path) {
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
-Document parse_line(std::string_view line, const std::string& place) {
+Document parse_line(std::string_view line, const std::string& place, const std::optional<std::string>& only_key) {
   require_utf8(line, place);
   if (const auto first = line.find_first_not_of(" \t"); first == std::string_view::npos || line[first] != '{') {
     fail(ErrorKind::damaged, place,
          " is not a JSON object. JSON Lines has one object on each line, and no list around them.");
   }
   auto object = parse_config(line, place);
+  if (only_key) {
+    if (object[*only_key].is_null()) fail(ErrorKind::damaged, place, " has no \"", *only_key, "\".");
+    object = {{*only_key, std::move(object[*only_key])}};
+  }
   // Tables exported with mixed rows fill the other forms' columns with null.
   const auto has = [&](const char* key) { return object.contains(key) && !object[key].is_null(); };
   const auto text = [&](const char* key) {
@@ -54,8 +58,8 @@ Document parse_line(std::string_view line, const std::string& place) {
 
 }  // namespace
 
-DocumentReader::DocumentReader(const std::filesystem::path& path)
-    : path_(path), file_(path, std::ios::binary), json_lines_(is_json_lines(path)) {
+DocumentReader::DocumentReader(const std::filesystem::path& path, std::optional<std::string> key)
+    : path_(path), file_(path, std::ios::binary), key_(std::move(key)), json_lines_(key_ || is_json_lines(path)) {
   if (!file_) fail(ErrorKind::not_found, "Cannot open ", in_quotes(path.string()), ": ", std::strerror(errno), ".");
   if (std::filesystem::is_regular_file(path)) size_ = std::filesystem::file_size(path);
   read_block();
@@ -129,7 +133,7 @@ std::optional<Document> DocumentReader::next_line() {
     start_ = std::min(start_ + line.size() + 1, buffer_.size());
     const auto number = line_++;
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    auto document = parse_line(without_bom(line), place(number));  // Joined files have a mark each.
+    auto document = parse_line(without_bom(line), place(number), key_);  // Joined files have a mark each.
     document.line = number;
     return document;
   }

@@ -30,7 +30,8 @@ class DocumentReader {
  public:
   static constexpr std::size_t kMaxLineBytes = std::size_t{64} << 20;
 
-  explicit DocumentReader(const std::filesystem::path& path);
+  /// With `key`, the file is JSON Lines whatever its name, and each line must have that key. Its others are ignored.
+  explicit DocumentReader(const std::filesystem::path& path, std::optional<std::string> key = std::nullopt);
 
   /// Plain text comes in pieces of about 64 KiB, cut between characters. Blank lines of JSON Lines are skipped.
   std::optional<Document> next();
@@ -48,6 +49,7 @@ class DocumentReader {
 
   std::filesystem::path path_;
   std::ifstream file_;
+  std::optional<std::string> key_;
   bool json_lines_ = false;
   std::uint64_t size_ = 0;
   std::uint64_t bytes_read_ = 0;
