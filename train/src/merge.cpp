@@ -28,7 +28,7 @@ class RoundingMeter {
  public:
   LazyTensor changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change) {
     // Kept by row, as a row on the border of two blocks is computed twice.
-    const auto& sizes = by_row_.emplace_back(at::zeros({before.shape()[0], 3}));
+    const auto sizes = by_row_[name] = at::zeros({before.shape()[0], 3});
     const auto read = [=, change = std::move(change)](std::int64_t begin, std::int64_t count) {
       auto old = before.rows(begin, count).load().to(at::kFloat);
       const auto exact = change(old, begin);
@@ -48,7 +48,9 @@ class RoundingMeter {
 
   [[nodiscard]] MergeReport report() const {
     if (by_row_.empty()) return {};
-    const auto sizes = at::cat(by_row_).to(at::kDouble);
+    std::vector<at::Tensor> parts;
+    for (const auto& item : by_row_) parts.push_back(item.second);
+    const auto sizes = at::cat(parts).to(at::kDouble);
     const auto change = sizes.select(1, 0).norm().item<double>();
     return {.tensors_changed = std::ssize(by_row_),
             .largest_rounding = sizes.select(1, 2).max().item<double>(),
@@ -56,46 +58,56 @@ class RoundingMeter {
   }
 
  private:
-  std::vector<at::Tensor> by_row_;  ///< The norms of the change and of the rounding, and the largest rounding.
+  /// For each tensor and row: the norms of the change and of the rounding, and the largest rounding.
+  std::map<std::string, at::Tensor> by_row_;
 };
 
 /// Changes are computed from `base`, so that a tensor is rounded once, and put into `result`.
 struct Merger {
   const Checkpoint& base;
+  const BaseTables& names;
+  const StoredWeights& stored;
   Checkpoint result;
   RoundingMeter meter;
 
+  /// A tied head need not be stored.
+  [[nodiscard]] const std::string& source_of(const std::string& name) const {
+    return names.tied && name == names.head ? names.table : name;
+  }
+
+  void set_head(LazyTensor head) {
+    result.tensors[names.head] = std::move(head);
+    auto config = result.config();
+    if (!names.tied || config.value("tie_word_embeddings", OrderedJson()) == false) return;
+    config["tie_word_embeddings"] = false;
+    result.set_config(config);
+    warn("The adapter makes the tied head differ from the input table, so the merged model stores them apart.");
+  }
+
   LazyTensor with_rows(const std::string& name, const StoredRows& rows) {
-    const auto& table = result.tensor(name);
+    const auto& table = result.tensor(source_of(name));
     if (rows.ids.empty()) return table;
     const auto change = [values = rows.values](const at::Tensor& before, std::int64_t begin) {
       return values.rows(begin, before.size(0)).load().to(at::kFloat);
     };
-    return replace_rows(table, rows.ids,
-                        meter.changed(name, take_rows(base.tensor(name), rows.ids), table.dtype(), change));
+    const auto before = take_rows(base.tensor(source_of(name)), rows.ids);
+    return replace_rows(table, rows.ids, meter.changed(name, before, table.dtype(), change));
   }
 
-  void merge_rows(const StoredWeights& stored, const BaseTables& names) {
+  void merge_rows() {
     const auto tables = find_tables(base);
     const auto table = with_rows(names.table, stored.table);
-    const auto head = stored.tied ? table : with_rows(names.tied ? names.table : names.head, stored.head);
+    const auto head = stored.tied ? table : with_rows(names.head, stored.head);
     for (const auto& other : tables.all) {
       if (other.name == names.table || are_tied(base, tables.input(), other)) result.tensors[other.name] = table;
     }
-    if (!stored.tied) result.tensors[names.head] = head;
-    if (names.tied && !stored.tied) {
-      auto config = result.config();
-      config["tie_word_embeddings"] = false;
-      result.set_config(config);
-      warn("The adapter gives the table and the tied head different rows, so the merged model stores them apart.");
-    }
+    if (!stored.tied) set_head(head);
     if (!stored.head.ids.empty() && tables.find(TableRole::bias) != nullptr)
       warn("The head keeps its bias. PEFT leaves the bias out of a head with token rows, so its logits differ.");
   }
 
-  [[nodiscard]] std::string weight_of(const std::string& module, const BaseTables& names) const {
-    if (names.tied && is_weight_of(names.head, module))
-      fail(ErrorKind::unsupported, "LoRA on a tied head cannot be merged: it would change the input table too.");
+  [[nodiscard]] std::string weight_of(const std::string& module) const {
+    if (is_weight_of(names.head, module)) return names.head;
     for (const auto& name : {module + ".weight", module.substr(module.find('.') + 1) + ".weight"}) {
       const auto found = base.tensors.find(name);
       if (found == base.tensors.end() || found->second.shape().size() != 2) continue;
@@ -106,23 +118,30 @@ struct Merger {
          ", which is not a linear layer of this model. Use the model that it was trained on.");
   }
 
-  void merge_lora(const StoredWeights& stored, const BaseTables& names, bool layers_transposed) {
+  void merge_lora(bool layers_transposed) {
     for (const auto& [module, factors] : stored.factors) {
-      const auto name = weight_of(module, names);
-      if (name == names.head && !stored.head.ids.empty())
-        fail(ErrorKind::unsupported, "A head with both LoRA and token rows cannot be merged in one pass. ",
-             "Merge with --rows-only, then merge the LoRA that it leaves.");
-      const auto& weight = base.tensor(name);
-      const bool transposed = layers_transposed && name != names.head;
+      const auto name = weight_of(module);
+      const bool is_head = name == names.head;
+      const bool transposed = layers_transposed && !is_head;
+      const auto& weight = base.tensor(source_of(name));
       factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
-      const auto change = [pair = factors, transposed, scale = stored.lora.scale()](const at::Tensor& before,
-                                                                                    std::int64_t begin) {
+      std::optional<LazyTensor> under;  // LoRA on a head adds to the adapter's rows.
+      if (is_head && !stored.head.ids.empty())
+        under = replace_rows(weight.to(DType::F32), stored.head.ids, stored.head.values);
+      const auto change = [=, pair = factors, scale = stored.lora.scale()](const at::Tensor& before,
+                                                                           std::int64_t begin) {
+        const auto count = before.size(0);
         const auto a = pair.a.map().to(at::kFloat);
         const auto b = pair.b.map().to(at::kFloat);
-        return at::addmm(before, (transposed ? a.t() : b).narrow(0, begin, before.size(0)), transposed ? b.t() : a, 1,
-                         scale);
+        return at::addmm(under ? under->rows(begin, count).load() : before,
+                         (transposed ? a.t() : b).narrow(0, begin, count), transposed ? b.t() : a, 1, scale);
       };
-      result.tensors[name] = meter.changed(name, weight, result.tensor(name).dtype(), change);
+      auto merged = meter.changed(name, weight, result.tensor(source_of(name)).dtype(), change);
+      if (is_head) {
+        set_head(std::move(merged));
+      } else {
+        result.tensors[name] = std::move(merged);
+      }
     }
   }
 };
@@ -154,10 +173,10 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   if (options.rows_only && stored.table.ids.empty() && stored.head.ids.empty())
     fail(ErrorKind::usage, "The adapter has no token rows: it is a plain LoRA already. Drop --rows-only to merge it.");
 
-  Merger merger{fitted, options.dtype ? with_dtype(fitted, *options.dtype) : fitted};
+  Merger merger{fitted, names, stored, options.dtype ? with_dtype(fitted, *options.dtype) : fitted};
   drop_adapter_files(merger.result, adapter);
   record_new_ids(merger.result, {});
-  merger.merge_rows(stored, names);
+  merger.merge_rows();
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
   if (leaves_lora) {
     for (const auto& [name, content] : lora_alone(adapter, folder).contents())
@@ -165,7 +184,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   } else {
     // PEFT knows GPT-2's layers by their class, whatever its config says.
     const bool is_gpt2 = fitted.config().value("model_type", OrderedJson()) == "gpt2";
-    merger.merge_lora(stored, names, is_gpt2 || PeftConfig(adapter.config).transposed());
+    merger.merge_lora(is_gpt2 || PeftConfig(adapter.config).transposed());
   }
   save(merger.result, folder, options.save);
 

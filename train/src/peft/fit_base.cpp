@@ -11,11 +11,27 @@
 namespace tokengraft {
 namespace {
 
-bool has_same_tokenizer_json(const Checkpoint& base, const AdapterFiles& adapter) {
-  const auto ours = base.files.find("tokenizer.json");
-  const auto theirs = adapter.tokenizer_files.find("tokenizer.json");
-  return ours != base.files.end() && theirs != adapter.tokenizer_files.end() &&
-         same_bytes(ours->second, theirs->second);
+bool has_tokenizer_files_of(const Checkpoint& base, const AdapterFiles& adapter) {
+  return std::ranges::all_of(adapter.tokenizer_files, [&](const auto& file) {
+    const auto own = base.files.find(file.first);
+    return own != base.files.end() && same_bytes(own->second, file.second);
+  });
+}
+
+OrderedJson chat_template_of(const Checkpoint& checkpoint) {
+  if (const auto text = checkpoint.text("chat_template.jinja")) return *text;
+  return checkpoint.config("tokenizer_config.json").value("chat_template", OrderedJson());
+}
+
+/// The roles that a model's configs record, where `trained` has another token than `own`.
+std::map<std::string, std::string> changed_roles(const Checkpoint& own, const Checkpoint& trained) {
+  const auto old = special_token_roles(own);
+  auto roles = special_token_roles(trained);
+  std::erase_if(roles, [&](const auto& item) {
+    const auto& role = item.first;
+    return (role != "bos" && role != "eos" && role != "pad") || (old.contains(role) && old.at(role) == item.second);
+  });
+  return roles;
 }
 
 void take_tokenizer(Checkpoint& checkpoint, const AdapterFiles& adapter) {
@@ -58,29 +74,32 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
   const auto tables = BaseTables::of(base);
   const StoredWeights stored(adapter, tables);
   const auto needed = std::max(stored.table.end(), stored.head.end());
-  if (needed <= tables.rows && has_same_tokenizer_json(base, adapter)) return fitted;
+  const auto unchanged = [&] {
+    stored.require_rows_within(tables.rows);
+    return fitted;
+  };
+  if (has_tokenizer_files_of(base, adapter)) return unchanged();
 
   auto with_tokenizer = base;
   take_tokenizer(with_tokenizer, adapter);
   const auto trained = load_tokenizer_spec(with_tokenizer);
   const auto vocabulary = trained ? Vocabulary::of(base) : Vocabulary{};
-  if (!vocabulary.tokenizer || !brings_tokens(*vocabulary.tokenizer, *trained, stored)) {
-    stored.require_rows_within(tables.rows);
-    return fitted;
-  }
+  if (!vocabulary.tokenizer) return unchanged();
+  const auto own_count = vocabulary.tokenizer->id_count();
+  const auto roles = changed_roles(base, with_tokenizer);
+  const auto chat_template = chat_template_of(with_tokenizer);
+  const bool new_tokens = brings_tokens(*vocabulary.tokenizer, *trained, stored);
+  const bool new_format =
+      roles.contains("eos") || (!chat_template.is_null() && chat_template != chat_template_of(base));
+  if (!new_tokens && !(new_format && own_count == trained->id_count())) return unchanged();
 
   auto edit = resize(vocabulary, {.rows = std::max(needed, tables.rows), .init = {.method = "mean"}});
-  edit.tokenizer = TokenizerUpdate{.spec = *trained};
-  const auto roles = special_token_roles(with_tokenizer);
-  for (const char* role : {"bos", "eos", "pad"}) {
-    const auto old = vocabulary.roles.find(role);
-    if (roles.contains(role) && (old == vocabulary.roles.end() || old->second != roles.at(role)))
-      edit.tokenizer->roles[role] = roles.at(role);
-  }
+  edit.tokenizer = TokenizerUpdate{.spec = *trained, .roles = roles};
   fitted = apply(edit, fitted);
   take_tokenizer(fitted, adapter);
-  warn(concat("The adapter brings its own tokenizer, of ", trained->id_count(), " tokens where the model's has ",
-              vocabulary.tokenizer->id_count(), ", and their rows."));
+  warn(new_tokens ? concat("The adapter brings its own tokenizer, of ", trained->id_count(),
+                           " tokens where the model's has ", own_count, ", and their rows.")
+                  : "The adapter brings its own tokenizer, with another end token or chat template than the model's.");
   return fitted;
 }
 
