@@ -5,6 +5,7 @@
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/json_lines.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/train/adapter_files.h"
 
 #include "id_list.h"
 #include "model_flags.h"
@@ -32,12 +33,13 @@ class Tokenize final : public Command {
     flags.add("--generation-prompt", &generation_prompt_, "With --chat, end with the start of the assistant's turn");
     flags.add("--decode", &decode_, "Turn ids into text");
     flags.add("--ids", &ids_, "The ids to decode, separated by commas");
+    flags.add("--adapter", &adapter_, "Use the tokens that this adapter brings");
   }
 
   Result run() override {
     check_flags();
-    model_.options.weights = false;
-    const auto checkpoint = model_.open();
+    model_.options.weights = adapter_.has_value();  // An adapter is checked against the tables.
+    const auto checkpoint = adapter_ ? fit_base(model_.open(), AdapterFiles::open(*adapter_)) : model_.open();
     const auto tokenizer = load_tokenizer(checkpoint);
     if (decode_) return decode(tokenizer);
     const EncodeOptions options{.add_special_tokens = !no_special_};
@@ -116,6 +118,7 @@ class Tokenize final : public Command {
   std::optional<std::string> file_;
   std::optional<std::string> jsonl_;
   std::optional<std::string> ids_;
+  std::optional<std::string> adapter_;
   bool no_special_ = false;
   bool spans_ = false;
   bool chat_ = false;

@@ -71,10 +71,14 @@ class Train final : public Command {
     const auto rows = lower_case(rows_.value_or(""));
     options_.new_rows = rows == "new";
     adapter.all_rows = rows == "all";
-    if (!options_.new_rows && !adapter.all_rows) adapter.rows = parse_ids(rows);
+    if (!options_.new_rows && !adapter.all_rows) {
+      if (rows_ && rows.find_first_of("0123456789") == std::string::npos)
+        fail(ErrorKind::usage, "--rows takes new, all or comma-separated ids, not ", in_quotes(*rows_), ".");
+      adapter.rows = parse_ids(rows);
+    }
     if (rank_) {
       lora_.rank = *rank_;
-      if (targets_ && *targets_ != "all-linear") lora_.targets = names_in(*targets_);
+      if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = names_in(*targets_);
       adapter.lora = lora_;
     } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized) {
       fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
