@@ -9,6 +9,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/memory_reuse.h"
 
 namespace tokengraft {
 namespace {
@@ -127,6 +128,7 @@ Evaluation evaluate(const Decoder& model, ExampleReader& examples, const Evaluat
          ".");
   }
   const at::NoGradGuard no_grad;
+  const MemoryReuse memory_reuse;
   WindowScorer scorer(model, window, options.on_progress);
   double progress = 0;
   while (const auto example = examples.next()) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/memory_reuse.h"
 #include "tokengraft/train/adamw.h"
 #include "tokengraft/train/adapter.h"
 #include "tokengraft/train/training_data.h"
@@ -102,6 +103,7 @@ class Trainer {
   TrainingData data_;
   TrainerOptions options_;
   AdamW optimizer_;
+  MemoryReuse memory_reuse_;
   std::int64_t step_sequences_ = 0;  ///< Of all members together.
   std::int64_t run_sequences_ = 0;
   std::int64_t steps_ = 0;
