@@ -1,9 +1,13 @@
 #include "tokengraft/core/decoder.h"
 
+#include <cmath>
+#include <random>
+
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "tokengraft/core/detail/products.h"
 #include "tokengraft/core/generation.h"
 
 #include "support/assertions.h"
@@ -41,7 +45,7 @@ double error(const at::Tensor& ours, const at::Tensor& right) {
   return ((ours - right).abs().max() / right.abs().max()).item<double>();
 }
 
-TEST_CASE("a cached pass in parts of any size equals the whole pass in f64") {
+TEST_CASE("a cached pass in parts of any size equals the whole pass in f64", "[kernels]") {
   const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
   const auto ids = some_ids(340);
   const auto whole = random_model(config, at::kDouble)->forward(PackedTokens::of(ids));
@@ -82,7 +86,7 @@ TEST_CASE("ranges of layers add up to the whole, and never split layers that sha
   CHECK_FAILS(model->run_layers(lower, PackedTokens::of(some_ids(3)), {2, 4}), "hidden state must be");
 }
 
-TEST_CASE("gradients reach every seam through frozen weights, and equal finite differences") {
+TEST_CASE("gradients reach every seam through frozen weights, and equal finite differences", "[kernels]") {
   const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
   const auto tokens = PackedTokens::pack({some_ids(9), some_ids(6)});
   const auto loss_at = [&](const at::Tensor& knobs) {
@@ -119,9 +123,9 @@ TEST_CASE("adjacent-pair RoPE is half-split RoPE on reordered queries and keys")
   CHECK(error(pairs->forward(tokens), halves->forward(tokens)) < 1e-4);
 }
 
-TEST_CASE("products with frozen weights equal LibTorch's, in any shape, dtype and layout") {
+TEST_CASE("products with frozen weights equal LibTorch's, in any shape, dtype and layout", "[kernels]") {
   at::manual_seed(0);
-  const std::int64_t tokens = GENERATE(1, 7, 9, 31);
+  const std::int64_t tokens = GENERATE(1, 7, 9, 31, 515);
   const std::int64_t width = GENERATE(5, 48, 1203);
   const auto rows = at::randn({133, width}).to(at::kBFloat16);
   const auto columns = at::randn({width, 35}).t();
@@ -134,6 +138,27 @@ TEST_CASE("products with frozen weights equal LibTorch's, in any shape, dtype an
     CHECK(error(linear.product(x.contiguous()), right) < 1e-5);
     CHECK(error(linear.product(x), right) < 1e-5);
     CHECK(error(linear.input_gradient(right.to(at::kFloat)), right.mm(stacked)) < 1e-5);
+  }
+}
+
+TEST_CASE("thin products equal LibTorch's in any layout, and write only their own columns", "[kernels]") {
+  std::mt19937 random(0);
+  const auto size = [&](std::int64_t most) { return std::int64_t{1} + static_cast<std::int64_t>(random() % most); };
+  const auto matrix = [&](std::int64_t rows, std::int64_t columns) {
+    return size(2) == 1 ? at::randn({rows, columns + 3}).narrow(1, 2, columns) : at::randn({columns, rows}).t();
+  };
+  at::manual_seed(0);
+  for (int round = 0; round < 200; ++round) {
+    const auto a = matrix(size(40), size(round % 10 == 0 ? 1300 : 40));
+    const auto b = matrix(a.size(1), size(300));
+    const auto right = a.to(at::kDouble).mm(b.to(at::kDouble));
+    const auto frame = at::ones({a.size(0) + 1, b.size(1) + 1});
+    const auto output = frame.slice(0, 0, -1).slice(1, 0, -1);
+    detail::add_product(output, a, b);
+    CHECK(error(output, right + 1) < 1e-5);
+    detail::set_product(output.fill_(NAN), a, b);
+    CHECK(error(output, right) < 1e-5);
+    CHECK(at::cat({frame[-1], frame.select(1, -1)}).eq(1).all().item<bool>());
   }
 }
 

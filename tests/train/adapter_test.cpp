@@ -69,16 +69,32 @@ TEST_CASE("every gradient of the loss equals its finite difference in f64") {
   }
 }
 
-TEST_CASE("the f32 kernels give the gradients that LibTorch's operators give in f64") {
-  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
-  const auto batch = GENERATE(some_batch(), some_batch({170, 3, 67}));
-  std::vector<at::Tensor> gradients;
+TEST_CASE("the f32 kernels give each parameter the gradient that passes that check in f64", "[kernels]") {
+  auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
+  for (auto& layer : config.layers) layer.window *= 15;  // Past one block of queries.
+  const auto [lengths, dropout] =
+      GENERATE(table<std::vector<std::int64_t>, double>({{{9, 1, 12}, 0.0}, {{9, 1, 12}, 0.3}, {{170, 3, 67}, 0.0}}));
+  std::vector<std::shared_ptr<Adapter>> adapters;
   for (const auto dtype : {at::kFloat, at::kDouble}) {
     const auto model = random_model(config, dtype);
-    const auto adapter = moved_adapter(model, rows_and_lora());
-    gradients.push_back(gradient_of(*adapter, loss(model, batch)));
+    adapters.push_back(moved_adapter(model, rows_and_lora(dropout)));
+    loss(model, some_batch(lengths), {.dropout_seed = 5}).backward();
   }
-  CHECK(error(gradients[0], gradients[1]) < 1e-4);
+  const auto ours = adapters[0]->parameters();
+  const auto right = adapters[1]->parameters();
+  for (std::size_t i = 0; i < ours.size(); ++i) CHECK(error(ours[i].grad(), right[i].grad()) < 1e-4);
+}
+
+TEST_CASE("a retained graph gives the same gradient twice, and a freed one an error") {
+  const auto model = random_model(config_of(kLlama));
+  const auto adapter = moved_adapter(model, rows_and_lora());
+  const auto value = model->forward(PackedTokens::of(some_ids(9))).sum();
+  value.backward({}, /*retain_graph=*/true);
+  const auto first = adapter->lora().front().a.grad().clone();
+  adapter->zero_grad();
+  value.backward();
+  CHECK(adapter->lora().front().a.grad().equal(first));
+  CHECK_THROWS(value.backward());
 }
 
 TEST_CASE("a model in bf16 trains f32 parameters, with nearly the gradients of f32") {

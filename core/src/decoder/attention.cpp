@@ -8,6 +8,8 @@
 #include <ATen/Parallel.h>
 
 #include "decoder/cpu_kernels.h"
+#include "decoder/panel_attention.h"
+#include "decoder/panel_product.h"
 #include "decoder/token_ops.h"
 
 namespace tokengraft {
@@ -17,6 +19,8 @@ namespace {
 constexpr std::int64_t kQueryBlock = 256;
 
 bool kernel_reads(const KeysValues& set) { return suits_kernels(set.keys) && suits_kernels(set.values); }
+
+bool is_plain_data(const at::Tensor& x) { return !x.defined() || (suits_kernels(x) && !needs_gradient(x)); }
 
 /// One query sees every key that it is given, so their order does not matter.
 at::Tensor attend_one(const at::Tensor& query, const KeysValues& own, const KeysValues& shared, double scale) {
@@ -106,9 +110,12 @@ std::vector<KeysValues> split_documents(const KeysValues& set, at::IntArrayRef l
 
 at::Tensor attend(const at::Tensor& queries, const KeysValues& own, const KeysValues& shared,
                   std::span<const std::int64_t> lengths, const LayerConfig& layer) {
-  if (queries.size(0) == 1 && suits_kernels(queries) && kernel_reads(own) &&
-      (!shared.keys.defined() || kernel_reads(shared))) {
+  if (queries.size(0) == 1 &&
+      std::ranges::all_of(std::array{queries, own.keys, own.values, shared.keys, shared.values}, is_plain_data)) {
     return attend_one(queries, own, shared, layer.attention_scale);
+  }
+  if (!shared.keys.defined() && kernels::suits_panels() && suits_kernels(queries) && kernel_reads(own)) {
+    return attend_by_panels(queries, own, lengths, layer);
   }
   if (lengths.size() == 1) return attend_document(queries, own, shared, layer);
   if (std::ranges::count(lengths, lengths[0]) == std::ssize(lengths) && is_plain_causal(lengths[0], shared, layer)) {

@@ -5,6 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include <ATen/Version.h>
+
 #include "decoder/lanes.h"
 
 namespace tokengraft::kernels {
@@ -45,13 +47,13 @@ TOKENGRAFT_INLINE void dot_rows(const Rows<const float>& x, const Element* rows,
   }
 }
 
+TOKENGRAFT_INLINE float inverse_rms(const float* x, float epsilon, std::int64_t width) {
+  return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
+}
+
 TOKENGRAFT_INLINE void rms_norm_row(const float* x, const float* weight, float epsilon, std::int64_t width,
                                     float* out) {
-  Floats squares = {};
-  std::int64_t i = 0;
-  for (; i + kLanes <= width; i += kLanes) squares += load(x + i) * load(x + i);
-  if (i < width) squares += load_tail(x + i, width - i) * load_tail(x + i, width - i);
-  const float scale = 1 / std::sqrt(sum(squares) / static_cast<float>(width) + epsilon);
+  const float scale = inverse_rms(x, epsilon, width);
 #pragma omp simd
   for (std::int64_t j = 0; j < width; ++j) out[j] = x[j] * scale;
   if (weight == nullptr) return;
@@ -68,19 +70,32 @@ TOKENGRAFT_INLINE void swiglu_row(const float* gate, const float* up, std::int64
   for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
 }
 
-/// Turns scores, padded to whole vectors with minus infinity, into softmax(scale * scores).
-TOKENGRAFT_INLINE void softmax(std::vector<float>& scores, float scale) {
-  const float largest = *std::ranges::max_element(scores);
-  Floats total = {};
-  for (std::size_t i = 0; i < scores.size(); i += kLanes) {
-    // The floor keeps the weighted values clear of denormals, which are slow.
-    const Floats power = (load(&scores[i]) - largest) * scale;
-    const Floats weights = power < -60.0F ? Floats{} : exponential(power);
-    store(&scores[i], weights);
-    total += weights;
+/// With g = gradient * weight and s = 1 / rms(x): s (g - x s^2 mean(g x)).
+TOKENGRAFT_INLINE void rms_norm_gradient_row(const float* x, const float* weight, float epsilon, const float* gradient,
+                                             std::int64_t width, float* out) {
+  if (weight != nullptr) {
+#pragma omp simd
+    for (std::int64_t j = 0; j < width; ++j) out[j] = gradient[j] * weight[j];
+    gradient = out;
   }
-  const float inverse = 1 / sum(total);
-  for (std::size_t i = 0; i < scores.size(); i += kLanes) store(&scores[i], load(&scores[i]) * inverse);
+  const float scale = inverse_rms(x, epsilon, width);
+  const float along = dot(gradient, x, width) * scale * scale / static_cast<float>(width);
+#pragma omp simd
+  for (std::int64_t j = 0; j < width; ++j) out[j] = (gradient[j] - x[j] * along) * scale;
+}
+
+/// With s = sigmoid(gate), the slope of silu is s (1 + gate (1 - s)).
+TOKENGRAFT_INLINE void swiglu_gradient_row(const float* x, const float* gradient, std::int64_t width, float* out) {
+  const auto step = [&](std::int64_t i, std::int64_t count) TOKENGRAFT_INLINE_LAMBDA {
+    const Floats gate = load_tail(x + i, count);
+    const Floats sigmoid = 1.0F / (1.0F + exponential(-gate));
+    const Floats scaled = load_tail(gradient + i, count) * sigmoid;
+    store(out + i, scaled * load_tail(x + width + i, count) * (1.0F + gate * (1.0F - sigmoid)), count);
+    store(out + width + i, scaled * gate, count);
+  };
+  std::int64_t i = 0;
+  for (; i + kLanes <= width; i += kLanes) step(i, kLanes);
+  if (i < width) step(i, width - i);
 }
 
 /// Adds weights . values to `Count` vectors of `out`, from column `first`.
@@ -97,6 +112,15 @@ TOKENGRAFT_INLINE void add_values(const float* weights, const Rows<const float>&
 }
 
 }  // namespace
+
+InstructionSet instruction_set() {
+  static const auto chosen = [] {
+    const auto name = at::get_cpu_capability();
+    if (name == "AVX512") return InstructionSet::avx512;
+    return name == "AVX2" ? InstructionSet::avx2 : InstructionSet::generic;
+  }();
+  return chosen;
+}
 
 bool has_bf16_products() {
 #ifdef __x86_64__
@@ -117,6 +141,15 @@ void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, con
 void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     for (std::int64_t row = 0; row < x.count; ++row) rms_norm_row(x[row], weight, epsilon, x.width, out[row]);
+  });
+}
+
+void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
+                       const Rows<const float>& gradient, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) {
+      rms_norm_gradient_row(x[row], weight, epsilon, gradient[row], x.width, out[row]);
+    }
   });
 }
 
@@ -141,6 +174,13 @@ void swiglu(const Rows<const float>& x, const Rows<float>& out) {
   });
 }
 
+void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row)
+      swiglu_gradient_row(x[row], gradient[row], gradient.width, out[row]);
+  });
+}
+
 void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     const auto width = sets.front().keys.width;
@@ -152,7 +192,7 @@ void attend(const float* query, std::span<const HeadKeys> sets, float scale, flo
       dot_rows({query, 1, width, width}, set.keys.data, set.keys.stride, {next, 1, set.keys.count, 0});
       next += set.keys.count;
     }
-    softmax(scores, scale);
+    softmax(scores.data(), count, scale);
 
     std::fill_n(out, width, 0.0F);
     const float* weights = scores.data();

@@ -4,6 +4,7 @@
 #include <span>
 
 // Single-threaded f32 loops. Each is compiled for several instruction sets, of which one is picked at run time.
+// A `_gradient` takes the input x and the gradient of the result, and gives that of x.
 namespace tokengraft::kernels {
 
 /// A matrix whose rows lie `stride` elements apart.
@@ -25,12 +26,15 @@ void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, con
 
 /// `weight` may be null.
 void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out);
+void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
+                       const Rows<const float>& gradient, const Rows<float>& out);
 
 /// Turns coordinates i and i + width / 2 of every row by one angle for each i.
 void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out);
 
 /// out = silu(gate) * up, where a row of x is gate and then up.
 void swiglu(const Rows<const float>& x, const Rows<float>& out);
+void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out);
 
 struct HeadKeys {
   Rows<const float> keys;

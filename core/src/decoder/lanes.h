@@ -12,20 +12,28 @@
 
 namespace tokengraft::kernels {
 
-#ifdef __x86_64__
-inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+enum class InstructionSet : std::uint8_t { generic, avx2, avx512 };
 
+/// The one that LibTorch chose for its own kernels, so ATEN_CPU_CAPABILITY lowers both.
+InstructionSet instruction_set();
+
+#ifdef __x86_64__
 template <class Body>
 [[gnu::target("avx2,fma")]] void run_with_avx2(const Body& body) {
   body();
 }
+
+template <class Body>
+[[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] void run_with_avx512(const Body& body) {
+  body();
+}
 #endif
 
-/// Compiles `body` once for each instruction set, and runs the best copy that this CPU can.
+/// Compiles `body` with and without AVX2, and runs the best copy that this CPU can.
 template <class Body>
 void run_widest(const Body& body) {
 #ifdef __x86_64__
-  if (has_avx2()) return run_with_avx2(body);
+  if (instruction_set() != InstructionSet::generic) return run_with_avx2(body);
 #endif
   body();
 }
@@ -64,6 +72,14 @@ TOKENGRAFT_INLINE float sum(const Floats& v) {
   return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
 }
 
+TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t count) {
+  Floats sums = {};
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) sums += load(a + i) * load(b + i);
+  if (i < count) sums += load_tail(a + i, count - i) * load_tail(b + i, count - i);
+  return sum(sums);
+}
+
 /// e^x to about one part in 10^7, with x clamped to the range of normal results. NaN stays NaN.
 TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
   constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits.
@@ -75,6 +91,24 @@ TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
   Floats series = r * (1.0F / 5040) + 1.0F / 720;
   series = ((((series * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1.0F;
   return (series * r + 1.0F) * reinterpret_cast<Floats>((reinterpret_cast<Words>(shifted) + 127) << 23);
+}
+
+/// Turns `count` scores, padded to whole vectors with minus infinity, into softmax(scale * scores).
+TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, float scale) {
+  Floats highest = load(scores);
+  for (auto i = kLanes; i < count; i += kLanes) highest = load(scores + i) > highest ? load(scores + i) : highest;
+  float largest = highest[0];
+  for (int i = 1; i < kLanes; ++i) largest = highest[i] > largest ? highest[i] : largest;
+  Floats total = {};
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    // The floor keeps the weighted values clear of denormals, which are slow.
+    const Floats power = (load(scores + i) - largest) * scale;
+    const Floats weights = power < -40.0F ? Floats{} : exponential(power);
+    store(scores + i, weights);
+    total += weights;
+  }
+  const float inverse = 1 / sum(total);
+  for (std::int64_t i = 0; i < count; i += kLanes) store(scores + i, load(scores + i) * inverse);
 }
 
 }  // namespace tokengraft::kernels

@@ -8,16 +8,32 @@
 namespace tokengraft::kernels {
 namespace {
 
-/// A tile's 6 x 16 sums fill twelve of the sixteen registers.
-constexpr int kTileRows = 6;
+constexpr std::int64_t kTileRows = 6;
 /// A tile's rows of x stay in the first cache, and the packed panels in the second.
 constexpr std::int64_t kMaxDepth = 576;
-constexpr std::int64_t kPackedFloats = 56 << 10;
 
-/// One step of depth in a panel.
-struct alignas(64) PanelRow {
-  float columns[kPanelColumns];
+/// A tile's 6 x 16 sums fill twelve of AVX2's sixteen registers.
+struct Narrow {
+  using Vector = Floats;
+  static constexpr std::int64_t kPanelColumns = 16;
+  static constexpr std::int64_t kPackedFloats = 56 << 10;
 };
+
+/// A tile's 6 x 64 sums fill 24 of AVX-512's 32 registers. Such CPUs have a second cache of 1 MiB or more.
+struct Wide {
+  using Vector = float __attribute__((vector_size(64)));
+  static constexpr std::int64_t kPanelColumns = 64;
+  static constexpr std::int64_t kPackedFloats = 112 << 10;
+};
+
+struct alignas(64) Strip {
+  float columns[kStripColumns];
+};
+
+float* packing_space() {
+  thread_local std::vector<Strip> strips(Wide::kPackedFloats / kStripColumns);
+  return reinterpret_cast<float*>(strips.data());
+}
 
 /// Three perfect shuffles of the rows transpose an 8 x 8 block.
 TOKENGRAFT_INLINE void transpose(Floats (&rows)[kLanes]) {
@@ -34,126 +50,151 @@ TOKENGRAFT_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
-/// Copies [depth, columns] from `from` into a panel, with zeros in the columns past those.
-template <class Element>
-TOKENGRAFT_INLINE void pack(const Element* from, const Factor& factor, std::int64_t depth, std::int64_t columns,
-                            PanelRow* panel) {
-  std::int64_t k = 0;
-  if (columns == kPanelColumns && factor.column_stride == 1) {
-    for (; k < depth; ++k) {
-      store(panel[k].columns, load(from + k * factor.depth_stride));
-      store(panel[k].columns + kLanes, load(from + k * factor.depth_stride + kLanes));
+/// Copies the factor into panels [depth, Width], one after another, with zeros up to the end of its last strip.
+template <std::int64_t Width, class Element>
+TOKENGRAFT_INLINE void pack(const Matrix factor, float* panels) {
+  const auto* from = static_cast<const Element*>(factor.data);
+  const auto place = [&](std::int64_t k, std::int64_t n) TOKENGRAFT_INLINE_LAMBDA {
+    return panels + (n / Width * factor.rows + k) * Width + n % Width;
+  };
+  const auto whole_columns = factor.columns / kLanes * kLanes;
+  auto whole_rows = factor.rows;
+  if (factor.column_stride == 1) {
+    for (std::int64_t k = 0; k < factor.rows; ++k) {
+      for (std::int64_t n = 0; n < whole_columns; n += kLanes) {
+        __builtin_prefetch(from + (k + 8) * factor.row_stride + n);
+        store(place(k, n), load(from + k * factor.row_stride + n));
+      }
     }
-  } else if (columns == kPanelColumns) {
-    for (; k + kLanes <= depth; k += kLanes) {
-      for (std::int64_t first = 0; first < kPanelColumns; first += kLanes) {
+  } else {
+    whole_rows = factor.rows / kLanes * kLanes;
+    for (std::int64_t n = 0; n < whole_columns; n += kLanes) {
+      for (std::int64_t k = 0; k < whole_rows; k += kLanes) {
         Floats block[kLanes];
 #pragma GCC unroll 8
         for (int i = 0; i < kLanes; ++i) {
-          const Element* source = from + (first + i) * factor.column_stride + k;
-          __builtin_prefetch(source + kPanelColumns * factor.column_stride);
+          const Element* source = from + (n + i) * factor.column_stride + k;
+          __builtin_prefetch(source + kLanes * factor.column_stride);
           block[i] = load(source);
         }
         transpose(block);
 #pragma GCC unroll 8
-        for (int i = 0; i < kLanes; ++i) store(panel[k + i].columns + first, block[i]);
+        for (int i = 0; i < kLanes; ++i) store(place(k, n) + i * Width, block[i]);
       }
     }
   }
-  for (; k < depth; ++k) {
-    for (std::int64_t n = 0; n < kPanelColumns; ++n) {
-      panel[k].columns[n] =
-          n < columns ? load_tail(from + k * factor.depth_stride + n * factor.column_stride, 1)[0] : 0;
+  const auto padded = (factor.columns + kStripColumns - 1) / kStripColumns * kStripColumns;
+  for (auto k = whole_columns < padded ? 0 : whole_rows; k < factor.rows; ++k) {
+    for (auto n = k < whole_rows ? whole_columns : 0; n < padded; ++n) {
+      *place(k, n) = n < factor.columns ? load_tail(from + k * factor.row_stride + n * factor.column_stride, 1)[0] : 0;
     }
   }
 }
 
-/// Up to kTileRows rows of x times one panel.
-TOKENGRAFT_INLINE void multiply_tile(const Rows<const float>& x, const PanelRow* panel, bool accumulate,
-                                     const Rows<float>& out) {
-  const float* rows[kTileRows];
-  Floats left[kTileRows] = {};
-  Floats right[kTileRows] = {};
+/// Up to `Height` rows of x times the first `Strips` strips of one panel.
+template <class Tiling, int Height, int Strips>
+TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, bool accumulate, const Rows<float>& out) {
+  using Vector = typename Tiling::Vector;
+  constexpr std::int64_t kFloats = sizeof(Vector) / sizeof(float);
+  constexpr std::int64_t kVectors = Strips * kStripColumns / kFloats;
+  const float* rows[Height];
+  Vector sums[Height][kVectors];
 #pragma GCC unroll 6
-  for (int r = 0; r < kTileRows; ++r) {
-    const auto row = std::min<std::int64_t>(r, x.count - 1);
-    rows[r] = x[row];
-    __builtin_prefetch(out[row], 1);
-  }
+  for (int r = 0; r < Height; ++r) {
+    const auto row = std::min<std::int64_t>(r, x.rows - 1);
+    rows[r] = static_cast<const float*>(x.data) + row * x.row_stride;
 #pragma GCC unroll 4
-  for (std::int64_t k = 0; k < x.width; ++k) {
-    const Floats a = load(panel[k].columns);
-    const Floats b = load(panel[k].columns + kLanes);
-#pragma GCC unroll 6
-    for (int r = 0; r < kTileRows; ++r) {
-      left[r] += rows[r][k] * a;
-      right[r] += rows[r][k] * b;
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = Vector{};
+      __builtin_prefetch(out[row] + v * kFloats, 1);
     }
   }
+  const auto step = x.column_stride;
+  const float* const end = panel + x.columns * Tiling::kPanelColumns;
+#pragma GCC unroll 2
+  for (std::int64_t k = 0; panel != end; k += step, panel += Tiling::kPanelColumns) {
+    Vector factors[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) std::memcpy(&factors[v], panel + v * kFloats, sizeof(Vector));
 #pragma GCC unroll 6
-  for (int r = 0; r < kTileRows; ++r) {
-    if (r >= x.count) continue;
-    float* to = out[r];
-    if (out.width == kPanelColumns) {
-      store(to, accumulate ? left[r] + load(to) : left[r]);
-      store(to + kLanes, accumulate ? right[r] + load(to + kLanes) : right[r]);
-      continue;
+    for (int r = 0; r < Height; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[r][v] += rows[r][k] * factors[v];
     }
-    float sums[kPanelColumns];
-    store(sums, left[r]);
-    store(sums + kLanes, right[r]);
-    for (std::int64_t n = 0; n < out.width; ++n) to[n] = accumulate ? to[n] + sums[n] : sums[n];
+  }
+  const bool whole = out.count == Height && out.width == kVectors * kFloats;
+  float edge[Height * kVectors * kFloats];
+  const Rows<float> to = whole ? out : Rows<float>{edge, Height, kVectors * kFloats, kVectors * kFloats};
+#pragma GCC unroll 6
+  for (int r = 0; r < Height; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      Vector total = sums[r][v];
+      if (whole && accumulate) {
+        Vector before;
+        std::memcpy(&before, to[r] + v * kFloats, sizeof before);
+        total += before;
+      }
+      std::memcpy(to[r] + v * kFloats, &total, sizeof total);
+    }
+  }
+  if (whole) return;
+  for (std::int64_t r = 0; r < out.count; ++r) {
+#pragma omp simd
+    for (std::int64_t n = 0; n < out.width; ++n) out[r][n] = accumulate ? out[r][n] + to[r][n] : to[r][n];
   }
 }
 
-/// All rows of x times as many columns as fit the cache, which start at `from`.
-template <class Element>
-void multiply_block(const Rows<const float>& x, const Element* from, const Factor& factor, bool accumulate,
-                    const Rows<float>& out) {
-  thread_local std::vector<PanelRow> buffer(kPackedFloats / kPanelColumns);
-  PanelRow* const packed = buffer.data();
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t n = 0; n < out.width; n += kPanelColumns) {
-      pack(from + n * factor.column_stride, factor, x.width, std::min(kPanelColumns, out.width - n),
-           packed + n / kPanelColumns * x.width);
+/// Picks the smallest tile that covers `out`.
+template <class Tiling, int Strips = Tiling::kPanelColumns / kStripColumns>
+TOKENGRAFT_INLINE void multiply_panel(const Matrix& x, const float* panel, bool accumulate, const Rows<float>& out) {
+  if constexpr (Strips > 1) {
+    if (out.width <= (Strips - 1) * kStripColumns) return multiply_panel<Tiling, Strips - 1>(x, panel, accumulate, out);
+  }
+  if (out.count <= 4) return multiply_tile<Tiling, 4, Strips>(x, panel, accumulate, out);
+  multiply_tile<Tiling, kTileRows, Strips>(x, panel, accumulate, out);
+}
+
+/// All rows of x times a factor that fits the cache.
+template <class Tiling>
+TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+  constexpr auto kWidth = Tiling::kPanelColumns;
+  float* const panels = packing_space();
+  factor.bf16 ? pack<kWidth, std::uint16_t>(factor, panels) : pack<kWidth, float>(factor, panels);
+  for (std::int64_t t = 0; t < x.rows; t += kTileRows) {
+    const auto rows = std::min(kTileRows, x.rows - t);
+    for (std::int64_t n = 0; n < out.width; n += kWidth) {
+      multiply_panel<Tiling>(x.block(t, rows, 0, x.columns), panels + n * x.columns, accumulate,
+                             {out[t] + n, rows, std::min(kWidth, out.width - n), out.stride});
     }
-    for (std::int64_t t = 0; t < x.count; t += kTileRows) {
-      const auto rows = std::min<std::int64_t>(kTileRows, x.count - t);
-      for (std::int64_t n = 0; n < out.width; n += kPanelColumns) {
-        multiply_tile({x[t], rows, x.width, x.stride}, packed + n / kPanelColumns * x.width, accumulate,
-                      {out[t] + n, rows, std::min(kPanelColumns, out.width - n), out.stride});
-      }
+  }
+}
+
+template <class Tiling>
+TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+  const auto runs = (x.columns + kMaxDepth - 1) / kMaxDepth;
+  const auto depth = ((x.columns + runs - 1) / runs + kLanes - 1) / kLanes * kLanes;
+  const auto columns = Tiling::kPackedFloats / depth / Tiling::kPanelColumns * Tiling::kPanelColumns;
+  for (std::int64_t k = 0; k < x.columns; k += depth) {
+    for (std::int64_t n = 0; n < out.width; n += columns) {
+      const auto part = factor.block(k, std::min(depth, x.columns - k), n, std::min(columns, out.width - n));
+      multiply_block<Tiling>(x.block(0, x.rows, k, part.rows), part, accumulate || k > 0,
+                             {out.data + n, out.count, part.columns, out.stride});
     }
-  });
+  }
 }
 
 }  // namespace
 
-bool suits_panels() {
-#ifdef __x86_64__
-  return has_avx2() && !__builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
-}
+bool suits_panels() { return instruction_set() != InstructionSet::generic; }
 
-void panel_product(const Rows<const float>& x, const Factor& factor, std::int64_t begin, std::int64_t end,
-                   bool accumulate, const Rows<float>& out) {
-  const auto runs = (x.width + kMaxDepth - 1) / kMaxDepth;
-  const auto depth = ((x.width + runs - 1) / runs + kLanes - 1) / kLanes * kLanes;
-  const auto columns = kPackedFloats / depth / kPanelColumns * kPanelColumns;
-  for (auto n = begin; n < end; n += columns) {
-    for (std::int64_t k = 0; k < x.width; k += depth) {
-      const Rows<const float> part{x.data + k, x.count, std::min(depth, x.width - k), x.stride};
-      const Rows<float> to{out.data + n, out.count, std::min(columns, end - n), out.stride};
-      const auto offset = k * factor.depth_stride + n * factor.column_stride;
-      if (factor.bf16) {
-        multiply_block(part, static_cast<const std::uint16_t*>(factor.data) + offset, factor, accumulate || k > 0, to);
-      } else {
-        multiply_block(part, static_cast<const float*>(factor.data) + offset, factor, accumulate || k > 0, to);
-      }
-    }
+void panel_product(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+#ifdef __x86_64__
+  if (instruction_set() == InstructionSet::avx512) {
+    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Wide>(x, factor, accumulate, out); });
   }
+#endif
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Narrow>(x, factor, accumulate, out); });
 }
 
 }  // namespace tokengraft::kernels

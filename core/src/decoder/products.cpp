@@ -5,6 +5,8 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/detail/products.h"
+
 #include "decoder/cpu_kernels.h"
 #include "decoder/panel_product.h"
 
@@ -16,6 +18,9 @@ constexpr std::int64_t kFewTokens = 8;
 
 /// How many weights are converted at a time, so that they are still in cache when they are used.
 constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
+
+/// Threads that share a product by rows each pack the whole factor, which this many rows repay.
+constexpr std::int64_t kRowsOfThread = 256;
 
 std::int64_t total_rows(at::TensorList weights) {
   std::int64_t rows = 0;
@@ -82,16 +87,41 @@ bool suits_panels(const at::Tensor& x, at::TensorList weights) {
                              [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
 }
 
-/// output = x factor, or output += x factor.
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
+}
+
+/// output = x factor, or output += x factor. Threads take a grid of blocks, whose shape changes no sum.
 void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accumulate, const at::Tensor& output) {
-  const kernels::Rows<const float> from{x.const_data_ptr<float>(), x.size(0), x.size(1), x.stride(0)};
+  const auto left = matrix_of(x);
+  const auto right = matrix_of(factor);
   const kernels::Rows<float> to{output.data_ptr<float>(), output.size(0), output.size(1), output.stride(0)};
-  const kernels::Factor by{factor.const_data_ptr(), factor.scalar_type() == at::kBFloat16, factor.stride(0),
-                           factor.stride(1)};
-  at::parallel_for(0, at::divup(to.width, kernels::kPanelColumns), 1, [&](std::int64_t begin, std::int64_t end) {
-    kernels::panel_product(from, by, begin * kernels::kPanelColumns, std::min(end * kernels::kPanelColumns, to.width),
-                           accumulate, to);
+  const std::int64_t threads = at::get_num_threads();
+  const auto strips = at::divup(to.width, kernels::kStripColumns);
+  auto down = std::clamp(std::max(to.count / kRowsOfThread, 2 * threads / strips), std::int64_t{1}, threads);
+  while (threads % down != 0) --down;
+  const auto across = threads / down;
+  const auto column_at = [&](std::int64_t part) {
+    return std::min(strips * part / across * kernels::kStripColumns, to.width);
+  };
+  at::parallel_for(0, threads, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (auto block = begin; block < end; ++block) {
+      const auto row = to.count * (block / across) / down;
+      const auto rows = to.count * (block / across + 1) / down - row;
+      const auto column = column_at(block % across);
+      const auto columns = column_at(block % across + 1) - column;
+      kernels::panel_product(left.block(row, rows, 0, left.columns), right.block(0, right.rows, column, columns),
+                             accumulate, {to[row] + column, rows, columns, to.stride});
+    }
   });
+}
+
+void multiply_into(at::Tensor output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+  if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
+      a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
+    return multiply_by_panels(a, b, accumulate, output);
+  }
+  output.addmm_(a, b, /*beta=*/accumulate ? 1 : 0);
 }
 
 }  // namespace
@@ -124,6 +154,20 @@ at::Tensor times_weights(const at::Tensor& input, at::TensorList weights) {
                    output.addmm_(part, block, /*beta=*/first > 0 ? 1 : 0);
                  });
   return output.to(input.dtype());
+}
+
+void detail::set_product(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b) {
+  multiply_into(output, a, b, /*accumulate=*/false);
+}
+
+void detail::add_product(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b) {
+  multiply_into(output, a, b, /*accumulate=*/true);
+}
+
+at::Tensor detail::product(const at::Tensor& a, const at::Tensor& b) {
+  auto output = at::empty({a.size(0), b.size(1)}, a.options());
+  set_product(output, a, b);
+  return output;
 }
 
 }  // namespace tokengraft

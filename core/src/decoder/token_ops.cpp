@@ -5,27 +5,74 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/detail/with_backward.h"
+
 #include "decoder/cpu_kernels.h"
 
 namespace tokengraft {
 namespace {
 
-/// A new tensor of `shape`, filled by `kernel(token, rows of x, rows of the result)`. A token has one row, or one a
-/// head.
+using detail::Tensors;
+
+/// The tokens of [T, d], which have one row each, or of [T, heads, head_dim], which have one a head.
+class TokenRows {
+ public:
+  explicit TokenRows(const at::Tensor& x)
+      : first_{x.const_data_ptr<float>(), x.dim() == 3 ? x.size(1) : 1, x.size(-1), x.stride(-2)}, step_(x.stride(0)) {}
+
+  kernels::Rows<const float> operator[](std::int64_t token) const {
+    return {first_.data + token * step_, first_.count, first_.width, first_.stride};
+  }
+
+ private:
+  kernels::Rows<const float> first_;
+  std::int64_t step_;
+};
+
+/// A new f32 tensor of `shape`, filled by `kernel(token, its rows in the result)`.
 template <class Kernel>
-at::Tensor map_tokens(const at::Tensor& x, at::IntArrayRef shape, const Kernel& kernel) {
-  auto result = at::empty(shape, x.options());
-  const auto rows = x.dim() == 3 ? x.size(1) : 1;
+at::Tensor fill_tokens(at::IntArrayRef shape, const Kernel& kernel) {
+  auto result = at::empty(shape, at::kFloat);
+  const auto rows = shape.size() == 3 ? shape[1] : 1;
   const auto width = shape.back();
-  const float* from = x.const_data_ptr<float>();
   float* to = result.data_ptr<float>();
-  at::parallel_for(0, x.size(0), at::divup(at::internal::GRAIN_SIZE, rows * width), [&](auto begin, auto end) {
+  at::parallel_for(0, shape[0], at::divup(at::internal::GRAIN_SIZE, rows * width), [&](auto begin, auto end) {
     for (auto token = begin; token < end; ++token) {
-      kernel(token, kernels::Rows<const float>{from + token * x.stride(0), rows, x.size(-1), x.stride(-2)},
-             kernels::Rows<float>{to + token * rows * width, rows, width, width});
+      kernel(token, kernels::Rows<float>{to + token * rows * width, rows, width, width});
     }
   });
   return result;
+}
+
+/// A step that keeps only its input: whoever needs its result in the backward pass computes that again.
+/// `forward(x, out)` and `backward(x, gradient, out)` take the rows of one token.
+template <class Forward, class Backward>
+at::Tensor kernel_step(const at::Tensor& input, std::int64_t width, const Forward& forward, const Backward& backward) {
+  const auto make = [forward, width](const Tensors& saved) {
+    auto shape = saved[0].sizes().vec();
+    shape.back() = width;
+    const TokenRows x(saved[0]);
+    return fill_tokens(shape, [&](std::int64_t token, const auto& out) { forward(x[token], out); });
+  };
+  if (!needs_gradient(input)) return make({input});
+  const auto differentiate = [backward](const at::Tensor& gradient, const Tensors& saved) {
+    const auto dense = gradient.contiguous();
+    const TokenRows x(saved[0]);
+    const TokenRows g(dense);
+    return Tensors{
+        fill_tokens(saved[0].sizes(), [&](std::int64_t token, const auto& out) { backward(x[token], g[token], out); })};
+  };
+  return detail::with_backward(make({input}), {input}, {input}, differentiate, make);
+}
+
+at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, const at::Tensor& sines) {
+  const auto half = cosines.size(2);
+  const float* cos = cosines.const_data_ptr<float>();
+  const float* sin = sines.const_data_ptr<float>();
+  const TokenRows x(input);
+  return fill_tokens(input.sizes(), [&](std::int64_t token, const auto& out) {
+    kernels::rotate_halves(x[token], cos + token * half, sin + token * half, out);
+  });
 }
 
 /// In f32 and in transformers' order of operations: at far positions, one rounding more shows in the logits.
@@ -57,11 +104,14 @@ at::Tensor activation_of(const at::Tensor& x, Activation activation) {
 }  // namespace
 
 at::Tensor Norm::operator()(const at::Tensor& x) const {
-  if (!centred && suits_kernels(x) && (!weight.defined() || suits_kernels(weight))) {
-    const float* scales = weight.defined() ? weight.const_data_ptr<float>() : nullptr;
-    return map_tokens(x, x.sizes(), [&](std::int64_t, const auto& from, const auto& to) {
-      kernels::rms_norm(from, scales, static_cast<float>(epsilon), to);
-    });
+  if (!centred && suits_kernels(x) && (!weight.defined() || (suits_kernels(weight) && !needs_gradient(weight)))) {
+    const auto scales = [held = weight] { return held.defined() ? held.const_data_ptr<float>() : nullptr; };
+    const auto small = static_cast<float>(epsilon);
+    return kernel_step(
+        x, x.size(-1), [=](const auto& from, const auto& out) { kernels::rms_norm(from, scales(), small, out); },
+        [=](const auto& from, const auto& gradient, const auto& out) {
+          kernels::rms_norm_gradient(from, scales(), small, gradient, out);
+        });
   }
   const auto wide = x.to(at::promote_types(x.scalar_type(), at::kFloat));
   const auto normed =
@@ -83,11 +133,10 @@ at::Tensor Rotation::operator()(const at::Tensor& x) const {
   if (!cos_.defined()) return x;
   const auto half = cos_.size(2);
   if (kind_ == PositionKind::rope_halves && suits_kernels(x)) {
-    const float* cos = cos_.const_data_ptr<float>();
-    const float* sin = sin_.const_data_ptr<float>();
-    return map_tokens(x, x.sizes(), [&](std::int64_t token, const auto& from, const auto& to) {
-      kernels::rotate_halves(from, cos + token * half, sin + token * half, to);
-    });
+    return detail::with_backward(rotated_halves(x, cos_, sin_), {x}, {cos_, sin_},
+                                 [](const at::Tensor& gradient, const Tensors& saved) {
+                                   return Tensors{rotated_halves(gradient.contiguous(), saved[0], -saved[1])};
+                                 });
   }
   const bool pairs = kind_ == PositionKind::rope_pairs;
   const auto axis = pairs ? 3 : 2;
@@ -98,8 +147,7 @@ at::Tensor Rotation::operator()(const at::Tensor& x) const {
 at::Tensor activate(const at::Tensor& x, Activation activation, std::int64_t width) {
   if (x.size(1) == width) return activation_of(x, activation);
   if (activation == Activation::silu && suits_kernels(x)) {
-    return map_tokens(x, {x.size(0), width},
-                      [](std::int64_t, const auto& from, const auto& to) { kernels::swiglu(from, to); });
+    return kernel_step(x, width, &kernels::swiglu, &kernels::swiglu_gradient);
   }
   const auto parts = x.split(width, 1);
   return activation_of(parts[0], activation) * parts[1];

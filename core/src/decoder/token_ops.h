@@ -5,14 +5,15 @@
 
 #include "tokengraft/core/decoder_config.h"
 
-// The steps of a block that treat each token alone. Each is written in LibTorch's operators, for any device, dtype
-// and autograd, and takes a kernel of ours where `suits_kernels`.
+// The steps of a block that treat each token alone. Each is written in LibTorch's operators, for any device and dtype,
+// and takes kernels of ours, forward and backward, where `suits_kernels`.
 namespace tokengraft {
 
 inline bool suits_kernels(const at::Tensor& x) {
-  return x.is_cpu() && x.scalar_type() == at::kFloat && x.stride(-1) == 1 &&
-         !(x.requires_grad() && at::GradMode::is_enabled());
+  return x.is_cpu() && x.scalar_type() == at::kFloat && x.stride(-1) == 1;
 }
+
+inline bool needs_gradient(const at::Tensor& x) { return x.requires_grad() && at::GradMode::is_enabled(); }
 
 struct Norm {
   bool centred = false;

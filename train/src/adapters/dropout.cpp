@@ -25,15 +25,13 @@ DropoutScope::~DropoutScope() { scope_seed = previous_; }
 
 bool is_training_pass() { return scope_seed || at::GradMode::is_enabled(); }
 
-at::Tensor drop(const at::Tensor& input, double probability, std::uint64_t stream) {
+at::Tensor kept_mask(const at::Tensor& input, double probability, std::uint64_t stream) {
   std::optional<at::Generator> generator;
   if (scope_seed) {
     generator = at::globalContext().defaultGenerator(input.device()).clone();
     generator->set_current_seed(mixed(*scope_seed, stream));
   }
-  const auto dropped =
-      at::empty(input.sizes(), input.options().dtype(at::kBool)).bernoulli_(probability, std::move(generator));
-  return input.masked_fill(dropped, 0).mul_(1 / (1 - probability));
+  return at::empty(input.sizes(), input.options().dtype(at::kBool)).bernoulli_(1 - probability, std::move(generator));
 }
 
 }  // namespace tokengraft

@@ -22,7 +22,8 @@ class DropoutScope {
 /// True in a scope with a seed, and while gradients are recorded.
 bool is_training_pass();
 
+/// Bool, of the input's shape: true where dropout keeps an element.
 /// Within a scope, each `stream` has its own mask. Outside one, masks come from the default generator.
-at::Tensor drop(const at::Tensor& input, double probability, std::uint64_t stream);
+at::Tensor kept_mask(const at::Tensor& input, double probability, std::uint64_t stream);
 
 }  // namespace tokengraft

@@ -18,7 +18,7 @@ namespace {
 using detail::Tensors;
 
 /// A chunk has about this many logits, and enough positions to be worth a pass over the head's weights.
-constexpr std::int64_t kChunkLogits = std::int64_t{1} << 24;
+constexpr std::int64_t kChunkLogits = std::int64_t{1} << 23;
 constexpr std::int64_t kLeastChunk = 128;
 
 /// The tensors that `output` has a gradient for. Whatever adapts the head is found in this way.

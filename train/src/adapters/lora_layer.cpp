@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <span>
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/products.h"
 #include "tokengraft/core/detail/with_backward.h"
 #include "tokengraft/core/error.h"
 
@@ -13,6 +16,9 @@
 namespace tokengraft {
 namespace {
 
+using detail::add_product;
+using detail::product;
+using detail::set_product;
 using detail::Tensors;
 
 constexpr std::int64_t kMaxRank = 4096;
@@ -20,6 +26,8 @@ constexpr std::int64_t kMaxRank = 4096;
 at::Tensor columns_of(const at::Tensor& output, const LoraFactors& factors) {
   return output.narrow(1, factors.base.offset, factors.b.size(0));
 }
+
+bool drops(const Lora& lora, bool training) { return lora.dropout > 0 && training && is_training_pass(); }
 
 bool is_thawed(const Projection& projection) {
   return projection.weight.requires_grad() || (projection.bias.defined() && projection.bias.requires_grad());
@@ -54,8 +62,8 @@ LoraFactors initial_factors(const Projection& base, const Lora& lora, at::Scalar
 
 at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, const Lora& lora,
                            bool training, std::uint64_t dropout_stream) {
-  const bool drops = lora.dropout > 0 && training && is_training_pass();
-  const auto kept = drops ? drop(input, lora.dropout, dropout_stream) : input;
+  const auto kept =
+      drops(lora, training) ? input * kept_mask(input, lora.dropout, dropout_stream) / (1 - lora.dropout) : input;
   return at::linear(at::linear(kept, a.to(input.dtype())) * lora.scale(), b.to(input.dtype()));
 }
 
@@ -68,8 +76,7 @@ LoraLayer::LoraLayer(std::vector<LoraFactors> factors, Lora lora, std::uint64_t 
 }
 
 at::Tensor LoraLayer::forward(const FrozenLinear& base, const at::Tensor& input) const {
-  const bool drops = lora_.dropout > 0 && is_training() && is_training_pass();
-  if (drops || std::ranges::any_of(base.projections(), is_thawed)) return add_updates(base.product(input), input);
+  if (std::ranges::any_of(base.projections(), is_thawed)) return add_updates(base.product(input), input);
   return fused(base, input);
 }
 
@@ -81,47 +88,71 @@ at::Tensor LoraLayer::add_updates(const at::Tensor& output, const at::Tensor& in
   return output;
 }
 
-/// All the projections' A make one product, and every other product adds into the base's result.
+/// Without dropout, all the projections' A make one product. Every product with a B adds into the base's result.
 at::Tensor LoraLayer::fused(const FrozenLinear& base, const at::Tensor& input) const {
   Tensors inputs{input};
   Tensors as;
+  Tensors masks;
   for (const auto& factors : factors_) {
     inputs.insert(inputs.end(), {factors.a, factors.b});
     as.push_back(factors.a);
+    if (drops(lora_, is_training())) masks.push_back(kept_mask(input, lora_.dropout, first_stream_ + masks.size()));
   }
   const auto rank = lora_.rank;
-  const auto scale = lora_.scale();
+  const auto scale = masks.empty() ? lora_.scale() : lora_.scale() / (1 - lora_.dropout);
   at::Tensor output;
-  at::Tensor scaled_a;
-  at::Tensor low;
+  Tensors saved;
   {
     const at::NoGradGuard no_grad;
     output = base.product(input);
-    scaled_a = at::cat(as).mul_(scale).to(input.dtype());
-    low = input.mm(scaled_a.t());
+    const auto scaled_a = at::cat(as).mul_(scale).to(input.dtype());
+    const auto low = at::empty({input.size(0), scaled_a.size(0)}, input.options());
+    if (masks.empty()) set_product(low, input, scaled_a.t());
     for (std::int64_t i = 0; i < std::ssize(factors_); ++i) {
-      columns_of(output, factors_[i]).addmm_(low.narrow(1, i * rank, rank), factors_[i].b.to(input.dtype()).t());
+      const auto own = low.narrow(1, i * rank, rank);
+      if (!masks.empty()) set_product(own, input * masks[i], scaled_a.narrow(0, i * rank, rank).t());
+      add_product(columns_of(output, factors_[i]), own, factors_[i].b.to(input.dtype()).t());
     }
+    saved = {input, scaled_a, low};
   }
+  saved.insert(saved.end(), masks.begin(), masks.end());
   const auto self = std::static_pointer_cast<const LoraLayer>(shared_from_this());
   const auto frozen = std::static_pointer_cast<const FrozenLinear>(base.shared_from_this());
-  const auto backward = [self, frozen, rank, scale](const at::Tensor& gradient, const Tensors& saved) {
-    const auto& x = saved[0];
-    const auto count = std::ssize(self->factors_);
-    const auto low_gradient = at::zeros_like(saved[2]);
-    Tensors results(1 + 2 * count);
-    for (std::int64_t i = 0; i < count; ++i) {
-      const auto& factors = self->factors_[i];
-      const auto part = columns_of(gradient, factors);
-      low_gradient.narrow(1, i * rank, rank).addmm_(part, factors.b.to(x.dtype()));
-      results[2 + 2 * i] = part.t().mm(saved[2].narrow(1, i * rank, rank));
-    }
-    const auto a_gradients = low_gradient.t().mm(x);
-    for (std::int64_t i = 0; i < count; ++i) results[1 + 2 * i] = a_gradients.narrow(0, i * rank, rank) * scale;
-    if (x.requires_grad()) results[0] = frozen->input_gradient(gradient).addmm_(low_gradient, saved[1]);
-    return results;
-  };
-  return detail::with_backward(std::move(output), inputs, {input, scaled_a, low}, backward);
+  return detail::with_backward(std::move(output), inputs, std::move(saved),
+                               std::bind_front(&LoraLayer::gradients, self, frozen, scale));
+}
+
+Tensors LoraLayer::gradients(const std::shared_ptr<const FrozenLinear>& base, double scale, const at::Tensor& gradient,
+                             const Tensors& saved) const {
+  const auto& x = saved[0];
+  const auto& scaled_a = saved[1];
+  const auto& low = saved[2];
+  const auto masks = std::span(saved).subspan(3);
+  const auto rank = lora_.rank;
+  const auto count = std::ssize(factors_);
+
+  Tensors results(1 + 2 * count);
+  const auto low_gradient = at::empty_like(low);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto part = columns_of(gradient, factors_[i]);
+    set_product(low_gradient.narrow(1, i * rank, rank), part, factors_[i].b.to(x.dtype()));
+    results[2 + 2 * i] = product(low.narrow(1, i * rank, rank).t(), part).t();
+  }
+  if (x.requires_grad()) results[0] = base->input_gradient(gradient);
+  const auto a_gradient = at::empty_like(scaled_a);
+  if (masks.empty()) {
+    set_product(a_gradient, low_gradient.t(), x);
+    if (x.requires_grad()) add_product(results[0], low_gradient, scaled_a);
+  }
+  for (std::int64_t i = 0; i < std::ssize(masks); ++i) {
+    const auto own = low_gradient.narrow(1, i * rank, rank);
+    const auto mask = masks[i].to(x.dtype());
+    set_product(a_gradient.narrow(0, i * rank, rank), own.t(), x * mask);
+    if (x.requires_grad()) results[0].addcmul_(product(own, scaled_a.narrow(0, i * rank, rank)), mask);
+  }
+  a_gradient.mul_(scale);
+  for (std::int64_t i = 0; i < count; ++i) results[1 + 2 * i] = a_gradient.narrow(0, i * rank, rank);
+  return results;
 }
 
 }  // namespace tokengraft

@@ -34,6 +34,11 @@ class LoraLayer : public torch::nn::Module {
  private:
   [[nodiscard]] at::Tensor fused(const FrozenLinear& base, const at::Tensor& input) const;
 
+  /// The backward of `fused`: the input's gradient, then A's and B's for each projection.
+  [[nodiscard]] std::vector<at::Tensor> gradients(const std::shared_ptr<const FrozenLinear>& base, double scale,
+                                                  const at::Tensor& gradient,
+                                                  const std::vector<at::Tensor>& saved) const;
+
   std::vector<LoraFactors> factors_;
   Lora lora_;
   std::uint64_t first_stream_;
