@@ -1,5 +1,7 @@
 #include "edit_flags.h"
 
+#include <algorithm>
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
@@ -12,15 +14,43 @@ std::pair<std::string, std::string> split_assignment(const std::string& flag, co
   return {value.substr(0, sign), value.substr(sign + 1)};
 }
 
-void EditFlags::declare(Flags& flags) {
+void EditFlags::declare_output(Flags& flags) {
   output.declare(flags, "The model folder to write");
-  flags.add("--init", &init.method, "How new rows start: mvn, mean, zeros or copy:TOKEN");
-  flags.add("--epsilon", &init.epsilon, "Scales the covariance of mvn");
-  flags.add("--seed", &init.seed, "Seeds the draw");
   tables.declare(flags);
   flags.add("--link", &link, "Hard-link unchanged shards instead of copying them");
   flags.add("--dry-run", &dry_run, "Check and report the edit, and write nothing");
 }
+
+void EditFlags::declare(Flags& flags) {
+  declare_output(flags);
+  flags.add("--init", &init.method,
+            "How new rows start: auto, mvn, mean, zeros or copy:TOKEN; for tokens also pieces, omp or distill");
+  flags.add("--epsilon", &init.epsilon, "Scales the covariance of mvn");
+  flags.add("--seed", &init.seed, "Seeds the draw");
+}
+
+void EditFlags::declare_for_tokens(Flags& flags) {
+  declare(flags);
+  const auto lacks = [&](const char* name) { return std::ranges::count(flags.all, name, &Flags::Flag::name) == 0; };
+  if (lacks("--donor")) flags.add("--donor", &donor, "For omp: a model that has the new tokens");
+  flags.add("--k", &init.k, "For omp: the most old rows in a new one");
+  if (lacks("--corpus")) flags.add("--corpus", &corpus_files, "For distill: text that holds the new tokens; repeats");
+}
+
+Checkpoint EditFlags::open(const ModelFlags& model) {
+  auto base = model.open();
+  base.other_sources.insert(base.other_sources.end(), corpus_files.begin(), corpus_files.end());
+  if (!donor.empty()) {
+    init.donor = Checkpoint::open(donor, {.weights = init.is("omp")});
+    base.other_sources.push_back(init.donor->path);
+  }
+  check_target(output.path, base, output.save_options());
+  return base;
+}
+
+InitOptions EditFlags::planned_init() const { return init; }
+
+Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const { return finish(edit, apply(edit, base)); }
 
 void TableFlags::declare(Flags& flags) {
   flags.add("--table", &table, "The input table's name, if it is not recognised");
@@ -72,7 +102,9 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
   result.text = text.str();
 
   constexpr double kVisibleEpsilon = 1e-4;
-  if (edit.added.size() > 1 && (init.method == "mvn" || init.method == "auto") && init.epsilon < kVisibleEpsilon) {
+  const auto specials = edit.tokenizer && init.is("auto") ? edit.tokenizer->new_specials.size() : 0;
+  const auto drawn = init.is("mvn") ? edit.added.size() : std::min(specials, edit.added.size());
+  if (drawn > 1 && init.epsilon < kVisibleEpsilon) {
     warn(concat("At epsilon ", init.epsilon,
                 " the new rows are near twins: the model cannot tell them apart until they are trained."));
   }

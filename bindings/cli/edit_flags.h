@@ -4,9 +4,11 @@
 #include <utility>
 #include <vector>
 
+#include "tokengraft/surgery/corpus.h"
 #include "tokengraft/surgery/row_init.h"
 #include "tokengraft/surgery/tables.h"
 
+#include "model_flags.h"
 #include "output_flags.h"
 
 namespace tokengraft {
@@ -34,8 +36,27 @@ struct EditFlags {
   TableFlags tables;
   bool link = false;
   bool dry_run = false;
+  std::string donor;
+  std::optional<std::int64_t> snippets;
+  std::vector<std::string> corpus_files;
 
+  /// For an edit that makes no rows.
+  void declare_output(Flags& flags);
+  /// Those, and how rows without text start.
   void declare(Flags& flags);
+  /// Those, and what new tokens can start from. A command that needs --donor or --corpus declares it first.
+  void declare_for_tokens(Flags& flags);
+
+  [[nodiscard]] Corpus corpus() const { return {{corpus_files.begin(), corpus_files.end()}}; }
+
+  /// `init`, but for distill the recipe that it starts from. Call it after `open`.
+  [[nodiscard]] InitOptions planned_init() const;
+
+  /// Opens the model and any donor. Refuses an output that cannot be written before any long work.
+  [[nodiscard]] Checkpoint open(const ModelFlags& model);
+
+  /// Applies `edit` to `base`, and finishes.
+  [[nodiscard]] Result carry_out(VocabEdit edit, const Checkpoint& base) const;
 
   /// Saves `edited`, unless this is a dry run, and reports `edit`.
   [[nodiscard]] Result finish(const VocabEdit& edit, const Checkpoint& edited) const;

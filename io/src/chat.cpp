@@ -1,13 +1,13 @@
 #include "tokengraft/io/chat.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <utility>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -19,34 +19,10 @@ constexpr const char* kConfig = "tokenizer_config.json";
 /// By name. Only "default" and "tool_use" are ever chosen, so no other is compiled.
 using Templates = std::map<std::string, ChatTemplate>;
 
-bool is_used(const std::string& name) { return name == "default" || name == "tool_use"; }
-
-Templates templates_in_files(const Checkpoint& checkpoint) {
+Templates compile_templates(const Checkpoint& checkpoint) {
   Templates templates;
-  for (const std::filesystem::path file :
-       {"additional_chat_templates/default.jinja", "additional_chat_templates/tool_use.jinja", "chat_template.jinja"}) {
-    if (const auto source = checkpoint.text(file)) {
-      templates.try_emplace(file.has_parent_path() ? file.stem().string() : "default", *source, file.string());
-    }
-  }
-  return templates;
-}
-
-Templates templates_in_config(const OrderedJson& config) {
-  const auto entry = config.value("chat_template", OrderedJson());
-  if (entry.is_null()) return {};
-  const auto list = entry.is_array() ? entry : OrderedJson::array({{{"name", "default"}, {"template", entry}}});
-  Templates templates;
-  for (const auto& item : list) {
-    const auto has_string = [&](const char* key) { return item.contains(key) && item.at(key).is_string(); };
-    if (!has_string("name") || !has_string("template")) {
-      fail(ErrorKind::damaged, kConfig,
-           R"(: "chat_template" must be a string, or a list of objects with "name" and "template" strings.)");
-    }
-    const auto name = item.at("name").get<std::string>();
-    if (!is_used(name)) continue;
-    templates.try_emplace(name, item.at("template").get<std::string>(),
-                          concat("The ", name, " chat template in ", kConfig));
+  for (const auto& [name, source] : chat_template_sources(checkpoint)) {
+    if (name == "default" || name == "tool_use") templates.try_emplace(name, source.text, source.origin);
   }
   return templates;
 }
@@ -83,8 +59,7 @@ ChatEncoder::ChatEncoder(const Checkpoint& checkpoint) : ChatEncoder(checkpoint,
 
 ChatEncoder::ChatEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
   const auto config = checkpoint.config(kConfig);
-  auto templates = templates_in_files(checkpoint);
-  if (templates.empty()) templates = templates_in_config(config);
+  auto templates = compile_templates(checkpoint);
   if (templates.empty()) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no default chat template. Use an instruction-tuned ",
          "model, or put a chat_template.jinja in the model's folder.");

@@ -181,6 +181,7 @@ VocabEdit add_tokens(Vocabulary vocabulary, const std::vector<std::string>& toke
 
   VocabEdit::TokenIds added;
   VocabEdit::TokenIds existing;
+  std::vector<NewToken> fresh;
   std::vector<std::string> known;
   std::vector<std::string> words;
   for (const auto& token : distinct_tokens(tokens, options)) {
@@ -202,6 +203,7 @@ VocabEdit add_tokens(Vocabulary vocabulary, const std::vector<std::string>& toke
     new_ids.push_back(
         editor.add({.content = token, .single_word = single_word, .normalized = word, .special = special}));
     added.emplace_back(token, new_ids.back());
+    fresh.push_back({new_ids.back(), token, special ? TokenKind::special : TokenKind::added});
     spelled_anew.push_back(token);
   }
   if (!known.empty()) warn(concat("Already in the vocabulary, so given no new row: ", some_of(known), "."));
@@ -216,8 +218,8 @@ VocabEdit add_tokens(Vocabulary vocabulary, const std::vector<std::string>& toke
   }
   std::ranges::stable_sort(update.spec.added_tokens, {}, &AddedToken::id);
 
-  auto edit =
-      plan_growth(vocabulary, std::max(vocabulary.rows, update.spec.id_count()), options.multiple_of, options.init);
+  auto edit = plan_growth(vocabulary, std::max(vocabulary.rows, update.spec.id_count()), options.multiple_of,
+                          make_initializer(vocabulary, options.init, std::move(fresh)));
   for (const auto& [token, id] : added) edit.kept[id] = VocabEdit::kFresh;
   edit.untrained.insert(edit.untrained.end(), new_ids.begin(), new_ids.end());
   std::ranges::sort(edit.untrained);

@@ -31,6 +31,8 @@ void edit_tensors(const VocabEdit& edit, const Checkpoint& base, Checkpoint& res
     fail(ErrorKind::mismatch, "The edit was planned for ", edit.old_rows, " rows, but ", in_quotes(tables.input().name),
          " has ", tables.rows, ".");
   }
+  const auto* head = tables.find(TableRole::head);
+  const bool tied = head == nullptr || are_tied(base, *head, tables.input());
   std::vector<Table> distinct;
   for (const auto& table : tables.all) {
     const LazyTensor& old = base.tensor(table.name);
@@ -41,7 +43,7 @@ void edit_tensors(const VocabEdit& edit, const Checkpoint& base, Checkpoint& res
     }
     result.tensors[table.name] = table.role == TableRole::compressed_ids
                                      ? edit_compressed_ids(edit, old, base)
-                                     : edit_table(edit, table, old, distinct.size());
+                                     : edit_table(edit, table, old, distinct.size(), tied && distinct.empty());
     distinct.push_back(table);
   }
 }
@@ -69,7 +71,12 @@ Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
   Checkpoint result = base;
   edit_tensors(edit, base, result);
   edit_configs(edit, result);
-  if (edit.tokenizer) store_tokenizer(result, *edit.tokenizer);
+  if (edit.swap) {
+    std::erase_if(result.files, [](const auto& file) { return is_tokenizer_file(file.first) || file.first == "chat_template.json"; });
+    result.files.insert(edit.swap->files.begin(), edit.swap->files.end());
+  } else if (edit.tokenizer) {
+    store_tokenizer(result, *edit.tokenizer);
+  }
   edit_records(edit, old_to_new, result);
   return result;
 }

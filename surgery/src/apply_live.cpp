@@ -17,7 +17,7 @@ std::string label_of(const LiveTable& table) {
   return table.role == TableRole::bias ? "bias" : "table";
 }
 
-at::Tensor edited_values(const VocabEdit& edit, const LiveTable& table, std::uint64_t stream) {
+at::Tensor edited_values(const VocabEdit& edit, const LiveTable& table, std::uint64_t stream, bool tied) {
   const at::Tensor& old = table.tensor;
   if (table.axis < 0 || table.axis >= old.dim() || old.size(table.axis) != edit.old_rows) {
     fail(ErrorKind::mismatch, "The edit was planned for ", edit.old_rows, " rows, but the ", label_of(table),
@@ -28,7 +28,9 @@ at::Tensor edited_values(const VocabEdit& edit, const LiveTable& table, std::uin
   if (table.role != TableRole::other && !is_plain_float(dtype_of(old.scalar_type()))) {
     fail(ErrorKind::unsupported, "The ", label_of(table), " is quantised (", old.scalar_type(), ").");
   }
-  return edit_table(edit, {label_of(table), table.role, table.axis}, LazyTensor(old), stream).load().to(old.device());
+  return edit_table(edit, {label_of(table), table.role, table.axis}, LazyTensor(old), stream, tied)
+      .load()
+      .to(old.device());
 }
 
 void replace_values(const at::Tensor& parameter, const at::Tensor& values) {
@@ -63,7 +65,11 @@ void apply(const VocabEdit& edit, const std::vector<LiveTable>& tables) {
     if (!table.tensor.defined()) fail(ErrorKind::usage, "The ", label_of(table), " is an undefined tensor.");
     const auto twin = std::ranges::find_if(
         tables, [&](const LiveTable& other) { return &other == &table || share_memory(other.tensor, table.tensor); });
-    values.push_back(&*twin == &table ? edited_values(edit, table, stream++) : values[twin - tables.begin()]);
+    const bool tied =
+        table.role == TableRole::input && std::ranges::none_of(tables, [&](const LiveTable& other) {
+          return other.role == TableRole::head && other.tensor.defined() && !share_memory(other.tensor, table.tensor);
+        });
+    values.push_back(&*twin == &table ? edited_values(edit, table, stream++, tied) : values[twin - tables.begin()]);
   }
   for (std::size_t i = 0; i < tables.size(); ++i) replace_values(tables[i].tensor, values[i]);
 }

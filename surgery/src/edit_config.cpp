@@ -40,12 +40,16 @@ class ConfigEditor {
   ConfigEditor(const VocabEdit& edit, std::string file)
       : edit_(edit), old_to_new_(edit.old_to_new()), file_(std::move(file)) {}
 
-  void follow_rows(OrderedJson& config) const {
+  void follow_ids(OrderedJson& config) const {
+    if (edit_.swap) drop_sequences(config);
+    for_each_token_id(config, [&](const std::string& key, OrderedJson& id) { edit_.swap ? succeed(id) : follow(id, key); });
+    if (edit_.swap) tidy_lists(config);
+  }
+
+  void follow_size(OrderedJson& config) const {
     for (auto item = config.begin(); item != config.end(); ++item) {
-      if (is_token_id_key(item.key())) {
-        follow_ids(*item, item.key());
-      } else if (item->is_object() && !is_other_modality(item.key())) {
-        follow_rows(*item);
+      if (item->is_object() && !is_other_modality(item.key())) {
+        follow_size(*item);
       } else if (is_vocab_size_key(item.key()) && *item == edit_.old_rows) {
         *item = edit_.new_rows();
       }
@@ -71,11 +75,31 @@ class ConfigEditor {
   }
 
  private:
-  void follow_ids(OrderedJson& value, const std::string& key) const {
-    if (value.is_structured()) {
-      for (auto& inner : value) follow_ids(inner, key);
+  void drop_sequences(OrderedJson& config) const {
+    for (auto item = config.begin(); item != config.end(); ++item) {
+      if (!is_token_sequence_key(item.key()) || item->is_null()) continue;
+      warn(concat(file_, " loses ", item.key(), ", whose ids spell words in the old tokens."));
+      *item = nullptr;
     }
-    if (!value.is_number_integer() || value < 0 || value >= edit_.old_rows) return;
+  }
+
+  void succeed(OrderedJson& id) const {
+    const auto successor = edit_.swap->successors.find(id.get<std::int64_t>());
+    id = successor == edit_.swap->successors.end() ? OrderedJson() : OrderedJson(successor->second);
+  }
+
+  /// Takes out of lists the ids that had no successor.
+  static void tidy_lists(OrderedJson& config) {
+    for (auto item = config.begin(); item != config.end(); ++item) {
+      if (item->is_object()) tidy_lists(*item);
+      if (!item->is_array() || !is_token_id_key(item.key())) continue;
+      std::erase(item->get_ref<OrderedJson::array_t&>(), OrderedJson());
+      if (item->empty()) *item = nullptr;
+    }
+  }
+
+  void follow(OrderedJson& value, const std::string& key) const {
+    if (value >= edit_.old_rows) return;
     const auto id = value.get<std::int64_t>();
     if (old_to_new_[id] >= 0) {
       value = old_to_new_[id];
@@ -93,18 +117,25 @@ class ConfigEditor {
 
 void set_roles(const TokenizerUpdate& update, const ConfigEditor& editor, OrderedJson& config) {
   for (const auto& [role, text] : update.roles) {
+    if (role != "bos" && role != "eos" && role != "pad") continue;  // Few configs state the others.
     const auto token = std::ranges::find(update.spec.added_tokens, text, &AddedToken::content);
     if (token == update.spec.added_tokens.end())
       fail(ErrorKind::usage, "The ", role, " token ", in_quotes(text), " is not among the added tokens.");
-    if (role == "pad" && counts_positions_from_padding(text_setting(config, "model_type")) &&
-        text_setting(config, "pad_token_id") != token->id) {
-      fail(ErrorKind::unsupported,
-           "This architecture counts positions from its padding id, so that id cannot change. Use --rename to respell "
-           "the token.");
-    }
     editor.set_role(config[text_config_path(config)], role, token->id);
     editor.set_role(config, role, token->id);
   }
+}
+
+void finish_swap(const TokenizerSwap& swap, const std::string& file, OrderedJson& config) {
+  config.erase("tokenizer_class");
+  if (file != "generation_config.json") return;
+  auto ids = OrderedJson::array();
+  const auto add = [&](const OrderedJson& id) {
+    if (std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
+  };
+  for (const auto& id : config.value("eos_token_id", OrderedJson())) add(id);
+  for (const auto id : swap.end_ids) add(id);
+  if (!ids.empty()) config["eos_token_id"] = ids.size() > 1 ? ids : ids[0];
 }
 
 }  // namespace
@@ -115,7 +146,8 @@ void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
     const auto before = checkpoint.config(file);
     auto config = before;
     const ConfigEditor editor(edit, file);
-    editor.follow_rows(config);
+    editor.follow_ids(config);
+    editor.follow_size(config);
     // A config may leave out a size that equals its class's default, as Gemma 3's do.
     const auto text = text_config_path(config);
     if (file == "config.json" && edit.new_rows() != edit.old_rows && !config[text].contains("vocab_size") &&
@@ -123,6 +155,12 @@ void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
       config[text]["vocab_size"] = edit.new_rows();
     }
     if (edit.tokenizer) set_roles(*edit.tokenizer, editor, config);
+    if (edit.swap) finish_swap(*edit.swap, file, config);
+    if (counts_positions_from_padding(text_setting(config, "model_type")) &&
+        text_setting(config, "pad_token_id") != text_setting(before, "pad_token_id")) {
+      fail(ErrorKind::unsupported, "This architecture counts positions from its padding id, so that id cannot change. ",
+           edit.swap ? "Use a donor with the same one." : "Use --rename to respell the token.");
+    }
     if (config != before) checkpoint.set_config(config, file);
   }
 }

@@ -3,7 +3,21 @@
 #include <algorithm>
 #include <array>
 
+#include "tokengraft/core/tokenizer_spec.h"
+#include "tokengraft/io/checkpoint.h"
+
 namespace tokengraft {
+namespace {
+
+using VisitId = std::function<void(const std::string&, OrderedJson&)>;
+
+void visit_ids(OrderedJson& value, const std::string& key, const VisitId& visit) {
+  if (value.is_number_integer() && value >= 0) return visit(key, value);
+  if (!value.is_structured()) return;
+  for (auto& inner : value) visit_ids(inner, key, visit);
+}
+
+}  // namespace
 
 OrderedJson::json_pointer text_config_path(const OrderedJson& config) {
   for (const char* key :
@@ -42,6 +56,41 @@ bool is_token_id_key(const std::string& key) {
       "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids", "lang_to_id", "task_to_id"};
   return key.ends_with("_token_id") || key.ends_with("_token_ids") || key.ends_with("_token_index") ||
          lists.contains(key);
+}
+
+bool is_role_id_key(const std::string& key) {
+  return std::ranges::any_of(std::array{"bos", "eos", "pad", "unk", "cls", "sep", "mask"},
+                             [&](const std::string& role) { return key == role + "_token_id"; });
+}
+
+bool is_token_sequence_key(const std::string& key) {
+  return key == "bad_words_ids" || key == "force_words_ids" || key == "sequence_bias";
+}
+
+void for_each_token_id(OrderedJson& config, const VisitId& visit) {
+  for (auto item = config.begin(); item != config.end(); ++item) {
+    const auto& key = item.key();
+    if (is_token_id_key(key)) {
+      visit_ids(*item, key, visit);
+    } else if (item->is_array() && (key == "forced_decoder_ids" || key == "sequence_bias")) {
+      for (auto& pair : *item) {  // [position, id] or [ids, bias]
+        if (pair.is_array() && pair.size() == 2) visit_ids(pair[key == "sequence_bias" ? 0 : 1], key, visit);
+      }
+    } else if (item->is_object() && !is_other_modality(key)) {
+      for_each_token_id(*item, visit);
+    }
+  }
+}
+
+std::vector<std::pair<std::string, std::int64_t>> configured_token_ids(const Checkpoint& checkpoint) {
+  std::vector<std::pair<std::string, std::int64_t>> ids;
+  for (const char* file : {"config.json", "generation_config.json"}) {
+    auto config = checkpoint.config(file);
+    for_each_token_id(config, [&](const std::string& key, const OrderedJson& id) {
+      if (id < kMaxTokenIds) ids.emplace_back(key, id.get<std::int64_t>());
+    });
+  }
+  return ids;
 }
 
 std::set<std::int64_t> stated_vocab_sizes(const OrderedJson& config) {

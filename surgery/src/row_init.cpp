@@ -8,6 +8,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/statistics.h"
 
+#include "row_mixtures.h"
+
 namespace tokengraft {
 namespace {
 
@@ -46,20 +48,46 @@ class NormalDraw final : public RowInitializer {
 
 }  // namespace
 
+bool InitOptions::is(std::string_view name) const {
+  return std::ranges::equal(method, name, {}, [](unsigned char c) { return std::tolower(c); });
+}
+
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options) {
-  const auto colon = options.method.find(':');
-  auto name = options.method.substr(0, colon == std::string::npos ? colon : colon + 1);
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (name == "mvn" || name == "auto") return std::make_shared<NormalDraw>(options);
-  if (name == "mean") return std::make_shared<SameRow>(mean_row);
-  if (name == "zeros")
+  constexpr std::string_view kCopy = "copy:";
+  if (options.is("mvn") || options.is("auto")) return std::make_shared<NormalDraw>(options);
+  if (options.is("mean")) return std::make_shared<SameRow>(mean_row);
+  if (options.is("zeros"))
     return std::make_shared<SameRow>([](const RowSource& table) { return at::zeros({table.width}, at::kFloat); });
-  if (name == "copy:") {
-    const auto id = vocabulary.id_of(options.method.substr(colon + 1));
+  if (InitOptions{.method = options.method.substr(0, kCopy.size())}.is(kCopy)) {
+    const auto id = vocabulary.id_of(options.method.substr(kCopy.size()));
     return std::make_shared<SameRow>([id](const RowSource& table) { return table.read(id, 1).clone(); });
   }
+  if (options.is("pieces") || options.is("omp") || options.is("distill")) {
+    fail(ErrorKind::usage, "These rows have no text, which ", in_quotes(options.method),
+         " needs. Use mvn, mean, zeros or copy:TOKEN.");
+  }
   fail(ErrorKind::usage, "Unknown initialiser ", in_quotes(options.method),
-       ". Supported: mvn, mean, zeros, copy:TOKEN.");
+       ". Supported: auto, mvn, mean, zeros, copy:TOKEN, pieces, omp, distill.");
+}
+
+std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,
+                                                       std::vector<NewToken> tokens) {
+  if (options.is("distill"))
+    fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"auto\", then pass it to distill().");
+  if (!options.is("auto") && !options.is("pieces") && !options.is("omp")) return make_initializer(vocabulary, options);
+  if (options.is("omp") && !options.donor)
+    fail(ErrorKind::usage, "--init omp needs --donor, a model that has the new tokens.");
+  if (options.k < 1) fail(ErrorKind::usage, "--k must be at least 1, not ", options.k, ".");
+  if (!vocabulary.tokenizer && !tokens.empty())
+    fail(ErrorKind::not_found, "The model has no tokenizer to relate new tokens to its own.");
+
+  std::shared_ptr<const RowInitializer> initializer = std::make_shared<NormalDraw>(options);
+  const auto by_donor =
+      options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
+  if (!options.is("pieces"))
+    std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
+  if (!tokens.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(tokens)), initializer);
+  return by_donor ? mixing(by_donor, initializer) : initializer;
 }
 
 }  // namespace tokengraft

@@ -1,5 +1,7 @@
 #include "token_references.h"
 
+#include <set>
+
 #include "pipeline.h"
 
 namespace tokengraft {
@@ -38,7 +40,19 @@ bool reframe(OrderedJson& processor, bool before_text, const std::string& from, 
   return found;
 }
 
+void visit_ids(OrderedJson& value, bool holds_ids, const std::function<void(OrderedJson&)>& visit) {
+  static const std::set<std::string> keys = {"ids", "sep", "cls", "pad_id", "unk_id"};
+  if (holds_ids && value.is_number_integer() && value >= 0) visit(value);
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item)
+    visit_ids(*item, value.is_array() ? holds_ids : keys.contains(item.key()), visit);
+}
+
 }  // namespace
+
+void for_each_referenced_id(OrderedJson& pipeline, const std::function<void(OrderedJson&)>& visit) {
+  visit_ids(pipeline, false, visit);
+}
 
 void point_role_at(TokenizerSpec& spec, const std::string& role, const std::string& from, const AddedToken& to) {
   if (role == "pad") {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "tokengraft/core/tokenizer_spec.h"
@@ -15,5 +16,8 @@ void point_role_at(TokenizerSpec& spec, const std::string& role, const std::stri
 
 /// Respells a token in the post-processor, the padding and the model's settings.
 void respell_references(TokenizerSpec& spec, const std::string& from, const std::string& to);
+
+/// Visits every id in a spec's `pipeline`: those of the post-processor, the padding and the unknown token.
+void for_each_referenced_id(OrderedJson& pipeline, const std::function<void(OrderedJson& id)>& visit);
 
 }  // namespace tokengraft

@@ -27,7 +27,7 @@ class AddTokens final : public Command {
     flags.add("--multiple-of", &options_.multiple_of, "Pad the table to a multiple of this");
     flags.add("--role", &roles_, "eos=T, bos=T or pad=T: give token T that role, adding it if need be");
     flags.add("--rename", &renames_, "OLD=NEW: give a reserved token a new text");
-    edit_.declare(flags);
+    edit_.declare_for_tokens(flags);
   }
 
   Result run() override {
@@ -37,12 +37,11 @@ class AddTokens final : public Command {
       tokens_.insert(tokens_.end(), listed.begin(), listed.end());
     }
     check_target(edit_.output.path, edit_.output.write_options(), {files_.begin(), files_.end()});
-    options_.init = edit_.init;
     options_.roles = assignments("--role", roles_);
     options_.renames = assignments("--rename", renames_);
-    const auto base = model_.open();
-    const auto edit = add_tokens(Vocabulary::of(base, edit_.tables.hints()), tokens_, options_);
-    return edit_.finish(edit, apply(edit, base));
+    const auto base = edit_.open(model_);
+    options_.init = edit_.planned_init();
+    return edit_.carry_out(add_tokens(Vocabulary::of(base, edit_.tables.hints()), tokens_, options_), base);
   }
 
   ModelFlags model_;

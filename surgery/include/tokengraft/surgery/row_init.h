@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tokengraft/core/row_source.h"
 #include "tokengraft/surgery/tables.h"
@@ -17,6 +19,7 @@ struct RowRequest {
   TableRole role = TableRole::input;
   std::span<const std::int64_t> ids;  ///< The new ids of the rows wanted.
   std::uint64_t stream = 0;           ///< Differs between tables that are not tied, so that their draws do.
+  bool tied = false;                  ///< An input table that is the head too.
 };
 
 /// A recipe for fresh rows.
@@ -29,11 +32,36 @@ class RowInitializer {
 };
 
 struct InitOptions {
-  std::string method = "mvn";  ///< "mvn", "mean", "zeros" or "copy:TOKEN". "auto" means "mvn".
-  double epsilon = 1e-9;       ///< Scales the covariance of "mvn".
+  /// "mvn", "mean", "zeros" or "copy:TOKEN"; for tokens with text also "pieces" or "omp". "auto" means "pieces" for
+  /// ordinary tokens and "mvn" for all other rows. For distillation see train/distill.h.
+  std::string method = "auto";
+  double epsilon = 1e-9;  ///< Scales the covariance of "mvn".
   std::uint64_t seed = 0;
+  std::optional<Checkpoint> donor;  ///< For "omp": a model that has the new tokens.
+  std::int64_t k = 64;              ///< For "omp": the most old rows in a new one.
+
+  /// Whether `method` is `name`, in any letter case.
+  [[nodiscard]] bool is(std::string_view name) const;
 };
 
+enum class TokenKind : std::uint8_t {
+  entry,    ///< Of the tokenizer's model. It may be the middle of a word, or of a character.
+  added,    ///< Matched in the text before the model runs.
+  special,  ///< A marker, whose text says nothing of its meaning.
+};
+
+/// A token that needs rows.
+struct NewToken {
+  std::int64_t id = 0;
+  std::string text;  ///< The bytes that it stands for, not its spelling: " the".
+  TokenKind kind = TokenKind::added;
+};
+
+/// The recipe for rows that have no text. `vocabulary` is the one before the edit.
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options = {});
+
+/// The recipe for `tokens`, whose ids rise, and for any other fresh row.
+std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,
+                                                       std::vector<NewToken> tokens);
 
 }  // namespace tokengraft

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,14 @@ namespace tokengraft {
 /// The most rows that an edit may give a table.
 inline constexpr std::int64_t kMaxRows = std::int64_t{1} << 24;
 
+/// What comes with a tokenizer that is another one altogether.
+struct TokenizerSwap {
+  std::map<std::string, Bytes> files;  ///< They replace every file of the old tokenizer.
+  /// An old id to the new one that the configs should give for it. Ids that have none are taken out of them.
+  std::map<std::int64_t, std::int64_t> successors;
+  std::vector<std::int64_t> end_ids;  ///< Generation stops on these too.
+};
+
 /// A planned change of vocabulary. Planning reads no weights and changes nothing; `apply` carries it out.
 struct VocabEdit {
   static constexpr std::int64_t kFresh = -1;
@@ -30,6 +39,7 @@ struct VocabEdit {
   std::vector<std::int64_t> kept;   ///< For each new id, the old id whose row it keeps, or kFresh.
   std::shared_ptr<const RowInitializer> initializer;
   std::optional<TokenizerUpdate> tokenizer;  ///< Empty if the tokenizer does not change.
+  std::optional<TokenizerSwap> swap;
   TableHints hints;
 
   TokenIds added;

@@ -1,0 +1,33 @@
+#include "tokengraft/surgery/extend.h"
+
+#include "edit_flags.h"
+#include "model_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+class Extend final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.require("--corpus", &edit_.corpus_files, "Text to learn tokens from: plain, or JSON Lines; repeats");
+    flags.add("--count", &options_.count, "How many tokens to add");
+    flags.add("--script", &options_.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
+    flags.add("--multiple-of", &options_.multiple_of, "Pad the table to a multiple of this");
+    edit_.declare_for_tokens(flags);
+  }
+
+  Result run() override {
+    const auto base = edit_.open(model_);
+    options_.init = edit_.planned_init();
+    return edit_.carry_out(extend(Vocabulary::of(base, edit_.tables.hints()), edit_.corpus(), options_), base);
+  }
+
+  ModelFlags model_;
+  EditFlags edit_;
+  ExtendOptions options_;
+};
+
+const Registration<Extend> registration("extend", "Learn new tokens from a corpus and add them to a model");
+
+}  // namespace
+}  // namespace tokengraft::cli

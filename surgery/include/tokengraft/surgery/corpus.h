@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tokengraft {
+
+/// A stretch of a document.
+struct Passage {
+  std::string_view text;
+  bool continues = false;  ///< It is not the start of its document.
+};
+
+/// Text for an edit to learn from.
+struct Corpus {
+  std::vector<std::filesystem::path> files;  ///< Plain text or JSON Lines, as DocumentReader reads them.
+  std::vector<std::string> texts;            ///< Documents in memory.
+
+  /// Streams all the text, that of prompts and messages included. A long document is cut before a space between two
+  /// words, else after a line's end. Throws if there is no text.
+  void for_each_passage(const std::function<void(const Passage&)>& visit) const;
+};
+
+}  // namespace tokengraft

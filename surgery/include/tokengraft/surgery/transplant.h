@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tokengraft/surgery/vocab_edit.h"
+
+namespace tokengraft {
+
+struct TransplantOptions {
+  InitOptions init;              ///< Its donor is set for you.
+  std::int64_t multiple_of = 1;  ///< Pads the table to a multiple of this.
+  TableHints hints;
+};
+
+/// Plans giving `base` the tokenizer of `donor`, with the donor's ids. A token keeps the row of the old one with the
+/// same bytes, and a special token that of the old one with the same role. Special tokens that the model cannot do
+/// without, and the donor lacks, follow the donor's last id. Only "omp" reads the donor's weights.
+VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, TransplantOptions options = {});
+
+}  // namespace tokengraft

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tokengraft/core/tokenizer_spec.h"
+#include "tokengraft/surgery/extend.h"
+
+namespace tokengraft {
+
+/// A missing character, or two entries joined.
+struct LearnedEntry {
+  std::string text;
+  std::string left;  ///< Empty for a character, as `right` is.
+  std::string right;
+};
+
+/// Continues BPE training from the way that `spec` cuts the corpus now, whatever its kind of model. Gives up to
+/// `options.count` entries, each after its parts. `spec` must have its added tokens among its entries.
+std::vector<LearnedEntry> learn_entries(const TokenizerSpec& spec, const Corpus& corpus, const ExtendOptions& options);
+
+/// The score that a Unigram model gives to an entry that should be used only where nothing else will do.
+double lowest_score(const TokenizerSpec& spec);
+
+}  // namespace tokengraft

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tokengraft/surgery/row_init.h"
+
+// The recipes that make a new row a weighted sum of old ones.
+
+namespace tokengraft {
+
+struct Term {
+  std::int64_t id = 0;
+  float weight = 0;
+};
+
+/// Empty where a recipe has nothing to offer.
+using Mixture = std::vector<Term>;
+
+/// Gives a mixture for each of `request.ids`.
+using Mixer = std::function<std::vector<Mixture>(const RowRequest& request)>;
+
+/// Makes rows from `mixer`'s mixtures, and leaves those that have none to `otherwise`.
+std::shared_ptr<const RowInitializer> mixing(Mixer mixer, std::shared_ptr<const RowInitializer> otherwise);
+
+/// The rows of `ids`, which rise, as F32.
+at::Tensor gather_rows(const RowSource& table, std::span<const std::int64_t> ids);
+
+/// The place of `id` among `tokens`, whose ids rise; null if it is not there.
+const NewToken* find_token(const std::vector<NewToken>& tokens, std::int64_t id);
+
+/// Mixes the pieces that the old tokenizer cuts each token into.
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens);
+
+/// Mixes the tokens that both vocabularies have, as the donor's rows of those mix to its row of each new token.
+Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,
+                  std::int64_t terms);
+
+}  // namespace tokengraft
