@@ -4,6 +4,9 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/vocab_edit.h"
+#include "tokengraft/train/distill.h"
+
+#include "progress_bar.h"
 
 namespace tokengraft::cli {
 
@@ -35,6 +38,9 @@ void EditFlags::declare_for_tokens(Flags& flags) {
   if (lacks("--donor")) flags.add("--donor", &donor, "For omp: a model that has the new tokens");
   flags.add("--k", &init.k, "For omp: the most old rows in a new one");
   if (lacks("--corpus")) flags.add("--corpus", &corpus_files, "For distill: text that holds the new tokens; repeats");
+  flags.add("--snippets", &snippets,
+            concat("For distill: the most snippets to train on (default ", DistillOptions{}.snippets, ")"));
+  flags.add("--device", &device, "For distill: any LibTorch device, such as cuda:0");
 }
 
 Checkpoint EditFlags::open(const ModelFlags& model) {
@@ -48,9 +54,25 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
   return base;
 }
 
-InitOptions EditFlags::planned_init() const { return init; }
+InitOptions EditFlags::planned_init() const {
+  auto options = init;
+  if (!init.is("distill")) return options;
+  if (corpus_files.empty()) fail(ErrorKind::usage, "--init distill needs --corpus, text that holds the new tokens.");
+  options.method = "pieces";
+  return options;
+}
 
-Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const { return finish(edit, apply(edit, base)); }
+Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const {
+  if (init.is("distill") && !dry_run) {
+    ProgressBar bar("Distilling");
+    DistillOptions options{.seed = init.seed,
+                           .load = {.device = parse_device(device)},
+                           .on_progress = [&](double fraction) { bar.update(fraction); }};
+    options.snippets = snippets.value_or(options.snippets);
+    edit = distill(std::move(edit), base, corpus(), options);
+  }
+  return finish(edit, apply(edit, base));
+}
 
 void TableFlags::declare(Flags& flags) {
   flags.add("--table", &table, "The input table's name, if it is not recognised");

@@ -37,6 +37,7 @@ struct EditFlags {
   bool link = false;
   bool dry_run = false;
   std::string donor;
+  std::string device = "cpu";
   std::optional<std::int64_t> snippets;
   std::vector<std::string> corpus_files;
 

@@ -33,7 +33,8 @@ Sources sources_in_config(const OrderedJson& config) {
            R"(: "chat_template" must be a string, or a list of objects with "name" and "template" strings.)");
     }
     const auto name = item.at("name").get<std::string>();
-    sources.try_emplace(name, ChatTemplateSource{item.at("template").get<std::string>(), concat("The ", name, " chat template in ", kConfig)});
+    sources.try_emplace(name, ChatTemplateSource{item.at("template").get<std::string>(),
+                                                 concat("The ", name, " chat template in ", kConfig)});
   }
   return sources;
 }

@@ -72,7 +72,8 @@ Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
   edit_tensors(edit, base, result);
   edit_configs(edit, result);
   if (edit.swap) {
-    std::erase_if(result.files, [](const auto& file) { return is_tokenizer_file(file.first) || file.first == "chat_template.json"; });
+    std::erase_if(result.files,
+                  [](const auto& file) { return is_tokenizer_file(file.first) || file.first == "chat_template.json"; });
     result.files.insert(edit.swap->files.begin(), edit.swap->files.end());
   } else if (edit.tokenizer) {
     store_tokenizer(result, *edit.tokenizer);

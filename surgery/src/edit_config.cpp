@@ -42,7 +42,8 @@ class ConfigEditor {
 
   void follow_ids(OrderedJson& config) const {
     if (edit_.swap) drop_sequences(config);
-    for_each_token_id(config, [&](const std::string& key, OrderedJson& id) { edit_.swap ? succeed(id) : follow(id, key); });
+    for_each_token_id(config,
+                      [&](const std::string& key, OrderedJson& id) { edit_.swap ? succeed(id) : follow(id, key); });
     if (edit_.swap) tidy_lists(config);
   }
 

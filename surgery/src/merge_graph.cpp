@@ -10,7 +10,8 @@ using Ranks = std::unordered_map<std::int64_t, std::size_t>;
 std::int64_t key_of(std::int64_t left, std::int64_t right) { return left * kMaxTokenIds + right; }
 
 /// Merges `symbols` until two are left, or no merge applies.
-void merge_to_two(std::vector<std::int64_t>& symbols, const Ranks& ranks, const std::vector<MergeGraph::Merge>& merges) {
+void merge_to_two(std::vector<std::int64_t>& symbols, const Ranks& ranks,
+                  const std::vector<MergeGraph::Merge>& merges) {
   while (symbols.size() > 2) {
     std::pair best{merges.size(), std::size_t{0}};
     for (std::size_t i = 0; i + 1 < symbols.size(); ++i) {
@@ -42,7 +43,8 @@ MergeGraph::MergeGraph(const TokenizerSpec& spec, const Spelling& spelling) : pa
     for (const auto& character : spelling.characters_of_entry(entry.text))
       symbols.push_back(ids.contains(character) ? ids.at(character) : kMaxTokenIds - 1);
     merge_to_two(symbols, ranks, merges);
-    if (symbols.size() == 2 && ranks.contains(key_of(symbols[0], symbols[1]))) parts[entry.id] = {symbols[0], symbols[1]};
+    if (symbols.size() == 2 && ranks.contains(key_of(symbols[0], symbols[1])))
+      parts[entry.id] = {symbols[0], symbols[1]};
   }
 }
 

@@ -26,17 +26,20 @@ struct Row {
 
 bool has_fallback(const std::string& character, const Spelling& spelling,
                   const std::unordered_map<std::string_view, std::int64_t>& ids) {
-  return spelling.byte_fallback && std::ranges::all_of(character, [&](char byte) { return ids.contains(fallback_token(byte)); });
+  return spelling.byte_fallback &&
+         std::ranges::all_of(character, [&](char byte) { return ids.contains(fallback_token(byte)); });
 }
 
-std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spelling, const std::vector<std::int64_t>& keep_ids) {
+std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spelling,
+                           const std::vector<std::int64_t>& keep_ids) {
   auto& spec = *vocabulary.tokenizer;
   std::vector<Row> rows(vocabulary.rows);
   const auto ids = entry_ids(spec);
   for (const auto& entry : spec.vocab) {
     const bool character = spelling.characters_of_entry(entry.text).size() == 1;
     // The bytes of the space mark would decode as that mark, not as a space.
-    const bool needed = spelling.fallback_byte(entry.text) || (character && (spelling.byte_level || entry.text == spelling.space));
+    const bool needed =
+        spelling.fallback_byte(entry.text) || (character && (spelling.byte_level || entry.text == spelling.space));
     rows[entry.id].worth = needed ? Worth::needed : Worth::by_use;
     if (!needed && character && !has_fallback(entry.text, spelling, ids)) rows[entry.id].worth = Worth::last_character;
   }
@@ -71,7 +74,8 @@ void count_uses(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling
 }
 
 /// Takes leaves off the merge graph, least worth first, so that no kept token loses a part. Returns the ids left.
-std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGraph::Parts> parts, std::optional<std::int64_t> size) {
+std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGraph::Parts> parts,
+                                      std::optional<std::int64_t> size) {
   parts.resize(rows.size(), {MergeGraph::kNone, MergeGraph::kNone});
   std::vector<std::int64_t> users(rows.size());
   for (const auto& pair : parts) {
@@ -110,18 +114,21 @@ std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGr
          " tokens must stay, as special tokens, bytes, listed ids or parts of those.");
   }
   if (characters > 0)
-    warn(concat("To reach that size, ", characters, " single characters were dropped. Text with them becomes unknown."));
+    warn(
+        concat("To reach that size, ", characters, " single characters were dropped. Text with them becomes unknown."));
   return kept;
 }
 
-TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph, const std::vector<std::int64_t>& old_to_new) {
+TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph,
+                         const std::vector<std::int64_t>& old_to_new) {
   TokenizerSpec spec{.pipeline = old.pipeline, .added_tokens = old.added_tokens};
   for (const auto& entry : old.vocab) {
     if (old_to_new[entry.id] >= 0) spec.vocab.push_back({entry.text, old_to_new[entry.id], entry.score});
   }
   for (std::size_t i = 0; i < old.merges.size(); ++i) {
     const auto& [parts, result] = graph.merges[i];
-    if (std::min({old_to_new[parts[0]], old_to_new[parts[1]], old_to_new[result]}) >= 0) spec.merges.push_back(old.merges[i]);
+    if (std::min({old_to_new[parts[0]], old_to_new[parts[1]], old_to_new[result]}) >= 0)
+      spec.merges.push_back(old.merges[i]);
   }
   for (auto& token : spec.added_tokens) token.id = old_to_new[token.id];
   for_each_referenced_id(spec.pipeline, [&](OrderedJson& id) {
@@ -135,7 +142,9 @@ std::optional<std::string> sample_chat(const Checkpoint& base) {
   if (!chat_template_sources(base).contains("default")) return std::nullopt;
   const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
   try {
-    return ChatEncoder(base).render({message("user"), message("assistant"), message("user")}, {.add_generation_prompt = true}).text;
+    return ChatEncoder(base)
+        .render({message("user"), message("assistant"), message("user")}, {.add_generation_prompt = true})
+        .text;
   } catch (const Error& error) {
     warn(concat("The words of the chat template are kept only if the corpus has them. ", error.what()));
     return std::nullopt;
@@ -153,8 +162,8 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
   const auto& spec = editable_model(vocabulary.tokenizer, "prune");
   require_a_goal(options);
   if (spec.id_count() > vocabulary.rows) {
-    fail(ErrorKind::mismatch, "The tokenizer has ids up to ", spec.id_count() - 1, ", but the table has ", vocabulary.rows,
-         " rows. Run 'resize' first to give them rows.");
+    fail(ErrorKind::mismatch, "The tokenizer has ids up to ", spec.id_count() - 1, ", but the table has ",
+         vocabulary.rows, " rows. Run 'resize' first to give them rows.");
   }
   if (options.size && (*options.size < 1 || *options.size > vocabulary.rows))
     fail(ErrorKind::usage, "--size must be from 1 to the table's ", vocabulary.rows, " rows, not ", *options.size, ".");
@@ -178,7 +187,8 @@ VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& 
     if (id < vocabulary.rows) options.keep_ids.push_back(id);
   }
   if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) {
-    std::ranges::copy(Tokenizer(editable_model(vocabulary.tokenizer, "prune")).encode(*chat), std::back_inserter(options.keep_ids));
+    std::ranges::copy(Tokenizer(editable_model(vocabulary.tokenizer, "prune")).encode(*chat),
+                      std::back_inserter(options.keep_ids));
   }
   return prune(vocabulary, options);
 }

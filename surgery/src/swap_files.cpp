@@ -13,7 +13,8 @@ constexpr const char* kConfigFile = "tokenizer_config.json";
 
 OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, const TokenizerUpdate& update) {
   // A named class would rebuild the pipeline of its own family, and bring that family's model inputs.
-  OrderedJson config = {{"tokenizer_class", "PreTrainedTokenizerFast"}, {"model_input_names", {"input_ids", "attention_mask"}}};
+  OrderedJson config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
+                        {"model_input_names", {"input_ids", "attention_mask"}}};
   if (const auto types = text_setting(base.config(), "type_vocab_size"); types.is_number() && types > 1)
     config["model_input_names"].push_back("token_type_ids");
   const auto ours = base.config(kConfigFile);
@@ -22,7 +23,8 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
   }
   const auto theirs = donor.config(kConfigFile);
   for (const auto& [key, value] : theirs.items()) {
-    if ((key.ends_with("_token") && value.is_string()) || key.ends_with("_special_tokens") || key == "clean_up_tokenization_spaces")
+    if ((key.ends_with("_token") && value.is_string()) || key.ends_with("_special_tokens") ||
+        key == "clean_up_tokenization_spaces")
       config[key] = value;
   }
   for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
@@ -33,16 +35,21 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
 
 std::map<std::string, Bytes> swapped_tokenizer_files(const Checkpoint& base, const Checkpoint& donor,
                                                      const TokenizerUpdate& update, const ChatTemplates& templates) {
-  if (base.config().value("model_type", OrderedJson()) == "qwen2" && donor.config().value("model_type", OrderedJson()) != "qwen2") {
-    warn("transformers rebuilds the tokenizer of any qwen2 model as Qwen2Tokenizer, which splits text in its own way. Load "
-         "this one with PreTrainedTokenizerFast.from_pretrained.");
+  if (base.config().value("model_type", OrderedJson()) == "qwen2" &&
+      donor.config().value("model_type", OrderedJson()) != "qwen2") {
+    warn(
+        "transformers rebuilds the tokenizer of any qwen2 model as Qwen2Tokenizer, which splits text in its own way. "
+        "Load "
+        "this one with PreTrainedTokenizerFast.from_pretrained.");
   }
   Checkpoint folder;
   folder.set_config(swapped_config(base, donor, update), kConfigFile);
   folder.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
   for (const auto& [name, source] : templates) {
-    if (name.find('/') != std::string::npos) fail(ErrorKind::damaged, source.origin, " has a name that no file can have.");
-    folder.files[name == "default" ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja"] = Bytes::of_text(source.text);
+    if (name.find('/') != std::string::npos)
+      fail(ErrorKind::damaged, source.origin, " has a name that no file can have.");
+    folder.files[name == "default" ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja"] =
+        Bytes::of_text(source.text);
   }
   return std::move(folder.files);
 }
@@ -52,7 +59,8 @@ void respell_templates(ChatTemplates& templates, const std::map<std::string, std
     std::string text;
     for (std::string_view rest = source.text; !rest.empty();) {
       // Backwards, so that a token is met before any that it starts with.
-      const auto found = std::find_if(respellings.rbegin(), respellings.rend(), [&](const auto& item) { return rest.starts_with(item.first); });
+      const auto found = std::find_if(respellings.rbegin(), respellings.rend(),
+                                      [&](const auto& item) { return rest.starts_with(item.first); });
       text += found == respellings.rend() ? rest.substr(0, 1) : found->second;
       rest.remove_prefix(found == respellings.rend() ? 1 : found->first.size());
     }

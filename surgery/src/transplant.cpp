@@ -66,22 +66,26 @@ class Graft {
   /// Makes the model's own templates write the tokens that take over from its markers.
   void carry_templates(ChatTemplates& templates) {
     const auto used = [&](const std::string& text) {
-      return std::ranges::any_of(templates, [&](const auto& item) { return item.second.text.find(text) != std::string::npos; });
+      return std::ranges::any_of(templates,
+                                 [&](const auto& item) { return item.second.text.find(text) != std::string::npos; });
     };
     std::map<std::string, std::string> respellings;
     std::set<std::int64_t> successors;
     for (const auto& token : old_.tokenizer->added_tokens) {
       // A word or a run of spaces in a template may be part of its code.
       const bool marker = token.content.find_first_of("<[") != std::string::npos;
-      const bool by_role = std::ranges::any_of(old_.roles, [&](const auto& role) { return role.second == token.content && used(role.first + "_token"); });
+      const bool by_role = std::ranges::any_of(
+          old_.roles, [&](const auto& role) { return role.second == token.content && used(role.first + "_token"); });
       if (token.id >= old_.rows || !((marker && used(token.content)) || by_role)) continue;
       const auto id = carry(token.id);
       const auto* text = added_text(id);
       if (!successors.insert(id).second)
-        warn(concat("Several markers of the chat template are now the one token ", id, ". Train on chats before relying on it."));
+        warn(concat("Several markers of the chat template are now the one token ", id,
+                    ". Train on chats before relying on it."));
       if (!marker || text == nullptr || *text == token.content) continue;
       if (text->find_first_of("'\"\\{}\n") != std::string::npos)
-        fail(ErrorKind::unsupported, "Putting ", in_quotes(*text), " in the chat template could change its code. Give the donor a template.");
+        fail(ErrorKind::unsupported, "Putting ", in_quotes(*text),
+             " in the chat template could change its code. Give the donor a template.");
       respellings[token.content] = *text;
     }
     respell_templates(templates, respellings);
@@ -106,7 +110,8 @@ class Graft {
   /// half of the first one's probability.
   [[nodiscard]] std::vector<NewToken> fresh_tokens() const {
     auto tokens = theirs_.tokens();
-    std::erase_if(tokens, [&](const NewToken& token) { return kept[token.id] >= 0 || theirs_.find(token.text) != token.id; });
+    std::erase_if(tokens,
+                  [&](const NewToken& token) { return kept[token.id] >= 0 || theirs_.find(token.text) != token.id; });
     return tokens;
   }
 
@@ -128,7 +133,8 @@ class Graft {
       const auto* theirs = token_in_role(update.spec, update.roles, role);
       if (ours == nullptr || theirs == nullptr || ours->id >= old_.rows) continue;
       const bool first_use = given.insert(ours->id).second;
-      if (first_use && (!settled.contains(theirs->id) || role == "bos" || !successors_.contains(ours->id))) successors_[ours->id] = theirs->id;
+      if (first_use && (!settled.contains(theirs->id) || role == "bos" || !successors_.contains(ours->id)))
+        successors_[ours->id] = theirs->id;
       // Padding with the row of the end token would be its rival in the head.
       if ((first_use || role == "bos") && settled.insert(theirs->id).second) kept[theirs->id] = ours->id;
     }
@@ -141,8 +147,10 @@ class Graft {
 };
 
 /// The donor's end ids if its template is used, and every id that has the row of an old one.
-std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& donor, const std::vector<std::int64_t>& kept) {
-  auto ids = chat_template_sources(donor).empty() ? std::vector<std::int64_t>{} : boundary_ids(donor, std::nullopt).end_ids;
+std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& donor,
+                                  const std::vector<std::int64_t>& kept) {
+  auto ids =
+      chat_template_sources(donor).empty() ? std::vector<std::int64_t>{} : boundary_ids(donor, std::nullopt).end_ids;
   std::erase_if(ids, [&](std::int64_t id) { return id >= std::ssize(kept); });
   const auto old = boundary_ids(base, std::nullopt).end_ids;
   for (std::int64_t id = 0; id < std::ssize(kept); ++id) {
@@ -155,9 +163,11 @@ std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& dono
 
 VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, TransplantOptions options) {
   const auto old = Vocabulary::of(base, options.hints);
-  if (!old.tokenizer) fail(ErrorKind::not_found, "The model has no tokenizer, so nothing says what its rows stand for.");
+  if (!old.tokenizer)
+    fail(ErrorKind::not_found, "The model has no tokenizer, so nothing says what its rows stand for.");
   auto spec = load_tokenizer_spec(donor);
-  if (!spec || spec->vocab.empty()) fail(ErrorKind::not_found, "The donor, ", printable(donor.name), ", has no tokenizer.");
+  if (!spec || spec->vocab.empty())
+    fail(ErrorKind::not_found, "The donor, ", printable(donor.name), ", has no tokenizer.");
   (void)Tokenizer(*spec);  // Refuses one that tokenizer.json cannot describe.
 
   Graft graft(old, {.spec = std::move(*spec), .roles = special_token_roles(donor)});
@@ -182,7 +192,8 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
     edit.added.emplace_back(texts[id], id);
     edit.untrained.push_back(id);
   }
-  edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), graft.successors(), end_ids(base, donor, graft.kept)};
+  edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), graft.successors(),
+                            end_ids(base, donor, graft.kept)};
   edit.tokenizer = std::move(graft.update);
   return edit;
 }

@@ -19,7 +19,8 @@ class Transplant final : public Command {
   Result run() override {
     if (edit_.donor.empty()) fail(ErrorKind::usage, "--donor must name a model.");
     const auto base = edit_.open(model_);
-    return edit_.carry_out(transplant(base, *edit_.init.donor, {edit_.planned_init(), multiple_of_, edit_.tables.hints()}), base);
+    return edit_.carry_out(
+        transplant(base, *edit_.init.donor, {edit_.planned_init(), multiple_of_, edit_.tables.hints()}), base);
   }
 
   ModelFlags model_;
