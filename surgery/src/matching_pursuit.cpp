@@ -132,7 +132,8 @@ std::vector<Mixture> matching_pursuit(const at::Tensor& targets, const at::Tenso
       // The first steps change the residual most, so the searches start close together.
       steps =
           std::min(terms - done, atoms.numel() <= kSmallDictionary ? 1 : std::min(2 * done + 2, kMostStepsPerSearch));
-      at::mm_out(products.resize_({batch.size(0), count}), residuals, units.t());
+      products.resize_({batch.size(0), count});
+      at::mm_out(products, residuals, units.t());
       at::parallel_for(0, batch.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
         for (auto i = begin; i < end; ++i)
           pursuits[i].advance(std::span(products.const_data_ptr<float>() + i * count, count), steps);

@@ -83,3 +83,19 @@ def real():
             pytest.skip(f"no network to download {name}")
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def around(real, tmp_path_factory):
+    """around(name) is a tiny model with the tokenizer of a published one, or of a kind of sample_tokenizers.py."""
+
+    @functools.cache
+    def make(name):
+        import edit_cases
+
+        folder = tmp_path_factory.mktemp("around")
+        if "/" in name:
+            return edit_cases.narrow_model(real(name, weights=False), folder)
+        return edit_cases.sample_model(name, folder)
+
+    return make

@@ -105,7 +105,7 @@ def test_a_tied_head_is_stored_as_it_was(tg, llama, tmp_path, out):
 def test_copies_that_differ_are_untied_whatever_the_config_says(tg, llama, out):
     head = weights(llama)[TABLE] + 1
     update_weights(llama, {"lm_head.weight": head})
-    tg.run("add-tokens", llama, "-o", out, *TOKENS)
+    tg.run("add-tokens", llama, "-o", out, "--init", "mvn", *TOKENS)
     torch.testing.assert_close(weights(out)["lm_head.weight"][700].float(), head.float().mean(0), atol=0.01, rtol=0)
 
 
@@ -129,7 +129,7 @@ def test_new_rows_have_the_spread_that_epsilon_asks_for(tg, tiny, count, out):
 
 def test_the_same_seed_gives_the_same_bytes(tg, tiny, tmp_path):
     for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
-        tg.run("add-tokens", tiny("qwen3"), "-o", tmp_path / name, "--seed", seed, *TOKENS)
+        tg.run("add-tokens", tiny("qwen3"), "-o", tmp_path / name, "--init", "mvn", "--seed", seed, *TOKENS)
     assert digest(tmp_path / "a") == digest(tmp_path / "b") != digest(tmp_path / "c")
 
 
@@ -155,7 +155,7 @@ def test_a_table_with_an_unknown_name_can_be_named(tg, llama, out):
 def test_a_quantised_table_is_refused_and_other_quantised_tensors_copy_through(tg, llama, tmp_path, out):
     packed = torch.randint(-128, 127, (64, 96), dtype=torch.int8)
     update_weights(llama, {"model.layers.0.mlp.down_proj.weight": packed})
-    tg.run("add-tokens", llama, "-o", out, *TOKENS)
+    tg.run("add-tokens", llama, "-o", out, "--init", "mvn", *TOKENS)
     assert torch.equal(weights(out)["model.layers.0.mlp.down_proj.weight"], packed)
     update_weights(llama, {"lm_head.qweight": torch.zeros(8, 700, dtype=torch.int32)})
     assert "quantised" in tg.fails("add-tokens", llama, "-o", tmp_path / "no", *TOKENS)
