@@ -32,6 +32,8 @@ Generation generate(const Decoder& model, std::span<const std::int64_t> prompt, 
     fail(ErrorKind::limit, "The prompt has ", prompt.size(), " tokens, which leaves no room in the model's context of ",
          model.config().context, ". Shorten it.");
   }
+  if (model.llopa && !options.prefill)
+    fail(ErrorKind::usage, "This model runs with LLoPA. Set GenerateOptions::prefill to llopa_prefill(model, parts).");
   Sampler sampler(options.sampling);
 
   using Clock = std::chrono::steady_clock;

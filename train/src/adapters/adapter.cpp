@@ -8,6 +8,7 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/core/engram_layers.h"
 #include "tokengraft/core/error.h"
 
 #include "adapters/lora_layer.h"
@@ -70,6 +71,29 @@ at::Tensor head_logits(const FrozenLinear& head, const at::Tensor& hidden, const
   return lora != nullptr ? lora->add_updates(logits, hidden) : logits;
 }
 
+bool has_adapter(Decoder& model, const AdapterOptions& wanted) {
+  for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
+    if (is_engram_overridden(model, layer)) return true;
+  }
+  return model.input_table().adapter || (wanted.llopa && model.llopa) ||
+         std::ranges::any_of(all_linears(model), [](const auto* linear) { return linear->adapter != nullptr; });
+}
+
+void require_fit(const Engram& engram, std::int64_t layer, const Decoder& model) {
+  const auto& config = model.config();
+  const auto refuse = [&](const auto&... cause) {
+    fail(ErrorKind::mismatch, "The Engram module for layer ", layer, cause..., ". Use the model that it was made for.");
+  };
+  if (layer < 0 || layer >= config.layer_count())
+    refuse(" has no place: the model has ", config.layer_count(), " layers");
+  if (engram->config().width != config.width)
+    refuse(" has width ", engram->config().width, ", but the model has ", config.width);
+  if (engram->id_map().numel() < config.vocab_size)
+    refuse(" knows ", engram->id_map().numel(), " tokens, but the model has ", config.vocab_size);
+  if (const auto own = installed_engram(model, layer); own && (*own)->config() != engram->config())
+    refuse(" differs in shape from the model's own there");
+}
+
 }  // namespace
 
 Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
@@ -77,7 +101,7 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
   const auto linears = all_linears(*model_);
   auto& table = model_->input_table();
   auto& head = model_->head();
-  if (table.adapter || std::ranges::any_of(linears, [](const auto* linear) { return linear->adapter != nullptr; })) {
+  if (has_adapter(*model_, options_)) {
     fail(ErrorKind::usage, "The model has an adapter already. Detach or merge that one first.");
   }
   const auto dtype = at::promote_types(model_->dtype(), at::kFloat);
@@ -112,8 +136,17 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
       lora_.insert(lora_.end(), factors.begin(), factors.end());
     }
   }
-  if (parameters().empty()) fail(ErrorKind::usage, "There is nothing to train. Name some rows, or a LoRA rank.");
+  for (const auto& [layer, engram] : options_.engrams) {
+    require_fit(engram, layer, *model_);
+    register_module(concat("engram", layer), engram);
+  }
+  const auto llopa =
+      options_.llopa ? register_module("llopa", std::make_shared<Llopa>(*model_, *options_.llopa)) : nullptr;
+  if (children().empty())
+    fail(ErrorKind::usage, "There is nothing to train. Name some rows, a LoRA rank, Engram layers or specials.");
 
+  if (llopa) install_llopa(*model_, llopa);
+  for (const auto& [layer, engram] : options_.engrams) override_engram(*model_, layer, engram);
   for (const auto& [linear, layer] : layers) linear->adapter = std::bind_front(&LoraLayer::forward, layer);
   if (over_table) {
     table.adapter = [over_table](const FrozenTable& base, const at::Tensor& input) {
@@ -131,6 +164,8 @@ void Adapter::detach() {
   if (!std::exchange(attached_, false)) return;
   model_->input_table().adapter = nullptr;
   for (auto* linear : all_linears(*model_)) linear->adapter = nullptr;
+  for (const auto& entry : options_.engrams) override_engram(*model_, entry.first, nullptr);
+  if (options_.llopa) install_llopa(*model_, nullptr);
 }
 
 std::shared_ptr<Adapter> attach(std::shared_ptr<Decoder> model, AdapterOptions options) {

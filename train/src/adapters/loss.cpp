@@ -8,6 +8,7 @@
 
 #include "tokengraft/core/detail/with_backward.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/llopa.h"
 
 #include "adapters/dropout.h"
 #include "adapters/head_loss.h"
@@ -17,7 +18,8 @@ namespace {
 
 using detail::Tensors;
 
-void require_labels(const Batch& batch, std::int64_t vocab_size) {
+void require_labels(const Batch& batch, const Decoder& model) {
+  const auto vocab_size = model.config().vocab_size;
   const auto& labels = batch.labels;
   if (!labels.defined() || !batch.tokens.ids.defined() || labels.dim() != 1 || labels.scalar_type() != at::kLong ||
       !labels.is_cpu() || labels.numel() != batch.tokens.ids.numel()) {
@@ -25,7 +27,11 @@ void require_labels(const Batch& batch, std::int64_t vocab_size) {
   }
   const auto entries = labels.accessor<std::int64_t, 1>();
   for (std::int64_t i = 0; i < entries.size(0); ++i) {
-    if (entries[i] == kNoLabel || (entries[i] >= 0 && entries[i] < vocab_size)) continue;
+    if (entries[i] == kNoLabel) continue;
+    if (model.llopa && i < std::ssize(batch.parts) && !is_in_turn(batch.parts[i]))
+      fail(ErrorKind::usage,
+           "With LLoPA only an assistant's turn is predicted, but a token of the prompt has a label.");
+    if (entries[i] >= 0 && entries[i] < vocab_size) continue;
     fail(ErrorKind::usage, "Label ", entries[i], " is out of range: the model has ids from 0 to ", vocab_size - 1,
          ", and ", kNoLabel, " means no label.");
   }
@@ -39,9 +45,12 @@ at::Tensor checkpointed(const std::shared_ptr<const Decoder>& model, const at::T
     const DropoutScope scope(dropout_seed);
     return model->run_layers(input, tokens, range);
   };
+  // Until a layer has something to train there is no graph, and so nothing for backward to do.
+  auto result = run(hidden, /*record=*/!hidden.requires_grad());
+  if (!hidden.requires_grad() && !result.requires_grad()) return result;
   // The layers may hold parameters even if `hidden` depends on none.
   const auto anchor = at::empty({0}, hidden.options()).requires_grad_();
-  return detail::with_backward(run(hidden, /*record=*/false), {hidden, anchor}, {hidden},
+  return detail::with_backward(result.detach(), {hidden, anchor}, {hidden},
                                [run](const at::Tensor& gradient, const Tensors& saved) {
                                  const auto input = saved[0].detach().requires_grad_(saved[0].requires_grad());
                                  const auto output = run(input, /*record=*/true);
@@ -50,20 +59,21 @@ at::Tensor checkpointed(const std::shared_ptr<const Decoder>& model, const at::T
                                });
 }
 
-at::Tensor residual_stream(const std::shared_ptr<const Decoder>& model, const PackedTokens& tokens, bool checkpoint,
+at::Tensor residual_stream(const std::shared_ptr<const Decoder>& model, const Batch& batch, bool checkpoint,
                            std::optional<std::uint64_t> dropout_seed) {
-  const auto layers = model->config().layer_count();
-  auto hidden = model->embed(tokens);
   if (!checkpoint || !dropout_seed) {
     const DropoutScope scope(dropout_seed);
-    return model->run_layers(hidden, tokens, {0, layers});
+    return run_all_layers(*model, batch.tokens, batch.parts);
   }
-  for (LayerRange range{0, 1}; range.end <= layers; ++range.end) {
-    if (!model->can_start_at(range.end)) continue;
-    hidden = checkpointed(model, hidden, tokens, range, *dropout_seed);
-    range.begin = range.end;
-  }
-  return hidden;
+  const auto layer_by_layer = [&](at::Tensor hidden, const PackedTokens& tokens, LayerRange all) {
+    for (LayerRange range{all.begin, all.begin + 1}; range.end <= all.end; ++range.end) {
+      if (!model->can_start_at(range.end)) continue;
+      hidden = checkpointed(model, hidden, tokens, range, *dropout_seed);
+      range.begin = range.end;
+    }
+    return hidden;
+  };
+  return run_all_layers(*model, batch.tokens, batch.parts, layer_by_layer);
 }
 
 /// None for a pass without gradients.
@@ -88,11 +98,11 @@ Batch Batch::of(PackedTokens tokens) {
 std::int64_t Batch::label_count() const { return labels.ne(kNoLabel).sum().item<std::int64_t>(); }
 
 at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const LossOptions& options) {
-  require_labels(batch, model->config().vocab_size);
+  require_labels(batch, *model);
   const auto seed = seed_of_pass(options);
   const auto places = batch.labels.ne(kNoLabel).nonzero().squeeze(1);
-  const auto hidden = residual_stream(model, batch.tokens, options.checkpoint_activations, seed)
-                          .index_select(0, places.to(model->device()));
+  const auto hidden =
+      residual_stream(model, batch, options.checkpoint_activations, seed).index_select(0, places.to(model->device()));
   if (places.numel() == 0) return hidden.sum(at::promote_types(hidden.scalar_type(), at::kFloat));
   const auto labels = batch.labels.index_select(0, places).to(model->device());
   const auto nats = head_loss(*model, model->final_norm(hidden), labels, seed);

@@ -18,6 +18,7 @@
 namespace tokengraft {
 
 class DecoderBlock;
+class Llopa;
 
 /// Returns the tensor that a checkpoint holds under `name`, on the model's device, or throws if it has not `shape`.
 using WeightReader = std::function<at::Tensor(const std::string& name, const std::vector<std::int64_t>& shape)>;
@@ -72,6 +73,9 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] const DecoderConfig& config() const { return config_; }
   [[nodiscard]] at::ScalarType dtype() const { return dtype_; }
   [[nodiscard]] at::Device device() const { return table_->table().weight.device(); }
+
+  /// Set by `install_llopa`. `forward` stays the ordinary pass: see llopa.h.
+  std::shared_ptr<const Llopa> llopa;
 
  private:
   [[nodiscard]] DecoderBlock& block(std::int64_t layer) const;

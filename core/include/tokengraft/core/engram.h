@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -23,6 +25,7 @@ struct EngramConfig {
   std::int64_t conv_kernel = 0;           ///< 0 for no convolution.
 
   [[nodiscard]] std::int64_t table_rows() const;
+  bool operator==(const EngramConfig&) const = default;
 };
 
 /// The sizes that a config is derived from.
@@ -55,6 +58,18 @@ struct EngramWeights {
   at::Tensor conv;                   ///< [d, 1, conv_kernel]
   at::Tensor conv_norm;              ///< [d], if affine and there is a convolution.
 };
+
+inline constexpr auto kEngramWeightNames = std::to_array<std::pair<const char*, at::Tensor EngramWeights::*>>({
+    {"table", &EngramWeights::table},
+    {"key", &EngramWeights::key},
+    {"value", &EngramWeights::value},
+    {"key_bias", &EngramWeights::key_bias},
+    {"value_bias", &EngramWeights::value_bias},
+    {"key_norm", &EngramWeights::key_norm},
+    {"hidden_norm", &EngramWeights::hidden_norm},
+    {"conv", &EngramWeights::conv},
+    {"conv_norm", &EngramWeights::conv_norm},
+});
 
 /// Trainable f32 weights whose output is exactly zero, so that an adapter starts from its base model.
 EngramWeights untrained_engram_weights(const EngramConfig& config, std::uint64_t seed = 0);

@@ -10,7 +10,7 @@ namespace tokengraft {
 
 /// Documents laid end to end, with no padding. A token attends to those before it in its own document.
 struct PackedTokens {
-  at::Tensor ids;                     ///< I64 [T], on the CPU.
+  at::Tensor ids;                     ///< I64 [T], on the CPU. Within LLoPA's pass, slot i has id -1 - i.
   at::Tensor positions;               ///< I64 [T], on the CPU. They may skip or repeat: windows count tokens.
   std::vector<std::int64_t> lengths;  ///< Of the documents: each positive, T in all.
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,8 @@
 #include <torch/nn/module.h>
 
 #include "tokengraft/core/decoder.h"
+#include "tokengraft/core/engram.h"
+#include "tokengraft/core/llopa.h"
 #include "tokengraft/train/lora.h"
 
 namespace tokengraft {
@@ -19,7 +22,10 @@ struct AdapterOptions {
   /// Gives the head a list of its own, which may be empty. A tied head then no longer follows the table's new rows.
   std::optional<std::vector<std::int64_t>> head_rows;
   std::optional<Lora> lora;
-  std::uint64_t seed = 0;  ///< Of LoRA's A. B starts at zero, and rows at their stored values.
+  /// By layer: see `make_engrams`. The adapter shares them. One stands in for a layer's own, and must have its config.
+  std::map<std::int64_t, Engram> engrams;
+  std::optional<LlopaOptions> llopa;  ///< Its specials train: see `draw_specials`.
+  std::uint64_t seed = 0;             ///< Of LoRA's A. B starts at zero, and rows at their stored values.
 };
 
 /// The rows that stand in for some of a table's.
@@ -41,6 +47,7 @@ struct LoraFactors {
 
 /// What trains on a frozen model. `parameters()` are exactly those tensors: in f32 (f64 for a model in f64), on the
 /// model's device, in an order that the options fix. The accessors share them, so `copy_` into one loads it.
+/// Engram tables have sparse gradients (see SparseAdam), and may lie on the host.
 class Adapter : public torch::nn::Module {
  public:
   /// See `attach`.
@@ -58,6 +65,9 @@ class Adapter : public torch::nn::Module {
   /// In the order in which the model runs them.
   [[nodiscard]] const std::vector<LoraFactors>& lora() const { return lora_; }
 
+  /// By layer.
+  [[nodiscard]] const std::map<std::int64_t, Engram>& engrams() const { return options_.engrams; }
+
   /// Makes the model its base again, free to take another adapter.
   void detach();
 
@@ -71,8 +81,8 @@ class Adapter : public torch::nn::Module {
 };
 
 /// From now until `detach`, every pass of `model` goes through the adapter, whether or not the result is kept.
-/// A new adapter changes no logit. Naming nothing to train, a target that matches no layer, a repeated or absent id
-/// and a model that has an adapter already are errors, which leave the model as it was.
+/// New rows, LoRA and Engram change no logit. Naming nothing, a target that matches no layer, a repeated or absent id,
+/// a shape that does not fit and a model that has an adapter already are errors, which leave the model as it was.
 std::shared_ptr<Adapter> attach(std::shared_ptr<Decoder> model, AdapterOptions options);
 
 }  // namespace tokengraft

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
 #include "tokengraft/core/decoder.h"
 #include "tokengraft/core/packed_tokens.h"
+#include "tokengraft/core/token_parts.h"
 
 namespace tokengraft {
 
@@ -18,6 +20,8 @@ struct Batch {
   /// I64 [T], on the CPU: the id that should come after each token, or kNoLabel. Unlike transformers' labels, they
   /// are already shifted.
   at::Tensor labels;
+  /// One for each token, if the model runs with LLoPA. Only the tokens of assistants' turns may then have labels.
+  std::vector<TokenPart> parts;
 
   /// Every token but a document's first is to be predicted.
   static Batch of(PackedTokens tokens);

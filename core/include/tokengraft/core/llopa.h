@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <torch/nn/module.h>
+
+#include "tokengraft/core/decoder.h"
+#include "tokengraft/core/generation.h"
+#include "tokengraft/core/token_parts.h"
+
+namespace tokengraft {
+
+/// What the upper layers see of the prompt: the system turn with BOS, BOS alone, or nothing.
+enum class SystemPrefill : std::uint8_t { full, no_system, no_bos_system };
+
+/// In any letter case. Throws, listing the three, for another name.
+SystemPrefill parse_system_prefill(std::string_view name);
+std::string_view system_prefill_name(SystemPrefill mode);
+
+struct LlopaOptions {
+  std::optional<std::int64_t> lower_k;  ///< The layers below it see every token. By default all layers do.
+  SystemPrefill system_prefill = SystemPrefill::full;
+  std::vector<at::Tensor> specials;  ///< None, or [n, d] for each layer. They are copied.
+};
+
+/// Takes a residual stream through some layers, as Decoder::run_layers does.
+using LayerRunner = std::function<at::Tensor(at::Tensor hidden, const PackedTokens& tokens, LayerRange range)>;
+
+/// Low-only prefill (arXiv 2605.06105): the upper layers see only a prefix and the assistant's turn. Its parameters are
+/// the specials, one [n, d] a layer, in f32 (f64 for a model in f64).
+class Llopa : public torch::nn::Module {
+ public:
+  /// Throws if the options do not fit `model`, which is left as it is: see `install_llopa`.
+  Llopa(const Decoder& model, const LlopaOptions& options);
+
+  [[nodiscard]] std::int64_t lower_k() const { return lower_k_; }
+  [[nodiscard]] SystemPrefill system_prefill() const { return system_prefill_; }
+  [[nodiscard]] const std::vector<at::Tensor>& specials() const { return specials_; }
+  [[nodiscard]] std::int64_t slot_count() const { return specials_.empty() ? 0 : specials_.front().size(0); }
+
+ private:
+  std::int64_t lower_k_;
+  SystemPrefill system_prefill_;
+  std::vector<at::Tensor> specials_;
+};
+
+/// From now on `loss`, `evaluate` and `generate` take the LLoPA pass, and refuse input that has no parts. Null undoes
+/// it.
+void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa);
+
+/// The residual stream after the last layer, [T, d]: by the LLoPA pass if the model has one, and then zero outside the
+/// assistant's turns. `parts` has an entry for each token; the ordinary pass does not read it.
+at::Tensor run_all_layers(const Decoder& model, const PackedTokens& tokens, std::span<const TokenPart> parts,
+                          const LayerRunner& run = {});
+
+/// For GenerateOptions::prefill, given the prompt's parts, which must end in the turn to be continued. Earlier turns
+/// count as prompt. For a model without LLoPA it is null, which leaves the ordinary pass. `model` must outlive it.
+decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts);
+
+}  // namespace tokengraft

@@ -1,0 +1,89 @@
+#include "tokengraft/core/llopa.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr std::array<std::string_view, 3> kModeNames = {"full", "no_system", "no_bos_system"};
+constexpr const char* kAdditionName = "specials";
+
+void require_split(const Decoder& model, std::int64_t lower_k) {
+  const auto& config = model.config();
+  if (lower_k < 0 || lower_k > config.layer_count()) {
+    fail(ErrorKind::usage, "LLoPA's lower_k (--lower-k) must be from 0 to the model's ", config.layer_count(),
+         " layers, not ", lower_k, ".");
+  }
+  if (model.can_start_at(lower_k)) return;
+  fail(ErrorKind::unsupported, "LLoPA cannot split this model at layer ", lower_k, ", which reads the keys of layer ",
+       *config.layers[lower_k].shared_keys_from, ". Give --lower-k the first layer of such a group.");
+}
+
+void require_fit(const std::vector<at::Tensor>& specials, const DecoderConfig& model) {
+  if (!specials.empty() && std::ssize(specials) != model.layer_count()) {
+    fail(ErrorKind::mismatch, "The specials are for ", specials.size(), " layers, but the model has ",
+         model.layer_count(), ". Use the model that they were made for.");
+  }
+  for (const auto& layer : specials) {
+    if (!layer.defined() || layer.dim() != 2 || layer.numel() == 0 || layer.sizes() != specials.front().sizes())
+      fail(ErrorKind::usage, "Specials must be matrices of one shape, [count, width], one a layer.");
+    if (layer.size(1) != model.width) {
+      fail(ErrorKind::mismatch, "The specials have width ", layer.size(1), ", but the model has ", model.width,
+           ". Use the model that they were made for.");
+    }
+  }
+}
+
+ResidualAddition to_slots(const at::Tensor& vectors) {
+  return [vectors](const at::Tensor& hidden, const PackedTokens& tokens, std::any*) {
+    const auto rows = tokens.ids.lt(0).nonzero().squeeze(1);
+    if (rows.numel() == 0) return hidden.new_zeros({});
+    const auto slots = tokens.ids.index_select(0, rows).bitwise_not().to(hidden.device());
+    return at::zeros_like(hidden).index_copy_(0, rows.to(hidden.device()),
+                                              vectors.index_select(0, slots).to(hidden.dtype()));
+  };
+}
+
+}  // namespace
+
+SystemPrefill parse_system_prefill(std::string_view name) {
+  const auto same = [](unsigned char given, char known) { return (given == '-' ? '_' : std::tolower(given)) == known; };
+  for (std::size_t i = 0; i < kModeNames.size(); ++i) {
+    if (std::ranges::equal(name, kModeNames[i], same)) return static_cast<SystemPrefill>(i);
+  }
+  fail(ErrorKind::unsupported, "Unknown system_prefill (--system-prefill) ", in_quotes(name),
+       ". Supported: full, no_system, no_bos_system.");
+}
+
+std::string_view system_prefill_name(SystemPrefill mode) { return kModeNames.at(static_cast<std::size_t>(mode)); }
+
+Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
+    : lower_k_(options.lower_k.value_or(model.config().layer_count())), system_prefill_(options.system_prefill) {
+  require_split(model, lower_k_);
+  require_fit(options.specials, model.config());
+  for (const auto& layer : options.specials) {
+    const auto copy = layer.detach().to(model.device(), at::promote_types(model.dtype(), at::kFloat));
+    specials_.push_back(register_parameter(concat(specials_.size()), copy.clone(at::MemoryFormat::Contiguous)));
+  }
+}
+
+void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa) {
+  if (llopa) {
+    require_split(model, llopa->lower_k());
+    require_fit(llopa->specials(), model.config());
+  }
+  for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
+    auto& additions = model.additions(layer);
+    additions.erase(kAdditionName);
+    if (llopa && llopa->slot_count() > 0) additions[kAdditionName] = to_slots(llopa->specials()[layer]);
+  }
+  model.llopa = std::move(llopa);
+}
+
+}  // namespace tokengraft
