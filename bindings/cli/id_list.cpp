@@ -16,7 +16,7 @@ std::string_view trimmed(std::string_view text) {
 
 }  // namespace
 
-std::vector<std::int64_t> parse_ids(const std::string& list) {
+std::vector<std::int64_t> parse_ids(const std::string& list, const char* what) {
   auto rest = trimmed(list);
   if (rest.starts_with('[') && rest.ends_with(']')) rest = trimmed(rest.substr(1, rest.size() - 2));
   std::vector<std::int64_t> ids;
@@ -26,7 +26,7 @@ std::vector<std::int64_t> parse_ids(const std::string& list) {
     std::int64_t id = 0;
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
     if (error != std::errc{} || end != word.data() + word.size() || id < 0) {
-      fail(ErrorKind::usage, in_quotes(word), " is not a token id. Give whole numbers from 0, as in 12,0,345.");
+      fail(ErrorKind::usage, in_quotes(word), " is not ", what, ". Give whole numbers from 0, as in 12,0,345.");
     }
     ids.push_back(id);
     rest = comma == std::string_view::npos ? "" : rest.substr(comma + 1);

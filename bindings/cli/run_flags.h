@@ -16,6 +16,8 @@ struct RunFlags {
   std::string device = "cpu";
   bool low_memory = false;
   bool engrams_on_host = false;
+  std::optional<std::int64_t> lower_k;
+  std::optional<std::string> system_prefill;
 
   void declare(Flags& flags, const char* dtype_help = "The type to compute in: f32 or bf16") {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
@@ -23,6 +25,9 @@ struct RunFlags {
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
+    flags.add("--lower-k", &lower_k, "LLoPA: only this many layers read the prompt (default: the adapter's, or all)");
+    flags.add("--system-prefill", &system_prefill,
+              "What the other layers keep: full (default), no_system or no_bos_system");
   }
 
   [[nodiscard]] LoadOptions load_options() const {
@@ -32,12 +37,16 @@ struct RunFlags {
             .engrams_on_host = engrams_on_host};
   }
 
+  [[nodiscard]] LlopaChoice llopa() const {
+    return {lower_k, system_prefill ? std::optional(parse_system_prefill(*system_prefill)) : std::nullopt};
+  }
+
   [[nodiscard]] std::optional<AdapterFiles> adapter_files() const {
     return adapter ? std::optional(AdapterFiles::open(*adapter)) : std::nullopt;
   }
 
   [[nodiscard]] OpenModel open(const Checkpoint& base) const {
-    return open_model(base, adapter_files(), load_options());
+    return open_model(base, adapter_files(), load_options(), llopa());
   }
 };
 

@@ -38,6 +38,17 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
   return ids;
 }
 
+std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer) {
+  const auto wrapped = tokenizer ? tokenizer->encode("a") : std::vector<std::int64_t>();
+  return !wrapped.empty() && tokenizer->is_special(wrapped.front()) ? std::optional(wrapped.front()) : std::nullopt;
+}
+
+std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+  const auto boundaries = boundary_ids(checkpoint, tokenizer);
+  const auto start = boundaries.bos ? boundaries.bos : leading_id(tokenizer);
+  return start ? start : boundaries.eos;
+}
+
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
   const auto spec = load_tokenizer_spec(checkpoint);
   return spec ? std::optional(Tokenizer(*spec)) : std::nullopt;

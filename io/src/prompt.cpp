@@ -6,11 +6,25 @@
 #include "tokengraft/io/chat.h"
 
 namespace tokengraft {
+namespace {
+
+OrderedJson messages_of(const std::string& text, const PromptOptions& options) {
+  require_utf8(text, "The prompt");
+  auto messages = OrderedJson::array();
+  if (options.system) {
+    require_utf8(*options.system, "The system message");
+    messages.push_back({{"role", "system"}, {"content", *options.system}});
+  }
+  messages.push_back({{"role", "user"}, {"content", text}});
+  return messages;
+}
+
+}  // namespace
 
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options) {
-  require_utf8(text, "The prompt");
   if (!options.chat) {
+    require_utf8(text, "The prompt");
     if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add --chat.");
     auto ids = tokenizer.encode(text);
     if (!ids.empty() && checkpoint.config("generation_config.json")["prompt_starts_with_bos"] != true) return ids;
@@ -18,13 +32,30 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
     if (const auto start = boundaries.bos ? boundaries.bos : boundaries.eos) ids.insert(ids.begin(), *start);
     return ids;
   }
-  auto messages = OrderedJson::array();
-  if (options.system) {
-    require_utf8(*options.system, "The system message");
-    messages.push_back({{"role", "system"}, {"content", *options.system}});
-  }
-  messages.push_back({{"role", "user"}, {"content", text}});
-  return ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = true, .mark_turns = false}).ids;
+  return ChatEncoder(checkpoint, tokenizer)
+      .encode(messages_of(text, options), {.add_generation_prompt = true, .mark_turns = false})
+      .ids;
+}
+
+MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& text,
+                      const PromptOptions& options) {
+  return options.chat ? mark_chat(checkpoint, tokenizer, messages_of(text, options))
+                      : mark_prompt(checkpoint, tokenizer, encode_prompt(checkpoint, tokenizer, text, options));
+}
+
+MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer,
+                      std::vector<std::int64_t> ids) {
+  const ChatRange to_come{ids.size(), ids.size()};
+  auto parts =
+      mark_parts(ids, {{"user", {0, ids.size()}}, {"assistant", to_come, to_come}}, start_id(checkpoint, tokenizer));
+  return {std::move(ids), std::move(parts)};
+}
+
+MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages) {
+  const bool answered = !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
+  auto chat = ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = !answered});
+  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
+  return {std::move(chat.ids), std::move(parts)};
 }
 
 }  // namespace tokengraft

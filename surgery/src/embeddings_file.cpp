@@ -14,11 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFile = "embeddings.pt";
-constexpr const char* kInputKey = "input_embeddings";
-constexpr const char* kHeadKey = "lm_head";
-constexpr const char* kBiasKey = "lm_head_bias";
-
 /// The tables of a file or of a model. A head that is tied to the input is not among them.
 struct Tables {
   LazyTensor input;
@@ -43,21 +38,21 @@ Tables tables_in(const std::vector<LiveTable>& live) {
 
 void save_tables(const Tables& tables, const fs::path& folder, const std::string& backbone,
                  const SaveEmbeddingsOptions& options) {
-  PtValue::Dict content = {{kInputKey, tables.input}};
+  PtValue::Dict content = {{kEmbeddingsInputKey, tables.input}};
   if (options.lm_head && tables.head && tables.head->shape() == tables.input.shape()) {
-    content.emplace_back(kHeadKey, *tables.head);
+    content.emplace_back(kEmbeddingsHeadKey, *tables.head);
   } else if (options.lm_head && tables.head) {
-    warn(concat("The head is left out: ", kFile, " holds one only in the table's shape, and this one is ",
+    warn(concat("The head is left out: ", kEmbeddingsFile, " holds one only in the table's shape, and this one is ",
                 shape_text(tables.head->shape()), "."));
   }
-  if (options.lm_head && tables.bias) content.emplace_back(kBiasKey, *tables.bias);
-  save_in_llopa_folder(folder / kFile, std::move(content), backbone, options.write);
+  if (options.lm_head && tables.bias) content.emplace_back(kEmbeddingsBiasKey, *tables.bias);
+  save_in_llopa_folder(folder / kEmbeddingsFile, std::move(content), backbone, options.write);
 }
 
 /// The file's tables, checked against the model's and in their dtypes.
 Tables fit_tables(const PtValue& content, const fs::path& file, const Tables& model) {
   const auto label = [&](const char* key) { return concat(key, " in ", file); };
-  const auto input = float_tensor(content.at(kInputKey, concat(file)), 2, label(kInputKey));
+  const auto input = float_tensor(content.at(kEmbeddingsInputKey, concat(file)), 2, label(kEmbeddingsInputKey));
   const auto fit = [&](const LazyTensor& stored, const char* key, const LazyTensor& target) {
     Shape expected = target.shape();
     expected[0] = input.shape()[0];
@@ -67,20 +62,20 @@ Tables fit_tables(const PtValue& content, const fs::path& file, const Tables& mo
     return finite_as(stored, target.dtype(), label(key));
   };
 
-  Tables tables{fit(input, kInputKey, model.input)};
-  if (const auto* value = content.find(kHeadKey); value != nullptr && !value->is_none()) {
-    const auto head = float_tensor(*value, 2, label(kHeadKey));
+  Tables tables{fit(input, kEmbeddingsInputKey, model.input)};
+  if (const auto* value = content.find(kEmbeddingsHeadKey); value != nullptr && !value->is_none()) {
+    const auto head = float_tensor(*value, 2, label(kEmbeddingsHeadKey));
     if (model.head) {
-      tables.head = fit(head, kHeadKey, *model.head);
+      tables.head = fit(head, kEmbeddingsHeadKey, *model.head);
     } else if (!same_bytes(head.to(input.dtype()).bytes(), input.bytes())) {
-      fail(ErrorKind::mismatch, label(kHeadKey),
+      fail(ErrorKind::mismatch, label(kEmbeddingsHeadKey),
            " differs from its input table, but this model's head is tied to the table or absent. Save the file without "
            "its head, or load it into the untied model.");
     }
   }
-  if (const auto* value = content.find(kBiasKey); value != nullptr && !value->is_none()) {
+  if (const auto* value = content.find(kEmbeddingsBiasKey); value != nullptr && !value->is_none()) {
     if (!model.bias) fail(ErrorKind::mismatch, file, " holds a head bias, but this model has none.");
-    tables.bias = fit(float_tensor(*value, 1, label(kBiasKey)), kBiasKey, *model.bias);
+    tables.bias = fit(float_tensor(*value, 1, label(kEmbeddingsBiasKey)), kEmbeddingsBiasKey, *model.bias);
   }
   return tables;
 }
@@ -110,7 +105,7 @@ Checkpoint with_tokenizer_from(const fs::path& folder, Checkpoint model) {
 }  // namespace
 
 void save_embeddings(const Checkpoint& model, const fs::path& folder, const SaveEmbeddingsOptions& options) {
-  if (!fs::is_directory(model.path)) check_target(folder / kFile, options.write, {model.path});
+  if (!fs::is_directory(model.path)) check_target(folder / kEmbeddingsFile, options.write, {model.path});
   const auto tables = options.lm_head ? tables_in(model, find_tables(model, options.hints))
                                       : Tables{model.tensor(find_input_table(model, options.hints).name)};
   save_tables(tables, folder, model.name, options);
@@ -123,10 +118,10 @@ void save_embeddings(const torch::nn::Embedding& input, const torch::nn::Linear&
 
 std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs::path& folder,
                                                 const LoadEmbeddingsOptions& options) {
-  const auto content = open_in_llopa_folder(folder / kFile);
+  const auto content = open_in_llopa_folder(folder / kEmbeddingsFile);
   if (!content) return std::nullopt;
   const auto found = find_tables(base, options.hints);
-  const auto tables = fit_tables(*content, folder / kFile, tables_in(base, found));
+  const auto tables = fit_tables(*content, folder / kEmbeddingsFile, tables_in(base, found));
 
   const auto model = with_tokenizer_from(folder, base);
   auto edit = resize(Vocabulary::of(model, options.hints), {.rows = tables.input.shape()[0], .init = options.init});
@@ -146,10 +141,10 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs
 
 bool load_embeddings(torch::nn::Embedding& input, const torch::nn::Linear& head, const fs::path& folder,
                      const LoadEmbeddingsOptions& options) {
-  const auto content = open_in_llopa_folder(folder / kFile);
+  const auto content = open_in_llopa_folder(folder / kEmbeddingsFile);
   if (!content) return false;
   const auto live = tables_of(input, head);
-  const auto tables = fit_tables(*content, folder / kFile, tables_in(live));
+  const auto tables = fit_tables(*content, folder / kEmbeddingsFile, tables_in(live));
   // Everything is read, and so checked, before anything changes.
   const std::array values = {tables.input.load(), tables.head ? tables.head->load() : at::Tensor(),
                              tables.bias ? tables.bias->load() : at::Tensor()};

@@ -11,8 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kBackboneFile = "backbone.json";
-
 bool is_missing(const fs::path& file) {
   std::error_code error;
   return fs::symlink_status(file, error).type() == fs::file_type::not_found;
@@ -24,10 +22,11 @@ bool needs_backbone(const fs::path& folder, const std::string& name, const Write
 
 }  // namespace
 
+Bytes backbone_bytes(const std::string& name) { return Bytes::of_text(dump_config({{"backbone", name}})); }
+
 bool write_backbone(const fs::path& folder, const std::string& name, const WriteOptions& options) {
   require_utf8(name, "The backbone's name");
-  if (needs_backbone(folder, name, options))
-    save_file(Bytes::of_text(dump_config({{"backbone", name}})), folder / kBackboneFile, options);
+  if (needs_backbone(folder, name, options)) save_file(backbone_bytes(name), folder / kBackboneFile, options);
   return !name.empty();
 }
 

@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFile = "llopa_specials.pt";
 constexpr const char* kCountKey = "llopa_num_specials";
 constexpr const char* kLayersKey = "llopa_num_layers";
 constexpr std::int64_t kMaxLayers = 1024;
@@ -39,6 +38,12 @@ bool any_specials(const std::vector<at::Tensor>& specials) {
     }
   }
   return !specials.empty() && specials[0].numel() > 0;
+}
+
+PtValue::Dict content_of(const std::vector<at::Tensor>& specials) {
+  PtValue::List tensors;
+  for (const auto& layer : specials) tensors.emplace_back(LazyTensor(layer));
+  return {{kCountKey, specials[0].size(0)}, {kLayersKey, std::int64_t{std::ssize(specials)}}, {"tensors", tensors}};
 }
 
 void overwrite(const std::vector<at::Tensor>& specials, const std::vector<at::Tensor>& values) {
@@ -75,18 +80,19 @@ bool init_specials(const std::vector<at::Tensor>& specials, const torch::nn::Emb
 bool save_specials(const std::vector<at::Tensor>& specials, const fs::path& folder, const WriteOptions& options,
                    const std::string& backbone) {
   if (!any_specials(specials)) return false;
-  PtValue::List tensors;
-  for (const auto& layer : specials) tensors.emplace_back(LazyTensor(layer));
-  const std::int64_t layers = std::ssize(specials);
-  save_in_llopa_folder(folder / kFile, {{kCountKey, specials[0].size(0)}, {kLayersKey, layers}, {"tensors", tensors}},
-                       backbone, options);
+  save_in_llopa_folder(folder / kSpecialsFile, content_of(specials), backbone, options);
   return true;
 }
 
+Bytes specials_bytes(const std::vector<at::Tensor>& specials) {
+  if (!any_specials(specials)) fail(ErrorKind::usage, "There are no specials to write.");
+  return pt_bytes(content_of(specials));
+}
+
 std::optional<std::vector<at::Tensor>> read_specials(const fs::path& folder) {
-  const auto content = open_in_llopa_folder(folder / kFile);
+  const auto content = open_in_llopa_folder(folder / kSpecialsFile);
   if (!content) return std::nullopt;
-  const auto file = concat(folder / kFile);
+  const auto file = concat(folder / kSpecialsFile);
   const auto number = [&](const char* key) {
     return content->at(key, file).as<std::int64_t>(concat(key, " in ", file));
   };
@@ -111,10 +117,10 @@ bool load_specials(const std::vector<at::Tensor>& specials, const fs::path& fold
   if (!stored) return false;
   any_specials(specials);
   if (stored->size() != specials.size())
-    fail(ErrorKind::mismatch, folder / kFile, " holds ", stored->size(), " layers, but the model has ", specials.size(),
-         ".");
+    fail(ErrorKind::mismatch, folder / kSpecialsFile, " holds ", stored->size(), " layers, but the model has ",
+         specials.size(), ".");
   if (!specials.empty() && stored->front().sizes() != specials[0].sizes()) {
-    fail(ErrorKind::mismatch, folder / kFile, " holds specials of shape ", stored->front().sizes(),
+    fail(ErrorKind::mismatch, folder / kSpecialsFile, " holds specials of shape ", stored->front().sizes(),
          ", but the model's are ", specials[0].sizes(), ".");
   }
   overwrite(specials, *stored);

@@ -9,6 +9,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/llopa.h"
 #include "tokengraft/core/memory_reuse.h"
 
 namespace tokengraft {
@@ -26,6 +27,7 @@ constexpr std::int64_t kFewestLogitRows = 128;
 /// Windows that wait for one pass.
 struct Batch {
   std::vector<std::vector<std::int64_t>> inputs;
+  std::vector<TokenPart> parts;
   std::int64_t size = 0;
   std::vector<std::int64_t> rows;  ///< Those of the pass whose next token is scored.
   std::vector<std::int64_t> targets;
@@ -34,8 +36,8 @@ struct Batch {
 double total_nats(const Decoder& model, const Batch& batch) {
   const auto on_device = [&](const auto& list) { return at::tensor(list, at::kLong).to(model.device()); };
   const auto step = std::max(kLogitBudget / model.config().vocab_size, kFewestLogitRows);
-  const auto hidden =
-      model.forward(PackedTokens::pack(batch.inputs)).index_select(0, on_device(batch.rows)).split(step);
+  const auto stream = run_all_layers(model, PackedTokens::pack(batch.inputs), batch.parts);
+  const auto hidden = model.final_norm(stream.index_select(0, on_device(batch.rows))).split(step);
   const auto targets = on_device(batch.targets).unsqueeze(1).split(step);
   double nats = 0;
   for (std::size_t i = 0; i < hidden.size(); ++i) {
@@ -59,8 +61,8 @@ class WindowScorer {
       : model_(model), window_(window), on_progress_(std::move(on_progress)) {}
 
   /// `progress` is the share of the data that ends with this token.
-  void add(std::int64_t id, bool scored, double progress) {
-    tokens_.push_back({id, scored});
+  void add(std::int64_t id, bool scored, TokenPart part, double progress) {
+    tokens_.push_back({id, scored, part});
     progress_ = progress;
     if (std::ssize(tokens_) < window_) return;
     queue_window();
@@ -87,6 +89,7 @@ class WindowScorer {
   struct Token {
     std::int64_t id;
     bool to_score;
+    TokenPart part;
   };
 
   void queue_window() {
@@ -97,6 +100,7 @@ class WindowScorer {
     auto& input = batch_.inputs.emplace_back();
     for (std::int64_t i = 0; i < last; ++i) {
       input.push_back(tokens_[i].id);
+      batch_.parts.push_back(tokens_[i].part);
       if (!std::exchange(tokens_[i + 1].to_score, false)) continue;
       batch_.rows.push_back(batch_.size + i);
       batch_.targets.push_back(tokens_[i + 1].id);
@@ -132,10 +136,11 @@ Evaluation evaluate(const Decoder& model, ExampleReader& examples, const Evaluat
   WindowScorer scorer(model, window, options.on_progress);
   double progress = 0;
   while (const auto example = examples.next()) {
+    if (model.llopa && example->lacks_turns()) fail_without_turns(examples.place(example->line));
     if (!example->continues) scorer.end_document();
     const double share = (examples.progress() - progress) / static_cast<double>(example->ids.size() + 1);
     for (std::size_t i = 0; i < example->ids.size(); ++i)
-      scorer.add(example->ids[i], example->scored[i], progress += share);
+      scorer.add(example->ids[i], example->scored[i], example->part(i), progress += share);
     scorer.result.bytes += example->bytes;
   }
   scorer.end_document();

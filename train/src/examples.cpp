@@ -35,14 +35,9 @@ class ExampleReader::State {
         vocab_size_(vocab_size),
         options_(options),
         tokenizer_(find_tokenizer(checkpoint)) {
-    const auto boundaries = boundary_ids(checkpoint, tokenizer_);
-    if (tokenizer_) {
-      // What the tokenizer puts before a text is a start token even where no config names it.
-      const auto wrapped = tokenizer_->encode("a");
-      if (!wrapped.empty() && tokenizer_->is_special(wrapped.front())) leading_ = wrapped.front();
-    }
-    start_ = boundaries.bos ? boundaries.bos : leading_ ? leading_ : boundaries.eos;
-    if (options.for_training) end_ = boundaries.eos;
+    leading_ = leading_id(tokenizer_);
+    start_ = start_id(checkpoint, tokenizer_);
+    if (options.for_training) end_ = boundary_ids(checkpoint, tokenizer_).eos;
   }
 
   std::optional<Example> next() {
@@ -52,6 +47,7 @@ class ExampleReader::State {
     try {
       auto example = document ? encode(*document) : encode_piece("", /*last=*/true);
       example.line = line_;
+      example.parts = mark_parts(example.ids, example.turns, start_);
       if (!example.continues && !example.ids.empty()) example.scored.front() = false;
       for (const auto id : example.ids) {
         if (id >= 0 && id < vocab_size_) continue;
@@ -62,6 +58,8 @@ class ExampleReader::State {
       fail(error.kind(), documents_.place(line_), ": ", error.what());
     }
   }
+
+  [[nodiscard]] std::string place(std::int64_t line) const { return documents_.place(line); }
 
   void rewind() {
     documents_ = DocumentReader(data_);
@@ -168,6 +166,11 @@ class ExampleReader::State {
   bool warned_ = false;
 };
 
+void fail_without_turns(const std::string& place) {
+  fail(ErrorKind::usage, place, R"( has no prompt and answer, which LLoPA (--lower-k, --specials) needs. )",
+       R"(Give JSON Lines of {"prompt", "completion"} or {"messages"}.)");
+}
+
 ExampleReader::ExampleReader(const std::filesystem::path& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
                              const ExampleOptions& options)
     : state_(std::make_unique<State>(data, checkpoint, vocab_size, options)) {}
@@ -177,6 +180,7 @@ ExampleReader::~ExampleReader() = default;
 
 std::optional<Example> ExampleReader::next() { return state_->next(); }
 void ExampleReader::rewind() { state_->rewind(); }
+std::string ExampleReader::place(std::int64_t line) const { return state_->place(line); }
 double ExampleReader::progress() const { return state_->progress(); }
 
 }  // namespace tokengraft

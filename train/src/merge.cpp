@@ -9,7 +9,9 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/surgery/vocab_edit.h"
+#include "tokengraft/train/engram_adapter.h"
 
+#include "folder/engram_file.h"
 #include "peft/peft_config.h"
 #include "peft/row_splice.h"
 #include "peft/stored_weights.h"
@@ -18,10 +20,17 @@ namespace tokengraft {
 namespace {
 
 constexpr const char* kLoraFolder = "lora";
+constexpr const char* kRestFolder = "adapter";
 constexpr double kNotableRounding = 0.1;
 
 /// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
 using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
+
+RowChange replaced_by(const LazyTensor& values) {
+  return [values](const at::Tensor& before, std::int64_t begin) {
+    return values.rows(begin, before.size(0)).load().to(at::kFloat);
+  };
+}
 
 /// Makes changed tensors that measure their own rounding as they are written.
 class RoundingMeter {
@@ -87,11 +96,8 @@ struct Merger {
   LazyTensor with_rows(const std::string& name, const StoredRows& rows) {
     const auto& table = result.tensor(source_of(name));
     if (rows.ids.empty()) return table;
-    const auto change = [values = rows.values](const at::Tensor& before, std::int64_t begin) {
-      return values.rows(begin, before.size(0)).load().to(at::kFloat);
-    };
     const auto before = take_rows(base.tensor(source_of(name)), rows.ids);
-    return replace_rows(table, rows.ids, meter.changed(name, before, table.dtype(), change));
+    return replace_rows(table, rows.ids, meter.changed(name, before, table.dtype(), replaced_by(rows.values)));
   }
 
   void merge_rows() {
@@ -104,6 +110,23 @@ struct Merger {
     if (!stored.tied) set_head(head);
     if (!stored.head.ids.empty() && tables.find(TableRole::bias) != nullptr)
       warn("The head keeps its bias. PEFT leaves the bias out of a head with token rows, so its logits differ.");
+  }
+
+  /// Folds in the Engram layers that are the model's own, as moth's are, and returns the others.
+  std::optional<Safetensors> merge_engrams(const Safetensors& file) {
+    const auto model = read_decoder_config(base.config());
+    auto engrams = engrams_in(file);
+    for (const auto& [layer, engram] : engrams) require_engram_fit(engram.config, layer, model);
+    for (const auto layer : model.engrams.layers) {
+      const auto own = engrams.extract(layer);
+      if (!own) continue;
+      for (const auto& [ours, part] : {std::pair("table", "table"), {"key", "w_k"}, {"value", "w_v"}}) {
+        const auto name = concat(model.names.layers, '.', layer, ".engram.", part, ".weight");
+        result.tensors[name] = meter.changed(name, base.tensor(name), result.tensor(name).dtype(),
+                                             replaced_by(own.mapped().tensors.at(ours)));
+      }
+    }
+    return engrams.empty() ? std::nullopt : std::optional(engram_file(engrams));
   }
 
   [[nodiscard]] std::string weight_of(const std::string& module) const {
@@ -158,7 +181,8 @@ AdapterFiles lora_alone(const AdapterFiles& adapter, const std::filesystem::path
 void drop_adapter_files(Checkpoint& checkpoint, const AdapterFiles& adapter) {
   const auto inside = adapter.path.lexically_relative(checkpoint.path).string();
   std::erase_if(checkpoint.files, [&](const auto& file) {
-    return file.first.starts_with(inside + '/') || file.first == kPeftConfigFile || file.first == kPeftWeightsFile;
+    return file.first.starts_with(inside + '/') || file.first == kPeftConfigFile || file.first == kPeftWeightsFile ||
+           file.first == kEngramFile;
   });
 }
 
@@ -178,18 +202,29 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   record_new_ids(merger.result, {});
   merger.merge_rows();
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
-  if (leaves_lora) {
-    for (const auto& [name, content] : lora_alone(adapter, folder).contents())
-      merger.result.files[concat(kLoraFolder, '/', name)] = content;
-  } else {
+  if (!leaves_lora && !stored.factors.empty()) {
     // PEFT knows GPT-2's layers by their class, whatever its config says.
     const bool is_gpt2 = fitted.config().value("model_type", OrderedJson()) == "gpt2";
     merger.merge_lora(is_gpt2 || PeftConfig(adapter.config).transposed());
   }
+  auto rest = leaves_lora ? lora_alone(adapter, folder) : AdapterFiles();
+  if (adapter.engram) rest.engram = merger.merge_engrams(*adapter.engram);
+  if ((rest.llopa = adapter.llopa)) rest.llopa->require_fit(read_decoder_config(fitted.config()));
+  const bool leaves_more = rest.engram || rest.llopa;
+  if (leaves_more) rest.tokenizer_files = adapter.tokenizer_files;
+  rest.backbone = printable(std::filesystem::absolute(folder).string());
+  const auto* subfolder = leaves_more ? kRestFolder : kLoraFolder;
+  for (const auto& [name, content] : rest.contents()) merger.result.files[concat(subfolder, '/', name)] = content;
   save(merger.result, folder, options.save);
 
   auto report = merger.meter.report();
-  if (leaves_lora) report.adapter_folder = folder / kLoraFolder;
+  if (leaves_lora || leaves_more) report.adapter_folder = folder / subfolder;
+  if (leaves_more) {
+    warn(concat(!rest.llopa   ? "Engram's memory"
+                : rest.engram ? "Engram's memory and LLoPA"
+                              : "LLoPA",
+                " cannot be folded into weights. Run the merged model with --adapter ", report.adapter_folder, "."));
+  }
   if (report.relative_rounding > kNotableRounding) {
     warn(concat("Rounding to the stored dtype is ", std::fixed, std::setprecision(0), 100 * report.relative_rounding,
                 "% the size of what the adapter changed. Merge with --dtype f32 to keep all of it."));

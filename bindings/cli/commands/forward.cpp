@@ -1,6 +1,8 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/prompt.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "command.h"
 #include "id_list.h"
@@ -15,22 +17,34 @@ class Forward final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.require("--ids", &ids_, "Comma-separated ids, used as given");
+    flags.add("--ids", &ids_, "Comma-separated ids, used as given");
+    flags.add("--messages", &messages_, "A file with a JSON list of messages, in place of ids");
     flags.add("--hidden", &hidden_, "Also write the last hidden states");
     output_.declare(flags, "The .safetensors file to write");
     run_.declare(flags);
   }
 
   Result run() override {
-    const auto ids = parse_ids(ids_);
+    if (ids_.has_value() == messages_.has_value()) fail(ErrorKind::usage, "Give either --ids or --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     auto sources = checkpoint.other_sources;
     sources.push_back(checkpoint.path);
     check_target(output_.path, output_.write_options(), sources);
 
     const at::NoGradGuard no_grad;
-    const auto hidden = model->forward(PackedTokens::of(ids));
+    const auto input = ids_ ? MarkedIds{parse_ids(*ids_)}
+                            : mark_chat(checkpoint, load_tokenizer(checkpoint),
+                                        parse_messages(read_text(*messages_), in_quotes(*messages_)));
+    if (model->llopa && ids_) fail(ErrorKind::usage, "LLoPA needs a prompt and an answer: give --messages, not --ids.");
+    const auto tokens = PackedTokens::of(input.ids);
+    auto hidden = model->final_norm(run_all_layers(*model, tokens, input.parts));
     Safetensors file;
+    if (messages_) file.tensors["ids"] = LazyTensor(tokens.ids);
+    if (model->llopa) {
+      const auto rows = turn_rows(input.parts);
+      hidden = hidden.index_select(0, rows.to(hidden.device()));
+      file.tensors["positions"] = LazyTensor(rows);
+    }
     file.tensors["logits"] = LazyTensor(model->logits(hidden).to(at::kCPU, at::kFloat));
     if (hidden_) file.tensors["hidden"] = LazyTensor(hidden.to(at::kCPU, at::kFloat));
     save_safetensors(file, output_.path, output_.write_options());
@@ -45,7 +59,8 @@ class Forward final : public Command {
 
  private:
   ModelFlags model_;
-  std::string ids_;
+  std::optional<std::string> ids_;
+  std::optional<std::string> messages_;
   bool hidden_ = false;
   OutputFlags output_;
   RunFlags run_;

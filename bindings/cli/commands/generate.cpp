@@ -42,6 +42,11 @@ class Generate final : public Command {
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
     const auto prompt = ids_ ? parse_ids(*ids_) : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
+    if (model->llopa) {
+      auto marked =
+          ids_ ? mark_prompt(checkpoint, tokenizer, prompt) : mark_prompt(checkpoint, *tokenizer, *prompt_, form_);
+      options_.prefill = llopa_prefill(*model, std::move(marked.parts));
+    }
 
     std::optional<StreamDecoder> decoder;
     if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);

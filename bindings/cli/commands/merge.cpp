@@ -32,7 +32,7 @@ class Merge final : public Command {
             concat("Wrote ", printable(output_.path), ". Tensors changed: ", report.tensors_changed,
                    ".\nRounding moved a weight by at most ", std::setprecision(2), report.largest_rounding,
                    ", and in all by ", std::fixed, 100 * report.relative_rounding, "% of the adapter's change.\n",
-                   left.empty() ? "" : concat("The LoRA that goes with it is in ", left, ".\n"))};
+                   left.empty() ? "" : concat("The adapter that goes with it is in ", left, ".\n"))};
   }
 
   ModelFlags model_;

@@ -45,6 +45,12 @@ class Train final : public Command {
     flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
     flags.add("--lora-targets", &targets_, "Comma-separated layers, as in q_proj,v_proj (default: all-linear)");
     flags.add("--rslora", &lora_.rank_stabilized, "Divide alpha by the root of the rank");
+    flags.add("--engram-layers", &engram_layers_, "Train an Engram memory at these layers, counted from 0, as in 2,15");
+    flags.add("--engram-orders", &engram_orders_, "The lengths of its n-grams (default: 2,3)");
+    flags.add("--engram-heads", &engram_.heads, "Hash heads for each order (default: 8)");
+    flags.add("--engram-rows", &engram_.rows, "Table rows for each head (default: the size of the vocabulary)");
+    flags.add("--engram-width", &engram_.head_width, "Numbers in a row (default: the model's width over all heads)");
+    flags.add("--specials", &options_.specials, "Train this many LLoPA specials a layer");
     flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
     flags.add("--epochs", &trainer.epochs, "Passes over the data (default: 1)");
     flags.add("--batch-size", &trainer.batch_size, "Packed sequences in one pass");
@@ -52,6 +58,8 @@ class Train final : public Command {
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--lr", &trainer.learning_rate, "The peak learning rate");
     flags.add("--rows-lr", &trainer.row_learning_rate, "The same for token rows (default: --lr)");
+    flags.add("--engram-lr", &trainer.engram_learning_rate,
+              "The same for Engram; its tables take five times it (default: 10 times --lr)");
     flags.add("--warmup", &trainer.warmup, "The share of the steps in which the rate rises");
     flags.add("--decay", &trainer.decay, "How it then falls: cosine, linear or constant");
     flags.add("--weight-decay", &trainer.weight_decay, "AdamW's, on what trains only");
@@ -61,7 +69,7 @@ class Train final : public Command {
     flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
     flags.add("--save-every", &options_.save_every, "Save a checkpoint every N steps, as well as at the end");
     flags.add("--resume", &options_.resume, "Go on from the folder's checkpoint");
-    flags.add("--seed", &trainer.seed, "Seeds LoRA, the order of the data and dropout");
+    flags.add("--seed", &trainer.seed, "Seeds the adapters, the order of the data and dropout");
     run_.dtype.clear();
     run_.declare(flags, "f32, bf16, or auto for whichever is faster (default: f32 on the CPU, else auto)");
   }
@@ -84,6 +92,18 @@ class Train final : public Command {
       fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
     }
     options_.start_from = run_.adapter_files();
+  }
+
+  void choose_engram() {
+    if (!engram_layers_) {
+      if (engram_orders_ || engram_.heads || engram_.rows || engram_.head_width)
+        fail(ErrorKind::usage, "The sizes of an Engram memory need --engram-layers.");
+      return;
+    }
+    engram_.layers = parse_ids(*engram_layers_, "a layer's index");
+    if (engram_orders_) engram_.orders = parse_ids(*engram_orders_, "an n-gram's length");
+    engram_.seed = options_.trainer.seed;
+    options_.engram = engram_;
   }
 
   void choose_dtype() {
@@ -112,7 +132,9 @@ class Train final : public Command {
 
   Result run() override {
     choose_adapter();
+    choose_engram();
     choose_dtype();
+    options_.llopa = run_.llopa();
     options_.adapter.seed = options_.data.seed = options_.trainer.seed;
     if (eval_data_) options_.eval_data = *eval_data_;
     options_.write = output_.write_options();
@@ -149,12 +171,15 @@ class Train final : public Command {
   std::optional<std::int64_t> rank_;
   std::optional<std::string> targets_;
   Lora lora_;
+  std::optional<std::string> engram_layers_;
+  std::optional<std::string> engram_orders_;
+  EngramRecipe engram_;
   std::optional<std::string> eval_data_;
   RunFlags run_;
   TrainOptions options_;
 };
 
-const Registration<Train> registration("train", "Train token rows and LoRA on a frozen model");
+const Registration<Train> registration("train", "Train token rows, LoRA, Engram and specials on a frozen model");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -14,18 +14,17 @@ namespace {
 constexpr std::array<std::string_view, 3> kModeNames = {"full", "no_system", "no_bos_system"};
 constexpr const char* kAdditionName = "specials";
 
-void require_split(const Decoder& model, std::int64_t lower_k) {
-  const auto& config = model.config();
+void require_split(const DecoderConfig& config, std::int64_t lower_k) {
   if (lower_k < 0 || lower_k > config.layer_count()) {
     fail(ErrorKind::usage, "LLoPA's lower_k (--lower-k) must be from 0 to the model's ", config.layer_count(),
          " layers, not ", lower_k, ".");
   }
-  if (model.can_start_at(lower_k)) return;
+  if (lower_k == config.layer_count() || config.layers[lower_k].shared_keys_from.value_or(lower_k) == lower_k) return;
   fail(ErrorKind::unsupported, "LLoPA cannot split this model at layer ", lower_k, ", which reads the keys of layer ",
        *config.layers[lower_k].shared_keys_from, ". Give --lower-k the first layer of such a group.");
 }
 
-void require_fit(const std::vector<at::Tensor>& specials, const DecoderConfig& model) {
+void require_shapes(const std::vector<at::Tensor>& specials, const DecoderConfig& model) {
   if (!specials.empty() && std::ssize(specials) != model.layer_count()) {
     fail(ErrorKind::mismatch, "The specials are for ", specials.size(), " layers, but the model has ",
          model.layer_count(), ". Use the model that they were made for.");
@@ -63,10 +62,14 @@ SystemPrefill parse_system_prefill(std::string_view name) {
 
 std::string_view system_prefill_name(SystemPrefill mode) { return kModeNames.at(static_cast<std::size_t>(mode)); }
 
+void LlopaOptions::require_fit(const DecoderConfig& model) const {
+  require_split(model, lower_k.value_or(model.layer_count()));
+  require_shapes(specials, model);
+}
+
 Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
     : lower_k_(options.lower_k.value_or(model.config().layer_count())), system_prefill_(options.system_prefill) {
-  require_split(model, lower_k_);
-  require_fit(options.specials, model.config());
+  options.require_fit(model.config());
   for (const auto& layer : options.specials) {
     const auto copy = layer.detach().to(model.device(), at::promote_types(model.dtype(), at::kFloat));
     specials_.push_back(register_parameter(concat(specials_.size()), copy.clone(at::MemoryFormat::Contiguous)));
@@ -74,10 +77,7 @@ Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
 }
 
 void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa) {
-  if (llopa) {
-    require_split(model, llopa->lower_k());
-    require_fit(llopa->specials(), model.config());
-  }
+  if (llopa) LlopaOptions{.lower_k = llopa->lower_k(), .specials = llopa->specials()}.require_fit(model.config());
   for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
     auto& additions = model.additions(layer);
     additions.erase(kAdditionName);

@@ -74,6 +74,14 @@ at::Tensor run_all_layers(const Decoder& model, const PackedTokens& tokens, std:
   return result;
 }
 
+at::Tensor turn_rows(std::span<const TokenPart> parts) {
+  std::vector<std::int64_t> rows;
+  for (std::int64_t row = 0; row < std::ssize(parts); ++row) {
+    if (is_in_turn(parts[row])) rows.push_back(row);
+  }
+  return at::tensor(rows);
+}
+
 decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts) {
   if (!model.llopa) return nullptr;
   const auto last_turn = std::find(parts.rbegin(), parts.rend(), TokenPart::turn_start);

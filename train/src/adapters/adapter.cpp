@@ -10,6 +10,7 @@
 
 #include "tokengraft/core/engram_layers.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/engram_adapter.h"
 
 #include "adapters/lora_layer.h"
 #include "adapters/row_overlay.h"
@@ -79,21 +80,6 @@ bool has_adapter(Decoder& model, const AdapterOptions& wanted) {
          std::ranges::any_of(all_linears(model), [](const auto* linear) { return linear->adapter != nullptr; });
 }
 
-void require_fit(const Engram& engram, std::int64_t layer, const Decoder& model) {
-  const auto& config = model.config();
-  const auto refuse = [&](const auto&... cause) {
-    fail(ErrorKind::mismatch, "The Engram module for layer ", layer, cause..., ". Use the model that it was made for.");
-  };
-  if (layer < 0 || layer >= config.layer_count())
-    refuse(" has no place: the model has ", config.layer_count(), " layers");
-  if (engram->config().width != config.width)
-    refuse(" has width ", engram->config().width, ", but the model has ", config.width);
-  if (engram->id_map().numel() < config.vocab_size)
-    refuse(" knows ", engram->id_map().numel(), " tokens, but the model has ", config.vocab_size);
-  if (const auto own = installed_engram(model, layer); own && (*own)->config() != engram->config())
-    refuse(" differs in shape from the model's own there");
-}
-
 }  // namespace
 
 Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
@@ -137,7 +123,10 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
     }
   }
   for (const auto& [layer, engram] : options_.engrams) {
-    require_fit(engram, layer, *model_);
+    require_engram_fit(engram->config(), layer, model_->config());
+    if (const auto known = engram->id_map().numel(); known < model_->config().vocab_size)
+      fail(ErrorKind::mismatch, "Engram's id map has ", known, " tokens, but the model has ",
+           model_->config().vocab_size, ".");
     register_module(concat("engram", layer), engram);
   }
   const auto llopa =

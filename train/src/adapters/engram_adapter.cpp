@@ -111,4 +111,18 @@ std::map<std::int64_t, Engram> make_engrams(const Checkpoint& base, const Decode
   return engrams;
 }
 
+void require_engram_fit(const EngramConfig& config, std::int64_t layer, const DecoderConfig& model) {
+  const auto refuse = [&](const auto&... cause) {
+    fail(ErrorKind::mismatch, "The Engram module for layer ", layer, cause..., ". Use the model that it was made for.");
+  };
+  if (layer < 0 || layer >= model.layer_count())
+    refuse(" has no place: the model has ", model.layer_count(), " layers");
+  if (config.width != model.width) refuse(" has width ", config.width, ", but the model has ", model.width);
+  const auto& own = model.engrams;
+  if (std::ranges::count(own.layers, layer) > 0 &&
+      config !=
+          moth_engram_config({own.orders, own.heads_per_order, own.rows_per_head, own.head_width, model.width}, layer))
+    refuse(" differs in shape from the model's own there");
+}
+
 }  // namespace tokengraft

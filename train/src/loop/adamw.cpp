@@ -4,6 +4,8 @@
 
 #include "tokengraft/core/error.h"
 
+#include "loop/named_state.h"
+
 namespace tokengraft {
 namespace {
 
@@ -81,21 +83,7 @@ std::map<std::string, at::Tensor> AdamW::named_state() const {
   return state;
 }
 
-TensorMap AdamW::state() const {
-  TensorMap state;
-  for (const auto& [name, tensor] : named_state()) state[name] = LazyTensor(tensor);
-  return state;
-}
-
-void AdamW::restore(const TensorMap& state) {
-  const auto own = named_state();
-  for (const auto& [name, tensor] : own) {
-    const auto found = state.find(name);
-    if (found != state.end() && found->second.shape() == tensor.sizes().vec()) continue;
-    fail(ErrorKind::mismatch, "The optimiser's saved state has no ", in_quotes(name), " of shape ", tensor.sizes(),
-         ".");
-  }
-  for (const auto& [name, tensor] : own) tensor.copy_(state.at(name).map());
-}
+TensorMap AdamW::state() const { return stored_state(named_state()); }
+void AdamW::restore(const TensorMap& state) { restore_state(named_state(), state); }
 
 }  // namespace tokengraft

@@ -1,5 +1,8 @@
 #include "loop/members.h"
 
+#include <cmath>
+#include <numeric>
+
 #include <ATen/ATen.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -14,8 +17,29 @@ void Members::sum(const at::Tensor& tensor) const {
 }
 
 void Members::copy_from_first(const at::Tensor& tensor) const {
-  std::vector tensors = {tensor.detach()};
-  if (group != nullptr) group->broadcast(tensors)->wait();
+  if (group == nullptr) return;
+  std::vector tensors = {tensor.detach().to(device)};  // An Engram table may lie on the host.
+  group->broadcast(tensors)->wait();
+  tensor.detach().copy_(tensors.front());
+}
+
+at::Tensor Members::sum_of_sparse(const at::Tensor& matrix) const {
+  if (group == nullptr) return matrix;
+  std::vector<double> counts(size());
+  counts[rank()] = static_cast<double>(matrix._nnz());
+  counts = sums(std::move(counts));
+  const auto rows_before = [&](std::int64_t member) {
+    return std::llround(std::reduce(counts.begin(), counts.begin() + member));
+  };
+  // Each member fills its own stretch of zeros, so that a sum joins them, whatever their lengths and the backend.
+  const auto joined = [&](const at::Tensor& mine) {
+    const auto all = at::zeros({rows_before(size()), mine.size(1)}, mine.options().device(device));
+    all.narrow(0, rows_before(rank()), mine.size(0)).copy_(mine);
+    sum(all);
+    return all.to(mine.device());
+  };
+  const auto rows = joined(matrix.indices().t()).t();
+  return at::_sparse_coo_tensor_unsafe(rows, joined(matrix.values()), matrix.sizes()).coalesce();
 }
 
 std::vector<double> Members::sums(std::vector<double> numbers) const {

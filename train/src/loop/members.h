@@ -23,6 +23,9 @@ struct Members {
   void sum(const at::Tensor& tensor) const;
   void copy_from_first(const at::Tensor& tensor) const;
 
+  /// Of coalesced matrices that are sparse in their rows. Only those rows travel.
+  [[nodiscard]] at::Tensor sum_of_sparse(const at::Tensor& matrix) const;
+
   [[nodiscard]] std::vector<double> sums(std::vector<double> numbers) const;
   [[nodiscard]] bool any(bool mine) const { return sums({mine ? 1.0 : 0.0}).front() > 0; }
   [[nodiscard]] bool agree_on(std::uint64_t value) const;

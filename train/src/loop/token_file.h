@@ -9,8 +9,9 @@
 namespace tokengraft {
 
 struct StoredToken {
-  std::uint32_t id : 31;
+  std::uint32_t id : 28;
   std::uint32_t scored : 1;
+  std::uint32_t part : 3;  ///< A TokenPart.
 };
 
 /// Tokens in a temporary file that has no name, so that it is gone however the process ends.

@@ -1,8 +1,8 @@
 #include "tokengraft/train/train.h"
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/surgery/vocab_edit.h"
 
+#include "loop/choose_adapter.h"
 #include "loop/members.h"
 #include "loop/run_folder.h"
 
@@ -11,12 +11,7 @@ namespace {
 
 void check_options(const TrainOptions& options) {
   options.trainer.validate();
-  const auto& adapter = options.adapter;
-  const bool named = options.new_rows || adapter.all_rows || !adapter.rows.empty() || adapter.head_rows || adapter.lora;
-  if (named && options.start_from)
-    fail(ErrorKind::usage, "--adapter trains what that adapter holds. Drop --rows and the --lora flags, or drop it.");
-  if (!named && !options.start_from)
-    fail(ErrorKind::usage, "Name something to train: --rows new, all or ids; --lora-rank R; or both.");
+  require_something_named(options);
   if (options.save_every.value_or(1) < 1) fail(ErrorKind::usage, "--save-every must be at least 1.");
   if (options.eval_every.value_or(1) < 1) fail(ErrorKind::usage, "--eval-every must be at least 1.");
   if (options.eval_every && !options.eval_data) fail(ErrorKind::usage, "--eval-every needs --eval-data.");
@@ -36,21 +31,6 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<Safete
   return load;
 }
 
-std::shared_ptr<Adapter> make_adapter(const std::shared_ptr<Decoder>& model, const Checkpoint& base,
-                                      const TrainOptions& options) {
-  if (options.start_from) return load_adapter(model, *options.start_from);
-  auto adapter = options.adapter;
-  if (options.new_rows) {
-    const auto ids = recorded_new_ids(base);
-    if (ids.empty()) {
-      fail(ErrorKind::usage, "--rows new: no edit has added tokens to ", in_quotes(base.name),
-           " since it was last merged. Give the ids instead, or --rows all.");
-    }
-    adapter.rows.insert(adapter.rows.end(), ids.begin(), ids.end());
-  }
-  return attach(model, std::move(adapter));
-}
-
 }  // namespace
 
 TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
@@ -66,13 +46,16 @@ TrainResult train(const Checkpoint& base, const std::filesystem::path& data, con
   if (writes) files.check(fitted, sources, options.resume);
 
   const auto model = load_model(fitted, load_options(options, saved, members));
-  const auto adapter = make_adapter(model, fitted, options);
+  const auto adapter = choose_adapter(model, fitted, folder, options);
   const TrainingData examples(data, fitted, model->config(), options.data);
   std::optional<TrainingData> held_out;
   if (options.eval_data) held_out.emplace(*options.eval_data, fitted, model->config(), options.data);
+  if (held_out && model->llopa) held_out->require_turns();
   Trainer trainer(adapter, examples, options.trainer);
   if (saved) trainer.restore(*saved);
-  (void)AdapterFiles::of(*adapter);  // What PEFT's files cannot hold is refused now, not after the work.
+  const auto planned =
+      AdapterFiles::of(*adapter, fitted);  // What its files cannot hold is refused now, not after the work.
+  if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
 
   const auto& callbacks = options.callbacks;
   if (callbacks.on_start) callbacks.on_start(*adapter, examples);

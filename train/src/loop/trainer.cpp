@@ -16,6 +16,7 @@
 namespace tokengraft {
 namespace {
 
+constexpr double kTableRateFactor = 5;
 constexpr std::int64_t kMaxSteps = 1'000'000'000;
 constexpr std::int64_t kMaxBatch = 1 << 16;
 constexpr std::int64_t kMaxPassTokens = 1 << 20;
@@ -24,15 +25,27 @@ Members members_of(const TrainerOptions& options, const Adapter& adapter) {
   return {options.group, adapter.model()->device()};
 }
 
+SparseAdam table_optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
+  std::vector<at::Tensor> tables;
+  for (auto [layer, engram] : adapter.engrams()) tables.push_back(engram->train_table());
+  return {std::move(tables), kTableRateFactor * options.engram_rate(), options.adamw};
+}
+
 AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
   ParameterGroup rows{{}, options.row_learning_rate.value_or(options.learning_rate), options.weight_decay};
   ParameterGroup rest{{}, options.learning_rate, options.weight_decay};
-  for (const auto& parameter : adapter.parameters()) {
+  ParameterGroup engram{{}, options.engram_rate(), options.weight_decay};
+  for (const auto& named : adapter.named_parameters()) {
+    const auto& parameter = named.value();
+    if (named.key().starts_with("engram")) {
+      if (!named.key().ends_with(".table")) engram.parameters.push_back(parameter);
+      continue;
+    }
     const auto holds = [&](const std::optional<TrainedRows>& some) { return some && some->values.is_same(parameter); };
     (holds(adapter.table_rows()) || holds(adapter.head_rows()) ? rows : rest).parameters.push_back(parameter);
   }
-  return AdamW({rows, rest}, options.adamw);
+  return AdamW({rows, rest, engram}, options.adamw);
 }
 
 /// For the step with index `step`. Never 0, which would waste the step.
@@ -64,6 +77,7 @@ void TrainerOptions::validate() const {
   require(grad_accum >= 1 && grad_accum <= kMaxBatch, "--grad-accum must be from 1 to ", kMaxBatch);
   require(from_zero(learning_rate), "--lr must be 0 or more");
   require(from_zero(row_learning_rate.value_or(0)), "--rows-lr must be 0 or more");
+  require(from_zero(engram_rate()), "--engram-lr must be 0 or more");
   require(warmup >= 0 && warmup <= 1, "--warmup is a share of the steps, from 0 to 1");
   require(decay == "cosine" || decay == "linear" || decay == "constant", "Unknown --decay ", in_quotes(decay),
           ". Supported: cosine, linear, constant");
@@ -92,7 +106,9 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOpt
     : adapter_(std::move(adapter)),
       data_(std::move(data)),
       options_(std::move(options)),
+      table_optimizer_(table_optimizer_for(*adapter_, options_)),
       optimizer_(optimizer_for(*adapter_, options_)) {
+  if (adapter_->model()->llopa) data_.require_turns();
   if (options_.batch_size * data_.seq_len() > kMaxPassTokens) {
     fail(ErrorKind::limit, "--batch-size times --seq-len is over the limit of ", kMaxPassTokens,
          " tokens in one pass. --grad-accum gives the same update in less memory.");
@@ -120,6 +136,7 @@ Trainer::Totals Trainer::accumulate_gradients() {
   const at::AutoGradMode with_gradients(true);
   adapter_->train();
   optimizer_.zero_grad();
+  table_optimizer_.zero_grad();
   Totals totals;
   for (std::int64_t pass = 0; pass < options_.grad_accum; ++pass) {
     const auto begin =
@@ -137,6 +154,8 @@ Trainer::Totals Trainer::accumulate_gradients() {
     totals.add(batch, sum);
   }
   members.sum(optimizer_.gradient());
+  table_optimizer_.coalesce();
+  for (const auto& table : table_optimizer_.tables()) table.mutable_grad() = members.sum_of_sparse(table.grad());
   return totals.over(members);
 }
 
@@ -149,17 +168,21 @@ StepReport Trainer::step() {
   const double factor = rate_factor(options_, std::ssize(losses_), steps_);
   const double rate =
       adapter_->lora().empty() ? options_.row_learning_rate.value_or(options_.learning_rate) : options_.learning_rate;
-  StepReport report{.step = std::ssize(losses_) + 1,
-                    .steps = steps_,
-                    .loss = totals.nats / totals.labels,
-                    .learning_rate = rate * factor,
-                    .gradient_norm = std::sqrt(gradient.dot(gradient).item<double>()) / totals.labels,
-                    .tokens = std::llround(totals.tokens)};
+  StepReport report{
+      .step = std::ssize(losses_) + 1,
+      .steps = steps_,
+      .loss = totals.nats / totals.labels,
+      .learning_rate = rate * factor,
+      .gradient_norm =
+          std::sqrt(gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm()) / totals.labels,
+      .tokens = std::llround(totals.tokens)};
   if (!std::isfinite(report.loss)) fail_not_finite("loss", report.step);
   if (!std::isfinite(report.gradient_norm)) fail_not_finite("loss's gradient", report.step);
   const double limit = options_.max_gradient_norm;
-  gradient.mul_((limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / totals.labels);
+  const double scale = (limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / totals.labels;
+  gradient.mul_(scale);
   optimizer_.step(factor);
+  table_optimizer_.step(factor, scale);
 
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   losses_.push_back(report.loss);

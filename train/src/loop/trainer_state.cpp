@@ -5,6 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/trainer.h"
 
+#include "folder/engram_file.h"
 #include "loop/fingerprint.h"
 #include "loop/members.h"
 
@@ -28,6 +29,12 @@ std::string fingerprint_of(const std::optional<TrainedRows>& rows) {
   return concat(rows->ids.size(), " ids ", std::hex, Fingerprint().add(std::as_bytes(std::span(rows->ids))).value);
 }
 
+Json fingerprint_of(const std::map<std::int64_t, Engram>& engrams) {
+  if (engrams.empty()) return {};
+  const auto configs = engram_file(store_engrams(engrams)).metadata.at("layers");
+  return concat(std::hex, Fingerprint().add(std::as_bytes(std::span(configs))).value);
+}
+
 std::string entry_of(const Safetensors& state, const char* key) {
   const auto found = state.metadata.find(key);
   if (found == state.metadata.end()) fail(ErrorKind::damaged, "The saved training state has no ", key, ".");
@@ -46,6 +53,7 @@ std::vector<double> numbers_of(const Safetensors& state, const char* name) {
 
 Json Trainer::settings() const {
   const auto lora = adapter_->options().lora.value_or(Lora{.rank = 0});
+  const auto& llopa = adapter_->model()->llopa;
   Fingerprint targets;
   for (const auto& factors : adapter_->lora()) targets.add(std::as_bytes(std::span(factors.base.module)));
   return {{"model", fingerprint_of(*adapter_->model())},
@@ -62,6 +70,11 @@ Json Trainer::settings() const {
           {"number of sequences in a step (--batch-size, --grad-accum)", step_sequences_},
           {"--lr", options_.learning_rate},
           {"--rows-lr", options_.row_learning_rate.value_or(options_.learning_rate)},
+          {"--engram-layers and their sizes", fingerprint_of(adapter_->engrams())},
+          {"--engram-lr", adapter_->engrams().empty() ? Json() : Json(options_.engram_rate())},
+          {"--lower-k", llopa ? Json(llopa->lower_k()) : Json()},
+          {"--system-prefill", llopa ? Json(system_prefill_name(llopa->system_prefill())) : Json()},
+          {"--specials", llopa ? Json(llopa->slot_count()) : Json()},
           {"--warmup", options_.warmup},
           {"--decay", options_.decay},
           {"--weight-decay", options_.weight_decay},
@@ -75,6 +88,7 @@ Safetensors Trainer::state() const {
                      {"settings", dump_json(settings())},
                      {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->dtype())))},
                      {"planned_steps", concat(steps_)}}};
+  state.tensors.merge(table_optimizer_.state());
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
   state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));
   return state;
@@ -109,6 +123,7 @@ void Trainer::restore(const Safetensors& state) {
     warn(concat("The saved run planned ", printable(planned), " steps and this one plans ", steps_,
                 ", so the learning rate follows another curve from here."));
   }
+  table_optimizer_.restore(state.tensors);
   optimizer_.restore(state.tensors);
   losses_ = std::move(losses);
   tokens_ = std::llround(totals[0]);

@@ -42,6 +42,7 @@ struct TrainingData::Store {
   Fingerprint fingerprint;
   std::int64_t first_truncated = 0;
   std::int64_t first_skipped = 0;
+  std::string first_without_turns;
 
   /// Tokens after the last label could teach nothing, and are left out. Returns false if there is no label.
   bool add(std::span<const StoredToken> example) {
@@ -73,7 +74,9 @@ struct TrainingData::Store {
     std::vector<StoredToken> held;
     while (const auto example = reader.next()) {
       for (std::size_t i = 0; i < example->ids.size(); ++i)
-        held.push_back({static_cast<std::uint32_t>(example->ids[i]), example->scored[i] ? 1U : 0U});
+        held.push_back({static_cast<std::uint32_t>(example->ids[i]), example->scored[i] ? 1U : 0U,
+                        static_cast<std::uint32_t>(example->part(i))});
+      if (first_without_turns.empty() && example->lacks_turns()) first_without_turns = reader.place(example->line);
       if (example->plain_text) {
         add_windows(held);
       } else {
@@ -148,6 +151,10 @@ const DataCounts& TrainingData::counts() const { return store_->counts; }
 std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
 std::uint64_t TrainingData::fingerprint() const { return store_->fingerprint.value; }
 
+void TrainingData::require_turns() const {
+  if (!store_->first_without_turns.empty()) fail_without_turns(store_->first_without_turns);
+}
+
 std::vector<std::int64_t> TrainingData::order(std::int64_t epoch) const {
   std::vector<std::int64_t> sequences(size());
   std::iota(sequences.begin(), sequences.end(), 0);
@@ -158,6 +165,7 @@ std::vector<std::int64_t> TrainingData::order(std::int64_t epoch) const {
 Batch TrainingData::batch(std::span<const std::int64_t> sequences) const {
   std::vector<std::vector<std::int64_t>> inputs;
   std::vector<std::int64_t> labels;
+  std::vector<TokenPart> parts;
   for (const auto sequence : sequences) {
     if (sequence < 0 || sequence >= size())
       fail(ErrorKind::usage, "There is no sequence ", sequence, " among the data's ", size(), ".");
@@ -166,11 +174,12 @@ Batch TrainingData::batch(std::span<const std::int64_t> sequences) const {
       auto& input = inputs.emplace_back();
       for (std::size_t next = 1; next < tokens.size(); ++next) {
         input.push_back(tokens[next - 1].id);
+        parts.push_back(static_cast<TokenPart>(tokens[next - 1].part));
         labels.push_back(tokens[next].scored != 0 ? std::int64_t{tokens[next].id} : kNoLabel);
       }
     }
   }
-  return {PackedTokens::pack(inputs), at::tensor(labels)};
+  return {PackedTokens::pack(inputs), at::tensor(labels), std::move(parts)};
 }
 
 }  // namespace tokengraft

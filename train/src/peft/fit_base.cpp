@@ -74,24 +74,27 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
   const auto tables = BaseTables::of(base);
   const StoredWeights stored(adapter, tables);
   const auto needed = std::max(stored.table.end(), stored.head.end());
-  const auto unchanged = [&] {
+  const auto with_own_tokens = [&] {
+    // An LLoPA folder's whole tables set the model's size, even with no tokenizer to say what the new rows are.
+    if (needed > tables.rows && adapter.tables && !adapter.tables->ids)
+      return apply(resize(fitted, {.rows = needed}), fitted);
     stored.require_rows_within(tables.rows);
     return fitted;
   };
-  if (has_tokenizer_files_of(base, adapter)) return unchanged();
+  if (has_tokenizer_files_of(base, adapter)) return with_own_tokens();
 
   auto with_tokenizer = base;
   take_tokenizer(with_tokenizer, adapter);
   const auto trained = load_tokenizer_spec(with_tokenizer);
   const auto vocabulary = trained ? Vocabulary::of(base) : Vocabulary{};
-  if (!vocabulary.tokenizer) return unchanged();
+  if (!vocabulary.tokenizer) return with_own_tokens();
   const auto own_count = vocabulary.tokenizer->id_count();
   const auto roles = changed_roles(base, with_tokenizer);
   const auto chat_template = chat_template_of(with_tokenizer);
   const bool new_tokens = brings_tokens(*vocabulary.tokenizer, *trained, stored);
   const bool new_format =
       roles.contains("eos") || (!chat_template.is_null() && chat_template != chat_template_of(base));
-  if (!new_tokens && !(new_format && own_count == trained->id_count())) return unchanged();
+  if (!new_tokens && !(new_format && own_count == trained->id_count())) return with_own_tokens();
 
   auto edit = resize(vocabulary, {.rows = std::max(needed, tables.rows), .init = {.method = "mean"}});
   edit.tokenizer = TokenizerUpdate{.spec = *trained, .roles = roles};

@@ -3,10 +3,11 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/train/adapter_files.h"
 
+#include "folder/engram_file.h"
 #include "peft/peft_config.h"
+#include "peft/peft_files.h"
 #include "peft/stored_weights.h"
 
 namespace tokengraft {
@@ -42,7 +43,7 @@ AdapterOptions options_of(const StoredWeights& stored, const BaseTables& base) {
 
 }  // namespace
 
-AdapterFiles AdapterFiles::open(const std::string& source) {
+AdapterFiles open_peft_files(const std::string& source) {
   const std::filesystem::path given = source;
   if (std::filesystem::exists(given) && !std::filesystem::exists(given / kPeftConfigFile))
     fail(ErrorKind::not_found, in_quotes(source), " is not an adapter: name a folder with ", kPeftConfigFile, ".");
@@ -51,19 +52,21 @@ AdapterFiles AdapterFiles::open(const std::string& source) {
     folder.tensors = open_safetensors(folder.path / kPeftWeightsFile).tensors;
   AdapterFiles adapter{folder.path, folder.config(kPeftConfigFile), std::move(folder.tensors)};
   (void)PeftConfig(adapter.config);
-  for (auto& [name, content] : folder.files) {
-    if (is_tokenizer_file(name)) adapter.tokenizer_files[name] = std::move(content);
-  }
+  adapter.tokenizer_files = tokenizer_files_of(folder);
   return adapter;
 }
 
-std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter) {
-  const auto base = BaseTables::of(*model);
-  const StoredWeights stored(adapter, base);
-  stored.require_rows_within(base.rows);
+std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter,
+                                      const Checkpoint& base, const LoadOptions& options) {
+  const auto tables = BaseTables::of(*model);
+  const StoredWeights stored(adapter, tables);
+  stored.require_rows_within(tables.rows);
   check_factors(*model, stored);
 
-  auto attached = attach(model, options_of(stored, base));
+  auto parts = options_of(stored, tables);
+  parts.engrams = load_engrams(adapter, *model, base, options);
+  parts.llopa = adapter.llopa;
+  auto attached = attach(model, std::move(parts));
   const auto fill = [](const at::Tensor& parameter, const LazyTensor& values) {
     const at::NoGradGuard no_grad;
     if (!parameter.copy_(values.map()).isfinite().all().item<bool>())

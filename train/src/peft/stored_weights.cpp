@@ -62,6 +62,12 @@ struct TableParts {
        " is not supported: only LoRA on linear layers, and rows of this model's input table and head, are.");
 }
 
+void require_width(const LazyTensor& rows, const BaseTables& base) {
+  if (rows.shape()[1] == base.width) return;
+  fail(ErrorKind::mismatch, "The adapter's rows have width ", rows.shape()[1], ", but the model's have ", base.width,
+       ". Use the model that it was trained on.");
+}
+
 bool same_rows(const StoredRows& a, const StoredRows& b) {
   return a.ids == b.ids && a.values.dtype() == b.values.dtype() && same_bytes(a.values.bytes(), b.values.bytes());
 }
@@ -76,6 +82,19 @@ void store(TableParts& parts, Part part, const std::string& module, const LazyTe
   } else if (part != Part::unused) {
     parts.base = tensor;
   }
+}
+
+void store(TableParts& of_table, TableParts& of_head, const TrainedTables& tables, const BaseTables& base) {
+  require_width(tables.input, base);
+  if (base.tied && tables.head && !same_bytes(tables.head->to(tables.input.dtype()).bytes(), tables.input.bytes()))
+    fail(ErrorKind::mismatch,
+         "The adapter's embeddings.pt has a head that differs from its table, but this model's is tied.");
+  const auto parts = [&](const LazyTensor& whole) {
+    return tables.ids ? TableParts{.rows = take_rows(whole, *tables.ids), .ids = tables.ids}
+                      : TableParts{.base = whole};
+  };
+  of_table = parts(tables.input);
+  if (tables.head && !base.tied) of_head = parts(*tables.head);
 }
 
 }  // namespace
@@ -110,9 +129,10 @@ void StoredFactors::require_shape(const std::string& module, std::int64_t out, s
 }
 
 StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base) {
-  const PeftConfig config(adapter.config);
+  const PeftConfig config(adapter.config.is_null() ? OrderedJson{{"peft_type", "LORA"}} : adapter.config);
   TableParts of_table;
   TableParts of_head;
+  if (adapter.tables) store(of_table, of_head, *adapter.tables, base);
   for (const auto& [name, tensor] : adapter.tensors) {
     const std::string_view key = name;
     const auto rest = key.substr(key.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
@@ -125,10 +145,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
     }
     const bool is_table = is_weight_of(base.table, module);
     if (!is_table && !is_weight_of(base.head, module)) fail_tensor(name);
-    if (tensor.shape()[1] != base.width) {
-      fail(ErrorKind::mismatch, "The adapter's rows have width ", tensor.shape()[1], ", but the model's have ",
-           base.width, ". Use the model that it was trained on.");
-    }
+    require_width(tensor, base);
     store(is_table ? of_table : of_head, ending->second, module, tensor, config);
   }
 
@@ -143,7 +160,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   tied = base.tied && same_rows(table, head);
   if (config.lists_tokens() && !of_table.rows && !of_head.rows)
     fail(ErrorKind::damaged, kPeftConfigFile, " lists token ids, but the adapter holds no rows for them.");
-  if (factors.empty() && table.ids.empty() && head.ids.empty())
+  if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty())
     fail(ErrorKind::damaged, "The adapter holds no tensors.");
 
   if (!factors.empty()) lora = config.lora();

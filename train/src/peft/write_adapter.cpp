@@ -6,6 +6,7 @@
 #include "tokengraft/train/adapter_files.h"
 
 #include "peft/peft_config.h"
+#include "peft/peft_files.h"
 #include "peft/stored_weights.h"
 
 namespace tokengraft {
@@ -84,39 +85,22 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
 
 }  // namespace
 
-AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
+AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool with_rows) {
   AdapterFiles files;
   files.config = {{"task_type", "CAUSAL_LM"},
                   {"base_model_name_or_path", base.name.empty() ? OrderedJson() : OrderedJson(printable(base.name))},
                   {"inference_mode", true}};
   if (adapter.options().lora) add_lora(files, adapter);
-  add_rows(files, adapter);
-  for (const auto& [name, content] : base.files) {
-    if (is_tokenizer_file(name)) files.tokenizer_files[name] = content;
-  }
+  if (with_rows) add_rows(files, adapter);
+  if (files.tensors.empty()) files.config = nullptr;
+  files.tokenizer_files = tokenizer_files_of(base);
   return files;
 }
 
-std::map<std::string, Bytes> AdapterFiles::contents() const {
-  auto files = tokenizer_files;
-  files[kPeftConfigFile] = Bytes::of_text(dump_config(config));
-  files[kPeftWeightsFile] = safetensors_bytes({tensors, {{"format", "pt"}}});
+std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder) {
+  auto files = folder.files;
+  std::erase_if(files, [](const auto& file) { return !is_tokenizer_file(file.first); });
   return files;
-}
-
-void save(const AdapterFiles& adapter, const std::filesystem::path& folder, const WriteOptions& options) {
-  if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
-  const auto files = adapter.contents();
-  for (const auto& file : files) check_target(folder / file.first, options, {adapter.path});
-  // The config goes last, so that a folder that has one has the rest.
-  for (const auto& [name, content] : files) {
-    if (name != kPeftConfigFile) save_file(content, folder / name, options);
-  }
-  save_file(files.at(kPeftConfigFile), folder / kPeftConfigFile, options);
-}
-
-void save(const Adapter& adapter, const std::filesystem::path& folder, const WriteOptions& options) {
-  save(AdapterFiles::of(adapter), folder, options);
 }
 
 }  // namespace tokengraft

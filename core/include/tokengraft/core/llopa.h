@@ -27,6 +27,9 @@ struct LlopaOptions {
   std::optional<std::int64_t> lower_k;  ///< The layers below it see every token. By default all layers do.
   SystemPrefill system_prefill = SystemPrefill::full;
   std::vector<at::Tensor> specials;  ///< None, or [n, d] for each layer. They are copied.
+
+  /// Throws if the layers cannot be split there, or the specials have another shape than `model` needs.
+  void require_fit(const DecoderConfig& model) const;
 };
 
 /// Takes a residual stream through some layers, as Decoder::run_layers does.
@@ -58,6 +61,9 @@ void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa);
 /// assistant's turns. `parts` has an entry for each token; the ordinary pass does not read it.
 at::Tensor run_all_layers(const Decoder& model, const PackedTokens& tokens, std::span<const TokenPart> parts,
                           const LayerRunner& run = {});
+
+/// The rows of that stream which LLoPA computes: I64, on the CPU.
+at::Tensor turn_rows(std::span<const TokenPart> parts);
 
 /// For GenerateOptions::prefill, given the prompt's parts, which must end in the turn to be continued. Earlier turns
 /// count as prompt. For a model without LLoPA it is null, which leaves the ordinary pass. `model` must outlive it.

@@ -19,6 +19,12 @@ struct BoundaryIds {
 /// `bos` and `eos` are the tokenizer's. Where it names neither, or there is none, they are the configs'.
 BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
 
+/// The special token that the tokenizer puts before a text, which is a start token even where no config names it.
+std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer);
+
+/// What stands before a text that is to be scored: BOS, else `leading_id`, else EOS.
+std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
+
 /// Nothing if the checkpoint has no tokenizer, and so works on ids only.
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/token_parts.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
 
@@ -19,5 +20,20 @@ struct PromptOptions {
 /// BOS also comes first if the generation config sets `prompt_starts_with_bos`, as a BLZT file's does.
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options = {});
+
+/// Ids, and what each is to LLoPA.
+struct MarkedIds {
+  std::vector<std::int64_t> ids;
+  std::vector<TokenPart> parts;
+};
+
+/// `encode_prompt`'s ids. Without a chat, the last of them stands for the header of the assistant's turn.
+MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& text,
+                      const PromptOptions& options = {});
+MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer,
+                      std::vector<std::int64_t> ids);
+
+/// A conversation. Unless its last message is the assistant's, the header of the assistant's next turn follows it.
+MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages);
 
 }  // namespace tokengraft

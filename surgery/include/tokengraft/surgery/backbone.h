@@ -8,6 +8,10 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kBackboneFile = "backbone.json";
+
+Bytes backbone_bytes(const std::string& name);
+
 /// Writes `folder`/backbone.json, which names the model that an LLoPA folder belongs to. Writes nothing, and returns
 /// false, for an empty name. A file that already names this model is left as it is, even without `force`.
 bool write_backbone(const std::filesystem::path& folder, const std::string& name, const WriteOptions& options = {});

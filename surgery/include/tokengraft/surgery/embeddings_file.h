@@ -10,6 +10,11 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kEmbeddingsFile = "embeddings.pt";
+inline constexpr const char* kEmbeddingsInputKey = "input_embeddings";
+inline constexpr const char* kEmbeddingsHeadKey = "lm_head";
+inline constexpr const char* kEmbeddingsBiasKey = "lm_head_bias";
+
 struct SaveEmbeddingsOptions {
   bool lm_head = true;  ///< Include an untied head, and a head's bias.
   WriteOptions write;

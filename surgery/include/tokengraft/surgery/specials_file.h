@@ -16,6 +16,7 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kSpecialsFile = "llopa_specials.pt";
 inline constexpr std::int64_t kMaxSpecials = 4096;
 
 /// Draws `count` F32 vectors for each of `model`'s layers from the normal distribution fitted to its input table.
@@ -29,6 +30,9 @@ bool init_specials(const std::vector<at::Tensor>& specials, const torch::nn::Emb
 /// Returns false, and writes nothing, if there are none. A `backbone` name is written to backbone.json beside them.
 bool save_specials(const std::vector<at::Tensor>& specials, const std::filesystem::path& folder,
                    const WriteOptions& options = {}, const std::string& backbone = {});
+
+/// The file that `save_specials` writes, for one or more.
+Bytes specials_bytes(const std::vector<at::Tensor>& specials);
 
 /// Nothing if there is no such file; an error if it is damaged.
 std::optional<std::vector<at::Tensor>> read_specials(const std::filesystem::path& folder);

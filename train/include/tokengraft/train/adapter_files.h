@@ -3,39 +3,64 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/load_model.h"
 #include "tokengraft/train/adapter.h"
 
 namespace tokengraft {
 
-/// An adapter as PEFT stores it. Like a Checkpoint it is a value, and its tensors are read when they are needed.
+/// An LLoPA folder's embeddings.pt.
+struct TrainedTables {
+  LazyTensor input;
+  std::optional<LazyTensor> head;                ///< If it is untied.
+  std::optional<std::vector<std::int64_t>> ids;  ///< The rows that trained, which alone are used. Unset: all.
+};
+
+/// A PEFT adapter or an LLoPA folder, with any Engram layers. Like a Checkpoint it is a value, and its tensors are read
+/// when they are needed.
 struct AdapterFiles {
-  /// Opens a folder that we or PEFT wrote. An option or a tensor that we lack is refused by name.
+  /// Opens a folder. An option or a tensor that we lack is refused by name.
   static AdapterFiles open(const std::string& source);
 
   /// Shares `adapter`'s tensors. Takes from `base` its name and its tokenizer, if it has them.
   static AdapterFiles of(const Adapter& adapter, const Checkpoint& base = {});
 
   std::filesystem::path path;                    ///< Empty unless it was opened.
-  OrderedJson config;                            ///< adapter_config.json
+  OrderedJson config;                            ///< adapter_config.json; null if there is none.
   TensorMap tensors;                             ///< adapter_model.safetensors
   std::map<std::string, Bytes> tokenizer_files;  ///< Those that it was trained with.
+
+  std::optional<Safetensors> engram;  ///< engram.safetensors
+  std::optional<LlopaOptions> llopa;  ///< tri_info.txt and llopa_specials.pt
+  std::optional<TrainedTables> tables;
+  std::string backbone;  ///< The name to write in an LLoPA folder's backbone.json.
+
+  [[nodiscard]] bool has_rows_or_lora() const { return !config.is_null() || tables; }
 
   /// Every file of its folder, by name.
   [[nodiscard]] std::map<std::string, Bytes> contents() const;
 };
 
-/// `folder` may exist: each file appears whole, and other files are untouched.
+/// `folder` may exist: each file appears whole. With `force` it replaces an adapter that is there, whose files it
+/// removes if it has no such part. Other files are untouched.
 void save(const AdapterFiles& adapter, const std::filesystem::path& folder, const WriteOptions& options = {});
 void save(const Adapter& adapter, const std::filesystem::path& folder, const WriteOptions& options = {});
+
+/// The refusals of `save`, which also keeps off `sources`, for callers who want them before long work.
+void check_target(const std::filesystem::path& folder, const AdapterFiles& adapter, const WriteOptions& options,
+                  const std::vector<std::filesystem::path>& sources = {});
 
 /// `base`, with the adapter's tokenizer and room for its rows if the adapter brings tokens that `base` lacks.
 /// Throws, giving both sizes, if the vocabularies differ at an id for which the adapter has no rows.
 Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter);
 
 /// Attaches a stored adapter, in evaluation mode. On an error the model is as it was.
-std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter);
+/// Engram takes from `base` the tokens that it has gained, and from `options` where its tables lie.
+std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter,
+                                      const Checkpoint& base = {}, const LoadOptions& options = {});
 
 }  // namespace tokengraft

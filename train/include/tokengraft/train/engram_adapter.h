@@ -26,4 +26,7 @@ struct EngramRecipe {
 /// `base`'s tokenizer compressed. A layer that has an Engram module of its own, as moth's do, gets a copy of that one.
 std::map<std::int64_t, Engram> make_engrams(const Checkpoint& base, const Decoder& model, const EngramRecipe& recipe);
 
+/// Throws unless `model` has that layer and that width, and any module of its own there has that config.
+void require_engram_fit(const EngramConfig& config, std::int64_t layer, const DecoderConfig& model);
+
 }  // namespace tokengraft

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tokengraft/core/chat_template.h"
+#include "tokengraft/core/token_parts.h"
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {
@@ -20,7 +23,18 @@ struct Example {
   std::int64_t line = 0;
   bool continues = false;  ///< It is a further piece of the document before it.
   bool plain_text = false;
+  std::vector<TokenPart> parts;  ///< For LLoPA. Empty unless it has an assistant's turn or a completion.
+
+  [[nodiscard]] TokenPart part(std::size_t index) const { return parts.empty() ? TokenPart::prompt : parts[index]; }
+
+  /// Whether it has something to score that is no answer to a prompt.
+  [[nodiscard]] bool lacks_turns() const {
+    return parts.empty() && std::find(scored.begin(), scored.end(), true) != scored.end();
+  }
 };
+
+/// LLoPA's refusal of such an example.
+[[noreturn]] void fail_without_turns(const std::string& place);
 
 struct ExampleOptions {
   /// To be scored, a text or prompt follows BOS (else EOS), and nothing follows it. For training, a text or completion
@@ -43,6 +57,9 @@ class ExampleReader {
 
   /// Starts again at the first document, without loading the tokenizer again.
   void rewind();
+
+  /// "'data.jsonl' line 3", for messages.
+  [[nodiscard]] std::string place(std::int64_t line) const;
 
   /// How much of the file has been read, from 0 to 1.
   [[nodiscard]] double progress() const;

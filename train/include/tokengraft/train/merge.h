@@ -19,9 +19,10 @@ struct MergeReport {
   std::int64_t tensors_changed = 0;
   double largest_rounding = 0;
   double relative_rounding = 0;          ///< The norm of all rounding, over the norm of the adapter's change.
-  std::filesystem::path adapter_folder;  ///< Of what `rows_only` left, if anything.
+  std::filesystem::path adapter_folder;  ///< Of what was not folded in, if anything.
 };
 
+/// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", with a warning.
 /// Writes a plain model folder that computes what `base` does with the adapter. It streams, so it needs little memory,
 /// and it works by names, so the decoder need not be able to run the model. The base grows as in `fit_base`.
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,

@@ -8,6 +8,15 @@
 
 namespace tokengraft {
 
+/// LLoPA settings that are given apart from an adapter. Each takes the place of the adapter's.
+struct LlopaChoice {
+  std::optional<std::int64_t> lower_k;
+  std::optional<SystemPrefill> system_prefill;
+
+  /// Warns where it changes a `lower_k`. A `system_prefill` with no LLoPA to apply to is an error.
+  [[nodiscard]] std::optional<LlopaOptions> applied_to(std::optional<LlopaOptions> stored) const;
+};
+
 /// A model that is ready to run.
 struct OpenModel {
   Checkpoint checkpoint;  ///< The base as `fit_base` left it: take the tokenizer and the end ids from here.
@@ -17,6 +26,6 @@ struct OpenModel {
 
 /// `fit_base`, `load_model` and `load_adapter` in one; with no adapter, `load_model` alone.
 OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& adapter = std::nullopt,
-                     const LoadOptions& options = {});
+                     const LoadOptions& options = {}, const LlopaChoice& llopa = {});
 
 }  // namespace tokengraft

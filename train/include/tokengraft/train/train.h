@@ -7,6 +7,8 @@
 
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/train/adapter_files.h"
+#include "tokengraft/train/engram_adapter.h"
+#include "tokengraft/train/open_model.h"
 #include "tokengraft/train/trainer.h"
 
 namespace tokengraft {
@@ -21,8 +23,12 @@ struct TrainCallbacks {
 };
 
 struct TrainOptions {
-  AdapterOptions adapter;                  ///< What trains, unless `start_from` is given.
-  bool new_rows = false;                   ///< Adds the ids that edits recorded in the base to `adapter.rows`.
+  AdapterOptions adapter;              ///< What trains, beside what `start_from` holds.
+  bool new_rows = false;               ///< Adds the ids that edits recorded in the base to `adapter.rows`.
+  std::optional<EngramRecipe> engram;  ///< Adds to `adapter.engrams`.
+  /// So many specials a layer: those of `start_from`, else of a llopa_specials.pt put in the folder, else drawn.
+  std::optional<std::int64_t> specials;
+  LlopaChoice llopa;
   std::optional<AdapterFiles> start_from;  ///< An adapter to train further, with a fresh optimiser.
   LoadOptions load;
   bool choose_dtype = false;  ///< `faster_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.

@@ -9,6 +9,7 @@
 #include "tokengraft/core/memory_reuse.h"
 #include "tokengraft/train/adamw.h"
 #include "tokengraft/train/adapter.h"
+#include "tokengraft/train/sparse_adam.h"
 #include "tokengraft/train/training_data.h"
 
 namespace c10d {
@@ -16,6 +17,8 @@ class ProcessGroup;
 }
 
 namespace tokengraft {
+
+inline constexpr double kEngramRateFactor = 10;
 
 struct TrainerOptions {
   /// Updates, repeating the data as needed; or passes over the data. With neither, one pass.
@@ -26,8 +29,10 @@ struct TrainerOptions {
 
   double learning_rate = 5e-4;
   std::optional<double> row_learning_rate;  ///< For token rows, if it is to differ.
-  double warmup = 0.05;                     ///< The share of the steps in which the rate rises.
-  std::string decay = "cosine";             ///< From then on, toward 0: "cosine", "linear" or "constant".
+  /// For Engram's projections; by default kEngramRateFactor times `learning_rate`. Its tables take five times that.
+  std::optional<double> engram_learning_rate;
+  double warmup = 0.05;          ///< The share of the steps in which the rate rises.
+  std::string decay = "cosine";  ///< From then on, toward 0: "cosine", "linear" or "constant".
   double weight_decay = 0;
   double max_gradient_norm = 1;  ///< 0 clips nothing.
   AdamWOptions adamw;
@@ -38,6 +43,8 @@ struct TrainerOptions {
   /// For data parallelism; it must outlive the trainer. Every member gives the same data and options, makes the same
   /// calls, and ends with the same weights: those of one process with all the members' batches.
   c10d::ProcessGroup* group = nullptr;
+
+  [[nodiscard]] double engram_rate() const { return engram_learning_rate.value_or(kEngramRateFactor * learning_rate); }
 
   /// Throws, naming the option, if one is out of range.
   void validate() const;
@@ -102,6 +109,7 @@ class Trainer {
   std::shared_ptr<Adapter> adapter_;
   TrainingData data_;
   TrainerOptions options_;
+  SparseAdam table_optimizer_;
   AdamW optimizer_;
   MemoryReuse memory_reuse_;
   std::int64_t step_sequences_ = 0;  ///< Of all members together.

@@ -47,6 +47,9 @@ class TrainingData {
   [[nodiscard]] const DataCounts& counts() const;
   [[nodiscard]] std::int64_t seq_len() const;
 
+  /// Throws, naming a line, unless all examples have a prompt and an answer, as LLoPA needs.
+  void require_turns() const;
+
   /// Changes with the ids, their labels, `seq_len` and the seed.
   [[nodiscard]] std::uint64_t fingerprint() const;
 

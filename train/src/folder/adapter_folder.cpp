@@ -1,0 +1,160 @@
+// Which files make up an adapter's folder: PEFT's or LLoPA's, with Engram's beside either.
+
+#include <set>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/surgery/backbone.h"
+#include "tokengraft/surgery/embeddings_file.h"
+#include "tokengraft/surgery/specials_file.h"
+#include "tokengraft/train/adapter_files.h"
+
+#include "folder/engram_file.h"
+#include "folder/trained_tables.h"
+#include "folder/tri_info.h"
+#include "peft/peft_config.h"
+#include "peft/peft_files.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string in_lora(const char* name) { return concat("lora/", name); }
+
+bool is_there(const fs::path& path) {
+  std::error_code reported_on_use;
+  return fs::exists(path, reported_on_use);
+}
+
+/// Whether an adapter was saved there, and not just embeddings or specials.
+bool holds_adapter(const fs::path& folder) {
+  return is_there(folder / kTriInfoFile) || is_there(folder / kPeftConfigFile) || is_there(folder / kEngramFile);
+}
+
+/// The files of `folder` that say what its adapter computes.
+std::set<std::string> adapter_files_in(const fs::path& folder) {
+  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile, kEngramFile, kTriInfoFile};
+  const bool has_info = is_there(folder / kTriInfoFile);
+  const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
+  if (has_info || !holds_adapter(folder)) {
+    names.insert({in_lora(kPeftConfigFile), in_lora(kPeftWeightsFile)});
+    for (const char* name : {kSpecialsFile, kEmbeddingsFile}) {
+      if (!listed || listed->contains(name)) names.insert(name);
+    }
+  }
+  std::erase_if(names, [&](const std::string& name) { return !is_there(folder / name); });
+  return names;
+}
+
+void read_llopa(AdapterFiles& adapter, const std::set<std::string>& names) {
+  const auto info = names.contains(kTriInfoFile) ? TriInfo::read(adapter.path / kTriInfoFile) : TriInfo{};
+  for (const auto& name : info.files.value_or(names)) {
+    if (!names.contains(name))
+      fail(ErrorKind::not_found, adapter.path, " lacks ", in_quotes(name), ", which its ", kTriInfoFile, " lists.");
+  }
+  if (names.contains(kEmbeddingsFile)) adapter.tables = read_trained_tables(adapter.path);
+  if (!info.lower_k && !info.system_prefill && !names.contains(kSpecialsFile)) return;
+  adapter.llopa = {info.lower_k, info.system_prefill.value_or(SystemPrefill::full)};
+  if (names.contains(kSpecialsFile)) adapter.llopa->specials = *read_specials(adapter.path);
+}
+
+/// What `save` does to a folder.
+struct Changes {
+  std::map<std::string, Bytes> written;
+  std::set<std::string> removed;  ///< Of the adapter that was there. They would be read as part of this one.
+};
+
+Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, const WriteOptions& options,
+                        std::vector<fs::path> sources) {
+  if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
+  sources.push_back(adapter.path);
+  Changes changes{adapter.contents(), holds_adapter(folder) ? adapter_files_in(folder) : std::set<std::string>()};
+  if (changes.written.contains(kBackboneFile) && !options.force && read_backbone(folder) == adapter.backbone)
+    changes.written.erase(kBackboneFile);
+  for (const auto& file : changes.written) {
+    check_target(folder / file.first, options, sources);
+    changes.removed.erase(file.first);
+  }
+  for (const auto& name : changes.removed) check_target(folder / name, options, sources);
+  return changes;
+}
+
+}  // namespace
+
+AdapterFiles AdapterFiles::open(const std::string& source) {
+  const auto names = source.empty() ? std::set<std::string>() : adapter_files_in(source);
+  if (names.empty()) return open_peft_files(source);
+  const auto folder = Checkpoint::open(source, {.weights = false});
+  AdapterFiles adapter;
+  if (names.contains(in_lora(kPeftConfigFile)) || names.contains(in_lora(kPeftWeightsFile))) {
+    adapter = open_peft_files(folder.path / in_lora(""));
+  } else if (names.contains(kPeftConfigFile) || names.contains(kPeftWeightsFile)) {
+    adapter = open_peft_files(source);
+  }
+  adapter.path = folder.path;
+  if (auto files = tokenizer_files_of(folder); !files.empty()) adapter.tokenizer_files = std::move(files);
+  read_llopa(adapter, names);
+  if (names.contains(kEngramFile)) {
+    adapter.engram = open_safetensors(folder.path / kEngramFile);
+    (void)engrams_in(*adapter.engram);
+  }
+  if (!adapter.has_rows_or_lora() && !adapter.engram && !adapter.llopa)
+    fail(ErrorKind::not_found, in_quotes(source), " is not an adapter: it has no weights, and sets no lower_k.");
+  return adapter;
+}
+
+AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
+  const auto& llopa = adapter.model()->llopa;
+  auto files = peft_files_of(adapter, base, /*with_rows=*/!llopa);
+  files.backbone = printable(base.name);
+  if (!adapter.engrams().empty()) files.engram = engram_file(store_engrams(adapter.engrams()));
+  if (!llopa) return files;
+  files.tables = trained_tables_of(adapter);
+  files.llopa = {llopa->lower_k(), llopa->system_prefill()};
+  for (const auto& layer : llopa->specials()) files.llopa->specials.push_back(layer.detach());
+  return files;
+}
+
+std::map<std::string, Bytes> AdapterFiles::contents() const {
+  std::map<std::string, Bytes> files;
+  const bool llopa_folder = llopa || tables;
+  if (!config.is_null()) {
+    files[llopa_folder ? in_lora(kPeftConfigFile) : kPeftConfigFile] = Bytes::of_text(dump_config(config));
+    files[llopa_folder ? in_lora(kPeftWeightsFile) : kPeftWeightsFile] =
+        safetensors_bytes({tensors, {{"format", "pt"}}});
+  }
+  if (engram) files[kEngramFile] = safetensors_bytes(*engram);
+  if (llopa && !llopa->specials.empty()) files[kSpecialsFile] = specials_bytes(llopa->specials);
+  if (tables) files[kEmbeddingsFile] = trained_tables_bytes(*tables);
+  if (llopa_folder) {
+    TriInfo info{.files = std::set<std::string>()};
+    if (llopa) std::tie(info.lower_k, info.system_prefill) = std::tie(llopa->lower_k, llopa->system_prefill);
+    for (const auto& file : files) info.files->insert(file.first);
+    files[kTriInfoFile] = Bytes::of_text(info.text());
+    if (!backbone.empty()) files[kBackboneFile] = backbone_bytes(backbone);
+  }
+  files.insert(tokenizer_files.begin(), tokenizer_files.end());
+  return files;
+}
+
+void check_target(const fs::path& folder, const AdapterFiles& adapter, const WriteOptions& options,
+                  const std::vector<fs::path>& sources) {
+  checked_changes(adapter, folder, options, sources);
+}
+
+void save(const AdapterFiles& adapter, const fs::path& folder, const WriteOptions& options) {
+  const auto changes = checked_changes(adapter, folder, options, {});
+  // The settings go last, so that a folder that has them has the rest.
+  for (const bool settings : {false, true}) {
+    for (const auto& [name, content] : changes.written) {
+      if (settings == (name == kPeftConfigFile || name == kTriInfoFile)) save_file(content, folder / name, options);
+    }
+  }
+  for (const auto& name : changes.removed) fs::remove(folder / name);
+}
+
+void save(const Adapter& adapter, const fs::path& folder, const WriteOptions& options) {
+  save(AdapterFiles::of(adapter), folder, options);
+}
+
+}  // namespace tokengraft
