@@ -66,9 +66,9 @@ TEST_CASE("tokens are marked as prefix, prompt and assistants' turns") {
                                       {"assistant", {5, 9}, {7, 8}},
                                       {"user", {9, 10}},
                                       {"assistant", {10, 12}, {12, 12}}};
-  CHECK(mark_parts(ids, chat, ids[0]) == parts_of("bssppAaaapAa"));
-  CHECK(mark_parts(ids, chat, std::nullopt) == parts_of("sssppAaaapAa"));
-  CHECK(mark_parts(ids, {{"user", {1, 8}}, {"assistant", {8, 12}, {8, 12}}}, ids[0]) == parts_of("bppppppAaaaa"));
+  CHECK((mark_parts(ids, chat, ids[0]) == parts_of("bssppAaaapAa")));
+  CHECK((mark_parts(ids, chat, std::nullopt) == parts_of("sssppAaaapAa")));
+  CHECK((mark_parts(ids, {{"user", {1, 8}}, {"assistant", {8, 12}, {8, 12}}}, ids[0]) == parts_of("bppppppAaaaa")));
   CHECK(mark_parts(ids, {{"user", {0, 12}}}, ids[0]).empty());
 }
 
