@@ -114,8 +114,12 @@ at::Tensor attend(const at::Tensor& queries, const KeysValues& own, const KeysVa
       std::ranges::all_of(std::array{queries, own.keys, own.values, shared.keys, shared.values}, is_plain_data)) {
     return attend_one(queries, own, shared, layer.attention_scale);
   }
-  if (!shared.keys.defined() && kernels::suits_panels() && suits_kernels(queries) && kernel_reads(own)) {
-    return attend_by_panels(queries, own, lengths, layer);
+  if (!shared.keys.defined() && kernels::suits_panels()) {
+    if (suits_kernels(queries) && kernel_reads(own)) return attend_by_panels(queries, own, lengths, layer);
+    if (is_cpu_bf16(queries) && queries.size(0) == own.keys.size(0)) {  // A cache is too long to widen at each step.
+      const KeysValues wide{own.keys.to(at::kFloat), own.values.to(at::kFloat)};
+      return attend(queries.to(at::kFloat), wide, shared, lengths, layer).to(at::kBFloat16);
+    }
   }
   if (lengths.size() == 1) return attend_document(queries, own, shared, layer);
   if (std::ranges::count(lengths, lengths[0]) == std::ssize(lengths) && is_plain_causal(lengths[0], shared, layer)) {

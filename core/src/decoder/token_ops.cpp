@@ -104,6 +104,7 @@ at::Tensor activation_of(const at::Tensor& x, Activation activation) {
 }  // namespace
 
 at::Tensor Norm::operator()(const at::Tensor& x) const {
+  if (is_cpu_bf16(x)) return (*this)(x.to(at::kFloat)).to(at::kBFloat16);
   if (!centred && suits_kernels(x) && (!weight.defined() || (suits_kernels(weight) && !needs_gradient(weight)))) {
     const auto scales = [held = weight] { return held.defined() ? held.const_data_ptr<float>() : nullptr; };
     const auto small = static_cast<float>(epsilon);

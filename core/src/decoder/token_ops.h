@@ -13,6 +13,9 @@ inline bool suits_kernels(const at::Tensor& x) {
   return x.is_cpu() && x.scalar_type() == at::kFloat && x.stride(-1) == 1;
 }
 
+/// Where LibTorch's operators would widen it anyway, it is faster to widen it once for the kernels.
+inline bool is_cpu_bf16(const at::Tensor& x) { return x.is_cpu() && x.scalar_type() == at::kBFloat16; }
+
 inline bool needs_gradient(const at::Tensor& x) { return x.requires_grad() && at::GradMode::is_enabled(); }
 
 struct Norm {
