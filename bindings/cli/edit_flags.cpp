@@ -6,6 +6,7 @@
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
+#include "findings.h"
 #include "progress_bar.h"
 
 namespace tokengraft::cli {
@@ -99,6 +100,7 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
   } else {
     save(edited, output.path, options);
   }
+  warn_of(check_edit(edit, edited));
 
   Result result{{{"old_rows", edit.old_rows},
                  {"new_rows", edit.new_rows()},

@@ -9,32 +9,6 @@
 namespace tokengraft {
 namespace {
 
-/// These number positions from the padding id, so another one would move every position.
-bool counts_positions_from_padding(const OrderedJson& model_type) {
-  static const std::set<std::string> types = {"roberta",
-                                              "roberta-prelayernorm",
-                                              "xlm-roberta",
-                                              "xlm-roberta-xl",
-                                              "camembert",
-                                              "data2vec-text",
-                                              "esm",
-                                              "fsmt",
-                                              "ibert",
-                                              "layoutlmv3",
-                                              "lilt",
-                                              "longformer",
-                                              "luke",
-                                              "m2m_100",
-                                              "markuplm",
-                                              "mpnet",
-                                              "nllb-moe",
-                                              "seamless_m4t",
-                                              "seamless_m4t_v2",
-                                              "xglm",
-                                              "xmod"};
-  return model_type.is_string() && types.contains(model_type.get<std::string>());
-}
-
 class ConfigEditor {
  public:
   ConfigEditor(const VocabEdit& edit, std::string file)

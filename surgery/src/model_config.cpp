@@ -102,4 +102,29 @@ std::set<std::int64_t> stated_vocab_sizes(const OrderedJson& config) {
   return sizes;
 }
 
+bool counts_positions_from_padding(const OrderedJson& model_type) {
+  static const std::set<std::string> types = {"roberta",
+                                              "roberta-prelayernorm",
+                                              "xlm-roberta",
+                                              "xlm-roberta-xl",
+                                              "camembert",
+                                              "data2vec-text",
+                                              "esm",
+                                              "fsmt",
+                                              "ibert",
+                                              "layoutlmv3",
+                                              "lilt",
+                                              "longformer",
+                                              "luke",
+                                              "m2m_100",
+                                              "markuplm",
+                                              "mpnet",
+                                              "nllb-moe",
+                                              "seamless_m4t",
+                                              "seamless_m4t_v2",
+                                              "xglm",
+                                              "xmod"};
+  return model_type.is_string() && types.contains(model_type.get<std::string>());
+}
+
 }  // namespace tokengraft

@@ -44,4 +44,7 @@ std::vector<std::pair<std::string, std::int64_t>> configured_token_ids(const Che
 /// Every vocabulary size that the config states for text.
 std::set<std::int64_t> stated_vocab_sizes(const OrderedJson& config);
 
+/// Some architectures number positions from the padding id, so another one would move every position.
+bool counts_positions_from_padding(const OrderedJson& model_type);
+
 }  // namespace tokengraft

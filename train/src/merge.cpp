@@ -141,7 +141,10 @@ struct Merger {
          ", which is not a linear layer of this model. Use the model that it was trained on.");
   }
 
-  void merge_lora(bool layers_transposed) {
+  void merge_lora(const AdapterFiles& adapter) {
+    // PEFT knows GPT-2's layers by their class, whatever its config says.
+    const bool layers_transposed =
+        base.config().value("model_type", OrderedJson()) == "gpt2" || PeftConfig(adapter.config).transposed();
     for (const auto& [module, factors] : stored.factors) {
       const auto name = weight_of(module);
       const bool is_head = name == names.head;
@@ -188,6 +191,16 @@ void drop_adapter_files(Checkpoint& checkpoint, const AdapterFiles& adapter) {
 
 }  // namespace
 
+Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
+  const auto fitted = fit_base(base, adapter);
+  const auto names = BaseTables::of(fitted);
+  const StoredWeights stored(adapter, names);
+  Merger merger{fitted, names, stored, fitted};
+  merger.merge_rows();
+  merger.merge_lora(adapter);
+  return std::move(merger.result);
+}
+
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,
                   const MergeOptions& options) {
   const auto fitted = fit_base(base, adapter);
@@ -202,11 +215,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   record_new_ids(merger.result, {});
   merger.merge_rows();
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
-  if (!leaves_lora && !stored.factors.empty()) {
-    // PEFT knows GPT-2's layers by their class, whatever its config says.
-    const bool is_gpt2 = fitted.config().value("model_type", OrderedJson()) == "gpt2";
-    merger.merge_lora(is_gpt2 || PeftConfig(adapter.config).transposed());
-  }
+  if (!leaves_lora && !stored.factors.empty()) merger.merge_lora(adapter);
   auto rest = leaves_lora ? lora_alone(adapter, folder) : AdapterFiles();
   if (adapter.engram) rest.engram = merger.merge_engrams(*adapter.engram);
   if ((rest.llopa = adapter.llopa)) rest.llopa->require_fit(read_decoder_config(fitted.config()));

@@ -1,9 +1,7 @@
 #include "tokengraft/train/train.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cctype>
-#include <csignal>
 #include <iomanip>
 #include <iterator>
 #include <sstream>
@@ -13,14 +11,11 @@
 #include "id_list.h"
 #include "model_flags.h"
 #include "output_flags.h"
-#include "progress_bar.h"
 #include "run_flags.h"
+#include "training_progress.h"
 
 namespace tokengraft::cli {
 namespace {
-
-/// A signal handler can reach nothing but a global.
-std::atomic<int> stop_signal = 0;
 
 std::string lower_case(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -39,7 +34,7 @@ class Train final : public Command {
     model_.declare(flags);
     flags.require("--data", &data_, "Plain text, or JSON Lines in a .jsonl file");
     output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint");
-    flags.add("--rows", &rows_, "Token rows to train: new (those that edits added), all, or comma-separated ids");
+    flags.add("--rows", &rows_, "Token rows to train: all, or a list of ids and new (those that edits added)");
     flags.add("--lora-rank", &rank_, "Train LoRA of this rank");
     flags.add("--lora-alpha", &lora_.alpha, "LoRA's scale times its rank (default: twice the rank)");
     flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
@@ -53,6 +48,7 @@ class Train final : public Command {
     flags.add("--specials", &options_.specials, "Train this many LLoPA specials a layer");
     flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
     flags.add("--epochs", &trainer.epochs, "Passes over the data (default: 1)");
+    flags.add("--minutes", &trainer.minutes, "Time to spend in steps, instead of --steps or --epochs");
     flags.add("--batch-size", &trainer.batch_size, "Packed sequences in one pass");
     flags.add("--seq-len", &options_.data.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
@@ -69,6 +65,8 @@ class Train final : public Command {
     flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
     flags.add("--save-every", &options_.save_every, "Save a checkpoint every N steps, as well as at the end");
     flags.add("--resume", &options_.resume, "Go on from the folder's checkpoint");
+    flags.add("--allow-untrained-tokens", &options_.allow_untrained_tokens,
+              "Go on although the chat template has tokens whose rows were never trained and will not train");
     flags.add("--seed", &trainer.seed, "Seeds the adapters, the order of the data and dropout");
     run_.dtype.clear();
     run_.declare(flags, "f32, bf16, or auto for whichever is faster (default: f32 on the CPU, else auto)");
@@ -77,12 +75,12 @@ class Train final : public Command {
   void choose_adapter() {
     auto& adapter = options_.adapter;
     const auto rows = lower_case(rows_.value_or(""));
-    options_.new_rows = rows == "new";
+    options_.new_rows = rows == "new" || rows.starts_with("new,");
     adapter.all_rows = rows == "all";
-    if (!options_.new_rows && !adapter.all_rows) {
+    if (!adapter.all_rows && rows != "new") {
       if (rows_ && rows.find_first_of("0123456789") == std::string::npos)
         fail(ErrorKind::usage, "--rows takes new, all or comma-separated ids, not ", in_quotes(*rows_), ".");
-      adapter.rows = parse_ids(rows);
+      adapter.rows = parse_ids(rows.substr(options_.new_rows ? 4 : 0));
     }
     if (rank_) {
       lora_.rank = *rank_;
@@ -112,24 +110,6 @@ class Train final : public Command {
     options_.load = run_.load_options();
   }
 
-  void show_progress(std::optional<ProgressBar>& bar) {
-    bar.emplace("reading");
-    options_.data.on_progress = [&](double fraction) { bar->update(fraction); };
-    options_.callbacks.on_start = [&](const Adapter&, const TrainingData&) {
-      bar.emplace("train");
-      // Until now there was nothing to save.
-      for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int number) { stop_signal = number; });
-    };
-    options_.callbacks.on_step = [&, before = std::optional<std::int64_t>()](const StepReport& step,
-                                                                             const TrainingSummary& so_far) mutable {
-      if (!before) before = step.step - 1;  // The time left is judged from this process's steps.
-      bar->update(static_cast<double>(step.step - *before) / static_cast<double>(step.steps - *before),
-                  concat(step.step, '/', step.steps, std::fixed, std::setprecision(3), " loss ", step.loss,
-                         std::setprecision(0), ", ", so_far.tokens_per_second(), " tokens/s"));
-    };
-    options_.callbacks.should_stop = [] { return stop_signal != 0; };
-  }
-
   Result run() override {
     choose_adapter();
     choose_engram();
@@ -138,8 +118,7 @@ class Train final : public Command {
     options_.adapter.seed = options_.data.seed = options_.trainer.seed;
     if (eval_data_) options_.eval_data = *eval_data_;
     options_.write = output_.write_options();
-    std::optional<ProgressBar> bar;
-    show_progress(bar);
+    TrainingProgress progress(options_);
     const auto result = train(model_.open(), data_, output_.path, options_);
 
     const auto& run = result.summary;
@@ -161,7 +140,7 @@ class Train final : public Command {
                " by step ", run.steps, ", at ", std::setprecision(0), run.tokens_per_second(),
                " tokens a second.\nWrote ", printable(output_.path), ".\n",
                result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : ""),
-        result.stopped ? 128 + stop_signal : 0};
+        result.stopped ? TrainingProgress::stop_code() : 0};
   }
 
   ModelFlags model_;

@@ -5,6 +5,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/train/train.h"
 
 #include "peft/peft_config.h"
 
@@ -77,6 +78,16 @@ void RunFolder::save_checkpoint(const Safetensors& state, const AdapterFiles& ad
   const WriteOptions replacing{.force = true, .sync = options_.sync};
   save_safetensors(state, path_ / kStateFile, replacing);
   save(adapter, path_, replacing);
+}
+
+std::vector<double> logged_losses(const fs::path& folder) {
+  std::vector<double> losses;
+  std::ifstream metrics(folder / kMetricsFile);
+  for (std::string line; std::getline(metrics, line) && !metrics.eof();) {
+    const auto step = parse_json(line, concat(folder / kMetricsFile));
+    if (step.contains("loss") && step["loss"].is_number()) losses.push_back(step["loss"]);
+  }
+  return losses;
 }
 
 }  // namespace tokengraft

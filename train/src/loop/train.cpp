@@ -1,6 +1,12 @@
 #include "tokengraft/train/train.h"
 
+#include <algorithm>
+#include <set>
+
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/doctor.h"
+#include "tokengraft/surgery/vocab_edit.h"
 
 #include "loop/choose_adapter.h"
 #include "loop/members.h"
@@ -8,14 +14,6 @@
 
 namespace tokengraft {
 namespace {
-
-void check_options(const TrainOptions& options) {
-  options.trainer.validate();
-  require_something_named(options);
-  if (options.save_every.value_or(1) < 1) fail(ErrorKind::usage, "--save-every must be at least 1.");
-  if (options.eval_every.value_or(1) < 1) fail(ErrorKind::usage, "--eval-every must be at least 1.");
-  if (options.eval_every && !options.eval_data) fail(ErrorKind::usage, "--eval-every needs --eval-data.");
-}
 
 LoadOptions load_options(const TrainOptions& options, const std::optional<Safetensors>& saved, const Members& members) {
   auto load = options.load;
@@ -31,11 +29,42 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<Safete
   return load;
 }
 
+/// A model cannot learn to end its turn with a token whose row is frozen where it was initialised.
+void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter, const TrainingData& data) {
+  if (adapter.options().all_rows) return;
+  const auto& rows = adapter.options().rows;
+  auto ids = untrained_chat_ids(base, {rows, adapter.options().head_rows.value_or(rows)});
+  std::erase_if(ids, [&](std::int64_t id) { return !data.holds(id); });
+  if (ids.empty()) return;
+  const auto tokenizer = load_tokenizer(base);
+  const auto recorded = recorded_new_ids(base);
+  std::string names;
+  for (const auto id : ids) names += (names.empty() ? "" : ", ") + in_quotes(tokenizer.token_of(id).value_or(""));
+  std::set<std::int64_t> wanted(rows.begin(), rows.end());
+  wanted.insert(ids.begin(), ids.end());
+  const bool has_new = std::ranges::any_of(recorded, [&](std::int64_t id) { return wanted.contains(id); });
+  std::string list = has_new ? "new" : "";
+  for (const auto id : wanted) {
+    if (!std::ranges::binary_search(recorded, id)) list += concat(list.empty() ? "" : ",", id);
+  }
+  fail(ErrorKind::mismatch, "The chat template uses ", names,
+       ", whose rows were never trained and would not train now, so the model might never learn to stop. Pass --rows ",
+       list, " to train them, or --allow-untrained-tokens to go on without.");
+}
+
 }  // namespace
+
+void TrainOptions::validate() const {
+  trainer.validate();
+  require_something_named(*this);
+  if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "--save-every must be at least 1.");
+  if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "--eval-every must be at least 1.");
+  if (eval_every && !eval_data) fail(ErrorKind::usage, "--eval-every needs --eval-data.");
+}
 
 TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
-  check_options(options);
+  options.validate();
   const Members members{options.trainer.group, options.load.device};
   const bool writes = members.rank() == 0;
   const auto fitted = options.start_from ? fit_base(base, *options.start_from) : base;
@@ -48,13 +77,14 @@ TrainResult train(const Checkpoint& base, const std::filesystem::path& data, con
   const auto model = load_model(fitted, load_options(options, saved, members));
   const auto adapter = choose_adapter(model, fitted, folder, options);
   const TrainingData examples(data, fitted, model->config(), options.data);
+  if (!options.allow_untrained_tokens) require_trained_chat_tokens(fitted, *adapter, examples);
   std::optional<TrainingData> held_out;
   if (options.eval_data) held_out.emplace(*options.eval_data, fitted, model->config(), options.data);
   if (held_out && model->llopa) held_out->require_turns();
   Trainer trainer(adapter, examples, options.trainer);
   if (saved) trainer.restore(*saved);
-  const auto planned =
-      AdapterFiles::of(*adapter, fitted);  // What its files cannot hold is refused now, not after the work.
+  // What the adapter's files cannot hold is refused now, not after the work.
+  const auto planned = AdapterFiles::of(*adapter, fitted);
   if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
 
   const auto& callbacks = options.callbacks;

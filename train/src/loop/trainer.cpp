@@ -71,6 +71,8 @@ void TrainerOptions::validate() const {
   };
   const auto from_zero = [](double value) { return std::isfinite(value) && value >= 0; };
   require(!steps || !epochs, "Give --steps or --epochs, not both");
+  require(!minutes || (!steps && !epochs), "--minutes goes with neither --steps nor --epochs");
+  require(!minutes || (*minutes > 0 && *minutes <= 1e6), "--minutes must be above 0, and at most a million");
   require(!steps || (*steps >= 1 && *steps <= kMaxSteps), "--steps must be from 1 to ", kMaxSteps);
   require(!epochs || (*epochs > 0 && *epochs <= 1e6), "--epochs must be above 0, and at most a million");
   require(batch_size >= 1 && batch_size <= kMaxBatch, "--batch-size must be from 1 to ", kMaxBatch);
@@ -115,8 +117,8 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOpt
   }
   const auto members = members_of(options_, *adapter_);
   step_sequences_ = options_.batch_size * options_.grad_accum * members.size();
-  run_sequences_ = options_.steps
-                       ? *options_.steps * step_sequences_
+  run_sequences_ = options_.steps || options_.minutes
+                       ? options_.steps.value_or(kMaxSteps) * step_sequences_
                        : std::llround(std::ceil(options_.epochs.value_or(1) * static_cast<double>(data_.size())));
   steps_ = (run_sequences_ + step_sequences_ - 1) / step_sequences_;
 
@@ -124,6 +126,14 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOpt
   if (!members.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
     fail(ErrorKind::mismatch, "The processes of the group were not all given the same model, data and options.");
   for (const auto& parameter : adapter_->parameters()) members.copy_from_first(parameter);
+}
+
+std::int64_t Trainer::planned_steps() const {
+  if (!options_.minutes || losses_.empty()) return steps_;
+  // Those done, and as many as fit into the time left at the pace so far.
+  const auto done = static_cast<double>(losses_.size());
+  const double left = std::max(0.0, *options_.minutes * 60 - seconds_);
+  return static_cast<std::int64_t>(std::min(done + left * done / std::max(seconds_, 1e-9), double{kMaxSteps}));
 }
 
 std::int64_t Trainer::sequence_at(std::int64_t position) {
@@ -160,22 +170,20 @@ Trainer::Totals Trainer::accumulate_gradients() {
 }
 
 StepReport Trainer::step() {
-  if (done()) fail(ErrorKind::usage, "All ", steps_, " steps are done.");
+  if (done()) fail(ErrorKind::usage, "All ", losses_.size(), " steps are done.");
   const auto start = std::chrono::steady_clock::now();
   const auto totals = accumulate_gradients();
   // Losses are summed, and divided once by the labels of all passes, so the split into passes changes nothing.
   const auto& gradient = optimizer_.gradient();
-  const double factor = rate_factor(options_, std::ssize(losses_), steps_);
+  const double factor = rate_factor(options_, std::ssize(losses_), planned_steps());
   const double rate =
       adapter_->lora().empty() ? options_.row_learning_rate.value_or(options_.learning_rate) : options_.learning_rate;
-  StepReport report{
-      .step = std::ssize(losses_) + 1,
-      .steps = steps_,
-      .loss = totals.nats / totals.labels,
-      .learning_rate = rate * factor,
-      .gradient_norm =
-          std::sqrt(gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm()) / totals.labels,
-      .tokens = std::llround(totals.tokens)};
+  const double squared_norm = gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm();
+  StepReport report{.step = std::ssize(losses_) + 1,
+                    .loss = totals.nats / totals.labels,
+                    .learning_rate = rate * factor,
+                    .gradient_norm = std::sqrt(squared_norm) / totals.labels,
+                    .tokens = std::llround(totals.tokens)};
   if (!std::isfinite(report.loss)) fail_not_finite("loss", report.step);
   if (!std::isfinite(report.gradient_norm)) fail_not_finite("loss's gradient", report.step);
   const double limit = options_.max_gradient_norm;
@@ -185,9 +193,14 @@ StepReport Trainer::step() {
   table_optimizer_.step(factor, scale);
 
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (options_.minutes) {  // The members must agree on when the time is up.
+    const auto members = members_of(options_, *adapter_);
+    report.seconds = members.sums({report.seconds}).front() / static_cast<double>(members.size());
+  }
   losses_.push_back(report.loss);
   tokens_ += report.tokens;
   seconds_ += report.seconds;
+  report.steps = planned_steps();
   return report;
 }
 

@@ -87,7 +87,7 @@ Safetensors Trainer::state() const {
                     {{"version", kVersion},
                      {"settings", dump_json(settings())},
                      {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->dtype())))},
-                     {"planned_steps", concat(steps_)}}};
+                     {"planned_steps", concat(planned_steps())}}};
   state.tensors.merge(table_optimizer_.state());
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
   state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));
@@ -119,7 +119,7 @@ void Trainer::restore(const Safetensors& state) {
     fail(ErrorKind::usage, "The saved run has done ", losses.size(), " steps, more than the ", steps_, " asked for.");
   if (!Members{options_.group, adapter_->model()->device()}.agree_on(losses.size()))
     fail(ErrorKind::mismatch, "The processes of the group have checkpoints of different steps.");
-  if (const auto planned = entry_of(state, "planned_steps"); planned != concat(steps_)) {
+  if (const auto planned = entry_of(state, "planned_steps"); !options_.minutes && planned != concat(steps_)) {
     warn(concat("The saved run planned ", printable(planned), " steps and this one plans ", steps_,
                 ", so the learning rate follows another curve from here."));
   }

@@ -38,6 +38,7 @@ struct TrainingData::Store {
   TokenFile tokens;
   std::vector<Place> examples;          ///< Once packed, sequence by sequence.
   std::vector<std::size_t> ends = {0};  ///< Sequence i has examples [ends[i], ends[i + 1]).
+  std::vector<bool> seen;               ///< By id.
   DataCounts counts;
   Fingerprint fingerprint;
   std::int64_t first_truncated = 0;
@@ -50,6 +51,7 @@ struct TrainingData::Store {
     if (example.size() < 2) return false;
     examples.push_back({tokens.append(example), std::ssize(example)});
     fingerprint.add(example.size()).add(std::as_bytes(example));
+    for (const auto token : example) seen[token.id] = true;
     ++counts.examples;
     counts.tokens += std::ssize(example) - 1;
     counts.labels += std::ranges::count_if(example.subspan(1), [](StoredToken token) { return token.scored != 0; });
@@ -136,6 +138,7 @@ TrainingData::TrainingData(const std::filesystem::path& file, const Checkpoint& 
   auto store = std::make_shared<Store>();
   store->seq_len = options.seq_len.value_or(std::min(model.context, kDefaultSeqLen));
   store->seed = options.seed;
+  store->seen.resize(model.vocab_size);
   if (store->seq_len < 2 || store->seq_len > model.context)
     fail(ErrorKind::usage, "--seq-len must be from 2 to ", model.context, ", the model's context.");
   ExampleReader reader(file, checkpoint, model.vocab_size, {.for_training = true});
@@ -149,6 +152,7 @@ TrainingData::TrainingData(const std::filesystem::path& file, const Checkpoint& 
 std::int64_t TrainingData::size() const { return std::ssize(store_->ends) - 1; }
 const DataCounts& TrainingData::counts() const { return store_->counts; }
 std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
+bool TrainingData::holds(std::int64_t id) const { return id >= 0 && id < std::ssize(store_->seen) && store_->seen[id]; }
 std::uint64_t TrainingData::fingerprint() const { return store_->fingerprint.value; }
 
 void TrainingData::require_turns() const {

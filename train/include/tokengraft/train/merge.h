@@ -28,4 +28,7 @@ struct MergeReport {
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,
                   const MergeOptions& options = {});
 
+/// The weights that `merge` would write, computed as they are read.
+Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter);
+
 }  // namespace tokengraft

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/train/adapter_files.h"
@@ -30,6 +31,8 @@ struct TrainOptions {
   std::optional<std::int64_t> specials;
   LlopaChoice llopa;
   std::optional<AdapterFiles> start_from;  ///< An adapter to train further, with a fresh optimiser.
+  /// Lets the data hold a chat template's tokens whose rows were never trained and will not train.
+  bool allow_untrained_tokens = false;
   LoadOptions load;
   bool choose_dtype = false;  ///< `faster_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
   DataOptions data;
@@ -41,6 +44,9 @@ struct TrainOptions {
   bool resume = false;
   WriteOptions write;
   TrainCallbacks callbacks;
+
+  /// Throws, naming the option, if one is out of range or two conflict.
+  void validate() const;
 };
 
 struct TrainResult {
@@ -56,6 +62,9 @@ struct TrainResult {
 /// In a group the first process writes, and to resume all must see its folder.
 TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
+
+/// Each step's loss, from the metrics in a folder that `train` wrote. Empty if it has none.
+std::vector<double> logged_losses(const std::filesystem::path& folder);
 
 /// Times a layer-sized product on `device`: bf16 if it is clearly faster there, else f32.
 at::ScalarType faster_dtype(at::Device device);

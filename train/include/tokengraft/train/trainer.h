@@ -21,11 +21,12 @@ namespace tokengraft {
 inline constexpr double kEngramRateFactor = 10;
 
 struct TrainerOptions {
-  /// Updates, repeating the data as needed; or passes over the data. With neither, one pass.
+  /// Updates, repeating the data as needed; passes over the data; or time spent in steps. With none, one pass.
   std::optional<std::int64_t> steps;
   std::optional<double> epochs;
-  std::int64_t batch_size = 4;  ///< Packed sequences in one pass of one process.
-  std::int64_t grad_accum = 1;  ///< Such passes in an update.
+  std::optional<double> minutes;  ///< The rate follows the clock, so no two such runs give the same weights.
+  std::int64_t batch_size = 4;    ///< Packed sequences in one pass of one process.
+  std::int64_t grad_accum = 1;    ///< Such passes in an update.
 
   double learning_rate = 5e-4;
   std::optional<double> row_learning_rate;  ///< For token rows, if it is to differ.
@@ -52,8 +53,8 @@ struct TrainerOptions {
 
 /// Over the whole group.
 struct StepReport {
-  std::int64_t step = 0;  ///< From 1.
-  std::int64_t steps = 0;
+  std::int64_t step = 0;     ///< From 1.
+  std::int64_t steps = 0;    ///< An estimate, if the budget is in minutes.
   double loss = 0;           ///< The mean over the step's labels, before its update.
   double learning_rate = 0;  ///< LoRA's, or the rows' if they train alone.
   double gradient_norm = 0;  ///< Before clipping.
@@ -80,7 +81,7 @@ class Trainer {
  public:
   Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOptions options = {});
 
-  [[nodiscard]] bool done() const { return std::ssize(losses_) >= steps_; }
+  [[nodiscard]] bool done() const { return std::ssize(losses_) >= planned_steps(); }
 
   /// A loss or a gradient that is not finite is an error, thrown before any weight changes.
   StepReport step();
@@ -97,13 +98,14 @@ class Trainer {
   [[nodiscard]] Safetensors state() const;
 
   /// Refuses, naming the difference, the state of a run with another model, adapter, data or options.
-  /// Only the number of steps may change, and the way in which a step's sequences are split into passes.
+  /// Only the budget may change, and the way in which a step's sequences are split into passes.
   void restore(const Safetensors& state);
 
  private:
   struct Totals;
   [[nodiscard]] Totals accumulate_gradients();
   [[nodiscard]] std::int64_t sequence_at(std::int64_t position);
+  [[nodiscard]] std::int64_t planned_steps() const;
   [[nodiscard]] Json settings() const;
 
   std::shared_ptr<Adapter> adapter_;

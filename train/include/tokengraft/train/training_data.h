@@ -50,6 +50,9 @@ class TrainingData {
   /// Throws, naming a line, unless all examples have a prompt and an answer, as LLoPA needs.
   void require_turns() const;
 
+  /// Whether any example has that id.
+  [[nodiscard]] bool holds(std::int64_t id) const;
+
   /// Changes with the ids, their labels, `seq_len` and the seed.
   [[nodiscard]] std::uint64_t fingerprint() const;
 

@@ -1,0 +1,127 @@
+#include "tokengraft/train/adapt.h"
+
+#include <iomanip>
+#include <iostream>
+
+#include "tokengraft/core/error.h"
+
+#include "findings.h"
+#include "model_flags.h"
+#include "output_flags.h"
+#include "training_progress.h"
+
+namespace tokengraft::cli {
+namespace {
+
+Json json_of(const HeldOutScore& score) {
+  return {{"bits_per_byte", score.bits_per_byte}, {"tokens_per_word", score.tokens_per_word}, {"tokens", score.tokens}};
+}
+
+Json json_of(const AdaptResult& result) {
+  const auto& run = result.training.summary;
+  Json json = {{"old_rows", result.old_rows},
+               {"new_rows", result.new_rows},
+               {"added", Json::object()},
+               {"held_out_bytes", result.held_out_bytes},
+               {"before", json_of(result.before)},
+               {"untrained", json_of(result.untrained)},
+               {"after", result.after ? json_of(*result.after) : Json()},
+               {"worse", result.got_worse()},
+               {"steps", run.steps},
+               {"first_loss", run.first_loss},
+               {"last_loss", run.last_loss},
+               {"tokens_per_second", run.tokens_per_second()},
+               {"dtype", dtype_name(dtype_of(result.training.dtype))},
+               {"stopped", result.training.stopped},
+               {"findings", cli::json_of(result.findings)}};
+  for (const auto& [token, id] : result.added) json["added"][token] = id;
+  return json;
+}
+
+std::string table_of(const AdaptResult& result) {
+  const auto line = [](const char* name, const HeldOutScore& score) {
+    return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
+                  score.tokens_per_word, std::setprecision(3), std::setw(15), score.bits_per_byte, '\n');
+  };
+  return concat("On ", result.held_out_bytes,
+                " bytes of held-out text:\n              Tokens per word  Bits per byte\n",
+                line("Before", result.before), line("Untrained", result.untrained), line("After", *result.after));
+}
+
+class Adapt final : public Command {
+  void declare(Flags& flags) override {
+    auto& training = options_.training;
+    auto& trainer = training.trainer;
+    model_.declare(flags);
+    flags.require("--corpus", &corpus_, "Text in the new language or domain: plain, or JSON Lines");
+    output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
+    flags.add("--count", &options_.extend.count, "How many tokens to add");
+    flags.add("--minutes", &trainer.minutes, "The time for the whole run");
+    flags.add("--steps", &trainer.steps, "Optimiser updates, instead of --minutes");
+    flags.add("--resume", &training.resume, "Go on from OUT.run; with a larger budget, train longer");
+    flags.add("--eval-data", &eval_data_, "Text to judge by (default: the end of the corpus, which is held out)");
+    flags.add("--script", &options_.extend.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
+    flags.add("--multiple-of", &options_.extend.multiple_of, "Pad the table to a multiple of this");
+    flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
+    flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");
+    flags.add("--lora-rank", &training.adapter.lora->rank, "LoRA's rank; 0 trains the new rows alone");
+    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate");
+    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows");
+    flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass");
+    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence");
+    flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
+    flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
+    flags.add("--allow-untrained-tokens", &training.allow_untrained_tokens, "As in train");
+    flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps");
+    flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
+    flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
+    flags.add("--device", &device_, "Any LibTorch device, such as cuda:0");
+    flags.add("--seed", &trainer.seed, "Seeds the new rows, LoRA and the order of the data");
+  }
+
+  Result run() override {
+    auto& training = options_.training;
+    options_.extend.init.seed = training.adapter.seed = training.data.seed = training.trainer.seed;
+    if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
+    if (training.adapter.lora->rank == 0) training.adapter.lora.reset();
+    if (eval_data_) training.eval_data = *eval_data_;
+    training.choose_dtype = dtype_ == "auto";
+    training.load = {.dtype = training.choose_dtype ? at::kFloat : scalar_type_of(parse_float_dtype(dtype_)),
+                     .device = parse_device(device_)};
+    training.write = output_.write_options();
+    TrainingProgress progress(training);
+    options_.on_stage = [&](const std::string& stage) {
+      progress.finish();
+      std::cerr << stage << "...\n";
+    };
+    const auto result = adapt(model_.open(), corpus_, output_.path, options_);
+
+    const auto& run = result.training.summary;
+    if (!result.after) {
+      return {json_of(result), concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
+              TrainingProgress::stop_code()};
+    }
+    if (result.got_worse())
+      warn("The model got worse on the held-out text. To train longer, add --resume and give a larger budget.");
+    return {json_of(result),
+            concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
+                   " steps.\n", table_of(result), result.got_worse() ? "The model got worse.\n" : "",
+                   "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
+                   printable(output_.path), ", with ", kAdaptReportFile, ". Delete ",
+                   printable(result.run_folder.string()), " unless you will train longer.\n")};
+  }
+
+  ModelFlags model_;
+  std::string corpus_;
+  OutputFlags output_;
+  std::optional<std::string> eval_data_;
+  std::optional<std::string> donor_;
+  std::string dtype_ = "auto";
+  std::string device_ = "cpu";
+  AdaptOptions options_;
+};
+
+const Registration<Adapt> registration("adapt", "Teach a model a language: extend, train, merge and check in one run");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/surgery/doctor.h"
+
+namespace tokengraft {
+
+/// A measurement before and after a change. Lower is better.
+struct Figure {
+  std::string name;
+  double before = 0;
+  double after = 0;
+  std::string note;
+};
+
+/// What a report shows besides the model's own rows and tokens. A part that is empty is left out.
+struct Report {
+  std::string title;
+  std::string summary;
+  std::vector<Figure> figures;
+  std::vector<Finding> findings;
+  std::vector<double> losses;  ///< One for each training step.
+  std::string sample;          ///< The text to tokenize. By default an English sentence and some of the new tokens.
+  /// The tokens to set apart. By default those that edits recorded, else the tokenizer's added tokens.
+  std::optional<std::vector<std::int64_t>> new_ids;
+  TableHints hints;
+};
+
+/// One HTML page with no script and no link to anything. It streams the input table.
+std::string report_html(const Checkpoint& model, const Report& report);
+
+}  // namespace tokengraft

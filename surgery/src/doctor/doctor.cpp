@@ -1,0 +1,102 @@
+#include "tokengraft/surgery/doctor.h"
+
+#include <algorithm>
+#include <array>
+
+#include "tokengraft/surgery/vocab_edit.h"
+
+#include "doctor/checks.h"
+
+namespace tokengraft {
+namespace {
+
+struct Check {
+  const char* subject;
+  void (*run)(Examination&);
+  bool quick = false;
+};
+
+/// In the order in which their fixes must apply: ids before what refers to them, rows before new ones are fitted.
+constexpr auto kChecks = std::to_array<Check>({
+    {"The added tokens", check_added_ids},
+    {"The tokenizer's special ids", check_pipeline_ids, true},
+    {"The files beside the tokenizer", check_side_files},
+    {"The other copies of the weights", check_weight_copies},
+    {"The tables", check_table_sizes, true},
+    {"The tie", check_tie},
+    {"The special ids", check_special_ids, true},
+    {"The end token", check_end_token, true},
+    {"The rows", check_rows},
+    {"The tables", check_ids_have_rows, true},
+    {"The merges", check_reachable},
+    {"The added tokens", check_round_trip},
+    {"The chat template", check_chat_markers},
+    {"The weights", check_other_weights},
+});
+
+void run(const Check& check, Examination& exam) {
+  if (check.quick || !exam.options.quick) exam.attempt(check.subject, [&] { check.run(exam); });
+}
+
+std::vector<Finding> run_all(Examination exam) {
+  for (const auto& check : kChecks) run(check, exam);
+  std::ranges::stable_sort(exam.findings, {}, &Finding::severity);
+  return std::move(exam.findings);
+}
+
+/// `model` after the finding's fix; nothing, with a warning, if another fault stands in the way.
+std::optional<Checkpoint> with_fix(Checkpoint model, const Finding& finding) {
+  try {
+    finding.fix(model);
+    return model;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+    warn(concat("Could not fix ", finding.code, ". ", error.what()));
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> doctor(const Checkpoint& model, const DoctorOptions& options) { return run_all({model, options}); }
+
+std::vector<Finding> check_edit(const VocabEdit& edit, const Checkpoint& edited) {
+  auto findings =
+      run_all({edited, {.quick = true, .hints = edit.hints}, edit.tokenizer ? &edit.tokenizer->spec : nullptr});
+  std::erase_if(findings, [](const Finding& finding) { return finding.code == "not-checked"; });
+  return findings;
+}
+
+Repair repair(const Checkpoint& model, const DoctorOptions& options) {
+  Examination exam(model, options);
+  std::vector<Finding> fixed;
+  std::set<std::string> tried;
+  // One fix at a time, as each changes what the next must see.
+  for (auto check = kChecks.begin(); check != kChecks.end();) {
+    exam.findings.clear();
+    run(*check, exam);
+    const auto next = std::ranges::find_if(
+        exam.findings, [&](const Finding& finding) { return finding.fix && tried.insert(finding.message).second; });
+    if (next == exam.findings.end()) {
+      ++check;
+    } else if (auto mended = with_fix(exam.model, *next)) {
+      fixed.push_back(*next);
+      exam = Examination(std::move(*mended), options);
+    }
+  }
+  Repair result{std::move(exam.model), std::move(fixed)};
+  result.remaining = doctor(result.model, options);
+  for (auto& finding : result.remaining) {
+    std::erase_if(result.fixed, [&](const Finding& done) { return done.message == finding.message; });
+    finding.fix = nullptr;
+  }
+  return result;
+}
+
+bool has_error(const std::vector<Finding>& findings) {
+  return std::ranges::count(findings, Severity::error, &Finding::severity) > 0;
+}
+
+const char* severity_name(Severity severity) { return severity == Severity::error ? "error" : "warning"; }
+
+}  // namespace tokengraft

@@ -1,0 +1,115 @@
+import json
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from folders import digest, weights
+from html_page import Page
+
+WORDS = "και το της να του την που για κοινοβούλιο επιτροπή πρόεδρε έκθεση είναι πρέπει".split()
+OPTIONS = ["--count", 40, "--seq-len", 32, "--lora-rank", 4, "--dtype", "f32", "--threads", 1]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    rng = random.Random(0)
+    path = tmp_path_factory.mktemp("corpus") / "greek.txt"
+    path.write_text("".join(" ".join(rng.choices(WORDS, k=8)) + ".\n" for _ in range(150)), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="module")
+def command(tiny, corpus):
+    return lambda out, *more, text=corpus: ["adapt", tiny("qwen3"), "--corpus", text, "-o", out, *OPTIONS, *more]
+
+
+@pytest.fixture(scope="module")
+def adapted(tg, command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("adapted") / "greek"
+    return out, tg.json(*command(out, "--steps", 60))
+
+
+def test_the_figures_are_those_of_the_folder_that_ships(tg, tiny, corpus, adapted):
+    out, result = adapted
+    run = out.with_name("greek.run")
+    held_out = (run / "held-out.txt").read_text(encoding="utf-8")
+    assert (run / "training.txt").read_text(encoding="utf-8") + held_out == corpus.read_text(encoding="utf-8")
+    for stage, model in (("before", tiny("qwen3")), ("after", out)):
+        tokens = len(AutoTokenizer.from_pretrained(model).encode(held_out, add_special_tokens=False))
+        assert result[stage]["tokens_per_word"] == pytest.approx(tokens / len(held_out.split()))
+        score = tg.json("eval", model, "--data", run / "held-out.txt")
+        assert result[stage]["bits_per_byte"] == pytest.approx(score["bits_per_byte"], rel=1e-4)
+    assert result["after"]["bits_per_byte"] < result["untrained"]["bits_per_byte"] and not result["worse"]
+    assert AutoModelForCausalLM.from_pretrained(out).lm_head.weight.shape[0] == result["new_rows"] == 740
+    assert not [f for f in result["findings"] if f["severity"] == "error"]
+
+    page = Page(out / "report.html")
+    assert f"{result['after']['bits_per_byte']:.2f}" in page.text and "polyline" in page.tags
+    assert "".join(page.lines[1]) in held_out and len(page.lines[1]) < len(page.lines[0])
+    assert len(page.rows) == 12 + 40
+
+
+def test_a_run_that_is_interrupted_resumes_to_the_same_weights(tg, command, tmp_path):
+    whole, out = tmp_path / "whole", tmp_path / "out"
+    tg.run(*command(whole, "--steps", 200))
+    process = subprocess.Popen([tg.path, *map(str, command(out, "--steps", 200))], stdout=subprocess.DEVNULL)
+    while not (tmp_path / "out.run/adapter/metrics.jsonl").exists() and process.poll() is None:
+        time.sleep(0.002)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130 and not out.exists()
+
+    assert "--resume" in tg.fails(*command(out, "--steps", 200))
+    assert "--script" in tg.fails(*command(out, "--steps", 200, "--resume", "--script", "Greek"))
+    tg.run(*command(out, "--steps", 200, "--resume"))
+    assert digest(out)["model.safetensors"] == digest(whole)["model.safetensors"]
+
+    (out / "notes.txt").write_text("mine")
+    assert tg.json(*command(out, "--steps", 205, "--resume"))["steps"] == 205
+    assert (out / "notes.txt").read_text() == "mine"
+    assert not weights(out)["lm_head.weight"].equal(weights(whole)["lm_head.weight"])
+
+
+def test_it_says_when_the_model_got_worse(tg, adapted, corpus, tmp_path):
+    ruin = ["--count", 1, "--steps", 3, "--lr", 5, "--rows-lr", 5, "--seq-len", 32]
+    done = tg.run("adapt", adapted[0], "--corpus", corpus, "-o", tmp_path / "out", *ruin)
+    assert "got worse" in done.stdout and "got worse" in Page(tmp_path / "out/report.html").text
+
+
+def test_a_budget_in_minutes_ends_the_run_and_the_rate_follows_it(tg, tiny, corpus, tmp_path):
+    train = ["train", tiny("llama"), "--data", corpus, "--lora-rank", 2, "--seq-len", 16, "-o", tmp_path / "out"]
+    first = tg.json(*train, "--minutes", 0.02, "--decay", "linear", "--warmup", 0)
+    steps = [json.loads(line) for line in (tmp_path / "out/metrics.jsonl").read_text().splitlines()]
+    spent = 0
+    for done, step in enumerate(steps):
+        assert spent < 1.2
+        assert step["learning_rate"] == pytest.approx(5e-4 * (1 - spent / 1.2), abs=5e-4 / max(done, 1))
+        spent += step["seconds"]
+    assert spent + spent / len(steps) > 1.2
+    assert tg.json(*train, "--minutes", 0.02, "--decay", "linear", "--warmup", 0, "--resume")["steps"] == first["steps"]
+    assert "--minutes" in tg.fails(*train, "--minutes", 1, "--steps", 1)
+
+
+def test_json_lines_and_line_ends(tg, command, corpus, adapted, tmp_path):
+    lines = corpus.read_text(encoding="utf-8").splitlines()
+    windows, documents = tmp_path / "windows.txt", tmp_path / "documents.jsonl"
+    windows.write_bytes("".join(line + "\r\n" for line in lines).encode("utf-8-sig"))
+    assert tg.json(*command(tmp_path / "a", "--steps", 1, text=windows))["before"] == adapted[1]["before"]
+    documents.write_text("".join(json.dumps({"text": line}) + "\n\n" for line in lines))
+    assert tg.json(*command(tmp_path / "b", "--minutes", 0.01, text=documents))["steps"] >= 1
+    kept = [(tmp_path / f"b.run/{part}.jsonl").read_text(encoding="utf-8") for part in ("training", "held-out")]
+    assert kept[1] and [json.loads(line)["text"] for line in "".join(kept).splitlines()] == lines
+
+
+def test_bad_input_is_refused_and_leaves_nothing(tg, tiny, command, corpus, tmp_path):
+    out, ids = tmp_path / "out", tmp_path / "ids.jsonl"
+    ids.write_text('{"text": "a"}\n{"input_ids": [1, 2]}\n')
+    assert "budget" in tg.fails(*command(out))
+    assert "ids.jsonl' line 2" in tg.fails(*command(out, "--steps", 1, text=ids))
+    assert "bert" in tg.fails("adapt", tiny("bert"), "--corpus", corpus, "--steps", 1, "-o", out)
+    assert [path.name for path in tmp_path.iterdir()] == ["ids.jsonl"]
+    (tmp_path / "out.run").mkdir()
+    assert "something else" in tg.fails(*command(out, "--steps", 1, "--force"))

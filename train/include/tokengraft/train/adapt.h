@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/surgery/doctor.h"
+#include "tokengraft/surgery/extend.h"
+#include "tokengraft/train/train.h"
+
+namespace tokengraft {
+
+/// The new rows and LoRA, with rates and batches that suit a short run on a small model.
+TrainOptions adapt_training();
+
+struct AdaptOptions {
+  ExtendOptions extend;
+  /// Needs a budget in `trainer`. Its `minutes` are for the whole of `adapt`, over all resumes. Its `eval_data` is the
+  /// text to judge by; without it, the end of the corpus is held out.
+  TrainOptions training = adapt_training();
+  std::string sample;                                ///< The report's sentence. By default one that is held out.
+  std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
+};
+
+/// Of one model on the held-out text.
+struct HeldOutScore {
+  double bits_per_byte = 0;
+  double tokens_per_word = 0;
+  std::int64_t tokens = 0;
+};
+
+struct AdaptResult {
+  std::int64_t old_rows = 0;
+  std::int64_t new_rows = 0;
+  VocabEdit::TokenIds added;
+  std::int64_t held_out_bytes = 0;
+  HeldOutScore before;
+  HeldOutScore untrained;             ///< With the new tokens, before any training.
+  std::optional<HeldOutScore> after;  ///< Of the folder that was written. Empty if the run was stopped.
+  TrainResult training;
+  std::vector<Finding> findings;
+  std::filesystem::path run_folder;
+
+  [[nodiscard]] bool got_worse() const { return after && after->bits_per_byte > before.bits_per_byte; }
+};
+
+inline constexpr const char* kAdaptReportFile = "report.html";
+
+/// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model with a report to `folder`.
+/// Its work lies beside that, in FOLDER.run, from which it can resume or train longer.
+AdaptResult adapt(const Checkpoint& base, const std::filesystem::path& corpus, const std::filesystem::path& folder,
+                  const AdaptOptions& options);
+
+}  // namespace tokengraft

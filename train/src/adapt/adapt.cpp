@@ -1,0 +1,239 @@
+#include "tokengraft/train/adapt.h"
+
+#include <chrono>
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/surgery/report.h"
+#include "tokengraft/train/distill.h"
+#include "tokengraft/train/merge.h"
+
+#include "adapt/run_record.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+/// One call of `adapt`, a stage at a time.
+class Adaptation {
+ public:
+  Adaptation(Checkpoint base, fs::path corpus, const fs::path& folder, const AdaptOptions& options)
+      : base_(std::move(base)),
+        corpus_(std::move(corpus)),
+        options_(options),
+        training_(options.training),
+        saving_{.force = training_.write.force, .sync = training_.write.sync} {
+    if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
+    const auto plain = fs::absolute(folder).lexically_normal();
+    folder_ = plain.has_filename() ? plain : plain.parent_path();
+    run_ = fs::path(folder_) += ".run";
+    base_.other_sources.push_back(corpus_);
+    if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
+    if (training_.eval_data) base_.other_sources.push_back(*training_.eval_data);
+    resumes_ = training_.resume && RunRecord::is_in(run_);
+  }
+
+  AdaptResult run() {
+    check();
+    if (resumes_) {
+      split_ = split_corpus(corpus_, training_.eval_data, {});
+      record_ = RunRecord::read(run_);
+      record_.require_settings(settings());
+    } else {
+      prepare();
+    }
+    const auto extended = Checkpoint::open(run_ / "extended");
+    AdaptResult result{.old_rows = record_.old_rows,
+                       .new_rows = extended.tensor(find_input_table(extended).name).shape()[0],
+                       .added = record_.added,
+                       .held_out_bytes = static_cast<std::int64_t>(fs::file_size(run_ / split_.held_out)),
+                       .before = record_.before,
+                       .untrained = record_.untrained,
+                       .run_folder = run_};
+    stage("Training");
+    result.training = train(extended, run_ / split_.training, run_ / "adapter", training_options());
+    if (!result.training.stopped) finish(extended, result);
+    return result;
+  }
+
+ private:
+  void stage(const char* name) const {
+    if (options_.on_stage) options_.on_stage(name);
+  }
+
+  void check() const {
+    const auto& trainer = training_.trainer;
+    if (!trainer.steps && !trainer.minutes && !trainer.epochs)
+      fail(ErrorKind::usage, "Give a budget: --minutes M or --steps N.");
+    if (trainer.group != nullptr || training_.start_from)
+      fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
+    training_.validate();
+    require_utf8(options_.sample, "The report's sample text");
+    if (!training_.resume && !saving_.force && RunRecord::is_in(run_))
+      fail(ErrorKind::usage, run_, " holds a run already. Pass --resume to go on with it, or --force to replace it.");
+    check_target(folder_, base_, {.force = saving_.force || (resumes_ && fs::is_directory(folder_))});
+    // --force was given for OUT, and is no licence to delete a folder that is not ours.
+    if (!RunRecord::is_in(run_) && fs::exists(run_))
+      fail(ErrorKind::usage, "adapt keeps its work in ", run_, ", which holds something else. Move it, or change -o.");
+    if (!resumes_) check_target(run_, base_, {.force = true});
+    if (training_.resume && !resumes_) warn(concat("There is no saved run in ", run_, ", so this one starts afresh."));
+  }
+
+  [[nodiscard]] Json settings() const {
+    const auto& extend = options_.extend;
+    return {{"model", printable(base_.name)}, {"text", split_.fingerprint},          {"--count", extend.count},
+            {"--script", extend.scripts},     {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method},
+            {"--seed", extend.init.seed}};
+  }
+
+  [[nodiscard]] VocabEdit plan(const Corpus& text) const {
+    auto options = options_.extend;
+    if (!options.init.is("distill")) return extend(base_, text, options);
+    options.init.method = "pieces";
+    return distill(extend(base_, text, options), base_, text, {.seed = options.init.seed, .load = training_.load});
+  }
+
+  /// Everything before training. The run's folder appears only when all of it is done.
+  void prepare() {
+    StagedOutput staged(run_, {.force = true, .sync = saving_.sync});
+    const auto& folder = staged.path();
+    fs::create_directories(folder);
+    stage("Reading the corpus");
+    split_ = split_corpus(corpus_, training_.eval_data, folder);
+    // What training would refuse of the model or the adapter is refused now, not after the scores.
+    const auto model = load_model(base_);
+    if (training_.adapter.lora) attach(model, training_.adapter);
+
+    stage("Learning tokens");
+    const auto edit = plan(Corpus{{folder / split_.training}});
+    const Stopwatch saving;
+    auto extended = apply(edit, base_);
+    extended.files.erase(kAdaptReportFile);  // It described an earlier run.
+    save(extended, folder / "extended", {.sync = saving_.sync});
+    const double to_save = saving.seconds();
+
+    stage("Scoring the model before training");
+    record_ = {.settings = settings(), .old_rows = edit.old_rows, .added = edit.added};
+    record_.before = score_held_out(base_, folder / split_.held_out, training_.load);
+    const Stopwatch scoring;
+    record_.untrained = score_held_out(Checkpoint::open(folder / "extended"), folder / split_.held_out, training_.load);
+    // Still to come: one more score; and merge, doctor and the report, which each pass over the weights.
+    record_.other_seconds = clock_.seconds() + scoring.seconds() + 3 * to_save;
+    record_.write(folder, training_.write);
+    staged.commit();
+  }
+
+  [[nodiscard]] TrainOptions training_options() const {
+    auto options = training_;
+    options.new_rows = true;
+    options.eval_data.reset();
+    options.eval_every.reset();
+    options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
+    options.write.force = true;
+    if (auto& minutes = options.trainer.minutes) {
+      constexpr double kInSteps = 0.98;  // The rest goes on reading the data and on checkpoints.
+      const double left = (*minutes - record_.other_seconds / 60) * kInSteps;
+      if (left < *minutes / 4) {
+        warn(concat("All but training takes about ", std::llround(record_.other_seconds),
+                    " seconds, so this run will pass its budget. Training gets a quarter of it."));
+      }
+      minutes = std::max(left, *minutes / 4);
+    }
+    return options;
+  }
+
+  /// Merges, and judges the very files that are then moved into place.
+  void finish(const Checkpoint& extended, AdaptResult& result) const {
+    stage("Merging");
+    StagedOutput staged(folder_, {.force = saving_.force || resumes_, .sync = saving_.sync});
+    merge(extended, AdapterFiles::open(run_ / "adapter"), staged.path(), {.save = {.sync = saving_.sync}});
+    const auto model = Checkpoint::open(staged.path());
+    stage("Scoring the result");
+    result.after = score_held_out(model, run_ / split_.held_out, training_.load);
+    stage("Checking it, and writing the report");
+    result.findings = doctor(model);
+    save_file(Bytes::of_text(report_html(model, report_of(result))), staged.path() / kAdaptReportFile, training_.write);
+    if (!resumes_ || !fs::exists(folder_)) return staged.commit();
+
+    std::vector<fs::path> files;
+    for (const auto& entry : fs::recursive_directory_iterator(staged.path())) {
+      if (entry.is_regular_file()) files.push_back(entry.path());
+    }
+    for (const auto& file : files) {
+      const auto target = folder_ / file.lexically_relative(staged.path());
+      fs::create_directories(target.parent_path());
+      fs::rename(file, target);
+    }
+  }
+
+  [[nodiscard]] Report report_of(const AdaptResult& result) const {
+    const auto& run = result.training.summary;
+    const auto& after = *result.after;
+    Report report{
+        .title = concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.filename().string()),
+        .summary =
+            concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ", std::fixed,
+                   std::setprecision(1), run.seconds / 60, " minutes. Judged on ", result.held_out_bytes / 1000.0,
+                   " kB of held-out text.", result.got_worse() ? " The model got worse at it." : ""),
+        .figures = {{"Tokens per word", result.before.tokens_per_word, after.tokens_per_word,
+                     concat("The held-out text takes ", after.tokens, " tokens, and took ", result.before.tokens, ".")},
+                    {"Bits per byte", result.before.bits_per_byte, after.bits_per_byte,
+                     concat("Lower is better. With the new tokens untrained: ", std::fixed, std::setprecision(2),
+                            result.untrained.bits_per_byte, ".")}},
+        .findings = result.findings,
+        .losses = logged_losses(run_ / "adapter"),
+        .sample = options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample,
+        .new_ids = std::vector<std::int64_t>()};
+    for (const auto& token : result.added) report.new_ids->push_back(token.second);
+    return report;
+  }
+
+  Stopwatch clock_;
+  Checkpoint base_;
+  fs::path corpus_;
+  const AdaptOptions& options_;
+  const TrainOptions& training_;
+  SaveOptions saving_;
+  fs::path folder_;
+  fs::path run_;
+  bool resumes_ = false;
+  SplitCorpus split_;
+  RunRecord record_;
+};
+
+}  // namespace
+
+TrainOptions adapt_training() {
+  TrainOptions options;
+  options.new_rows = true;
+  options.adapter.lora = Lora{.rank = 32};
+  options.choose_dtype = true;
+  options.data.seq_len = 256;
+  options.trainer.batch_size = 2;
+  options.trainer.learning_rate = 1e-3;
+  options.trainer.row_learning_rate = 5e-3;
+  options.trainer.decay = "linear";
+  options.save_every = 100;
+  return options;
+}
+
+AdaptResult adapt(const Checkpoint& base, const fs::path& corpus, const fs::path& folder, const AdaptOptions& options) {
+  try {
+    return Adaptation(base, corpus, folder, options).run();
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::io, printable(error.what()));
+  }
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,154 @@
+#include "adapt/held_out.h"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/documents.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/train/evaluate.h"
+
+#include "loop/fingerprint.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kHeldOutBytes = std::size_t{32} << 10;
+constexpr const char* kSpaces = " \t\n";
+
+/// The document as its file would hold it, without the keys that we ignore.
+std::string stored_form(const Document& document, const DocumentReader& reader) {
+  if (document.form == DocumentForm::plain_text) return document.text;
+  if (document.form == DocumentForm::input_ids)
+    fail(ErrorKind::usage, reader.place(document.line), " has input_ids, but new tokens are learned from text.");
+  OrderedJson line = {{"text", document.text}};
+  if (document.form == DocumentForm::completion) line = {{"prompt", document.prompt}, {"completion", document.text}};
+  if (document.form == DocumentForm::messages) line = {{"messages", document.messages}};
+  if (!document.tools.is_null()) line["tools"] = document.tools;
+  return line.dump() + '\n';
+}
+
+class Part {
+ public:
+  Part(const fs::path& folder, const char* stem, bool plain, Fingerprint& fingerprint)
+      : name_(concat(stem, plain ? ".txt" : ".jsonl")), path_(folder.empty() ? "" : folder / name_), sum_(fingerprint) {
+    if (!path_.empty()) file_.open(path_, std::ios::binary);
+  }
+
+  void write(std::string_view text) {
+    sum_.add(std::as_bytes(std::span(text)));
+    if (!path_.empty() && !(file_ << text << std::flush))
+      fail(ErrorKind::io, "Cannot write ", path_, ": ", std::strerror(errno), ".");
+  }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+  fs::path path_;
+  Fingerprint& sum_;
+  std::ofstream file_;
+};
+
+/// Where the last `wanted` bytes of `text` begin, moved back to the start of a line. Plain text with lines too long for
+/// that is cut before a space, or else a character. 0 if there is no such place.
+std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) {
+  const auto end = text.find_last_not_of(kSpaces) + 1;
+  if (end <= wanted) return 0;
+  auto cut = end - wanted;
+  const auto line = text.rfind('\n', cut - 1) + 1;
+  if (!plain || cut - line <= wanted) return line;
+  if (const auto space = text.rfind(' ', cut); space != std::string_view::npos && cut - space <= wanted) return space;
+  while (cut > 0 && (static_cast<unsigned char>(text[cut]) & 0xC0) == 0x80) --cut;
+  return cut;
+}
+
+/// Copies `source` into a new part, less the end that is to be held out if `keeps_end`. Returns the name and that end.
+std::pair<std::string, std::string> copy_text(const fs::path& source, const fs::path& folder, const char* stem,
+                                              bool keeps_end, Fingerprint& fingerprint) {
+  DocumentReader reader(source);
+  auto document = reader.next();
+  if (!document) fail(ErrorKind::usage, in_quotes(source.string()), " holds no text.");
+  const bool plain = document->form == DocumentForm::plain_text;
+  Part part(folder, stem, plain, fingerprint);
+  std::string rest;
+  std::size_t written = 0;
+  const auto write_up_to = [&](std::size_t size) {
+    part.write(std::string_view(rest).substr(0, size));
+    rest.erase(0, size);
+    written += size;
+  };
+  for (; document; document = reader.next()) {
+    rest += stored_form(*document, reader);
+    if (rest.size() > 32 * kHeldOutBytes) write_up_to(start_of_end(rest, 4 * kHeldOutBytes, plain));
+  }
+  const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1, kHeldOutBytes);
+  write_up_to(keeps_end ? start_of_end(rest, wanted, plain) : rest.size());
+  if (written == 0) {
+    fail(ErrorKind::usage, in_quotes(source.string()),
+         " has too little text to hold some out. Give more lines, or text to judge by with --eval-data.");
+  }
+  return {part.name(), rest};
+}
+
+}  // namespace
+
+SplitCorpus split_corpus(const fs::path& corpus, const std::optional<fs::path>& held_out, const fs::path& folder) {
+  Fingerprint fingerprint;
+  const auto [training, end] = copy_text(corpus, folder, "training", !held_out, fingerprint);
+  SplitCorpus split{training};
+  if (held_out) {
+    split.held_out = copy_text(*held_out, folder, "held-out", false, fingerprint).first;
+  } else {
+    Part part(folder, "held-out", training.ends_with(".txt"), fingerprint);
+    part.write(end);
+    split.held_out = part.name();
+  }
+  split.fingerprint = concat(std::hex, fingerprint.value);
+  return split;
+}
+
+HeldOutScore score_held_out(const Checkpoint& model, const fs::path& text, const LoadOptions& options) {
+  const auto decoder = load_model(model, options);
+  const auto tokenizer = load_tokenizer(model);
+  HeldOutScore score;
+  std::int64_t words = 0;
+  Corpus{{text}}.for_each_passage([&](const Passage& passage) {
+    score.tokens += std::ssize(tokenizer.encode(passage.text, {.add_special_tokens = false}));
+    std::istringstream stream{std::string(passage.text)};
+    words += std::distance(std::istream_iterator<std::string>(stream), {});
+  });
+  score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
+  ExampleReader examples(text, model, decoder->config().vocab_size);
+  const auto bits = evaluate(*decoder, examples).bits_per_byte();
+  if (!bits) fail(ErrorKind::usage, "The held-out text has nothing to score.");
+  score.bits_per_byte = *bits;
+  return score;
+}
+
+std::string sample_sentence(const fs::path& text) {
+  constexpr std::size_t kCharacters = 110;
+  std::string best;
+  std::size_t best_miss = SIZE_MAX;
+  Corpus{{text}}.for_each_passage([&](const Passage& passage) {
+    std::istringstream lines{std::string(passage.text)};
+    for (std::string line; std::getline(lines, line);) {
+      line.erase(line.find_last_not_of(kSpaces) + 1);
+      std::size_t end = 0;
+      std::size_t characters = 0;
+      for (; end < line.size() && characters < kCharacters; ++characters)
+        end += first_character(std::string_view(line).substr(end)).size;
+      // A whole line of nearly that length is best, and a long one cut short is better than a scrap.
+      const auto miss = end < line.size() ? kCharacters / 2 : std::max(kCharacters - characters, kCharacters / 8);
+      if (miss < best_miss) std::tie(best, best_miss) = std::pair(line.substr(0, end), miss);
+    }
+  });
+  return best;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "tokengraft/train/adapt.h"
+
+namespace tokengraft {
+
+/// A corpus in two files, by their names within one folder.
+struct SplitCorpus {
+  std::string training;
+  std::string held_out;
+  std::string fingerprint;  ///< Of the text of both.
+};
+
+/// Reads each file once, so either may be a pipe. Without `held_out`, the last lines of `corpus` are set aside: a tenth
+/// of it, and about 32 KiB at most. With an empty `folder` nothing is written.
+SplitCorpus split_corpus(const std::filesystem::path& corpus, const std::optional<std::filesystem::path>& held_out,
+                         const std::filesystem::path& folder);
+
+/// Bits per byte are those that `evaluate` gives by default. Words are what lies between white space.
+HeldOutScore score_held_out(const Checkpoint& model, const std::filesystem::path& text, const LoadOptions& options);
+
+/// A line of the text that suits the report, or the start of one.
+std::string sample_sentence(const std::filesystem::path& text);
+
+}  // namespace tokengraft
