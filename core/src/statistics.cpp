@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <omp.h>
 
 #include "tokengraft/core/error.h"
 
@@ -57,6 +60,19 @@ class ShiftedRows {
 constexpr std::int64_t kCachedElements = 1 << 18;
 constexpr std::int64_t kProductElements = 1 << 20;
 
+/// Keeps the calling thread's work on that thread. A pass over cached blocks gains little from a second one, whose
+/// waiting would take a core from the file copy that runs beside an edit.
+class OneThread {
+ public:
+  OneThread() { omp_set_num_threads(1); }
+  ~OneThread() { omp_set_num_threads(threads_); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+
+ private:
+  int threads_ = at::get_num_threads();
+};
+
 /// The generator takes 32 bits of its seed, so all 64, and the stream, are mixed into them (SplitMix64).
 at::Generator generator_for(std::uint64_t seed, std::uint64_t stream) {
   auto mixed = seed + (stream + 1) * 0x9E3779B97F4A7C15;
@@ -68,7 +84,9 @@ at::Generator generator_for(std::uint64_t seed, std::uint64_t stream) {
 /// One pass: with D the shifted rows and u their mean, (E - m)^T z = D^T z - sum(z) u.
 at::Tensor draw_by_mixing(const RowSource& table, std::int64_t count, const DrawOptions& options) {
   const auto generator = generator_for(options.seed, 0);
-  const ShiftedRows shifted(table, at::kFloat, count > 64 ? kProductElements : kCachedElements);
+  std::optional<OneThread> alone;
+  if (count <= 64) alone.emplace();
+  const ShiftedRows shifted(table, at::kFloat, alone ? kCachedElements : kProductElements);
   auto sums = at::zeros({count + 1, table.width}, at::kDouble);
   auto weight_sums = at::zeros({count + 1, 1}, at::kDouble);
   shifted.for_each([&](const at::Tensor& block) {
@@ -104,6 +122,7 @@ RowSource draw_by_covariance(const RowSource& table, std::int64_t count, const D
 }  // namespace
 
 at::Tensor mean_row(const RowSource& table) {
+  const OneThread alone;
   const ShiftedRows shifted(table, at::kDouble, kCachedElements / 2);
   auto sum = at::zeros({table.width}, at::kDouble);
   shifted.for_each([&](const at::Tensor& block) { return sum.add_(block.sum(0)); });
