@@ -19,6 +19,10 @@ OrderedJson messages_of(const std::string& text, const PromptOptions& options) {
   return messages;
 }
 
+bool is_answered(const OrderedJson& messages) {
+  return !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
+}
+
 }  // namespace
 
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
@@ -32,9 +36,14 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
     if (const auto start = boundaries.bos ? boundaries.bos : boundaries.eos) ids.insert(ids.begin(), *start);
     return ids;
   }
-  return ChatEncoder(checkpoint, tokenizer)
-      .encode(messages_of(text, options), {.add_generation_prompt = true, .mark_turns = false})
-      .ids;
+  return encode_open_chat(checkpoint, tokenizer, messages_of(text, options));
+}
+
+std::vector<std::int64_t> encode_open_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                                           const OrderedJson& messages) {
+  if (is_answered(messages))
+    fail(ErrorKind::usage, "The last message is the assistant's, so there is nothing to answer. Add the user's next.");
+  return ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = true, .mark_turns = false}).ids;
 }
 
 MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& text,
@@ -52,8 +61,7 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenize
 }
 
 MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages) {
-  const bool answered = !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
-  auto chat = ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = !answered});
+  auto chat = ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = !is_answered(messages)});
   auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
   return {std::move(chat.ids), std::move(parts)};
 }

@@ -129,6 +129,13 @@ struct Merger {
     return engrams.empty() ? std::nullopt : std::optional(engram_file(engrams));
   }
 
+  /// Puts into `rest` what has no place in the weights, once it is known to fit them.
+  void split_off(const AdapterFiles& adapter, AdapterFiles& rest) {
+    if (adapter.engram) rest.engram = merge_engrams(*adapter.engram);
+    if (adapter.llopa) adapter.llopa->require_fit(read_decoder_config(base.config()));
+    rest.llopa = adapter.llopa;
+  }
+
   [[nodiscard]] std::string weight_of(const std::string& module) const {
     if (is_weight_of(names.head, module)) return names.head;
     for (const auto& name : {module + ".weight", module.substr(module.find('.') + 1) + ".weight"}) {
@@ -198,6 +205,8 @@ Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
   Merger merger{fitted, names, stored, fitted};
   merger.merge_rows();
   merger.merge_lora(adapter);
+  AdapterFiles rest;
+  merger.split_off(adapter, rest);
   return std::move(merger.result);
 }
 
@@ -217,12 +226,15 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
   if (!leaves_lora && !stored.factors.empty()) merger.merge_lora(adapter);
   auto rest = leaves_lora ? lora_alone(adapter, folder) : AdapterFiles();
-  if (adapter.engram) rest.engram = merger.merge_engrams(*adapter.engram);
-  if ((rest.llopa = adapter.llopa)) rest.llopa->require_fit(read_decoder_config(fitted.config()));
+  merger.split_off(adapter, rest);
   const bool leaves_more = rest.engram || rest.llopa;
   if (leaves_more) rest.tokenizer_files = adapter.tokenizer_files;
   rest.backbone = printable(std::filesystem::absolute(folder).string());
   const auto* subfolder = leaves_more ? kRestFolder : kLoraFolder;
+  // Settings that an earlier merge left in the base would be read as part of this adapter.
+  if (leaves_more)
+    std::erase_if(merger.result.files,
+                  [&](const auto& file) { return file.first.starts_with(concat(subfolder, '/')); });
   for (const auto& [name, content] : rest.contents()) merger.result.files[concat(subfolder, '/', name)] = content;
   save(merger.result, folder, options.save);
 

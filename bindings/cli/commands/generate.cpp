@@ -24,6 +24,7 @@ class Generate final : public Command {
     model_.declare(flags);
     flags.add("--prompt", &prompt_, "The text to continue; with --chat, the user's message");
     flags.add("--ids", &ids_, "Comma-separated ids to continue, used as given");
+    flags.add("--messages", &messages_, "A file with a JSON list of messages to answer, in place of a prompt");
     flags.add("--chat", &form_.chat, "Put the prompt through the model's chat template");
     flags.add("--system", &form_.system, "With --chat, a system message");
     flags.add("--steps", &options_.steps, "The most tokens to add");
@@ -36,15 +37,22 @@ class Generate final : public Command {
   }
 
   Result run() override {
-    if (prompt_.has_value() == ids_.has_value()) fail(ErrorKind::usage, "Give either --prompt or --ids.");
+    if (messages_ && (prompt_ || ids_ || form_.system))
+      fail(ErrorKind::usage, "--messages is the whole conversation. Drop --prompt, --ids and --system.");
+    if (!messages_ && prompt_.has_value() == ids_.has_value())
+      fail(ErrorKind::usage, "Give either --prompt or --ids, or a conversation with --messages.");
     if (ids_ && (form_.chat || form_.system))
       fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
-    const auto prompt = ids_ ? parse_ids(*ids_) : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
+    const auto messages = messages_ ? parse_messages(read_text(*messages_), in_quotes(*messages_)) : OrderedJson();
+    const auto prompt = ids_        ? parse_ids(*ids_)
+                        : messages_ ? encode_open_chat(checkpoint, *tokenizer, messages)
+                                    : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
     if (model->llopa) {
-      auto marked =
-          ids_ ? mark_prompt(checkpoint, tokenizer, prompt) : mark_prompt(checkpoint, *tokenizer, *prompt_, form_);
+      auto marked = ids_        ? mark_prompt(checkpoint, tokenizer, prompt)
+                    : messages_ ? mark_chat(checkpoint, *tokenizer, messages)
+                                : mark_prompt(checkpoint, *tokenizer, *prompt_, form_);
       options_.prefill = llopa_prefill(*model, std::move(marked.parts));
     }
 
@@ -77,6 +85,7 @@ class Generate final : public Command {
   ModelFlags model_;
   std::optional<std::string> prompt_;
   std::optional<std::string> ids_;
+  std::optional<std::string> messages_;
   PromptOptions form_;
   bool ignore_eos_ = false;
   GenerateOptions options_;

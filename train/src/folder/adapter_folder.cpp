@@ -94,6 +94,7 @@ AdapterFiles AdapterFiles::open(const std::string& source) {
   adapter.path = folder.path;
   if (auto files = tokenizer_files_of(folder); !files.empty()) adapter.tokenizer_files = std::move(files);
   read_llopa(adapter, names);
+  adapter.backbone = read_backbone(adapter.path).value_or("");
   if (names.contains(kEngramFile)) {
     adapter.engram = open_safetensors(folder.path / kEngramFile);
     (void)engrams_in(*adapter.engram);

@@ -16,14 +16,19 @@ namespace {
 
 constexpr const char* kFilesKey = "tokengraft_files";
 
+using Setting = std::pair<std::string_view, std::string_view>;
+
 /// The settings that have one value here.
-constexpr auto kFixed = std::to_array<std::pair<std::string_view, std::string_view>>({
+constexpr auto kFixed = std::to_array<Setting>({
     {"prefill_mode", "lower"},
     {"prefill_attn", "causal"},
     {"user_prefill", "full"},
     {"no_upper_attn", "false"},
     {"tokengraft_version", "1"},
 });
+
+/// The same, but only read: LLoPA's own trainer writes them for the plain method.
+constexpr auto kImplied = std::to_array<Setting>({{"capsule_llopa_enabled", "1"}, {"fusion_mode", "upper_only"}});
 
 bool is_off(const std::string& value) {
   static const std::set<std::string> off = {"", "false", "0", "-1", "off", "none"};
@@ -65,8 +70,15 @@ std::int64_t lower_k_in(const std::filesystem::path& file, const std::string& va
   return number;
 }
 
+SystemPrefill system_prefill_in(const std::filesystem::path& file, const std::string& value) try {
+  return parse_system_prefill(value);
+} catch (const Error& error) {
+  fail(error.kind(), file, ": ", error.what());
+}
+
 void require_implemented(const std::filesystem::path& file, const std::string& key, const std::string& value) {
-  const auto fixed = std::ranges::find_if(kFixed, [&](const auto& known) { return known.first == key; });
+  if (std::ranges::count(kImplied, Setting(key, value)) > 0) return;
+  const auto fixed = std::ranges::find(kFixed, key, &Setting::first);
   if (fixed == kFixed.end()) {
     if (is_off(value)) return;
     fail(ErrorKind::unsupported, file, " sets ", in_quotes(key), " to ", in_quotes(value),
@@ -84,7 +96,7 @@ TriInfo TriInfo::read(const std::filesystem::path& file) {
     if (key == "lower_k") {
       info.lower_k = lower_k_in(file, value);
     } else if (key == "system_prefill") {
-      info.system_prefill = parse_system_prefill(value);
+      info.system_prefill = system_prefill_in(file, value);
     } else if (key != kFilesKey) {
       require_implemented(file, key, value);
     }

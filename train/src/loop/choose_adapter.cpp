@@ -58,8 +58,10 @@ void require_something_named(const TrainOptions& options) {
     fail(ErrorKind::usage, "--adapter trains what that adapter holds. Drop --rows and the --lora flags, or drop it.");
   if (stored && stored->engram && names_engram(options))
     fail(ErrorKind::usage, "--adapter trains the Engram layers that it holds. Drop the --engram flags, or drop it.");
-  if (!stored && !names_rows_or_lora(options) && !names_engram(options) && !options.specials &&
-      !options.adapter.llopa) {
+  const auto has_specials = [](const std::optional<LlopaOptions>& llopa) { return llopa && !llopa->specials.empty(); };
+  const bool holds_weights = stored && (stored->has_rows_or_lora() || stored->engram || has_specials(stored->llopa));
+  if (!holds_weights && !names_rows_or_lora(options) && !names_engram(options) && !options.specials &&
+      !has_specials(options.adapter.llopa)) {
     fail(ErrorKind::usage, "Name something to train: --rows new, all or ids; --lora-rank R; --engram-layers I; ",
          "--specials N; or any mix.");
   }

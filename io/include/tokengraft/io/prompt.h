@@ -21,6 +21,10 @@ struct PromptOptions {
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options = {});
 
+/// The ids to `generate` the assistant's next turn from. A conversation that ends with its own turn is an error.
+std::vector<std::int64_t> encode_open_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                                           const OrderedJson& messages);
+
 /// Ids, and what each is to LLoPA.
 struct MarkedIds {
   std::vector<std::int64_t> ids;
