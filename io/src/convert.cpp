@@ -6,6 +6,7 @@
 #include "tokengraft/io/pt.h"
 
 #include "blzt/open_blzt.h"
+#include "moth.h"
 
 namespace tokengraft {
 namespace {
@@ -88,7 +89,10 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (flat && flat != format) {
     fail(ErrorKind::usage, "--format ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
-  if (!flat) require_llama_arithmetic(checkpoint);
+  if (!flat) {
+    require_llama_arithmetic(checkpoint);
+    require_whole_if_moth(checkpoint);
+  }
   const SaveOptions save_options{.force = options.write.force, .sync = options.write.sync};
   check_target(target, checkpoint, save_options);
 

@@ -1,6 +1,7 @@
 #include "tokengraft/io/diff.h"
 
 #include <algorithm>
+#include <set>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -51,6 +52,39 @@ std::optional<TensorChange> compare(const std::string& name, const LazyTensor& a
   return change;
 }
 
+std::set<std::string> names_of(const Checkpoint& checkpoint) {
+  auto names = checkpoint.bank ? checkpoint.bank->aliases : std::set<std::string>();
+  for (const auto& item : checkpoint.tensors) names.insert(item.first);
+  return names;
+}
+
+bool share_storage(const LazyTensor& a, const LazyTensor& b) {
+  const auto same_range = [](const Extent& x, const Extent& y) {
+    return x.source == y.source && x.offset == y.offset && x.size == y.size;
+  };
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         std::ranges::equal(a.bytes().extents(), b.bytes().extents(), same_range);
+}
+
+void compare_tensors(const Checkpoint& a, const Checkpoint& b, Difference& difference) {
+  const auto in_a = names_of(a);
+  const auto in_b = names_of(b);
+  std::ranges::set_difference(in_a, in_b, std::back_inserter(difference.only_in_a));
+  std::ranges::set_difference(in_b, in_a, std::back_inserter(difference.only_in_b));
+  const std::string* last = nullptr;
+  std::optional<TensorChange> change;
+  for (const auto& name : in_a) {
+    if (!in_b.contains(name)) continue;
+    // Aliases have one prefix, so they come in a row, and their bank is read once for all of them.
+    if (last == nullptr || !share_storage(a.tensor(name), a.tensor(*last)) ||
+        !share_storage(b.tensor(name), b.tensor(*last))) {
+      change = compare(name, a.tensor(name), b.tensor(name));
+    }
+    last = &name;
+    if (change) difference.tensors.emplace_back(*change).name = name;
+  }
+}
+
 void compare_tokens(const TokenizerSpec& a, const TokenizerSpec& b, Difference& difference) {
   std::map<std::string, TokenChange> tokens;
   for (const auto& [spec, side] : {std::pair(&a, &TokenChange::id_in_a), std::pair(&b, &TokenChange::id_in_b)}) {
@@ -79,16 +113,7 @@ std::optional<TokenizerSpec> readable_tokenizer(const Checkpoint& checkpoint) {
 
 Difference diff(const Checkpoint& a, const Checkpoint& b) {
   Difference difference;
-  for (const auto& [name, tensor] : a.tensors) {
-    if (!b.tensors.contains(name)) {
-      difference.only_in_a.push_back(name);
-    } else if (auto change = compare(name, tensor, b.tensors.at(name))) {
-      difference.tensors.push_back(std::move(*change));
-    }
-  }
-  for (const auto& item : b.tensors) {
-    if (!a.tensors.contains(item.first)) difference.only_in_b.push_back(item.first);
-  }
+  compare_tensors(a, b, difference);
   const auto first = readable_tokenizer(a);
   const auto second = readable_tokenizer(b);
   if (first && second) compare_tokens(*first, *second, difference);

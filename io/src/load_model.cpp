@@ -10,6 +10,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/mapped_table.h"
 
+#include "moth.h"
+
 namespace tokengraft {
 namespace {
 
@@ -55,13 +57,21 @@ class TensorLedger {
   std::set<std::string> taken_;
 };
 
+/// A moth's config names no type, and may leave out every key that would tell.
+bool is_moth(const Checkpoint& checkpoint) {
+  return checkpoint.files.contains("config.json") &&
+         std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return is_moth_tensor(entry.first); }) &&
+         !checkpoint.config().contains("model_type");
+}
+
 /// The config, corrected by what the files hold.
 DecoderConfig stored_config(const Checkpoint& checkpoint) {
   if (!checkpoint.files.contains("config.json")) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name),
          " has no config.json, so it cannot be run. Name a model folder.");
   }
-  const auto json = checkpoint.config();
+  auto json = checkpoint.config();
+  if (is_moth(checkpoint)) json["model_type"] = "moth";
   auto config = read_decoder_config(json);
   const auto& tensors = checkpoint.tensors;
   const auto bare_table = config.names.table + ".weight";
@@ -81,24 +91,33 @@ at::Tensor read_weight(const LazyTensor& stored, const LoadOptions& options) {
   return (as_stored && stored.shape().size() > 1 ? stored.map() : stored.to(wanted).load()).to(options.device);
 }
 
-Engram read_engram(TensorLedger& ledger, const DecoderConfig& model, std::int64_t layer, const LoadOptions& options) {
+struct StoredEngram {
+  EngramConfig config;
+  LazyTensor table, key, value, id_map;
+};
+
+StoredEngram take_engram(TensorLedger& ledger, const DecoderConfig& model, std::int64_t layer) {
   const auto& sizes = model.engrams;
-  auto config = moth_engram_config(
+  const auto config = moth_engram_config(
       {sizes.orders, sizes.heads_per_order, sizes.rows_per_head, sizes.head_width, model.width}, layer);
   const auto take = [&](const char* part, const Shape& shape) {
     return ledger.take_floats(concat(model.names.layers, '.', layer, ".engram.", part, ".weight"), shape);
   };
-  const auto projection = [&](const char* part) {
-    const Shape shape = {model.width, std::ssize(config.primes) * sizes.head_width};
-    return take(part, shape).to(dtype_of(options.dtype)).load().to(options.device);
+  const Shape projection = {model.width, std::ssize(config.primes) * sizes.head_width};
+  return {config, take("table", {config.table_rows(), sizes.head_width}), take("w_k", projection),
+          take("w_v", projection), ledger.take("cid_map", {model.vocab_size})};
+}
+
+Engram read_engram(const StoredEngram& stored, const LoadOptions& options) {
+  const auto projection = [&](const LazyTensor& weight) {
+    return weight.to(dtype_of(options.dtype)).load().to(options.device);
   };
   // The table keeps its stored dtype either way, so both ways give the same bits.
-  const auto stored = take("table", {config.table_rows(), sizes.head_width});
-  const auto table = options.low_memory ? map_table(stored) : stored.load();
+  const auto table = options.low_memory ? map_table(stored.table) : stored.table.load();
   const EngramWeights weights{.table = options.engrams_on_host ? table : table.to(options.device),
-                              .key = projection("w_k"),
-                              .value = projection("w_v")};
-  return Engram(std::move(config), ledger.take("cid_map", {model.vocab_size}).load(), weights,
+                              .key = projection(stored.key),
+                              .value = projection(stored.value)};
+  return Engram(stored.config, stored.id_map.load(), weights,
                 EngramOptions{.read_only_table = options.low_memory, .table_on_host = options.engrams_on_host});
 }
 
@@ -120,7 +139,7 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
   };
   auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype);
   for (const auto layer : model->config().engrams.layers) {
-    install_engram(*model, layer, read_engram(ledger, model->config(), layer, options));
+    install_engram(*model, layer, read_engram(take_engram(ledger, model->config(), layer), options));
   }
   ledger.require_all_taken(model->config());
   return model;
@@ -128,6 +147,17 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
 
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
   return load_model(Checkpoint::open(source), options);
+}
+
+void require_whole_if_moth(const Checkpoint& checkpoint) {
+  if (!is_moth(checkpoint)) return;
+  TensorLedger ledger(checkpoint);
+  const auto shape_only = [&](const std::string& name, const Shape& shape) {
+    return at::empty(ledger.take_floats(name, shape).shape(), at::kMeta);
+  };
+  const Decoder model(stored_config(checkpoint), shape_only, at::kFloat);
+  for (const auto layer : model.config().engrams.layers) take_engram(ledger, model.config(), layer);
+  ledger.require_all_taken(model.config());
 }
 
 at::Device parse_device(const std::string& name) {

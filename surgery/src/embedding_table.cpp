@@ -26,7 +26,8 @@ at::Tensor measure_rows(const RowSource& table, const std::function<at::Tensor(c
 
 EmbeddingTable EmbeddingTable::of(const Checkpoint& model, const TableHints& hints) {
   const auto name = find_input_table(model, hints).name;
-  EmbeddingTable table{name, model.tensor(name), Vocabulary::of(model, hints), {}, model.path};
+  EmbeddingTable table{name, model.tensor(name), Vocabulary::of(model, hints), {}, model.other_sources};
+  table.sources.push_back(model.path);
   if (table.vocabulary.tokenizer) table.tokens = table.vocabulary.tokenizer->tokens_by_id();
   table.tokens.resize(table.vocabulary.rows);
   return table;
@@ -46,7 +47,7 @@ EmbeddingStats embedding_stats(const EmbeddingTable& table) {
 }
 
 void save_moments(const EmbeddingTable& table, const std::filesystem::path& target, const WriteOptions& options) {
-  check_target(target, options, {table.source});
+  check_target(target, options, table.sources);
   const auto [mean, covariance] = fit_moments(table.token_rows());
   save_safetensors({{{"mean", LazyTensor(mean)}, {"covariance", LazyTensor(covariance)}}, {{"version", "1"}}}, target,
                    options);

@@ -126,6 +126,10 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs
   const auto model = with_tokenizer_from(folder, base);
   auto edit = resize(Vocabulary::of(model, options.hints), {.rows = tables.input.shape()[0], .init = options.init});
   edit.untrained.clear();  // They come trained.
+  // The folder's tokenizer may have put tokens in the model's spare rows, which are then as new as rows past its end.
+  const auto token_rows = std::min(edit.old_token_rows, Vocabulary::of(base, options.hints).token_rows());
+  std::fill(edit.kept.begin() + token_rows, edit.kept.begin() + edit.old_token_rows, VocabEdit::kFresh);
+  edit.old_token_rows = token_rows;
   LoadedEmbeddings loaded{apply(edit, model), edit};
   for (const auto& [role, values] :
        {std::pair(TableRole::bias, tables.bias), {TableRole::head, tables.head}, {TableRole::input, tables.input}}) {

@@ -107,13 +107,13 @@ std::int64_t export_embeddings(const EmbeddingTable& table, const fs::path& targ
     fail(ErrorKind::usage, "Unknown format ", in_quotes(format), ". Supported: safetensors, npy, word2vec, tsv.");
   }
   const auto rows = select_rows(table, options.tokens);
-  StagedOutput output(target, options.write, {table.source});
+  StagedOutput output(target, options.write, table.sources);
   std::optional<StagedOutput> names;
   if (format == "safetensors") {
     const Metadata metadata = {{"version", "1"}, {"tokens", dump_json(rows.tokens)}, {"ids", dump_json(rows.ids)}};
     write_files({{output.path(), safetensors_bytes({{{"embeddings", rows.values}}, metadata})}}, options.write);
   } else if (format == "npy") {
-    names.emplace(fs::path(target).replace_extension(".tokens.json"), options.write, std::vector{table.source});
+    names.emplace(fs::path(target).replace_extension(".tokens.json"), options.write, table.sources);
     const auto list = dump_json({{"version", 1}, {"tokens", rows.tokens}, {"ids", rows.ids}}) + '\n';
     write_files({{output.path(), npy_bytes(rows.values)}, {names->path(), Bytes::of_text(list)}}, options.write);
   } else {

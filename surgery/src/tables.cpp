@@ -118,6 +118,8 @@ Table find_input_table(const Checkpoint& checkpoint, const TableHints& hints) {
     fail(ErrorKind::not_found, "No tensor of ", checkpoint.path,
          " has the name of an embedding table. Name it with --table NAME.");
 
+  // An alias is not stored: reading or editing it means its bank.
+  if (checkpoint.bank && checkpoint.bank->aliases.contains(best)) best = checkpoint.bank->tensor;
   const auto& table = checkpoint.tensor(best);
   if (table.shape().size() != 2 || table.numel() == 0)
     fail(ErrorKind::usage, in_quotes(best), " has shape ", shape_text(table.shape()),

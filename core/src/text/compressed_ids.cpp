@@ -54,7 +54,10 @@ std::vector<std::int64_t> extend_compressed_ids(std::span<const std::int64_t> ol
            kMaxCompressedId, ".");
     }
     fresh = std::max(fresh, old_map[id] + 1);
-    if (const auto key = key_of(before, id)) known.try_emplace(*key, old_map[id]);
+    const auto key = key_of(before, id);
+    // A row that is made anew for the token that it has already was padding when the map was made.
+    const bool was_spare = id < std::ssize(kept) && kept[id] < 0 && key == key_of(after, id);
+    if (key && !was_spare) known.try_emplace(*key, old_map[id]);
   }
   std::vector<std::int64_t> map(kept.size());
   for (std::int64_t id = 0; id < std::ssize(kept); ++id) {

@@ -5,6 +5,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/pt.h"
 
+#include "moth.h"
+
 namespace tokengraft {
 namespace {
 
@@ -15,9 +17,8 @@ const PtValue* find_dict(const PtValue* parent, std::string_view key) {
 
 /// Many trainers save a "model" and a "config", so the tensors' names decide.
 bool is_moth_state(const PtValue& model) {
-  return std::ranges::any_of(*model.get_if<PtValue::Dict>(), [](const auto& entry) {
-    return entry.first.ends_with("cid_map") || entry.first.ends_with(".attn.w_kv_local.weight");
-  });
+  return std::ranges::any_of(*model.get_if<PtValue::Dict>(),
+                             [](const auto& entry) { return is_moth_tensor(entry.first); });
 }
 
 /// `torch.compile` wraps a module, which puts a prefix on all its names.
@@ -49,6 +50,7 @@ Checkpoint open_pt_checkpoint(const std::filesystem::path& path) {
   snapshot.set_config(plain_json(*config));
   if (const auto tokenizer = path.parent_path() / "tokenizer.json"; std::filesystem::exists(tokenizer)) {
     snapshot.files["tokenizer.json"] = Bytes::of_file(tokenizer);
+    snapshot.other_sources.push_back(tokenizer);
   }
   return snapshot;
 }

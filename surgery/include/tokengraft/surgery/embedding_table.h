@@ -19,7 +19,7 @@ struct EmbeddingTable {
   LazyTensor values;  ///< [rows, d]
   Vocabulary vocabulary;
   std::vector<std::string> tokens;  ///< One for each row, as the vocabulary spells it; empty where a row has none.
-  std::filesystem::path source;
+  std::vector<std::filesystem::path> sources;  ///< Never written over.
 
   /// The rows that belong to tokens, without padding.
   [[nodiscard]] RowSource token_rows() const { return values.rows(0, vocabulary.token_rows()).row_source(); }
