@@ -1,4 +1,4 @@
-"""`adapt` on SmolLM2-135M with Europarl, with its cost to English; and `doctor` on the shape of Llama 3.2 1B."""
+"""`adapt` on SmolLM2-135M with Europarl, with its cost to English."""
 
 import argparse
 import json
@@ -8,31 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from corpora import LANGUAGES, europarl
-from measure import DATA, ROOT, TOKENGRAFT, print_table, run
+from held_out import MODEL, bits_per_byte
+from measure import DATA, TOKENGRAFT, Command, print_table, run
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ENGLISH_CHARACTERS = 32_000
-
-
-def bits_per_byte(model: str | Path, text: Path) -> float:
-    return json.loads(run([TOKENGRAFT, "eval", model, "--data", text, "--json"]).stdout)["bits_per_byte"]
+ENGLISH_CHARACTERS = 8_000
 
 
 def adapt(language: str, minutes: float, count: int, folder: Path) -> dict[str, Any]:
     corpus, out = folder / f"{language}.txt", folder / language
     corpus.write_text(europarl(language), encoding="utf-8")
-    flags: list[str | int | Path] = [
-        "--corpus",
-        corpus,
-        "--count",
-        count,
-        "--minutes",
-        str(minutes),
-        "-o",
-        out,
-        "--force",
-        "--json",
-    ]
+    flags: Command = ["--corpus", corpus, "--count", count, "--minutes", str(minutes), "-o", out, "--force", "--json"]
     done = run([TOKENGRAFT, "adapt", MODEL, *flags])
     shutil.rmtree(folder / f"{language}.run")
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
@@ -69,28 +54,13 @@ def bench_adapt(languages: list[str], minutes: float, count: int) -> None:
     )
 
 
-def bench_doctor() -> None:
-    model, report = DATA / "llama-1b", DATA / "llama-1b-report.html"
-    if not model.exists():
-        run([sys.executable, ROOT / "tests" / "tools" / "make_checkpoint.py", "llama-1b", model])
-    rows = []
-    for flags in (["--quick"], [], ["--report", report, "--force"]):
-        done = run([TOKENGRAFT, "doctor", model, *flags])
-        rows.append([" ".join(["doctor", *flags[:1]]), f"{done.seconds:.1f}", f"{done.peak_mib:.0f}"])
-    report.unlink()
-    print_table("doctor on 1.2 billion weights in bf16, with 128,256 tokens", ["", "Seconds", "Peak MiB"], rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("languages", nargs="*", choices=LANGUAGES, help="default: greek and finnish")
     parser.add_argument("--minutes", type=float, default=20, help="for each language")
     parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--doctor-only", action="store_true")
     args = parser.parse_args()
-    bench_doctor()
-    if not args.doctor_only:
-        bench_adapt(args.languages or ["greek", "finnish"], args.minutes, args.count)
+    bench_adapt(args.languages or ["greek", "finnish"], args.minutes, args.count)
 
 
 if __name__ == "__main__":

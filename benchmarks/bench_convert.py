@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from measure import DATA, TOKENGRAFT, Command, print_table, run, side_by_side
-
-ENGRAM_ROWS = 4_195_906
+from moth_shapes import VOCABULARY, weight_shapes
 
 
 def make_snapshot(path: str, engram_layers: str) -> None:
@@ -14,17 +13,8 @@ def make_snapshot(path: str, engram_layers: str) -> None:
     import torch
 
     layers = list(range(1, int(engram_layers) + 1))
-    shapes = {"embed": (32768, 640), "head": (32768, 640)}
-    for i in range(16):
-        block = {"attn.w_q": (640, 640), "attn.w_kv_local": (256, 640), "attn.w_o": (640, 640)}
-        block |= {"mlp.up": (2560, 640), "mlp.down": (640, 2560)}
-        if i % 4 == 0:
-            block["attn.w_kv_global"] = (256, 640)
-        if i in layers:
-            block |= {"engram.table": (ENGRAM_ROWS, 64), "engram.w_k": (640, 1024), "engram.w_v": (640, 1024)}
-        shapes |= {f"blocks.{i}.{name}": shape for name, shape in block.items()}
-    model = {f"{name}.weight": torch.rand(shape) for name, shape in shapes.items()}
-    torch.save({"model": model | {"cid_map": torch.arange(32768)}, "config": {"engram_layers": layers}}, path)
+    model = {name: torch.rand(shape) for name, shape in weight_shapes(layers).items()}
+    torch.save({"model": model | {"cid_map": torch.arange(VOCABULARY)}, "config": {"engram_layers": layers}}, path)
 
 
 def export_with_torch(source: str, folder: str) -> None:

@@ -7,7 +7,7 @@ import struct
 import sys
 from pathlib import Path
 
-from measure import DATA, ROOT, TOKENGRAFT, Command, print_table, run, side_by_side
+from measure import DATA, TOKENGRAFT, Command, llama_1b, print_table, run, side_by_side
 
 TOKENS = [f"<new_{i}>" for i in range(16)]
 TRANSFORMERS = """
@@ -43,9 +43,7 @@ def with_more_layers(source: Path, out: Path, factor: int) -> None:
 
 
 def main() -> None:
-    source, out = DATA / "llama-1b", DATA / "surgery-out"
-    if not (source / "tokenizer.json").exists():
-        run([sys.executable, ROOT / "tests/tools/make_checkpoint.py", "llama-1b", source])
+    source, out = llama_1b(), DATA / "surgery-out"
 
     def add_tokens(model: Path, *flags: str) -> Command:
         return [TOKENGRAFT, "add-tokens", model, "-o", out, *flags, *(f"--token={token}" for token in TOKENS)]
@@ -56,28 +54,29 @@ def main() -> None:
 
     parts = sys.argv[1:] or ["peers", "layers"]
     if "peers" in parts:
-        commands: dict[str, Command] = {
+        copies: dict[str, Command] = {
             "cp -r": ["cp", "-r", source, out],
-            "tokengraft --no-sync": add_tokens(source, "--no-sync"),
+            "mvn, --no-sync": add_tokens(source, "--init=mvn", "--no-sync"),
             "cp -r && sync": ["sh", "-c", 'cp -r "$0" "$1" && sync', source, out],
-            "tokengraft": add_tokens(source),
-            "transformers": [sys.executable, "-c", TRANSFORMERS, source, out, *TOKENS],
+            "mvn": add_tokens(source, "--init=mvn"),
+            "auto": add_tokens(source),
         }
         clear()
-        run(commands["cp -r"])  # Warms the page cache.
-        runs = side_by_side(commands, before=clear)
+        run(copies["cp -r"])  # Warms the page cache.
+        runs = side_by_side(copies, 7, clear)
+        runs |= side_by_side({"transformers": [sys.executable, "-c", TRANSFORMERS, source, out, *TOKENS]}, 3, clear)
         rows = [(name, f"{r.seconds:.2f}", f"{r.peak_mib:.0f}") for name, r in runs.items()]
         print_table("Add 16 tokens to llama-1b (2.4 GB)", ["Program", "Seconds", "Peak MiB"], rows)
+        speedup = runs["transformers"].seconds / runs["mvn, --no-sync"].seconds
+        slowdown = runs["mvn"].seconds / runs["cp -r && sync"].seconds
         print(
-            f"\n--no-sync is {runs['transformers'].seconds / runs['tokengraft --no-sync'].seconds:.1f} times as fast as transformers."
-        )
-        print(
-            f"The default takes {runs['tokengraft'].seconds / runs['cp -r && sync'].seconds:.2f} times cp -r && sync."
+            f"\nmvn: {speedup:.1f} times transformers' speed with --no-sync; {slowdown:.2f} times cp's time with sync."
         )
     if "layers" in parts:
         deep = DATA / "llama-1b-deep"
         with_more_layers(source, deep, 10)
-        runs = side_by_side({"16": add_tokens(source, "--no-sync"), "160": add_tokens(deep, "--no-sync")}, 1, clear)
+        flags = "--init=mvn", "--no-sync"
+        runs = side_by_side({"16": add_tokens(source, *flags), "160": add_tokens(deep, *flags)}, 1, clear)
         print_table("Peak memory by depth", ["Layers", "Peak MiB"], [(n, f"{r.peak_mib:.0f}") for n, r in runs.items()])
         shutil.rmtree(deep)
     clear()

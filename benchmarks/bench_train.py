@@ -20,7 +20,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from corpora import europarl
-from measure import BIN, DATA, ROOT, TOKENGRAFT, Command, print_table, run
+from measure import BIN, DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
 
 PEER: Command = [sys.executable, ROOT / "benchmarks" / "train_peer.py"]
 RANK, BATCH, LENGTH, NEW_ROWS = 16, 4, 256, 2000
@@ -42,9 +42,9 @@ class Work:
     rows: list[int] = field(default_factory=list)
 
 
-def model_folder(name: str) -> Path:
+def chat_model(name: str) -> Path:
     if name != "llama-1b":
-        return Path(json.loads(run([TOKENGRAFT, "inspect", name, "--json"]).stdout)["path"])
+        return model_folder(name)
     folder = DATA / "llama-1b-chat"
     if not (folder / "chat_template.jinja").exists():
         run([sys.executable, ROOT / "tests/tools/make_checkpoint.py", name, folder])
@@ -178,7 +178,7 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     DATA.mkdir(parents=True, exist_ok=True)
     place = {"device": options.device, "dtype": options.dtype}
-    model, peak = model_folder(options.model), product_peak(place)
+    model, peak = chat_model(options.model), product_peak(place)
     for name in options.works or WORKS:
         compare(name, WORKS[name](model, options.steps), place, peak)
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from corpora import europarl
-from measure import TOKENGRAFT, run
+from measure import TOKENGRAFT, Command, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -21,8 +21,8 @@ def split(language: str, folder: Path, held_out_bytes: int) -> tuple[Path, Path]
 
 
 def bits_per_byte(model: str | Path, text: Path) -> float:
-    command = [TOKENGRAFT, "eval", model, "--data", text, "--seq-len", 512, "--dtype", "bf16", "--json"]
-    return float(json.loads(run([str(word) for word in command]).stdout)["bits_per_byte"])
+    command: Command = [TOKENGRAFT, "eval", model, "--data", text, "--seq-len", 512, "--json"]
+    return float(json.loads(run(command).stdout)["bits_per_byte"])
 
 
 def token_count(model: str | Path, text: Path) -> int:

@@ -1,8 +1,10 @@
 """Times whole processes, and prints results as Markdown tables."""
 
+import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,6 +40,19 @@ def run(command: Command) -> Run:
         if process.returncode:
             raise RuntimeError(f"{command} exited with {process.returncode}:\n{err.read()}")
         return Run(seconds, usage.ru_maxrss / 1024, out.read())
+
+
+def model_folder(name: str) -> Path:
+    """Where a published model lies, once fetched."""
+    return Path(json.loads(run([TOKENGRAFT, "inspect", name, "--json"]).stdout)["path"])
+
+
+def llama_1b() -> Path:
+    """Random weights in the shape of Llama 3.2 1B, made once."""
+    folder = DATA / "llama-1b"
+    if not (folder / "tokenizer.json").exists():
+        run([sys.executable, ROOT / "tests/tools/make_checkpoint.py", folder.name, folder])
+    return folder
 
 
 def side_by_side(
