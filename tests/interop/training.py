@@ -1,0 +1,72 @@
+"""Data files and logits, ours and the peers', for the tests of training and adapters."""
+
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+IDS = [697, 5, 17, 698, 40, 41, 5, 17, 699, 3, 12]
+
+
+def commas(ids):
+    return ",".join(map(str, ids))
+
+
+def id_lists(count, seed=0):
+    """Of uneven lengths, over few enough ids that a few steps learn something."""
+    draw = random.Random(seed)
+    return [draw.choices(IDS, k=draw.randint(5, 25)) for _ in range(count)]
+
+
+def write_lines(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def write_ids(path, lists):
+    return write_lines(path, [{"input_ids": ids} for ids in lists])
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def load(folder):
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def load_peft(base, adapter, **options):
+    return PeftModel.from_pretrained(load(base), adapter, **options).eval()
+
+
+@torch.no_grad()
+def their_logits(model, ids=IDS):
+    return model(torch.tensor([ids])).logits[0]
+
+
+def their_loss(model, examples):
+    """The mean over all labels of (ids, the index of the first scored id) pairs, each run alone."""
+    losses = [
+        torch.nn.functional.cross_entropy(
+            model(torch.tensor([ids])).logits[0, first - 1 : -1], torch.tensor(ids[first:]), reduction="none"
+        )
+        for ids, first in examples
+    ]
+    return torch.cat(losses).mean()
+
+
+def our_logits(tg, base, adapter=None, ids=IDS):
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "out.safetensors")
+        tg.run("forward", base, *(["--adapter", adapter] if adapter else []), "--ids", commas(ids), "-o", out)
+        return load_file(out)["logits"].clone()
+
+
+def distance(ours, theirs):
+    """The largest difference, relative to the largest value."""
+    return ((ours - theirs).abs().max() / theirs.abs().max()).item()
