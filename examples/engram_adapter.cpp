@@ -25,7 +25,8 @@ int main(int argc, char** argv) try {
 
   const auto adapter = tg::attach(model, {.engrams = tg::make_engrams(base, *model, {.layers = {1}})});
   // The table's gradient is sparse, so it has an optimiser of its own.
-  const auto table = adapter->engrams().at(1)->train_table();
+  auto memory = adapter->engrams().at(1);
+  const auto table = memory->train_table();
   auto others = adapter->parameters();
   std::erase_if(others, [&](const at::Tensor& parameter) { return parameter.is_same(table); });
   tg::AdamW dense({{others, 2e-3}});

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from training import IDS, commas, distance, id_lists, load, our_logits, their_logits, write_ids, write_lines
 
 from folders import copy_of, digest, weights
 from llopa_reference import CHATS, TEMPLATE, blocks_of
+from training import IDS, commas, distance, id_lists, load, our_logits, their_logits, write_ids, write_lines
 
 FAST = ["--seq-len", 128, "--threads", 1, "--no-sync"]
 SMALL = ["--engram-layers", "2,0", "--engram-orders", "1,3", "--engram-heads", 2, "--engram-rows", 100]

@@ -4,11 +4,11 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from training import distance, load, load_peft, write_lines
 from transformers import AutoTokenizer
 
 from folders import copy_of, digest, read_json, weights
 from llopa_reference import CHATS, MODES, TEMPLATE, Conversation, assistant_loss, chat, logits_of_turns
+from training import distance, load, load_peft, write_lines
 
 FAST = ["--threads", 1, "--no-sync"]
 SIZES = ["--seq-len", 256, "--batch-size", 1]

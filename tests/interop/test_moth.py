@@ -71,7 +71,7 @@ def test_added_tokens_share_or_get_compressed_ids_and_travel_through_embeddings_
 
     tg.run("embeddings", "export", grown, "-o", tmp_path / "tables")
     tg.run("embeddings", "import", base, "--from", tmp_path / "tables", "-o", tmp_path / "imported")
-    assert tg.json("diff", grown, tmp_path / "imported")["identical"]
+    assert tg.json("diff", grown, tmp_path / "imported")["equal"]
 
 
 def test_pruning_keeps_each_tokens_compressed_id(tg, moth, tmp_path):

@@ -79,7 +79,9 @@ def test_loss_and_gradients_equal_pefts(tg, tiny, trained, lines, tmp_path, kind
         assert distance(10 * mean, match.grad.flatten()) < 1e-4
 
 
-def test_steps_follow_pytorchs_adamw_with_warm_up_decay_clipping_and_a_rate_for_rows(tg, tiny, trained, lines, tmp_path):
+def test_steps_follow_pytorchs_adamw_with_warm_up_decay_clipping_and_a_rate_for_rows(
+    tg, tiny, trained, lines, tmp_path
+):
     base, start = tiny("llama-untied-sharded"), trained("llama-untied-sharded")
     flags = ["--steps", 4, "--lr", 0.002, "--rows-lr", 0.01, "--warmup", 0.25, "--decay", "linear", "--clip", 0.1]
     sizes = ["--weight-decay", 0.5, "--batch-size", 1, "--seq-len", 512]
