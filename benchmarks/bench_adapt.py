@@ -21,7 +21,7 @@ def adapt(language: str, minutes: float, count: int, folder: Path) -> dict[str, 
     done = run([TOKENGRAFT, "adapt", MODEL, *flags])
     shutil.rmtree(folder / f"{language}.run")
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
-    return json.loads(done.stdout) | {"minutes": done.seconds / 60, "peak_mib": done.peak_mib}
+    return {**json.loads(done.stdout), "minutes": done.seconds / 60, "peak_mib": done.peak_mib}
 
 
 def bench_adapt(languages: list[str], minutes: float, count: int) -> None:

@@ -160,8 +160,9 @@ def test_listed_ids_stay_with_their_parts_however_the_list_is_saved(tg, tiny, tm
 
 @pytest.mark.parametrize(
     "ids, flags, cause",
-    [(None, [], "Say what to keep"), (None, ["--size", 100], "259 tokens must stay"), (None, ["--size", 701], "700 rows"),
-     ("id\n5", [], "line 1: 'id'"), ("700", [], "Cannot keep id 700"), ("\n", [], "lists no ids")],
+    [(None, [], "Say what to keep"), (None, ["--size", 100], "259 tokens must stay"),
+     (None, ["--size", 701], "700 rows"), ("id\n5", [], "line 1: 'id'"),
+     ("700", [], "Cannot keep id 700"), ("\n", [], "lists no ids")],
 )  # fmt: skip
 def test_bad_input_is_refused_with_its_cause(tg, tiny, ids, flags, cause, tmp_path, out):
     listed = [] if ids is None else ["--keep-ids", write(tmp_path / "ids", ids)]

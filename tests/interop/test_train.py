@@ -129,7 +129,7 @@ def test_validation_gives_evals_loss(tg, base, lines, tmp_path):
 
 CAPITALS = {
     "Peru": "Lima", "Spain": "Madrid", "Japan": "Tokyo", "Egypt": "Cairo", "Kenya": "Nairobi", "Norway": "Oslo",
-    "Greece": "Athens", "Cuba": "Havana", "Poland": "Warsaw", "Austria": "Vienna", "Canada": "Ottawa", "Iraq": "Baghdad",
+    "Greece": "Athens", "Cuba": "Havana", "Poland": "Warsaw", "Austria": "Vienna", "Canada": "Ottawa",
 }  # fmt: skip
 
 

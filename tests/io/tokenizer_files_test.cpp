@@ -21,8 +21,8 @@ TEST_CASE("a folder without a usable tokenizer says what it lacks") {
   CHECK_FAILS(tg::load_tokenizer(with_files({})), "model has no tokenizer");
   CHECK_FAILS(tg::load_tokenizer_spec(with_files({{"tokenizer.model", ""}})), "save_pretrained");
   CHECK_FAILS(tg::load_tokenizer_spec(with_files(
-                  {{"vocab.txt", "a"}, {"tokenizer_config.json", R"({"tokenizer_class": "EsmTokenizer"})"}})),
-              "how a 'Esm' tokenizer splits text");
+                  {{"vocab.txt", "a"}, {"tokenizer_config.json", R"({"tokenizer_class": "FunnelTokenizer"})"}})),
+              "how a 'Funnel' tokenizer splits text");
   CHECK_FAILS(tg::load_tokenizer_spec(with_files({{"vocab.json", "{}"}, {"merges.txt", "#version\na b c"}})),
               "merges.txt line 2");
 }
