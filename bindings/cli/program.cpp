@@ -30,7 +30,7 @@ Number parse_number(const std::string& flag, const std::string& text) {
 }
 
 template <class Value>
-CLI::Option* add_value(CLI::App& app, const Flags::Flag& flag, std::function<void(Value)> store) {
+CLI::Option* add_value(CLI::App& app, const Flags::Flag& flag, const std::function<void(Value)>& store) {
   const auto parse = [store, name = flag.name](const CLI::results_t& values) {
     for (const auto& text : values) {
       if constexpr (std::is_same_v<Value, std::string>) {

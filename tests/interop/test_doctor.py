@@ -18,9 +18,15 @@ CHATML = (
 TINY_KINDS = "gpt2 llama llama-untied-sharded mistral qwen2-padded qwen3 gemma3 phi-head-bias bert t5-padded".split()
 
 
+def findings_of(tg, *args, code=0):
+    """But for the tiny models' own: among their 697 random tokens are some that an earlier merge always takes apart."""
+    found = tg.json("doctor", *args, code=code)["findings"]
+    return [f for f in found if f["code"] != "unreachable-tokens" or max(f["ids"]) >= 697]
+
+
 def examine(tg, *args, errors=(), warnings=()):
     """Requires exactly those codes, and returns the findings by code."""
-    findings = tg.json("doctor", *args, code=1 if errors else 0)["findings"]
+    findings = findings_of(tg, *args, code=1 if errors else 0)
     expected = {(code, "error") for code in errors} | {(code, "warning") for code in warnings}
     assert {(f["code"], f["severity"]) for f in findings} == expected, findings
     assert all(f["message"] and f["remedy"] for f in findings)
@@ -69,8 +75,7 @@ def copy(tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", TINY_KINDS)
 def test_a_model_as_transformers_writes_it_has_no_error(tg, tiny, kind):
-    # Random merges can make a token that an earlier merge always takes apart.
-    assert {f["code"] for f in tg.json("doctor", tiny(kind))["findings"]} <= {"unreachable-tokens"}
+    examine(tg, tiny(kind))
 
 
 def test_a_published_model_has_no_error_and_its_idle_rows_are_named(tg, real):
@@ -135,7 +140,7 @@ def test_side_files_left_from_before_an_edit(tg, copy):
     edit_json(model / "vocab.json", lambda vocab: vocab.update({"a": vocab["b"], "b": vocab["a"]}))
     update_json(model / "added_tokens.json", **{"<|pad|>": 3})
     torch.save({"transformer.wte.weight": torch.ones(650, 64)}, model / "pytorch_model.bin")
-    found = tg.json("doctor", model, code=1)["findings"]
+    found = findings_of(tg, model, code=1)
     assert [(f["code"], f["message"].split()[0]) for f in found] == [
         ("stale-side-file", "vocab.json"),
         ("stale-side-file", "added_tokens.json"),
@@ -215,8 +220,10 @@ def test_pasted_tokens_are_unreachable(tg, copy):
         model / "tokenizer.json",
         lambda t: t["model"]["vocab"].update({a["content"]: a["id"] for a in t["added_tokens"]} | {"QZX": 700}),
     )
-    assert 700 not in Tokenizer.from_file(str(model / "tokenizer.json")).encode("QZX").ids
-    assert 700 in examine(tg, model, warnings=["unreachable-tokens", "zero-rows"])["unreachable-tokens"]["ids"]
+    bpe = Tokenizer.from_file(str(model / "tokenizer.json")).model
+    theirs = [i for i in [*range(697), 700] if len(bpe.tokenize(bpe.id_to_token(i))) > 1]
+    assert 700 in theirs
+    assert examine(tg, model, warnings=["unreachable-tokens", "zero-rows"])["unreachable-tokens"]["ids"] == theirs
 
 
 def test_an_added_word_with_an_accent_decodes_again(tg, copy):
