@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/statistics.h"
+
 namespace tokengraft {
 namespace {
 
@@ -58,6 +60,8 @@ class MixedRows final : public RowInitializer {
     }
     auto rest = request;
     rest.ids = ids;
+    // A fit refuses a table with NaN or infinity. Mixing alone would spread them, or pass them by.
+    if (ids.empty()) (void)mean_row(request.old_rows);
     const auto others = ids.empty() ? RowSource{} : otherwise_->make_rows(rest);
     if (ids.size() == request.ids.size()) return others;
     return {std::ssize(request.ids), request.old_rows.width,

@@ -77,6 +77,8 @@ def byte_fallback(normalizer, splitter, strip=1, tokens=BYTES):
 def unigram(normalizer, scheme, edit=None):
     trainer = trainers.UnigramTrainer(vocab_size=600, show_progress=False, special_tokens=["<unk>"], unk_token="<unk>")
     splitter, decoder = pre.Metaspace(prepend_scheme=scheme), decoders.Metaspace(prepend_scheme=scheme)
+    if edit is unigram_bytes:
+        decoder = decoders.Sequence([decoders.ByteFallback(), decoder])
     return build(models.Unigram(), trainer, normalizer, splitter, decoder, "$A </s>", edit)
 
 

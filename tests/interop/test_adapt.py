@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import signal
 import subprocess
 import time
@@ -49,7 +50,9 @@ def test_the_figures_are_those_of_the_folder_that_ships(tg, tiny, corpus, adapte
 
     page = Page(out / "report.html")
     assert f"{result['after']['bits_per_byte']:.2f}" in page.text and "polyline" in page.tags
-    assert "".join(page.lines[1]) in held_out and len(page.lines[1]) < len(page.lines[0])
+    # Part of a character is shown as its byte, in hexadecimal.
+    sentence = b"".join(bytes.fromhex(t) if re.fullmatch("[0-9A-F]{2}", t) else t.encode() for t in page.lines[1])
+    assert sentence.decode() in held_out and len(page.lines[1]) < len(page.lines[0])
     assert len(page.rows) == 12 + 40
 
 

@@ -163,11 +163,12 @@ def test_a_quantised_table_is_refused_and_other_quantised_tensors_copy_through(t
     assert "quantised" in tg.fails("add-tokens", llama, "-o", tmp_path / "no", *TOKENS)
 
 
-def test_a_row_that_is_not_finite_is_named_and_nothing_is_written(tg, llama, tmp_path, out):
+@pytest.mark.parametrize("init", ["auto", "mvn", "mean", "pieces"])
+def test_a_row_that_is_not_finite_is_named_and_nothing_is_written(tg, llama, tmp_path, out, init):
     table = weights(llama)[TABLE]
     table[123, 4] = float("inf")
     update_weights(llama, {TABLE: table})
-    assert f"'{TABLE}': Row 123" in tg.fails("add-tokens", llama, "-o", out, *TOKENS)
+    assert f"'{TABLE}': Row 123" in tg.fails("add-tokens", llama, "-o", out, *TOKENS, "--init", init)
     assert list(tmp_path.iterdir()) == [llama]
 
 

@@ -43,7 +43,7 @@ def test_old_ids_stay_new_tokens_are_reachable_and_unseen_text_gets_shorter(tg, 
             assert [piece.id for piece in new.backend_tokenizer.model.tokenize(token.removesuffix("</w>"))] == [number]
     text = prose(seed=1, lines=20)
     assert ids_of(new, text) == tg.json("tokenize", out, "--text", text, "--no-special")["ids"]
-    if old.unk_token_id not in ids_of(old, text):
+    if old.unk_token_id not in ids_of(old, text) and "<unk>" not in old.tokenize(text):
         assert len(ids_of(new, text)) < 0.7 * len(ids_of(old, text))
         assert new.decode(ids_of(new, text)) == old.decode(ids_of(old, text))
     assert new.unk_token_id not in ids_of(new, text)

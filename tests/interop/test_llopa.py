@@ -91,7 +91,8 @@ def test_logits_and_gradients_match_dense_masks(tg, chat_model, trained, chats, 
     values = [state[f"parameter.{i}"] for i in range(len(theirs))]
     for value, mean in zip(values, state["adamw.mean"].split([value.numel() for value in values]), strict=True):
         (match,) = (parameter for parameter in theirs if parameter.equal(value))
-        assert distance(10 * mean, match.grad.flatten()) < 1e-3
+        # Where a window hides the slots, both gradients are zero.
+        assert (10 * mean - match.grad.flatten()).abs().max() <= 1e-3 * match.grad.abs().max()
 
 
 def test_eval_scores_the_assistant_as_the_reference_does(tg, chat_model, chats):

@@ -1,6 +1,7 @@
 """moth under the ordinary commands: export, surgery and the embedding files."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -54,7 +55,7 @@ def test_a_snapshot_with_a_missing_or_unexpected_tensor_is_not_exported(tg, data
 
 def test_resize_needs_no_tokenizer_and_gives_fresh_compressed_ids(tg, data, tmp_path):
     base = data / "moth" / "exported"
-    tg.run("resize", base, "--size", 304, "-o", tmp_path / "out")
+    tg.run("resize", base, "--rows", 304, "-o", tmp_path / "out")
     assert_grown(tg, base, tmp_path / "out", 304)
     ids = weights(tmp_path / "out")["cid_map"]
     assert ids[300:].tolist() == [ids[:300].max() + i for i in range(1, 5)]
@@ -70,6 +71,7 @@ def test_added_tokens_share_or_get_compressed_ids_and_travel_through_embeddings_
     assert ids[added["<tool>"]] > ids[:300].max()
 
     tg.run("embeddings", "export", grown, "-o", tmp_path / "tables")
+    shutil.copy(grown / "tokenizer.json", tmp_path / "tables")
     tg.run("embeddings", "import", base, "--from", tmp_path / "tables", "-o", tmp_path / "imported")
     assert tg.json("diff", grown, tmp_path / "imported")["equal"]
 
@@ -81,15 +83,14 @@ def test_pruning_keeps_each_tokens_compressed_id(tg, moth, tmp_path):
     assert weights(tmp_path / "out")["cid_map"].equal(weights(moth / "exported")["cid_map"][kept])
 
 
-@pytest.mark.parametrize("source", ["moth/snapshot.pt", "moth/exported", "blzt/v4.bin", "shared-bank"])
-def test_every_kind_of_checkpoint_takes_diff_and_the_embedding_commands(tg, data, tmp_path, source):
-    table = ["--table", "shared_bank.weight"] if source == "shared-bank" else []
+@pytest.mark.parametrize("source", ["moth/snapshot.pt", "moth/exported", "blzt/v4.bin"])
+def test_snapshots_exports_and_blzt_files_take_diff_and_the_embedding_commands(tg, data, tmp_path, source):
     tg.run("convert", data / source, "-o", tmp_path / "copy")
     assert tg.json("diff", data / source, tmp_path / "copy")["tensors"] == []
-    tg.run("embeddings", "export", data / source, *table, "--format", "safetensors", "-o", tmp_path / "e.safetensors")
+    tg.run("embeddings", "export", data / source, "--format", "safetensors", "-o", tmp_path / "e.safetensors")
     rows = load_file(tmp_path / "e.safetensors")["embeddings"]
     assert any(len(rows) <= len(t) and rows.equal(t[: len(rows)]) for t in weights(tmp_path / "copy").values())
-    assert tg.json("embeddings", "stats", data / source, *table)["rows"] == len(rows)
+    assert tg.json("embeddings", "stats", data / source)["rows"] == len(rows)
 
 
 def test_the_example_serves_a_grown_snapshot_as_the_ordinary_load_does(tg, example, moth, tmp_path):

@@ -26,10 +26,11 @@ from training import (
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 FAST = ["--seq-len", 128, "--threads", 1, "--no-sync"]
 KINDS = ["llama", "llama-untied-sharded", "gpt2"]
-ROWS = [698, 5, 699]
+ROWS = [698, 5, 697]
+"""Not the padding id, whose input row transformers gives no gradient."""
 PARTS = {
-    "both": ["--rows", "698,5,699", "--lora-rank", 4, "--weight-decay", 0.1],
-    "rows": ["--rows", "698,5,699", "--weight-decay", 0.1],
+    "both": ["--rows", "698,5,697", "--lora-rank", 4, "--weight-decay", 0.1],
+    "rows": ["--rows", "698,5,697", "--weight-decay", 0.1],
     "rslora": ["--lora-rank", 4, "--lora-alpha", 3, "--rslora"],
     "tables": ["--rows", "all"],
     "tables-and-lora": ["--rows", "all", "--lora-rank", 2],

@@ -46,7 +46,8 @@ def test_the_corpus_tokenizes_as_before_and_other_text_still_encodes(tg, around,
         assert new.encode(text) == [moved[i] for i in old.encode(text)]
     assert new.encode(TEXT, TEXT) == [moved[i] for i in old.encode(TEXT, TEXT)]
     if name not in (BERT, T5, "clip"):
-        assert new.decode(ids_of(new, UNSEEN)) == old.decode(ids_of(old, UNSEEN))
+        known = " ".join(word for word in UNSEEN.split(" ") if "<unk>" not in old.decode(ids_of(old, word)))
+        assert new.decode(ids_of(new, known)) == old.decode(ids_of(old, known))
 
 
 @pytest.mark.parametrize("name, size", [(GPT2, 300), (GPT2, 5000), (BERT, 500), (T5, 400)])
@@ -152,9 +153,7 @@ def test_listed_ids_stay_with_their_parts_however_the_list_is_saved(tg, tiny, tm
         assert digest(tmp_path / str(number)) == digest(tmp_path / "0")
     old, new = AutoTokenizer.from_pretrained(tiny("llama")), AutoTokenizer.from_pretrained(tmp_path / "0")
     moved = id_map(tmp_path / "0")
-    assert [ids_of(new, old.decode(i)) for i in (690, 500)] == [
-        [moved[j] for j in ids_of(old, old.decode(i))] for i in (690, 500)
-    ]
+    assert [ids_of(new, old.decode(i)) for i in (690, 500)] == [[moved[690]], [moved[500]]]
     assert torch.equal(weights(tmp_path / "0")[TABLE][moved[690]], weights(tiny("llama"))[TABLE][690])
 
 

@@ -25,3 +25,13 @@ def test_slice_reads_any_safetensors_file(tg, data):
 @pytest.mark.parametrize(("start", "length", "cause"), [(-1, 1, "negative"), (400, 8, "out of range")])
 def test_bad_bounds_exit_with_their_cause(tg, data, start, length, cause):
     assert cause in tg.fails("slice", data / "shared-bank", "shared_bank.weight", "--start", start, "--length", length)
+
+
+def test_a_bank_is_compared_through_its_aliases_and_its_bytes_are_no_table(tg, data, tmp_path):
+    bank = data / "shared-bank"
+    tg.run("convert", bank, "-o", tmp_path / "copy")
+    assert tg.json("diff", bank, tmp_path / "copy")["equal"]
+    tg.run("convert", bank, "-o", tmp_path / "flat.safetensors")
+    aliases = tg.json("inspect", bank)["aliases"]
+    assert tg.json("diff", bank, tmp_path / "flat.safetensors", code=1)["only_in_a"] == sorted(aliases)
+    assert "'shared_bank.weight' (U8)" in tg.fails("embeddings", "stats", bank, "--table", min(aliases))

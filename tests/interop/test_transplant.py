@@ -79,7 +79,8 @@ def test_the_donors_chat_template_comes_along_and_generation_stops_on_its_end_to
     tg.run("transplant", tiny("llama"), "-o", out, "--donor", around(SMOL))
     old, _, new, tokenizer = load_checked(tiny("llama"), around(SMOL), out)
     assert tokenizer.apply_chat_template(CHAT) == AutoTokenizer.from_pretrained(around(SMOL)).apply_chat_template(CHAT)
-    assert GenerationConfig.from_pretrained(out).eos_token_id == tokenizer.convert_tokens_to_ids("<|im_end|>") == 2
+    ends = GenerationConfig.from_pretrained(out).eos_token_id
+    assert tokenizer.convert_ids_to_tokens(ends) == ["<|im_end|>", "<|endoftext|>"]  # Both have the old end's row.
     assert torch.equal(row(new, 2), row(old, 698))
 
 
