@@ -48,6 +48,12 @@ std::vector<std::string> read_token_list(const std::filesystem::path& path) {
   if (only_spaces > 0)
     warn(concat(what, ": lines of only spaces count as blank (", only_spaces,
                 "). To add such a token, use a JSON array."));
+  const auto spaced = std::ranges::find_if(
+      tokens, [](const std::string& token) { return token.ends_with(' ') || token.ends_with('\t'); });
+  if (spaced != tokens.end()) {
+    warn(concat(what, ": spaces at a line's end belong to its token, as in ", in_quotes(*spaced),
+                ". Delete them if they are not meant."));
+  }
   return tokens;
 }
 

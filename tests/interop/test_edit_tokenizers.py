@@ -218,7 +218,8 @@ def test_400000_tokens_are_added_and_the_result_can_be_edited_again(tg, with_tok
 )  # fmt: skip
 def test_a_token_list_as_users_save_it_equals_the_flags(tg, tiny, content, tmp_path, out):
     (tmp_path / "list").write_bytes(content.encode())
-    tg.run("add-tokens", tiny("gpt2"), "-o", out, "--tokens-file", tmp_path / "list")
+    said = tg.run("add-tokens", tiny("gpt2"), "-o", out, "--tokens-file", tmp_path / "list").stderr
+    assert ("spaces at a line's end" in said) == ('"' not in content)
     flags = ["--token", "[PAD]", "--token", " two words ", "--token", "é é"]
     assert list(tg.json("add-tokens", tiny("gpt2"), "-o", tmp_path / "clean", *flags)["added"]) == [
         " two words ",

@@ -116,7 +116,7 @@ void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accu
   });
 }
 
-void multiply_into(at::Tensor output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
   if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
       a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
     return multiply_by_panels(a, b, accumulate, output);
