@@ -99,7 +99,7 @@ void check_reachable(Examination& exam) {
   if (tokenizer == nullptr) return;
   const auto& model = exam.spec->pipeline["model"];
   const auto has_affix = [&](const char* key) {
-    return model.contains(key) && model[key].is_string() && model[key] != "";
+    return model.contains(key) && model[key].is_string() && !model[key].get<std::string>().empty();
   };
   std::vector<std::int64_t> ids;
   // With an affix, an entry is not itself a word that the model could be given.

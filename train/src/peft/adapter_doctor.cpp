@@ -112,7 +112,7 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
 std::optional<std::string> named_base(const Checkpoint& folder) {
   if (!folder.files.contains(kPeftConfigFile) || folder.files.contains(kPeftWeightsFile)) return std::nullopt;
   const auto name = folder.config(kPeftConfigFile).value("base_model_name_or_path", OrderedJson());
-  if (!name.is_string() || name == "") {
+  if (!name.is_string() || name.get<std::string>().empty()) {
     fail(ErrorKind::usage, in_quotes(folder.name),
          " is an adapter that names no base. Give the model, and the adapter with --adapter.");
   }
