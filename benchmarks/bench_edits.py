@@ -25,6 +25,8 @@ alphabet = pre_tokenizers.ByteLevel.alphabet()
 tokenizer.train([corpus], trainers.BpeTrainer(vocab_size=len(alphabet) + int(merges), initial_alphabet=alphabet))
 """
 DONOR, K = "openai-community/gpt2", 64
+DONOR_SIZE = 20_000
+"""With the whole of GPT-2's vocabulary, mergekit takes more than a quarter of an hour on two cores."""
 MERGEKIT = ["mergekit==0.1.4", "transformers==4.57.6"]
 
 
@@ -54,7 +56,8 @@ def tokensurgeon() -> Path:
 
 
 def transplant(scratch: Path) -> None:
-    base, donor, out = model_folder(MODEL), model_folder(DONOR), scratch / "grafted"
+    base, donor, out = model_folder(MODEL), scratch / "donor", scratch / "grafted"
+    run([TOKENGRAFT, "prune", DONOR, "--size", DONOR_SIZE, "-o", donor, "--no-sync"])
     ours: Command = [TOKENGRAFT, "transplant", base, "--donor", donor, "-o", out, "--no-sync"]
     commands: dict[str, Command] = {
         "tokengraft, auto": ours,
@@ -67,7 +70,7 @@ def transplant(scratch: Path) -> None:
         done = run(command)
         rows.append((name, f"{done.seconds:.1f}", f"{done.peak_mib:.0f}", f"{bits_per_byte(out, english):.4f}"))
         shutil.rmtree(out)
-    print_table(f"{MODEL} takes the tokenizer of {DONOR}", ["", "Seconds", "Peak MiB", "Bits per byte"], rows)
+    print_table(f"{MODEL} takes {DONOR_SIZE} tokens of {DONOR}", ["", "Seconds", "Peak MiB", "Bits per byte"], rows)
 
 
 def memory(scratch: Path) -> None:

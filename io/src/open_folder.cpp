@@ -117,6 +117,7 @@ Checkpoint open_folder(const fs::path& folder, const OpenOptions& options) {
     for (const auto& item : checkpoint.shard_of) own_weights.insert(item.second);
   }
   add_side_files(checkpoint, folder, own_weights);
+  checkpoint.files.erase(kIdMapFile);
   return checkpoint;
 }
 

@@ -13,8 +13,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr const char* kIdMapFile = "id_map.json";
-
 LazyTensor edit_compressed_ids(const VocabEdit& edit, const LazyTensor& old, const Checkpoint& base) {
   std::optional<Tokenizer> before;
   if (const auto spec = load_tokenizer_spec(base)) before.emplace(*spec);

@@ -18,7 +18,7 @@ using Ids = std::vector<std::int64_t>;
 /// Cuts new tokens into old ones.
 class PieceCutter {
  public:
-  explicit PieceCutter(const TokenizerSpec& spec) : tokenizer_(spec), spelling_(spec), unknown_(unknown_id(spec)) {}
+  explicit PieceCutter(const TokenizerSpec& spec) : tokenizer_(spec), spelling_(spec), unknown_(spec.unknown_id()) {}
 
   [[nodiscard]] Ids cut(const NewToken& token) const {
     auto ids = token.kind == TokenKind::entry ? cut_entry(token.text)

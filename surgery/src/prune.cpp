@@ -44,7 +44,7 @@ std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spellin
     if (!needed && character && !has_fallback(entry.text, spelling, ids)) rows[entry.id].worth = Worth::last_character;
   }
   for (const auto& token : spec.added_tokens) rows[token.id].worth = Worth::needed;
-  if (const auto id = unknown_id(spec)) rows[*id].worth = Worth::needed;
+  if (const auto id = spec.unknown_id()) rows[*id].worth = Worth::needed;
   auto pipeline = spec.pipeline;
   for_each_referenced_id(pipeline, [&](OrderedJson& id) {
     if (id < vocabulary.rows) rows[id.get<std::size_t>()].worth = Worth::needed;

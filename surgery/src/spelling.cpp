@@ -130,12 +130,4 @@ std::unordered_map<std::string_view, std::int64_t> entry_ids(const TokenizerSpec
   return ids;
 }
 
-std::optional<std::int64_t> unknown_id(const TokenizerSpec& spec) {
-  const auto& settings = spec.pipeline.at("model");
-  if (settings.contains("unk_id") && settings["unk_id"].is_number_unsigned())
-    return settings["unk_id"].get<std::int64_t>();
-  const auto entry = std::ranges::find(spec.vocab, text_at(settings, "unk_token"), &VocabEntry::text);
-  return entry == spec.vocab.end() ? std::nullopt : std::optional(entry->id);
-}
-
 }  // namespace tokengraft

@@ -54,7 +54,4 @@ const TokenizerSpec& editable_model(const std::optional<TokenizerSpec>& tokenize
 /// The ids of the model's entries. The keys point into `spec`.
 std::unordered_map<std::string_view, std::int64_t> entry_ids(const TokenizerSpec& spec);
 
-/// The id that the model gives to text that it cannot spell.
-std::optional<std::int64_t> unknown_id(const TokenizerSpec& spec);
-
 }  // namespace tokengraft

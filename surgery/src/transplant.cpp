@@ -159,6 +159,25 @@ std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& dono
   return ids;
 }
 
+/// The special token that the tokenizer puts after every text.
+std::optional<std::string> closing_token(const Tokenizer& tokenizer) {
+  const auto text = tokenizer.encode_with_spans("a");
+  if (text.ids.empty() || text.spans.back() != TextSpan{}) return std::nullopt;
+  return std::string(tokenizer.token_of(text.ids.back()).value_or(""));
+}
+
+void warn_of_other_framing(const Tokenizer& ours, const Tokenizer& theirs) {
+  const auto before = closing_token(ours);
+  const auto after = closing_token(theirs);
+  if (after && !before) {
+    warn(concat("The donor's tokenizer ends every text with ", in_quotes(*after), ", and the model's did not. ",
+                "Encode a prompt without special tokens, or the model will take it for finished."));
+  } else if (before && !after) {
+    warn(concat("The model's tokenizer ended every text with ", in_quotes(*before),
+                ", and the donor's adds nothing there. Add that token to the model's input yourself."));
+  }
+}
+
 }  // namespace
 
 VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, TransplantOptions options) {
@@ -167,8 +186,9 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
     fail(ErrorKind::not_found, "The model has no tokenizer, so nothing says what its rows stand for.");
   auto spec = load_tokenizer_spec(donor);
   if (!spec || spec->vocab.empty())
-    fail(ErrorKind::not_found, "The donor, ", printable(donor.name), ", has no tokenizer.");
-  (void)Tokenizer(*spec);  // Refuses one that tokenizer.json cannot describe.
+    fail(ErrorKind::not_found, "The donor, ", printable(donor.name),
+         ", has no tokenizer. Convert a BLZT file to a folder first, with its --vocab.");
+  warn_of_other_framing(Tokenizer(*old.tokenizer), Tokenizer(*spec));
 
   Graft graft(old, {.spec = std::move(*spec), .roles = special_token_roles(donor)});
   for (const auto& [key, id] : configured_token_ids(base)) {

@@ -8,7 +8,7 @@ import time
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from folders import digest, weights
+from folders import copy_of, digest, update_json, weights
 from html_page import Page
 
 WORDS = "και το της να του την που για κοινοβούλιο επιτροπή πρόεδρε έκθεση είναι πρέπει".split()
@@ -116,3 +116,11 @@ def test_bad_input_is_refused_and_leaves_nothing(tg, tiny, command, corpus, tmp_
     assert [path.name for path in tmp_path.iterdir()] == ["ids.jsonl"]
     (tmp_path / "out.run").mkdir()
     assert "something else" in tg.fails(*command(out, "--steps", 1, "--force"))
+
+
+def test_sequences_and_snippets_fit_a_short_context(tg, tiny, corpus, tmp_path):
+    model = copy_of(tiny("qwen3"), tmp_path / "model")
+    update_json(model / "config.json", max_position_embeddings=100)
+    command = ["adapt", model, "--corpus", corpus, "--count", 20, "--steps", 2, "-o", tmp_path / "out"]
+    assert "from 2 to 100" in tg.fails(*command, "--seq-len", 101)
+    assert tg.json(*command, "--init", "distill")["steps"] == 2

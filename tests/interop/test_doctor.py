@@ -338,3 +338,19 @@ def test_bad_usage_writes_nothing(tg, copy, tmp_path):
     tg.fails("doctor", model, "--report", model / "config.json", "--force")
     assert "nowhere" in tg.fails("doctor", model, "--adapter", tmp_path / "nowhere")
     assert digest(tmp_path) == before
+
+
+def test_a_config_is_not_restated_for_a_table_that_was_cut(tg, copy):
+    model = copy("qwen3")
+    update_weights(model, {TABLE: weights(model)[TABLE][:697]})
+    found = {f["code"]: f for f in findings_of(tg, model, code=1)}
+    assert not found["config-vocab-size"]["fixable"]
+
+
+def test_an_adapters_folder_alone_is_checked_with_the_base_that_it_names(tg, tiny, tmp_path):
+    (tmp_path / "pairs.jsonl").write_text('{"prompt": "the rain", "completion": " in spain"}')
+    train = ["train", tiny("qwen3"), "--data", tmp_path / "pairs.jsonl", "--lr", 0, "-o"]
+    tg.run(*train, tmp_path / "llopa", "--lower-k", 1, "--lora-rank", 2)
+    examine(tg, tmp_path / "llopa", warnings=["adapter-untrained"])
+    tg.run(*train, tmp_path / "engram", "--engram-layers", 1)
+    assert "--adapter" in tg.fails("doctor", tmp_path / "engram")

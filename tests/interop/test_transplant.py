@@ -113,3 +113,12 @@ def test_what_cannot_work_is_refused_or_named(tg, tiny, around, tmp_path, out):
     (donor / "tokenizer.json").unlink()
     assert "has no tokenizer" in tg.fails("transplant", tiny("llama"), "-o", out, "--donor", donor)
     assert "Qwen2Tokenizer" in tg.run("transplant", tiny("qwen2-padded"), "-o", out, "--donor", around("llama2")).stderr
+
+
+def test_a_closing_token_and_unknown_text_give_warnings(tg, tiny, around, tmp_path, out):
+    assert "ends every text with '</s>'" in tg.run("transplant", tiny("llama"), "-o", out, "--donor", around(T5)).stderr
+    said = tg.run("transplant", around(T5), "-o", tmp_path / "back", "--donor", tiny("llama")).stderr
+    assert "ended every text with '</s>'" in said
+    for text, unknown in ("the rain", False), (SCRIPTS["Greek"], True):
+        (tmp_path / "text.txt").write_text(text, encoding="utf-8")
+        assert ("unknown token, '<unk>'" in tg.run("eval", out, "--data", tmp_path / "text.txt").stderr) == unknown

@@ -6,6 +6,7 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/documents.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "piecewise_encoder.h"
 
@@ -29,12 +30,11 @@ class ExampleReader::State {
  public:
   State(const std::filesystem::path& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
         const ExampleOptions& options)
-      : documents_(data),
-        data_(data),
-        checkpoint_(checkpoint),
-        vocab_size_(vocab_size),
-        options_(options),
-        tokenizer_(find_tokenizer(checkpoint)) {
+      : documents_(data), data_(data), checkpoint_(checkpoint), vocab_size_(vocab_size), options_(options) {
+    if (const auto spec = load_tokenizer_spec(checkpoint)) {
+      tokenizer_.emplace(*spec);
+      unknown_ = spec->unknown_id();
+    }
     leading_ = leading_id(tokenizer_);
     start_ = start_id(checkpoint, tokenizer_);
     if (options.for_training) end_ = boundary_ids(checkpoint, tokenizer_).eos;
@@ -53,6 +53,7 @@ class ExampleReader::State {
         if (id >= 0 && id < vocab_size_) continue;
         fail(ErrorKind::mismatch, "Id ", id, " is out of range: the model has ids from 0 to ", vocab_size_ - 1, ".");
       }
+      if (!document || document->form != DocumentForm::input_ids) warn_once_of_unknown_text(example);
       return example;
     } catch (const Error& error) {
       fail(error.kind(), documents_.place(line_), ": ", error.what());
@@ -74,6 +75,14 @@ class ExampleReader::State {
     if (!tokenizer_)
       fail(ErrorKind::not_found, R"(The model has no tokenizer, so its data must be lines of {"input_ids"}.)");
     return *tokenizer_;
+  }
+
+  void warn_once_of_unknown_text(const Example& example) {
+    if (!unknown_ || unknown_ == start_ || unknown_ == end_ || std::ranges::count(example.ids, *unknown_) == 0) return;
+    warn(concat("Some text of ", data_, " becomes the unknown token, ",
+                in_quotes(tokenizer().token_of(*unknown_).value_or("")),
+                ". The model cannot learn that text, and its bits per byte come out too low."));
+    unknown_.reset();
   }
 
   void begin_text(Example& example) {
@@ -160,6 +169,7 @@ class ExampleReader::State {
   std::optional<std::int64_t> leading_;
   std::optional<std::int64_t> start_;
   std::optional<std::int64_t> end_;
+  std::optional<std::int64_t> unknown_;
   PiecewiseEncoder pieces_;
   std::int64_t line_ = 0;
   bool in_plain_text_ = false;

@@ -196,6 +196,15 @@ void drop_adapter_files(Checkpoint& checkpoint, const AdapterFiles& adapter) {
   });
 }
 
+void warn_of_untrained_rows(const Checkpoint& base, const StoredWeights& stored) {
+  const std::set<std::int64_t> trained(stored.table.ids.begin(), stored.table.ids.end());
+  auto ids = recorded_new_ids(base);
+  std::erase_if(ids, [&](std::int64_t id) { return trained.contains(id); });
+  if (ids.empty()) return;
+  warn(concat("The adapter did not train ", ids.size(), " of the rows that edits added, from id ", ids.front(),
+              ". The merged model no longer records them as new, so give their ids to --rows to train them."));
+}
+
 }  // namespace
 
 Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
@@ -217,7 +226,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   const auto names = BaseTables::of(fitted);
   const StoredWeights stored(adapter, names);
   if (options.rows_only && stored.table.ids.empty() && stored.head.ids.empty())
-    fail(ErrorKind::usage, "The adapter has no token rows: it is a plain LoRA already. Drop --rows-only to merge it.");
+    fail(ErrorKind::usage, "The adapter has no token rows. Drop --rows-only to merge it.");
 
   Merger merger{fitted, names, stored, options.dtype ? with_dtype(fitted, *options.dtype) : fitted};
   drop_adapter_files(merger.result, adapter);
@@ -238,6 +247,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   for (const auto& [name, content] : rest.contents()) merger.result.files[concat(subfolder, '/', name)] = content;
   save(merger.result, folder, options.save);
 
+  warn_of_untrained_rows(base, stored);
   auto report = merger.meter.report();
   if (leaves_lora || leaves_more) report.adapter_folder = folder / subfolder;
   if (leaves_more) {

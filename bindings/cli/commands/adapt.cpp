@@ -68,7 +68,7 @@ class Adapt final : public Command {
     flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate");
     flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows");
     flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass");
-    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence");
+    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 256)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
     flags.add("--allow-untrained-tokens", &training.allow_untrained_tokens, "As in train");

@@ -23,11 +23,9 @@ class Doctor final : public Command {
   }
 
   Checkpoint open() {
-    auto model = model_.open();
-    if (const auto base = adapter_ ? std::nullopt : named_base(model)) {
+    if (const auto base = adapter_ ? std::nullopt : named_base(model_.source))
       adapter_ = std::exchange(model_.source, *base);
-      model = model_.open();
-    }
+    auto model = model_.open();
     if (adapter_) model.other_sources.emplace_back(*adapter_);
     return model;
   }

@@ -61,11 +61,15 @@ bool check_config_size(Examination& exam) {
     restate_size(config, stated, rows);
     model.set_config(config);
   };
+  // With a longer head, it is the input table that lost rows, and the config is right.
+  const bool was_cut = std::ranges::any_of(
+      named_tables(exam), [&](const auto& table) { return table.second > exam.rows && sizes.contains(table.second); });
   exam.add({.code = "config-vocab-size",
             .message = concat("config.json gives a vocabulary of ", *sizes.rbegin(), ", but ",
                               in_quotes(exam.input->name), " has ", exam.rows, " rows, so the model does not load."),
-            .remedy = concat("Set vocab_size to ", exam.rows, "."),
-            .fix = sizes.size() == 1 ? std::function<void(Checkpoint&)>(restate) : nullptr});
+            .remedy = was_cut ? "The table has lost rows. Start again from the original model."
+                              : concat("Set vocab_size to ", exam.rows, "."),
+            .fix = sizes.size() == 1 && !was_cut ? std::function<void(Checkpoint&)>(restate) : nullptr});
   return false;
 }
 

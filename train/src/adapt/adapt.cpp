@@ -16,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::int64_t kDefaultSequence = 256;
+
 class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
@@ -72,6 +74,8 @@ class Adaptation {
     if (options_.on_stage) options_.on_stage(name);
   }
 
+  [[nodiscard]] std::int64_t context() const { return read_decoder_config(base_.config()).context; }
+
   void check() const {
     const auto& trainer = training_.trainer;
     if (!trainer.steps && !trainer.minutes && !trainer.epochs)
@@ -79,6 +83,7 @@ class Adaptation {
     if (trainer.group != nullptr || training_.start_from)
       fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
     training_.validate();
+    (void)training_.data.seq_len_for(context());
     require_utf8(options_.sample, "The report's sample text");
     if (!training_.resume && !saving_.force && RunRecord::is_in(run_))
       fail(ErrorKind::usage, run_, " holds a run already. Pass --resume to go on with it, or --force to replace it.");
@@ -137,6 +142,7 @@ class Adaptation {
   [[nodiscard]] TrainOptions training_options() const {
     auto options = training_;
     options.new_rows = true;
+    options.data.seq_len = options.data.seq_len.value_or(std::min(kDefaultSequence, context()));
     options.eval_data.reset();
     options.eval_every.reset();
     options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
@@ -219,7 +225,6 @@ TrainOptions adapt_training() {
   options.new_rows = true;
   options.adapter.lora = Lora{.rank = 32};
   options.choose_dtype = true;
-  options.data.seq_len = 256;
   options.trainer.batch_size = 2;
   options.trainer.learning_rate = 1e-3;
   options.trainer.row_learning_rate = 5e-3;

@@ -99,7 +99,10 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
 
   const Reader teacher(base, options.load);
   const Reader student(apply(edit, base), options.load);
-  auto snippets = choose_snippets(corpus, teacher.tokenizer, student.tokenizer, ids, options);
+  auto fitted = options;
+  fitted.snippet_tokens =
+      std::clamp<std::int64_t>((teacher.model->config().context - 1) / kMostGrowth, 1, options.snippet_tokens);
+  auto snippets = choose_snippets(corpus, teacher.tokenizer, student.tokenizer, ids, fitted);
   if (snippets.empty())
     fail(ErrorKind::usage, "The corpus holds none of the new tokens, so there is nothing to distil from.");
   std::set<std::int64_t> unseen(ids.begin(), ids.end());

@@ -6,9 +6,6 @@
 namespace tokengraft {
 namespace {
 
-/// A snippet may have this many times its length in old tokens.
-constexpr std::size_t kMostGrowth = 8;
-
 /// The numbers of old and of new tokens that cover the same text.
 struct Seam {
   std::size_t old_count = 0;

@@ -8,6 +8,9 @@
 
 namespace tokengraft {
 
+/// A snippet may have this many times its length in old tokens.
+inline constexpr std::int64_t kMostGrowth = 8;
+
 /// A stretch of text under two tokenizers.
 struct Snippet {
   std::vector<std::int64_t> old_ids;

@@ -133,14 +133,19 @@ struct TrainingData::Store {
   }
 };
 
+std::int64_t DataOptions::seq_len_for(std::int64_t context) const {
+  const auto length = seq_len.value_or(std::min(context, kDefaultSeqLen));
+  if (length < 2 || length > context)
+    fail(ErrorKind::usage, "--seq-len must be from 2 to ", context, ", the model's context.");
+  return length;
+}
+
 TrainingData::TrainingData(const std::filesystem::path& file, const Checkpoint& checkpoint, const DecoderConfig& model,
                            const DataOptions& options) {
   auto store = std::make_shared<Store>();
-  store->seq_len = options.seq_len.value_or(std::min(model.context, kDefaultSeqLen));
+  store->seq_len = options.seq_len_for(model.context);
   store->seed = options.seed;
   store->seen.resize(model.vocab_size);
-  if (store->seq_len < 2 || store->seq_len > model.context)
-    fail(ErrorKind::usage, "--seq-len must be from 2 to ", model.context, ", the model's context.");
   ExampleReader reader(file, checkpoint, model.vocab_size, {.for_training = true});
   store->read(reader, options.on_progress);
   store->report(in_quotes(file.string()));

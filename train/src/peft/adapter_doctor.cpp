@@ -5,9 +5,12 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/merge.h"
 
+#include "folder/engram_file.h"
+#include "folder/tri_info.h"
 #include "peft/peft_config.h"
 #include "peft/stored_weights.h"
 
@@ -109,11 +112,17 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
   return result;
 }
 
-std::optional<std::string> named_base(const Checkpoint& folder) {
-  if (!folder.files.contains(kPeftConfigFile) || folder.files.contains(kPeftWeightsFile)) return std::nullopt;
+std::optional<std::string> named_base(const std::string& source) {
+  const auto has = [&](const char* name) {
+    std::error_code reported_on_opening;
+    return std::filesystem::exists(std::filesystem::path(source) / name, reported_on_opening);
+  };
+  if (has("config.json") || !(has(kPeftConfigFile) || has(kTriInfoFile) || has(kEngramFile))) return std::nullopt;
+  if (auto name = read_backbone(source)) return name;
+  const auto folder = Checkpoint::open(source, {.weights = false});
   const auto name = folder.config(kPeftConfigFile).value("base_model_name_or_path", OrderedJson());
   if (!name.is_string() || name.get<std::string>().empty()) {
-    fail(ErrorKind::usage, in_quotes(folder.name),
+    fail(ErrorKind::usage, in_quotes(source),
          " is an adapter that names no base. Give the model, and the adapter with --adapter.");
   }
   return name.get<std::string>();

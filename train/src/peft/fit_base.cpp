@@ -46,18 +46,23 @@ std::map<std::int64_t, std::string_view> tokens_of(const TokenizerSpec& spec) {
   return tokens;
 }
 
-/// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all the rows of each.
+/// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all their rows, and none moved.
 bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored) {
   const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
   const std::set<std::int64_t> in_head(stored.head.ids.begin(), stored.head.ids.end());
   const auto known = tokens_of(own);
+  const auto wanted = tokens_of(trained);
+  std::set<std::string_view> texts;
+  for (const auto& item : wanted) texts.insert(item.second);
   bool brings = false;
-  for (const auto& [id, token] : tokens_of(trained)) {
+  for (const auto& [id, token] : wanted) {
     const auto found = known.find(id);
     if (found != known.end() && found->second == token) continue;
     brings = true;
     const bool has_rows = in_table.contains(id) && in_head.contains(id);
-    if (has_rows && own.id_count() <= trained.id_count()) continue;
+    // A renamed token can be taken over. One that moved leaves its old id in the configs and in other tables.
+    const bool moved = found != known.end() && texts.contains(found->second);
+    if (has_rows && !moved && own.id_count() <= trained.id_count()) continue;
     fail(ErrorKind::mismatch, "The adapter was trained with a vocabulary of ", trained.id_count(),
          " tokens, and this model has another, of ", own.id_count(), ". Id ", id, " is ", in_quotes(token), " there",
          found == known.end() ? "" : " but " + in_quotes(found->second) + " here",
@@ -81,6 +86,12 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
     stored.require_rows_within(tables.rows);
     return fitted;
   };
+  if (adapter.tokenizer_files.empty() && needed > 0 && !base.path.empty() &&
+      std::filesystem::exists(base.path / kIdMapFile)) {
+    warn(
+        "The adapter has token rows but no tokenizer, and an edit has moved this model's ids. Unless it was trained "
+        "after that edit, its rows go to the wrong tokens.");
+  }
   if (has_tokenizer_files_of(base, adapter)) return with_own_tokens();
 
   auto with_tokenizer = base;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -51,6 +52,9 @@ struct TokenizerSpec {
 
   /// The largest id, plus one.
   [[nodiscard]] std::int64_t id_count() const;
+
+  /// The id that the model gives to text that it cannot spell.
+  [[nodiscard]] std::optional<std::int64_t> unknown_id() const;
 
   /// Each id's spelling; empty where an id has no token.
   [[nodiscard]] std::vector<std::string> tokens_by_id() const;

@@ -149,6 +149,15 @@ std::int64_t TokenizerSpec::id_count() const {
   return count;
 }
 
+std::optional<std::int64_t> TokenizerSpec::unknown_id() const {
+  const auto& model = pipeline.at("model");
+  if (const auto id = model.value("unk_id", OrderedJson()); id.is_number_unsigned()) return id.get<std::int64_t>();
+  const auto token = model.value("unk_token", OrderedJson());
+  if (!token.is_string()) return std::nullopt;
+  const auto entry = std::ranges::find(vocab, token.get<std::string>(), &VocabEntry::text);
+  return entry == vocab.end() ? std::nullopt : std::optional(entry->id);
+}
+
 std::vector<std::string> TokenizerSpec::tokens_by_id() const {
   std::vector<std::string> tokens(id_count());
   for (const auto& entry : vocab) tokens.at(entry.id) = entry.text;

@@ -27,6 +27,9 @@ struct OpenOptions {
   BlztOptions blzt;
 };
 
+/// Says how the edit that wrote a folder moved the ids. It is true of no later folder, so it is not opened.
+inline constexpr const char* kIdMapFile = "id_map.json";
+
 /// Names that all stand for one stored tensor.
 struct SharedBank {
   std::string tensor;

@@ -18,7 +18,7 @@ struct AdapterDiagnosis {
 /// Checks an adapter that we or PEFT wrote, and the model that it makes of `base`.
 AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapter, const DoctorOptions& options = {});
 
-/// If `folder` is an adapter without a model beside it, the base that its config names.
-std::optional<std::string> named_base(const Checkpoint& folder);
+/// If `source` is a folder with an adapter and no model's config, the base that the adapter names.
+std::optional<std::string> named_base(const std::string& source);
 
 }  // namespace tokengraft

@@ -17,6 +17,9 @@ struct DataOptions {
   std::optional<std::int64_t> seq_len;  ///< The tokens in a packed sequence. By default the context, up to 512.
   std::uint64_t seed = 0;               ///< Of which examples share a sequence, and of each epoch's order.
   std::function<void(double fraction)> on_progress;  ///< Of reading the file.
+
+  /// `seq_len`, or its default. Throws unless it fits into `context`.
+  [[nodiscard]] std::int64_t seq_len_for(std::int64_t context) const;
 };
 
 struct DataCounts {
