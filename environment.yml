@@ -1,19 +1,20 @@
 name: tokengraft
 channels:
   - conda-forge
+# Versions are spelled in the strict form, which py-rattler needs.
 dependencies:
   # The library
-  - libtorch=2.13.0=cpu_mkl*
-  - nlohmann_json=3.12
-  - eigen=5.0
-  - cli11=2.7
-  - indicators=2.3
-  - pcre2=10.47
-  - libutf8proc=2.11
+  - libtorch ==2.13.0 cpu_mkl*
+  - nlohmann_json 3.12.*
+  - eigen 5.0.*
+  - cli11 2.7.*
+  - indicators 2.3.*
+  - pcre2 10.47.*
+  - libutf8proc 2.11.*
   # Build and lint
   - cxx-compiler
-  - clangxx=22.1.0
-  - clang-tools=22.1.0
+  - clangxx 22.1.0.*
+  - clang-tools 22.1.0.*
   - lld
   - cmake
   - ninja
@@ -21,11 +22,11 @@ dependencies:
   - ruff
   - mypy
   # Tests, and the peers that tests and benchmarks compare with
-  - catch2=3.16
-  - python=3.12
+  - catch2 3.16.*
+  - python 3.12.*
   - pytest
-  - pytorch=2.13.0=cpu_mkl*
-  - transformers=5.17
+  - pytorch ==2.13.0 cpu_mkl*
+  - transformers 5.17.*
   - tokenizers
   - safetensors
   - peft
