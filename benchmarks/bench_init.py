@@ -28,8 +28,8 @@ def extend(corpus: Path, out: Path, *flags: str | int) -> Command:
 
 
 def compare(language: str, scratch: Path, args: argparse.Namespace) -> None:
-    corpus, held_out = split(language, scratch, 20_000)
-    english = split("english", scratch, 8_000)[1]
+    corpus, held_out = split(language, scratch, 10_000)
+    english = split("english", scratch, 4_000)[1]
     extended, out = scratch / language, scratch / "out"
     run(extend(corpus, extended))
     before, after = token_count(MODEL, held_out), token_count(extended, held_out)
