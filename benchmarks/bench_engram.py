@@ -1,7 +1,11 @@
-"""An Engram adapter beside LoRA at equal training time, and the time of a step against the size of its table."""
+"""An Engram adapter beside LoRA at equal training time, and the time of a step against the size of its table.
+
+usage: bench_engram.py [english] [finnish] [tables]
+"""
 
 import json
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,9 +13,8 @@ from corpora import europarl
 from measure import TOKENGRAFT, Command, print_table, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LANGUAGE = "english"
 TRAINING_CHARACTERS = 1_000_000
-HELD_OUT_CHARACTERS = 30_000
+HELD_OUT_CHARACTERS = {"english": 30_000, "finnish": 12_000}
 SECONDS = 75
 SEQUENCE = 256
 LORA: Command = ["--lora-rank", 16]
@@ -20,11 +23,12 @@ ROWS = 49_152
 """The default for this model."""
 
 
-def write_texts(scratch: Path) -> None:
+def write_texts(scratch: Path, language: str) -> None:
     """The held-out text is the end of the last sitting, and the training text comes from the first ones."""
-    text = europarl(LANGUAGE)
+    text = europarl(language)
     (scratch / "train.txt").write_text(text[:TRAINING_CHARACTERS], encoding="utf-8")
-    (scratch / "held-out.txt").write_text(text[-HELD_OUT_CHARACTERS:].partition("\n")[2], encoding="utf-8")
+    held_out = text[-HELD_OUT_CHARACTERS[language] :].partition("\n")[2]
+    (scratch / "held-out.txt").write_text(held_out, encoding="utf-8")
 
 
 def train(scratch: Path, *flags: str | int) -> Command:
@@ -37,7 +41,8 @@ def bits_per_byte(scratch: Path, *flags: str | Path) -> float:
     return float(json.loads(run([*command, "--json", *flags]).stdout)["bits_per_byte"])
 
 
-def compare_adapters(scratch: Path) -> None:
+def compare_adapters(scratch: Path, language: str) -> None:
+    write_texts(scratch, language)
     base = bits_per_byte(scratch)
     rows: list[list[object]] = [["Base", "", f"{base:.4f}", ""]]
     for name, flags in {"LoRA": LORA, "Engram": ENGRAM, "Both": [*LORA, *ENGRAM]}.items():
@@ -45,13 +50,14 @@ def compare_adapters(scratch: Path) -> None:
         bits = bits_per_byte(scratch, "--adapter", scratch / "run")
         rows.append([name, done["tokens"], f"{bits:.4f}", f"{100 * (bits / base - 1):+.1f}%"])
     print_table(
-        f"{LANGUAGE.title()} Europarl, after {SECONDS} s of training",
+        f"{language.title()} Europarl, after {SECONDS} s of training",
         ["", "Tokens trained on", "Held-out bits per byte", "Change"],
         rows,
     )
 
 
 def compare_tables(scratch: Path) -> None:
+    write_texts(scratch, "english")
     steps: dict[int, list[float]] = {ROWS: [], 10 * ROWS: []}
     peaks = {}
     for _ in range(2):  # In turn, so that drift hits both alike.
@@ -72,9 +78,11 @@ def compare_tables(scratch: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        write_texts(Path(scratch))
-        compare_adapters(Path(scratch))
-        compare_tables(Path(scratch))
+        for part in sys.argv[1:] or [*HELD_OUT_CHARACTERS, "tables"]:
+            if part == "tables":
+                compare_tables(Path(scratch))
+            else:
+                compare_adapters(Path(scratch), part)
 
 
 if __name__ == "__main__":
