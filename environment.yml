@@ -19,6 +19,9 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - pybind11
+  - scikit-build-core
+  - pip
   - ruff
   - mypy
   # Tests, and the peers that tests and benchmarks compare with
@@ -31,3 +34,4 @@ dependencies:
   - safetensors
   - peft
   - accelerate
+  - llama.cpp >=9222 cpu*

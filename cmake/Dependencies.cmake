@@ -1,10 +1,26 @@
-find_package(Torch REQUIRED)
+# What a program that links tokengraft needs. The installed package runs this file too.
 find_package(OpenMP REQUIRED COMPONENTS CXX) # at::parallel_for is inline, and serial without it.
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(CLI11 REQUIRED)
-find_package(indicators REQUIRED)
+
+add_library(tokengraft::torch INTERFACE IMPORTED)
+if(TOKENGRAFT_TORCH_ROOT AND NOT TARGET torch)
+  # Torch's own CMake package insists on a CUDA toolkit, of which tokengraft needs nothing.
+  if(NOT EXISTS ${TOKENGRAFT_TORCH_ROOT}/include/ATen/ATen.h)
+    message(FATAL_ERROR "TOKENGRAFT_TORCH_ROOT is ${TOKENGRAFT_TORCH_ROOT}, which has no include/ATen/ATen.h.")
+  endif()
+  target_include_directories(tokengraft::torch INTERFACE
+    ${TOKENGRAFT_TORCH_ROOT}/include ${TOKENGRAFT_TORCH_ROOT}/include/torch/csrc/api/include)
+  # libtorch.so exports nothing, but it loads the GPU's kernels.
+  target_link_libraries(tokengraft::torch INTERFACE
+    -Wl,--push-state,--no-as-needed,${TOKENGRAFT_TORCH_ROOT}/lib/libtorch.so,--pop-state
+    ${TOKENGRAFT_TORCH_ROOT}/lib/libtorch_cpu.so ${TOKENGRAFT_TORCH_ROOT}/lib/libc10.so)
+else()
+  if(NOT TARGET torch)
+    find_package(Torch REQUIRED)
+  endif()
+  target_link_libraries(tokengraft::torch INTERFACE torch)
+endif()
 
 # Distributions ship these two without CMake packages.
 function(tokengraft_find_c_library name header library)

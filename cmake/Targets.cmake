@@ -12,7 +12,8 @@ target_link_libraries(tokengraft_text_pch PRIVATE nlohmann_json::nlohmann_json T
 target_precompile_headers(tokengraft_text_pch PRIVATE ${standard_headers})
 
 add_library(tokengraft_torch_pch OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
-target_link_libraries(tokengraft_torch_pch PRIVATE nlohmann_json::nlohmann_json Threads::Threads torch OpenMP::OpenMP_CXX)
+target_link_libraries(tokengraft_torch_pch PRIVATE nlohmann_json::nlohmann_json Threads::Threads tokengraft::torch
+  OpenMP::OpenMP_CXX)
 target_precompile_headers(tokengraft_torch_pch PRIVATE ${standard_headers} <ATen/ATen.h> <ATen/Parallel.h>
   <torch/csrc/autograd/custom_function.h> <torch/nn/module.h> <torch/nn/modules/embedding.h> <torch/nn/modules/linear.h>)
 
@@ -22,7 +23,7 @@ function(tokengraft_module name)
   list(FILTER sources EXCLUDE REGEX "/core/src/text/")
   add_library(tokengraft_${name} STATIC ${sources})
   add_library(tokengraft::${name} ALIAS tokengraft_${name})
-  target_include_directories(tokengraft_${name} PUBLIC include PRIVATE src)
+  target_include_directories(tokengraft_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
   target_precompile_headers(tokengraft_${name} REUSE_FROM tokengraft_torch_pch)
 endfunction()
 

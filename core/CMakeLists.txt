@@ -2,7 +2,7 @@
 file(GLOB_RECURSE text_sources CONFIGURE_DEPENDS src/text/*.cpp)
 add_library(tokengraft_text STATIC ${text_sources})
 add_library(tokengraft::text ALIAS tokengraft_text)
-target_include_directories(tokengraft_text PUBLIC include PRIVATE src)
+target_include_directories(tokengraft_text PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_features(tokengraft_text PUBLIC cxx_std_20)
 target_link_libraries(tokengraft_text
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads
@@ -10,4 +10,6 @@ target_link_libraries(tokengraft_text
 target_precompile_headers(tokengraft_text REUSE_FROM tokengraft_text_pch)
 
 tokengraft_module(core)
-target_link_libraries(tokengraft_core PUBLIC tokengraft::text torch OpenMP::OpenMP_CXX PRIVATE Eigen3::Eigen)
+target_link_libraries(tokengraft_core
+  PUBLIC tokengraft::text tokengraft::torch OpenMP::OpenMP_CXX
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)

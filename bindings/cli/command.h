@@ -10,7 +10,17 @@
 
 #include "tokengraft/core/json.h"
 
+namespace c10d {
+class ProcessGroup;
+}
+
 namespace tokengraft::cli {
+
+/// A command that a signal stopped exits with this plus its number, as a shell reports it.
+inline constexpr int kSignalled = 128;
+
+/// Gives the group of processes that run one command together on that kind of device.
+using JoinGroup = std::function<c10d::ProcessGroup*(const std::string& device)>;
 
 /// What a command accepts. It keeps CLI11, which is slow to compile, inside program.cpp.
 struct Flags {
@@ -38,6 +48,7 @@ struct Result {
   Json json = Json::object();  ///< Printed with --json.
   std::string text;            ///< Printed without it.
   int exit_code = 0;
+  bool silent = false;  ///< Another process of the group prints it.
 };
 
 /// A subcommand. Each also gets --json and --threads.
@@ -47,7 +58,10 @@ class Command {
   virtual void declare(Flags& flags) = 0;
   virtual Result run() = 0;
 
+  [[nodiscard]] virtual bool shares_work() const { return false; }
+
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
+  JoinGroup join_group;      ///< Null in a process that runs alone.
 };
 
 struct CommandEntry {
@@ -67,6 +81,6 @@ struct Registration {
 };
 
 /// Parses the arguments, runs one command and returns the exit code.
-int run_program(int argc, const char* const* argv);
+int run_program(int argc, const char* const* argv, const JoinGroup& join_group = nullptr);
 
 }  // namespace tokengraft::cli

@@ -3,20 +3,13 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
-#include "findings.h"
 #include "progress_bar.h"
 
 namespace tokengraft::cli {
-
-std::pair<std::string, std::string> split_assignment(const std::string& flag, const std::string& value) {
-  const auto sign = value.find('=');
-  if (sign == std::string::npos)
-    fail(ErrorKind::usage, flag, " takes two values joined by '=', not ", in_quotes(value), ".");
-  return {value.substr(0, sign), value.substr(sign + 1)};
-}
 
 void EditFlags::declare_output(Flags& flags) {
   output.declare(flags, "The model folder to write");
@@ -75,23 +68,6 @@ Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const {
   return finish(edit, apply(edit, base));
 }
 
-void TableFlags::declare(Flags& flags) {
-  flags.add("--table", &table, "The input table's name, if it is not recognised");
-  flags.add("--vocab-axis", &axes, "NAME=AXIS or NAME=none for a tensor that is not recognised; * matches anything");
-}
-
-TableHints TableFlags::hints() const {
-  TableHints hints{.input = table};
-  for (const auto& value : axes) {
-    const auto [name, axis] = split_assignment("--vocab-axis", value);
-    const bool is_digit = axis.size() == 1 && axis[0] >= '0' && axis[0] <= '9';
-    if (!is_digit && axis != "none")
-      fail(ErrorKind::usage, "--vocab-axis takes an axis number or 'none', not ", in_quotes(axis), ".");
-    hints.axes[name] = is_digit ? std::optional<std::int64_t>(axis[0] - '0') : std::nullopt;
-  }
-  return hints;
-}
-
 Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const {
   auto options = output.save_options();
   options.link = link;
@@ -124,14 +100,6 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
   text << (dry_run ? "Would write " : "Wrote ") << printable(output.path) << ": " << edit.old_rows << " rows before, "
        << edit.new_rows() << " now.\n";
   result.text = text.str();
-
-  constexpr double kVisibleEpsilon = 1e-4;
-  const auto specials = edit.tokenizer && init.is("auto") ? edit.tokenizer->new_specials.size() : 0;
-  const auto drawn = init.is("mvn") ? edit.added.size() : std::min(specials, edit.added.size());
-  if (drawn > 1 && init.epsilon < kVisibleEpsilon) {
-    warn(concat("At epsilon ", init.epsilon,
-                " the new rows are near twins: the model cannot tell them apart until they are trained."));
-  }
   return result;
 }
 

@@ -92,7 +92,10 @@ int execute(const Subcommand& chosen) {
       }
       at::set_num_threads(static_cast<int>(*chosen.threads));
     }
+    if (chosen.command->join_group && !chosen.command->shares_work())
+      fail(ErrorKind::usage, "Only 'train' runs in many processes. Start this command without torchrun.");
     const Result result = chosen.command->run();
+    if (result.silent) return result.exit_code;
     std::cout << (chosen.command->json_output ? dump_json(result.json) + '\n' : result.text) << std::flush;
     if (std::cout) return result.exit_code;
     problem = "Cannot write to standard output.";
@@ -114,7 +117,7 @@ std::vector<CommandEntry>& registered_commands() {
   return entries;
 }
 
-int run_program(int argc, const char* const* argv) {
+int run_program(int argc, const char* const* argv, const JoinGroup& join_group) {
   CLI::App program("Changes a language model's vocabulary and trains what the change needs.", "tokengraft");
   program.set_version_flag("--version", "tokengraft " TOKENGRAFT_VERSION);
   program.require_subcommand(0, 1);
@@ -123,6 +126,7 @@ int run_program(int argc, const char* const* argv) {
   std::list<Subcommand> subcommands;
   for (const auto& entry : registered_commands()) {
     auto& added = subcommands.emplace_back(Subcommand{entry.name, entry.make(), add_subcommand(program, entry)});
+    added.command->join_group = join_group;
     Flags flags;
     added.command->declare(flags);
     flags.add("--json", &added.command->json_output, "Print one JSON object");

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 
 #include "descriptor.h"
 
@@ -104,6 +105,7 @@ Bytes Bytes::slice(std::uint64_t offset, std::uint64_t count) const {
 }
 
 void Bytes::read(std::uint64_t offset, std::span<std::byte> out) const {
+  check_interrupt();
   const Bytes part = slice(offset, out.size());
   for (const auto& extent : part.extents_) {
     extent.source->read(extent.offset, out.first(extent.size));

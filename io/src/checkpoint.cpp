@@ -25,6 +25,12 @@ Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& option
   });
 }
 
+std::vector<fs::path> Checkpoint::sources() const {
+  auto all = other_sources;
+  all.push_back(path);
+  return all;
+}
+
 const LazyTensor& Checkpoint::tensor(const std::string& tensor_name) const {
   if (const auto found = tensors.find(tensor_name); found != tensors.end()) return found->second;
   if (bank && bank->aliases.contains(tensor_name) && tensor_name != bank->tensor) return tensor(bank->tensor);

@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/gguf.h"
 #include "tokengraft/io/pt.h"
 
 #include "blzt/open_blzt.h"
@@ -34,8 +36,9 @@ void set_dtype_keys(OrderedJson& config, const std::string& name) {
 
 /// The format of the single file that `target` names; nothing for a folder.
 std::optional<std::string> flat_format(const std::filesystem::path& target) {
-  const std::string ending = target.extension();
+  const auto ending = lower_case(target.extension().string());
   if (ending == ".safetensors") return "safetensors";
+  if (ending == ".gguf") return "gguf";
   if (ending == ".pt" || ending == ".pth" || ending == ".bin") return "pt";
   return std::nullopt;
 }
@@ -82,19 +85,20 @@ Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
 
 void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, const ConvertOptions& options) {
   const auto flat = flat_format(target);
-  const std::string format = options.format.value_or(flat.value_or("safetensors"));
-  if (format != "safetensors" && format != "pt") {
-    fail(ErrorKind::unsupported, "Unknown format ", in_quotes(format), ". Supported: safetensors, pt.");
+  const auto format = lower_case(options.format.value_or(flat.value_or("safetensors")));
+  if (format != "safetensors" && format != "pt" && format != "gguf") {
+    fail(ErrorKind::unsupported, "Unknown format ", in_quotes(format), ". Supported: safetensors, pt, gguf.");
   }
   if (flat && flat != format) {
     fail(ErrorKind::usage, "--format ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
-  if (!flat) {
+  if (!flat || format == "gguf") {
     require_llama_arithmetic(checkpoint);
     require_whole_if_moth(checkpoint);
   }
   const SaveOptions save_options{.force = options.write.force, .sync = options.write.sync};
   check_target(target, checkpoint, save_options);
+  if (format == "gguf") return save_file(gguf_bytes(checkpoint, options.dtype), target, options.write);
 
   const auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;
   if (flat) {

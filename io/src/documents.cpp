@@ -1,11 +1,11 @@
 #include "tokengraft/io/documents.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstring>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
@@ -15,8 +15,7 @@ constexpr std::size_t kBlockBytes = std::size_t{64} << 10;
 constexpr auto kForms = R"({"text"}, {"prompt", "completion"}, {"messages"} or {"input_ids"})";
 
 bool is_json_lines(const std::filesystem::path& path) {
-  auto extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const auto extension = lower_case(path.extension().string());
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
@@ -77,6 +76,7 @@ double DocumentReader::progress(std::size_t unused_bytes) const {
 }
 
 bool DocumentReader::read_block() {
+  check_interrupt();
   std::string block(kBlockBytes, '\0');
   file_.read(block.data(), std::ssize(block));
   if (file_.bad()) fail(ErrorKind::io, "Cannot read ", in_quotes(path_.string()), ": ", std::strerror(errno), ".");

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <limits>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 namespace {
@@ -40,8 +40,7 @@ bool is_plain_float(DType dtype) {
 }
 
 DType parse_float_dtype(std::string_view name) {
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto lower = lower_case(name);
   if (lower == "bf16" || lower == "bfloat16") return DType::BF16;
   if (lower == "f16" || lower == "fp16" || lower == "float16") return DType::F16;
   if (lower == "f32" || lower == "fp32" || lower == "float32") return DType::F32;

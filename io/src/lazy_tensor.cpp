@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 
 #include "system_error.h"
 
@@ -154,6 +155,7 @@ at::Tensor LazyTensor::load() const {
 }
 
 at::Tensor LazyTensor::map() const {
+  check_interrupt();
   const auto type = scalar_type_of(dtype_);
   if (bytes_.extents().size() != 1) return load();
   const Extent& extent = bytes_.extents().front();

@@ -1,16 +1,17 @@
 #include "tokengraft/io/load_model.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/engram_layers.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/mapped_table.h"
 
 #include "moth.h"
+#include "whole_model.h"
 
 namespace tokengraft {
 namespace {
@@ -76,7 +77,7 @@ DecoderConfig stored_config(const Checkpoint& checkpoint) {
   const auto& tensors = checkpoint.tensors;
   const auto bare_table = config.names.table + ".weight";
   config.names.prefix_stored = !tensors.contains(bare_table);
-  const auto& table = checkpoint.tensor((config.names.prefix_stored ? config.names.prefix : "") + bare_table);
+  const auto& table = checkpoint.tensor(config.names.stored_prefix() + bare_table);
   if (const auto head = tensors.find(config.names.head + ".weight"); head != tensors.end()) {
     config.tied_head = config.tied_head && head->second.dtype() == table.dtype() &&
                        head->second.shape() == table.shape() && same_bytes(head->second.bytes(), table.bytes());
@@ -149,8 +150,7 @@ std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions
   return load_model(Checkpoint::open(source), options);
 }
 
-void require_whole_if_moth(const Checkpoint& checkpoint) {
-  if (!is_moth(checkpoint)) return;
+DecoderConfig whole_model_config(const Checkpoint& checkpoint) {
   TensorLedger ledger(checkpoint);
   const auto shape_only = [&](const std::string& name, const Shape& shape) {
     return at::empty(ledger.take_floats(name, shape).shape(), at::kMeta);
@@ -158,13 +158,16 @@ void require_whole_if_moth(const Checkpoint& checkpoint) {
   const Decoder model(stored_config(checkpoint), shape_only, at::kFloat);
   for (const auto layer : model.config().engrams.layers) take_engram(ledger, model.config(), layer);
   ledger.require_all_taken(model.config());
+  return model.config();
+}
+
+void require_whole_if_moth(const Checkpoint& checkpoint) {
+  if (is_moth(checkpoint)) whole_model_config(checkpoint);
 }
 
 at::Device parse_device(const std::string& name) {
-  std::string lower = name;
-  std::ranges::transform(name, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
   try {
-    const at::Device device(lower);
+    const at::Device device(lower_case(name));
     (void)at::zeros({1}, at::TensorOptions(device)).cpu();
     return device;
   } catch (const c10::Error&) {

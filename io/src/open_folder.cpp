@@ -118,6 +118,12 @@ Checkpoint open_folder(const fs::path& folder, const OpenOptions& options) {
   }
   add_side_files(checkpoint, folder, own_weights);
   checkpoint.files.erase(kIdMapFile);
+  // By its text, since a damaged config must still open, for `doctor` to name it.
+  if (options.weights &&
+      checkpoint.text("config.json").value_or("").find("\"transformers_weights\"") != std::string::npos) {
+    fail(ErrorKind::unsupported, folder / "config.json", " names its weights in transformers_weights. ",
+         "Rename that file to model.safetensors, or its index to ", kIndexFile, ", and remove the key.");
+  }
   return checkpoint;
 }
 

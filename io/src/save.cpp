@@ -73,8 +73,7 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
   const auto behind = files_behind(checkpoint.tensors);
-  std::vector<fs::path> sources = checkpoint.other_sources;
-  sources.push_back(checkpoint.path);
+  auto sources = checkpoint.sources();
   sources.insert(sources.end(), behind.begin(), behind.end());
   check_target(folder, WriteOptions{.force = options.force}, sources);
 }

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 #include "tokengraft/io/output.h"
 
 #include "descriptor.h"
@@ -40,6 +41,7 @@ class BlockWriter {
 
  private:
   void write(const Block& block, std::vector<std::byte>& buffer) const {
+    check_interrupt();
     const fs::path& path = files_[block.file].path;
     Descriptor out(path, O_WRONLY);
     const auto copied = copy_in_kernel(block, out.get());

@@ -5,11 +5,11 @@
 #include <unordered_set>
 
 #include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
 #include "growth.h"
-#include "pipeline.h"
 #include "round_trip.h"
 #include "token_references.h"
 
@@ -224,6 +224,7 @@ VocabEdit add_tokens(Vocabulary vocabulary, const std::vector<std::string>& toke
   edit.untrained.insert(edit.untrained.end(), new_ids.begin(), new_ids.end());
   std::ranges::sort(edit.untrained);
   edit.untrained.erase(std::ranges::unique(edit.untrained).begin(), edit.untrained.end());
+  if (options.init.donor) edit.sources.push_back(options.init.donor->path);
   edit.added = std::move(added);
   edit.existing = std::move(existing);
   edit.tokenizer = std::move(update);

@@ -5,6 +5,7 @@
 #include "tokengraft/core/compressed_ids.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "edit_config.h"
@@ -59,7 +60,7 @@ void edit_records(const VocabEdit& edit, const std::vector<std::int64_t>& old_to
     result.files[kIdMapFile] = Bytes::of_text(dump_json({{"version", 1}, {"old_to_new", old_to_new}}) + '\n');
     break;
   }
-  if (result.files.erase("embeddings.pt") != 0) result.other_weights.emplace_back("embeddings.pt");
+  if (result.files.erase(kEmbeddingsFile) != 0) result.other_weights.emplace_back(kEmbeddingsFile);
 }
 
 }  // namespace
@@ -67,6 +68,7 @@ void edit_records(const VocabEdit& edit, const std::vector<std::int64_t>& old_to
 Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
   const auto old_to_new = edit.old_to_new();
   Checkpoint result = base;
+  result.other_sources.insert(result.other_sources.end(), edit.sources.begin(), edit.sources.end());
   edit_tensors(edit, base, result);
   edit_configs(edit, result);
   if (edit.swap) {

@@ -1,6 +1,7 @@
 #include "tokengraft/surgery/corpus.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 
@@ -96,6 +97,7 @@ void Corpus::for_each_passage(const Visit& visit) const {
   };
   for (const auto& file : files) visit_file(file, noting);
   for (const auto& text : texts) {
+    check_interrupt();
     require_utf8(text, "A text of the corpus");
     visit_document(text, noting);
   }

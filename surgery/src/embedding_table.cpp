@@ -26,8 +26,7 @@ at::Tensor measure_rows(const RowSource& table, const std::function<at::Tensor(c
 
 EmbeddingTable EmbeddingTable::of(const Checkpoint& model, const TableHints& hints) {
   const auto name = find_input_table(model, hints).name;
-  EmbeddingTable table{name, model.tensor(name), Vocabulary::of(model, hints), {}, model.other_sources};
-  table.sources.push_back(model.path);
+  EmbeddingTable table{name, model.tensor(name), Vocabulary::of(model, hints), {}, model.sources()};
   if (table.vocabulary.tokenizer) table.tokens = table.vocabulary.tokenizer->tokens_by_id();
   table.tokens.resize(table.vocabulary.rows);
   return table;

@@ -1,5 +1,8 @@
 #include "tokengraft/surgery/embeddings_file.h"
 
+#include <algorithm>
+#include <functional>
+
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
@@ -29,10 +32,21 @@ Tables tables_in(const Checkpoint& model, const VocabTables& found) {
   return tables;
 }
 
+/// Undefined if there is none.
+at::Tensor first_of(const std::vector<LiveTable>& live, TableRole role) {
+  const auto found = std::ranges::find(live, role, &LiveTable::role);
+  return found == live.end() ? at::Tensor() : found->tensor;
+}
+
 Tables tables_in(const std::vector<LiveTable>& live) {
-  Tables tables{LazyTensor(live[0].tensor)};
-  if (live.size() > 1 && !share_memory(live[1].tensor, live[0].tensor)) tables.head = LazyTensor(live[1].tensor);
-  if (live.size() > 2) tables.bias = LazyTensor(live[2].tensor);
+  const auto input = first_of(live, TableRole::input);
+  if (!input.defined() || input.dim() != 2 || !is_plain_float(dtype_of(input.scalar_type())))
+    fail(ErrorKind::usage, "The input table must be a floating-point matrix.");
+  Tables tables{LazyTensor(input)};
+  if (const auto head = first_of(live, TableRole::head); head.defined() && !share_memory(head, input))
+    tables.head = LazyTensor(head);
+  if (const auto bias = first_of(live, TableRole::bias); bias.defined())
+    tables.bias = LazyTensor(bias).reshape({bias.numel()});
   return tables;
 }
 
@@ -102,6 +116,29 @@ Checkpoint with_tokenizer_from(const fs::path& folder, Checkpoint model) {
   return model;
 }
 
+bool load_live(const std::vector<LiveTable>& live, const fs::path& folder, const LoadEmbeddingsOptions& options,
+               const std::function<void(const VocabEdit&)>& apply_resize) {
+  const auto content = open_in_llopa_folder(folder / kEmbeddingsFile);
+  if (!content) return false;
+  const auto model = tables_in(live);
+  const auto stored = fit_tables(*content, folder / kEmbeddingsFile, model);
+  // Everything is read, and so checked, before anything changes.
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies = {{first_of(live, TableRole::input), stored.input.load()}};
+  if (stored.head) copies.emplace_back(first_of(live, TableRole::head), stored.head->load());
+  if (stored.bias) copies.emplace_back(first_of(live, TableRole::bias), stored.bias->load());
+
+  if (const auto rows = stored.input.shape()[0]; rows != model.input.shape()[0]) {
+    const bool all_replaced = std::ranges::all_of(live, [&](const LiveTable& table) {
+      return std::ranges::any_of(copies, [&](const auto& copy) { return share_memory(copy.first, table.tensor); });
+    });
+    apply_resize(resize(Vocabulary{.rows = model.input.shape()[0]},
+                        {.rows = rows, .init = all_replaced ? InitOptions{.method = "zeros"} : options.init}));
+  }
+  const at::NoGradGuard no_grad;
+  for (const auto& [target, values] : copies) target.copy_(values);
+  return true;
+}
+
 }  // namespace
 
 void save_embeddings(const Checkpoint& model, const fs::path& folder, const SaveEmbeddingsOptions& options) {
@@ -113,7 +150,12 @@ void save_embeddings(const Checkpoint& model, const fs::path& folder, const Save
 
 void save_embeddings(const torch::nn::Embedding& input, const torch::nn::Linear& head, const fs::path& folder,
                      const SaveEmbeddingsOptions& options) {
-  save_tables(tables_in(tables_of(input, head)), folder, "", options);
+  save_embeddings(tables_of(input, head), folder, options);
+}
+
+void save_embeddings(const std::vector<LiveTable>& tables, const fs::path& folder,
+                     const SaveEmbeddingsOptions& options) {
+  save_tables(tables_in(tables), folder, "", options);
 }
 
 std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs::path& folder,
@@ -145,27 +187,12 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs
 
 bool load_embeddings(torch::nn::Embedding& input, const torch::nn::Linear& head, const fs::path& folder,
                      const LoadEmbeddingsOptions& options) {
-  const auto content = open_in_llopa_folder(folder / kEmbeddingsFile);
-  if (!content) return false;
-  const auto live = tables_of(input, head);
-  const auto tables = fit_tables(*content, folder / kEmbeddingsFile, tables_in(live));
-  // Everything is read, and so checked, before anything changes.
-  const std::array values = {tables.input.load(), tables.head ? tables.head->load() : at::Tensor(),
-                             tables.bias ? tables.bias->load() : at::Tensor()};
+  return load_live(tables_of(input, head), folder, options, [&](const VocabEdit& edit) { apply(edit, input, head); });
+}
 
-  const Vocabulary vocabulary{.rows = input->weight.size(0)};
-  if (values[0].size(0) != vocabulary.rows) {
-    const bool all_replaced =
-        (head.is_empty() || tables.head || !tables_in(live).head) && (live.size() < 3 || tables.bias);
-    apply(resize(vocabulary,
-                 {.rows = values[0].size(0), .init = all_replaced ? InitOptions{.method = "zeros"} : options.init}),
-          input, head);
-  }
-  const at::NoGradGuard no_grad;
-  for (std::size_t i = 0; i < live.size(); ++i) {
-    if (values.at(i).defined()) live[i].tensor.copy_(values.at(i));
-  }
-  return true;
+bool load_embeddings(const std::vector<LiveTable>& tables, const fs::path& folder,
+                     const LoadEmbeddingsOptions& options) {
+  return load_live(tables, folder, options, [&](const VocabEdit& edit) { tokengraft::apply(edit, tables); });
 }
 
 }  // namespace tokengraft

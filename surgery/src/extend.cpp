@@ -85,6 +85,8 @@ VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const Exten
     edit.kept[token.second] = VocabEdit::kFresh;
     edit.untrained.push_back(token.second);
   }
+  edit.sources = corpus.files;
+  if (options.init.donor) edit.sources.push_back(options.init.donor->path);
   edit.added = std::move(added);
   edit.tokenizer = std::move(update);
   return edit;

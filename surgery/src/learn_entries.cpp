@@ -6,7 +6,9 @@
 #include <unordered_set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/text_pattern.h"
+#include "tokengraft/core/utf8.h"
 
 #include "pair_counts.h"
 #include "word_counts.h"
@@ -135,6 +137,7 @@ std::vector<LearnedEntry> learn_entries(const TokenizerSpec& spec, const Corpus&
   for (const auto& entry : spec.vocab) entries.insert(entry.text);
   std::vector<LearnedEntry> learned;
   for (auto pair = pairs.take_best(); std::ssize(learned) < options.count;) {
+    check_interrupt();
     const auto count = pair ? pair->count : 0;
     if (!missing.empty() && missing.back().gain >= std::max(count, kLeastCount)) {
       if (filter.admits_character(missing.back().text)) learned.push_back({*entries.insert(missing.back().text).first});

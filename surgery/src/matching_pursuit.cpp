@@ -7,6 +7,8 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/interrupt.h"
+
 namespace tokengraft {
 namespace {
 
@@ -129,6 +131,7 @@ std::vector<Mixture> matching_pursuit(const at::Tensor& targets, const at::Tenso
     for (std::int64_t i = 0; i < batch.size(0); ++i)
       pursuits.emplace_back(units.const_data_ptr<float>(), residuals.mutable_data_ptr<float>() + i * width, width);
     for (std::int64_t done = 0, steps = 0; done < terms; done += steps) {
+      check_interrupt();
       // The first steps change the residual most, so the searches start close together.
       steps =
           std::min(terms - done, atoms.numel() <= kSmallDictionary ? 1 : std::min(2 * done + 2, kMostStepsPerSearch));

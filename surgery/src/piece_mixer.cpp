@@ -5,6 +5,7 @@
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/utf8.h"
 
 #include "round_trip.h"
 #include "row_mixtures.h"

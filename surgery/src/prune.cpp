@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/chat.h"
@@ -176,6 +177,7 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
                  .old_token_rows = vocabulary.token_rows(),
                  .kept = drop_leaves(std::move(rows), graph.parts, options.size),
                  .hints = vocabulary.hints};
+  if (options.corpus) edit.sources = options.corpus->files;
   edit.tokenizer = TokenizerUpdate{renumbered(spec, graph, edit.old_to_new())};
   return edit;
 }

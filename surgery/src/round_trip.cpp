@@ -4,10 +4,9 @@
 #include <cctype>
 
 #include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
-
-#include "pipeline.h"
 
 namespace tokengraft {
 namespace {

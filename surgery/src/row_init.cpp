@@ -1,12 +1,12 @@
 #include "tokengraft/surgery/row_init.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/statistics.h"
+#include "tokengraft/core/utf8.h"
 
 #include "row_mixtures.h"
 
@@ -46,11 +46,19 @@ class NormalDraw final : public RowInitializer {
   std::uint64_t seed_;
 };
 
+void warn_of_twins(const InitOptions& options, const std::vector<NewToken>& tokens) {
+  constexpr double kVisibleEpsilon = 1e-4;
+  const auto specials = options.is("auto") ? std::ranges::count(tokens, TokenKind::special, &NewToken::kind) : 0;
+  if ((options.is("mvn") ? std::ssize(tokens) : specials) > 1 && options.epsilon >= 0 &&
+      options.epsilon < kVisibleEpsilon) {
+    warn(concat("At epsilon ", options.epsilon,
+                " the new rows are near twins: the model cannot tell them apart until they are trained."));
+  }
+}
+
 }  // namespace
 
-bool InitOptions::is(std::string_view name) const {
-  return std::ranges::equal(method, name, {}, [](unsigned char c) { return std::tolower(c); });
-}
+bool InitOptions::is(std::string_view name) const { return lower_case(method) == name; }
 
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options) {
   constexpr std::string_view kCopy = "copy:";
@@ -58,7 +66,7 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
   if (options.is("mean")) return std::make_shared<SameRow>(mean_row);
   if (options.is("zeros"))
     return std::make_shared<SameRow>([](const RowSource& table) { return at::zeros({table.width}, at::kFloat); });
-  if (InitOptions{.method = options.method.substr(0, kCopy.size())}.is(kCopy)) {
+  if (lower_case(options.method).starts_with(kCopy)) {
     const auto id = vocabulary.id_of(options.method.substr(kCopy.size()));
     return std::make_shared<SameRow>([id](const RowSource& table) { return table.read(id, 1).clone(); });
   }
@@ -73,7 +81,8 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,
                                                        std::vector<NewToken> tokens) {
   if (options.is("distill"))
-    fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"auto\", then pass it to distill().");
+    fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"pieces\", then pass it to distill().");
+  warn_of_twins(options, tokens);
   if (!options.is("auto") && !options.is("pieces") && !options.is("omp")) return make_initializer(vocabulary, options);
   if (options.is("omp") && !options.donor)
     fail(ErrorKind::usage, "--init omp needs --donor, a model that has the new tokens.");

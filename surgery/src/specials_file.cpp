@@ -67,8 +67,12 @@ std::vector<at::Tensor> draw_specials(const Checkpoint& model, std::int64_t coun
 
 bool init_specials(const std::vector<at::Tensor>& specials, const torch::nn::Embedding& input,
                    const DrawOptions& options) {
+  return init_specials(specials, input->weight, options);
+}
+
+bool init_specials(const std::vector<at::Tensor>& specials, const at::Tensor& input, const DrawOptions& options) {
   if (!any_specials(specials)) return false;
-  const auto table = RowSource::of(input->weight);
+  const auto table = RowSource::of(input);
   if (specials[0].size(1) != table.width)
     fail(ErrorKind::mismatch, "The specials have width ", specials[0].size(1), ", but the table has ", table.width,
          ".");

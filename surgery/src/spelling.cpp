@@ -1,13 +1,12 @@
 #include "spelling.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
-#include "pipeline.h"
 #include "round_trip.h"
 
 namespace tokengraft {
@@ -54,10 +53,8 @@ Spelling::Spelling(const TokenizerSpec& spec) {
 }
 
 std::optional<char> Spelling::fallback_byte(std::string_view entry) const {
-  if (!byte_fallback || entry.size() != 6 || !entry.starts_with("<0x")) return std::nullopt;
-  unsigned char byte = 0;
-  std::from_chars(entry.data() + 3, entry.data() + 5, byte, 16);
-  return entry == fallback_token(static_cast<char>(byte)) ? std::optional(static_cast<char>(byte)) : std::nullopt;
+  const auto byte = byte_fallback ? tokengraft::fallback_byte(entry) : std::nullopt;
+  return byte && entry == fallback_token(*byte) ? byte : std::nullopt;
 }
 
 std::string Spelling::bytes_of(std::string_view entry) const {
@@ -99,21 +96,6 @@ std::string Spelling::join(const std::string& left, const std::string& right) co
 
 std::string_view Spelling::text_of(const Passage& passage) const {
   return passage.text.substr(prepends_space && passage.continues && passage.text.starts_with(' ') ? 1 : 0);
-}
-
-std::string fallback_token(char byte) {
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  const auto value = static_cast<unsigned char>(byte);
-  return {'<', '0', 'x', kDigits[value / 16], kDigits[value % 16], '>'};
-}
-
-bool is_utf8(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto character = first_character(bytes);
-    if (character.code < 0) return false;
-    bytes.remove_prefix(character.size);
-  }
-  return true;
 }
 
 const TokenizerSpec& editable_model(const std::optional<TokenizerSpec>& tokenizer, const char* operation) {

@@ -43,11 +43,6 @@ struct Spelling {
   std::string suffix;           ///< Marks a word's last piece.
 };
 
-/// "<0x0A>"
-std::string fallback_token(char byte);
-
-bool is_utf8(std::string_view bytes);
-
 /// The tokenizer, if its model is of a kind whose entries `operation` can change.
 const TokenizerSpec& editable_model(const std::optional<TokenizerSpec>& tokenizer, const char* operation);
 

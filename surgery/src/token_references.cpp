@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "pipeline.h"
+#include "tokengraft/core/detail/pipeline.h"
 
 namespace tokengraft {
 namespace {

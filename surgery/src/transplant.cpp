@@ -11,7 +11,6 @@
 #include "growth.h"
 #include "model_config.h"
 #include "round_trip.h"
-#include "spelling.h"
 #include "swap_files.h"
 #include "token_index.h"
 
@@ -215,6 +214,7 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
   edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), graft.successors(),
                             end_ids(base, donor, graft.kept)};
   edit.tokenizer = std::move(graft.update);
+  edit.sources = donor.sources();
   return edit;
 }
 

@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
-
-#include "pipeline.h"
 
 namespace tokengraft {
 namespace {

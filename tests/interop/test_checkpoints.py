@@ -154,3 +154,9 @@ def test_a_partial_snapshot_is_completed_by_hf_or_its_command_is_printed(tg, hub
 def test_what_cannot_be_a_name_never_reaches_hf(tg, hub):
     for name in ["./typo", "a/b/c", "model.safetensors", "org/x; y"]:
         assert tg.fails("inspect", name, env=hub) == f"inspect: '{name}' does not exist.\n"
+
+
+def test_weights_under_a_name_of_the_configs_are_refused(tg, tiny, tmp_path):
+    folder = copy_of(tiny("llama"), tmp_path / "model")
+    update_json(folder / "config.json", transformers_weights="other.safetensors")
+    assert "transformers_weights" in tg.fails("inspect", folder)

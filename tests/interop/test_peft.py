@@ -114,6 +114,17 @@ def test_we_peft_and_the_merge_give_the_same_logits(tg, tiny, trained, tmp_path,
     assert_all_agree(tg, tiny(kind), trained(kind, parts), tmp_path / "merged")
 
 
+def test_peft_keeps_the_tie_of_whole_tables(tiny, trained):
+    model = load_peft(tiny("llama"), trained("llama", "tables-and-lora"), is_trainable=True)
+    assert model.get_input_embeddings().weight is model.get_output_embeddings().weight
+
+
+def test_options_that_peft_ignores_change_nothing(tg, tiny, trained, tmp_path):
+    adapter = copy_of(trained("llama"), tmp_path / "adapter")
+    update_json(adapter / "adapter_config.json", fan_in_fan_out=True, corda_config={"corda_method": "kpm"})
+    assert_all_agree(tg, tiny("llama"), adapter, tmp_path / "merged")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_untrained_rows_and_tensors_keep_their_bits_under_weight_decay(tg, tiny, trained, tmp_path, kind):
     report = tg.json("merge", tiny(kind), "--adapter", trained(kind, "rows"), "-o", tmp_path / "merged")
@@ -133,6 +144,9 @@ def test_untrained_rows_and_tensors_keep_their_bits_under_weight_decay(tg, tiny,
         ("llama-untied-sharded", peft.LoraConfig(r=2, trainable_token_indices=ROWS)),
         ("llama-untied-sharded", peft.LoraConfig(r=2, trainable_token_indices={"embed_tokens": [5], "lm_head": [3]})),
         ("llama-untied-sharded", peft.LoraConfig(r=2, target_modules=["lm_head", "v_proj"], use_rslora=True)),
+        ("llama", peft.LoraConfig(r=2, modules_to_save=["embed_tokens"], ensure_weight_tying=True)),
+        ("llama", peft.LoraConfig(r=2, modules_to_save=["embed_tokens", "lm_head"], ensure_weight_tying=True)),
+        ("gpt2", peft.LoraConfig(r=2, modules_to_save=["wte"], ensure_weight_tying=True)),
         ("gpt2", peft.LoraConfig(r=2, lora_alpha=5, target_modules="all-linear", fan_in_fan_out=True)),
         ("gemma3", peft.LoraConfig(r=2, layers_to_transform=[0, 2], target_modules=["k_proj", "up_proj"])),
     ],

@@ -148,10 +148,11 @@ struct Merger {
          ", which is not a linear layer of this model. Use the model that it was trained on.");
   }
 
-  void merge_lora(const AdapterFiles& adapter) {
-    // PEFT knows GPT-2's layers by their class, whatever its config says.
-    const bool layers_transposed =
-        base.config().value("model_type", OrderedJson()) == "gpt2" || PeftConfig(adapter.config).transposed();
+  void merge_lora() {
+    // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says. These families have it.
+    constexpr std::array kTransposed = {"gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer"};
+    const auto family = base.config().value("model_type", OrderedJson());
+    const bool layers_transposed = std::ranges::any_of(kTransposed, [&](const char* name) { return family == name; });
     for (const auto& [module, factors] : stored.factors) {
       const auto name = weight_of(module);
       const bool is_head = name == names.head;
@@ -213,7 +214,7 @@ Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
   const StoredWeights stored(adapter, names);
   Merger merger{fitted, names, stored, fitted};
   merger.merge_rows();
-  merger.merge_lora(adapter);
+  merger.merge_lora();
   AdapterFiles rest;
   merger.split_off(adapter, rest);
   return std::move(merger.result);
@@ -233,7 +234,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   record_new_ids(merger.result, {});
   merger.merge_rows();
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
-  if (!leaves_lora && !stored.factors.empty()) merger.merge_lora(adapter);
+  if (!leaves_lora && !stored.factors.empty()) merger.merge_lora();
   auto rest = leaves_lora ? lora_alone(adapter, folder) : AdapterFiles();
   merger.split_off(adapter, rest);
   const bool leaves_more = rest.engram || rest.llopa;

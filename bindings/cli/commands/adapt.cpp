@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/doctor.h"
 
-#include "findings.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "training_progress.h"
@@ -33,7 +33,7 @@ Json json_of(const AdaptResult& result) {
                {"tokens_per_second", run.tokens_per_second()},
                {"dtype", dtype_name(dtype_of(result.training.dtype))},
                {"stopped", result.training.stopped},
-               {"findings", cli::json_of(result.findings)}};
+               {"findings", tokengraft::json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
   return json;
 }

@@ -11,9 +11,9 @@ namespace {
 class Convert final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags, "PATH");
-    output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors or .pt");
+    output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors, .pt or .gguf");
     flags.add("--dtype", &dtype_, "Cast floating-point tensors to bf16, f16 or f32");
-    flags.add("--format", &options_.format, "Format of the weights: safetensors (the default) or pt");
+    flags.add("--format", &options_.format, "Format of the weights: safetensors (the default), pt or gguf");
   }
 
   Result run() override {

@@ -1,11 +1,13 @@
+#include "tokengraft/surgery/doctor.h"
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/adapter_doctor.h"
 #include "tokengraft/train/train.h"
 
-#include "edit_flags.h"
-#include "findings.h"
 #include "model_flags.h"
+#include "output_flags.h"
+#include "table_flags.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -34,8 +36,7 @@ class Doctor final : public Command {
     if (fix_ == output_.path.empty()) fail(ErrorKind::usage, "--fix and -o OUT go together: MODEL is never changed.");
     report_.hints = options_.hints = tables_.hints();
     auto model = open();
-    auto sources = model.other_sources;
-    sources.push_back(model.path);
+    const auto sources = model.sources();
     if (report_file_) check_target(*report_file_, output_.write_options(), sources);
 
     Result result;

@@ -27,9 +27,7 @@ class Forward final : public Command {
   Result run() override {
     if (ids_.has_value() == messages_.has_value()) fail(ErrorKind::usage, "Give either --ids or --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
-    auto sources = checkpoint.other_sources;
-    sources.push_back(checkpoint.path);
-    check_target(output_.path, output_.write_options(), sources);
+    check_target(output_.path, output_.write_options(), checkpoint.sources());
 
     const at::NoGradGuard no_grad;
     const auto input = ids_ ? MarkedIds{parse_ids(*ids_)}

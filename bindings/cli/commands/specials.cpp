@@ -1,8 +1,9 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/specials_file.h"
 
-#include "edit_flags.h"
 #include "model_flags.h"
+#include "output_flags.h"
+#include "table_flags.h"
 
 namespace tokengraft::cli {
 namespace {

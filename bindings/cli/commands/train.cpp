@@ -1,12 +1,12 @@
 #include "tokengraft/train/train.h"
 
 #include <algorithm>
-#include <cctype>
 #include <iomanip>
 #include <iterator>
 #include <sstream>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 
 #include "id_list.h"
 #include "model_flags.h"
@@ -16,11 +16,6 @@
 
 namespace tokengraft::cli {
 namespace {
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
 
 std::vector<std::string> names_in(std::string list) {
   std::ranges::replace(list, ',', ' ');
@@ -110,7 +105,11 @@ class Train final : public Command {
     options_.load = run_.load_options();
   }
 
+  [[nodiscard]] bool shares_work() const override { return true; }
+
   Result run() override {
+    // First, as it chooses this process's GPU.
+    if (join_group) options_.trainer.group = join_group(lower_case(run_.device));
     choose_adapter();
     choose_engram();
     choose_dtype();
@@ -118,8 +117,10 @@ class Train final : public Command {
     options_.adapter.seed = options_.data.seed = options_.trainer.seed;
     if (eval_data_) options_.eval_data = *eval_data_;
     options_.write = output_.write_options();
-    TrainingProgress progress(options_);
+    const bool reports = options_.trainer.rank() == 0;
+    TrainingProgress progress(options_, reports);
     const auto result = train(model_.open(), data_, output_.path, options_);
+    if (!result.stopped) progress.finish();
 
     const auto& run = result.summary;
     return {
@@ -140,7 +141,8 @@ class Train final : public Command {
                " by step ", run.steps, ", at ", std::setprecision(0), run.tokens_per_second(),
                " tokens a second.\nWrote ", printable(output_.path), ".\n",
                result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : ""),
-        result.stopped ? TrainingProgress::stop_code() : 0};
+        result.stopped ? TrainingProgress::stop_code() : 0,
+        !reports};
   }
 
   ModelFlags model_;

@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 
 #include "decoder/block.h"
 #include "decoder/module_reader.h"
@@ -100,6 +101,7 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
   Pass pass{config_, tokens, cache, {}};
   std::vector<std::pair<Rope, Rotation>> rotations;
   for (auto i = range.begin; i < range.end; ++i) {
+    check_interrupt();
     const auto& rope = config_.layers[i].rope;
     auto rotation = std::ranges::find(rotations, rope, &std::pair<Rope, Rotation>::first);
     if (rotation == rotations.end()) {

@@ -5,7 +5,7 @@
 namespace tokengraft {
 
 std::string ModuleReader::stored_name(const std::string& name, const char* ending) const {
-  return (config.names.prefix_stored ? config.names.prefix : "") + scope + name + ending;
+  return config.names.stored_prefix() + scope + name + ending;
 }
 
 Projection ModuleReader::table(const std::string& name, std::int64_t rows, std::int64_t columns) const {

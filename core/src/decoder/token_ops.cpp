@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/detail/rope.h"
 #include "tokengraft/core/detail/with_backward.h"
 
 #include "decoder/cpu_kernels.h"
@@ -75,16 +76,6 @@ at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, co
   });
 }
 
-/// In f32 and in transformers' order of operations: at far positions, one rounding more shows in the logits.
-at::Tensor frequencies(const Rope& rope, std::int64_t head_dim) {
-  auto plain = at::pow(rope.theta, at::arange(0, head_dim, 2, at::kFloat) / head_dim).reciprocal();
-  if (rope.factor == 1) return plain;
-  if (rope.original_context == 0) return plain / rope.factor;
-  const auto turns = rope.original_context / (2 * std::numbers::pi / plain);
-  const auto kept = ((turns - rope.low_turns) / (rope.high_turns - rope.low_turns)).clamp(0, 1);
-  return (1 - kept) * plain / rope.factor + kept * plain;
-}
-
 at::Tensor activation_of(const at::Tensor& x, Activation activation) {
   switch (activation) {
     case Activation::silu:
@@ -121,11 +112,21 @@ at::Tensor Norm::operator()(const at::Tensor& x) const {
   return normed.to(x.dtype());
 }
 
+/// In f32 and in transformers' order of operations: at far positions, one rounding more shows in the logits.
+at::Tensor rope_frequencies(const Rope& rope, std::int64_t head_dim) {
+  auto plain = at::pow(rope.theta, at::arange(0, head_dim, 2, at::kFloat) / head_dim).reciprocal();
+  if (rope.factor == 1) return plain;
+  if (rope.original_context == 0) return plain / rope.factor;
+  const auto turns = rope.original_context / (2 * std::numbers::pi / plain);
+  const auto kept = ((turns - rope.low_turns) / (rope.high_turns - rope.low_turns)).clamp(0, 1);
+  return (1 - kept) * plain / rope.factor + kept * plain;
+}
+
 Rotation::Rotation(const DecoderConfig& config, const Rope& rope, const at::Tensor& positions,
                    const at::TensorOptions& options)
     : kind_(config.position) {
   if (kind_ != PositionKind::rope_halves && kind_ != PositionKind::rope_pairs) return;
-  const auto angles = positions.to(at::kFloat).reshape({-1, 1, 1}) * frequencies(rope, config.head_dim);
+  const auto angles = positions.to(at::kFloat).reshape({-1, 1, 1}) * rope_frequencies(rope, config.head_dim);
   cos_ = angles.cos().to(options);
   sin_ = angles.sin().to(options);
 }

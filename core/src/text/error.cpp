@@ -12,7 +12,7 @@ namespace {
 
 struct WarningSink {
   std::mutex mutex;
-  WarningHandler handler = [](const std::string& message) { std::cerr << "warning: " << message << '\n'; };
+  WarningHandler handler = print_warning;
 };
 
 WarningSink& warning_sink() {
@@ -46,6 +46,8 @@ std::string in_quotes(std::string_view text) {
   constexpr std::size_t kLongest = 300;
   return "'" + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "...'" : "'");
 }
+
+void print_warning(const std::string& message) { std::cerr << "warning: " << message << '\n'; }
 
 WarningHandler set_warning_handler(WarningHandler handler) {
   const std::scoped_lock lock(warning_sink().mutex);

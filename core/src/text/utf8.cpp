@@ -7,6 +7,23 @@
 #include "tokengraft/core/error.h"
 
 namespace tokengraft {
+namespace {
+
+std::size_t valid_length(std::string_view text) {
+  std::size_t at = 0;
+  while (at < text.size()) {
+    if (static_cast<unsigned char>(text[at]) < 0x80) {
+      ++at;
+      continue;
+    }
+    const auto [code, size] = first_character(text.substr(at));
+    if (code < 0) break;
+    at += size;
+  }
+  return at;
+}
+
+}  // namespace
 
 Character first_character(std::string_view text) {
   utf8proc_int32_t code = -1;
@@ -20,16 +37,19 @@ void append_character(std::string& text, std::int32_t code) {
   text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
 }
 
+bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }
+
 void require_utf8(std::string_view text, std::string_view what) {
-  for (std::size_t at = 0; at < text.size();) {
-    if (static_cast<unsigned char>(text[at]) < 0x80) {
-      ++at;
-      continue;
-    }
-    const auto [code, size] = first_character(text.substr(at));
-    if (code < 0) fail(ErrorKind::damaged, what, " is not valid UTF-8 at byte ", at, ". Save it as UTF-8.");
-    at += size;
+  if (const auto at = valid_length(text); at < text.size())
+    fail(ErrorKind::damaged, what, " is not valid UTF-8 at byte ", at, ". Save it as UTF-8.");
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
   }
+  return lower;
 }
 
 std::string_view without_bom(std::string_view text) { return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text; }

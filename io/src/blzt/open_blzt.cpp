@@ -6,6 +6,7 @@
 #include <ATen/ops/mul.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 
 #include "blzt/header.h"
 #include "blzt/vocabulary.h"
@@ -25,7 +26,7 @@ struct Arithmetic {
 };
 
 std::string choose(std::string given, std::initializer_list<std::string_view> choices, std::string_view flag) {
-  std::ranges::transform(given, given.begin(), [](unsigned char c) { return std::tolower(c); });
+  given = lower_case(given);
   if (std::ranges::find(choices, given) != choices.end()) return given;
   std::string listed;
   for (const std::string_view choice : choices) listed += concat(listed.empty() ? "" : ", ", choice);

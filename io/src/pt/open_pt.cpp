@@ -18,15 +18,6 @@ constexpr std::size_t kMaxDepth = 64;
 constexpr std::size_t kMaxRank = 64;
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor";
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const Character first = first_character(text);
-    if (first.code < 0) return false;
-    text.remove_prefix(first.size);
-  }
-  return true;
-}
-
 std::string key_text(const PtValue& key) {
   if (const auto* text = key.get_if<std::string>()) return *text;
   if (const auto* opaque = key.get_if<PtValue::Opaque>()) return opaque->type;

@@ -3,7 +3,6 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "doctor/checks.h"

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
 
+#include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
+
 #include "doctor/checks.h"
-#include "pipeline.h"
 #include "round_trip.h"
 
 // Checks that run the tokenizer.
@@ -11,10 +13,6 @@ namespace tokengraft {
 namespace {
 
 constexpr EncodeOptions kBare{.add_special_tokens = false};
-
-bool is_byte_token(const std::string& token) {
-  return token.size() == 6 && token.starts_with("<0x") && token.ends_with('>');
-}
 
 /// Such as <unused7> or [control_9]: never meant to come from text.
 bool is_reserved_slot(const std::string& token) {
@@ -130,7 +128,7 @@ void check_round_trip(Examination& exam) {
   if (find_step(*exam.spec, "decoder", "ByteFallback") == nullptr) return;
   std::set<std::int64_t> joined;
   for (const auto& [left, right] : exam.spec->merges) {
-    const auto id = is_byte_token(left) || is_byte_token(right) ? tokenizer->id_of(left + right) : std::nullopt;
+    const auto id = fallback_byte(left) || fallback_byte(right) ? tokenizer->id_of(left + right) : std::nullopt;
     if (id) joined.insert(*id);
   }
   if (joined.empty()) return;

@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "doctor/checks.h"
-#include "pipeline.h"
 
 // The places where tokenizer.json writes an id beside a token's text.
 

@@ -130,6 +130,7 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
     snippet_loss(teacher, student, batch, tied).backward();
     optimizer.step();
   }
+  edit.sources.insert(edit.sources.end(), corpus.files.begin(), corpus.files.end());
   edit.initializer =
       std::make_shared<DistilledRows>(edit.initializer, std::move(ids), rows.detach().to(at::kCPU, at::kFloat));
   return edit;

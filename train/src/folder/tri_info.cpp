@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <map>
 #include <sstream>
@@ -39,8 +38,7 @@ bool is_off(const std::string& value) {
 std::string folded(std::string text) {
   text.erase(0, text.find_first_not_of(" \t"));
   text.erase(text.find_last_not_of(" \t") + 1);
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
+  return lower_case(text);
 }
 
 std::map<std::string, std::string> settings_in(const std::filesystem::path& file) {

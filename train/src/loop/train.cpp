@@ -70,8 +70,8 @@ TrainResult train(const Checkpoint& base, const std::filesystem::path& data, con
   const auto fitted = options.start_from ? fit_base(base, *options.start_from) : base;
   RunFolder files(folder, options.write);
   const auto saved = options.resume ? files.saved_state() : std::nullopt;
-  auto sources = fitted.other_sources;
-  sources.insert(sources.end(), {fitted.path, data, options.eval_data.value_or("")});
+  auto sources = fitted.sources();
+  sources.insert(sources.end(), {data, options.eval_data.value_or("")});
   if (writes) files.check(fitted, sources, options.resume);
 
   const auto model = load_model(fitted, load_options(options, saved, members));

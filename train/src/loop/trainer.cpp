@@ -65,6 +65,8 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 
 }  // namespace
 
+std::int64_t TrainerOptions::rank() const { return Members{group}.rank(); }
+
 void TrainerOptions::validate() const {
   const auto require = [](bool holds, const auto&... rule) {
     if (!holds) fail(ErrorKind::usage, rule..., ".");

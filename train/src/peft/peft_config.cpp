@@ -20,7 +20,8 @@ bool is_understood(const std::string& key, const OrderedJson& value) {
   static const std::set<std::string> harmless = {
       "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
       "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",
-      "megatron_core",  "eva_config",     "qalora_group_size", "runtime_config",          "init_weights"};
+      "megatron_core",  "eva_config",     "qalora_group_size", "runtime_config",          "init_weights",
+      "corda_config",   "loftq_config"};
   // The other initialisers, such as PiSSA, also change the base's weights.
   if (key == "init_lora_weights")
     return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";

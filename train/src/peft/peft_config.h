@@ -29,12 +29,14 @@ class PeftConfig {
 
   [[nodiscard]] bool lists_tokens() const;
   [[nodiscard]] bool keeps_tie() const { return is_on("ensure_weight_tying"); }
-  [[nodiscard]] bool transposed() const { return is_on("fan_in_fan_out"); }
 
  private:
   [[nodiscard]] bool is_on(const char* key) const;
 
   OrderedJson json_;
 };
+
+/// `ensure_weight_tying` acts only on a table with this name, and only on a head that `modules_to_save` does not list.
+inline bool peft_can_tie(const std::string& table) { return table.ends_with("embed_tokens.weight"); }
 
 }  // namespace tokengraft

@@ -153,7 +153,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
     if (!of_table.base) of_table.base = of_head.base;
     of_head.base = of_table.base;
     if (!of_head.rows || !of_head.ids) std::tie(of_head.rows, of_head.ids) = std::tie(of_table.rows, of_table.ids);
-    if (config.keeps_tie() && of_table.copy) of_head.copy = of_table.copy;
+    if (config.keeps_tie() && peft_can_tie(base.table) && !of_head.copy) of_head.copy = of_table.copy;
   }
   table = of_table.resolve();
   head = of_head.resolve();

@@ -76,8 +76,12 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
   // PEFT gives a tied head the table's rows, but not a copy of the whole table.
   const bool is_copy = with_lora && table->whole();
   if (!adapter.options().head_rows) {
-    if (is_copy) add(files, model.names.head, *table);
-    if (is_copy) files.config["ensure_weight_tying"] = true;
+    if (is_copy && peft_can_tie(table->base.tensor)) {
+      add_tensor(files, model.names.head, ".weight", table->values);
+      files.config["ensure_weight_tying"] = true;
+    } else if (is_copy) {
+      add(files, model.names.head, *table);
+    }
   } else if (!is_copy) {
     fail(ErrorKind::unsupported, "PEFT's files cannot keep the table's rows from a tied head. Leave head_rows unset.");
   }

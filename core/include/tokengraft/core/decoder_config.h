@@ -80,6 +80,8 @@ struct ModuleNames {
   bool transposed = false;          ///< The layers' matrices are stored as [in, out].
   bool prefix_stored = true;        ///< False for a checkpoint saved without its head, whose tensors lack `prefix`.
   std::vector<std::string> unused;  ///< Endings of tensors that some files hold and no pass reads.
+
+  [[nodiscard]] std::string stored_prefix() const { return prefix_stored ? prefix : ""; }
 };
 
 /// All that tells one family's arithmetic from another's.

@@ -51,7 +51,10 @@ std::string in_quotes(std::string_view text);
 
 using WarningHandler = std::function<void(const std::string& message)>;
 
-/// Redirects warnings, which otherwise go to stderr. Returns the handler that it replaces.
+/// The default handler, which writes to stderr.
+void print_warning(const std::string& message);
+
+/// Redirects warnings. Returns the handler that it replaces.
 WarningHandler set_warning_handler(WarningHandler handler);
 
 void warn(const std::string& message);

@@ -1,6 +1,7 @@
 #include "tokengraft/core/byte_level.h"
 
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 namespace tokengraft {
@@ -49,6 +50,18 @@ std::optional<std::string> from_byte_level(std::string_view spelling) {
     bytes += static_cast<char>(kByteOfCode[code]);
   }
   return bytes;
+}
+
+std::string fallback_token(char byte) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  const auto value = static_cast<unsigned char>(byte);
+  return {'<', '0', 'x', kDigits[value / 16], kDigits[value % 16], '>'};
+}
+
+std::optional<char> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || token.back() != '>') return std::nullopt;
+  unsigned char byte = 0;
+  return std::from_chars(&token[3], &token[5], byte, 16).ptr == &token[5] ? std::optional<char>(byte) : std::nullopt;
 }
 
 }  // namespace tokengraft

@@ -1,6 +1,5 @@
 #include "text/tokenizer/decoders.h"
 
-#include <charconv>
 #include <optional>
 #include <unordered_map>
 
@@ -49,12 +48,6 @@ void decode_byte_level(Tokens& tokens) {
   tokens = {mended(bytes)};
 }
 
-std::optional<char> byte_of(const std::string& token) {
-  if (token.size() != 6 || !token.starts_with("<0x") || token.back() != '>') return std::nullopt;
-  unsigned char byte = 0;
-  return std::from_chars(&token[3], &token[5], byte, 16).ptr == &token[5] ? std::optional<char>(byte) : std::nullopt;
-}
-
 /// A run of byte tokens that is not UTF-8 as a whole gives a U+FFFD for each.
 void decode_byte_tokens(Tokens& tokens) {
   Tokens out;
@@ -69,7 +62,7 @@ void decode_byte_tokens(Tokens& tokens) {
     run.clear();
   };
   for (auto& token : tokens) {
-    if (const auto byte = byte_of(token)) {
+    if (const auto byte = fallback_byte(token)) {
       run += *byte;
     } else {
       flush();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tokengraft/core/byte_level.h"
+
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/trie.h"
 
@@ -91,10 +93,8 @@ std::int32_t UnknownToken::id_for(std::string_view text) const {
 ByteTokens::ByteTokens(const Component& settings, const StringIndex& vocab) {
   ids_.fill(kAbsent);
   if (!settings.flag("byte_fallback", false)) return;
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  for (std::size_t byte = 0; byte < ids_.size(); ++byte) {
-    ids_[byte] = vocab.find(concat("<0x", kDigits[byte / 16], kDigits[byte % 16], ">"));
-  }
+  for (std::size_t byte = 0; byte < ids_.size(); ++byte)
+    ids_[byte] = vocab.find(fallback_token(static_cast<char>(byte)));
 }
 
 bool ByteTokens::append(std::string_view text, std::uint32_t begin, std::uint32_t end, std::vector<Token>& out) const {

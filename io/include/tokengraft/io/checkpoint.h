@@ -54,6 +54,9 @@ struct Checkpoint {
   std::optional<SharedBank> bank;               ///< Its aliases are not in `tensors`.
   std::vector<std::filesystem::path> other_sources;  ///< Read beside `path`, and as safe from being written over.
 
+  /// `path` and `other_sources`.
+  [[nodiscard]] std::vector<std::filesystem::path> sources() const;
+
   /// Resolves an alias. Throws, listing similar names, if there is no such tensor.
   [[nodiscard]] const LazyTensor& tensor(const std::string& tensor_name) const;
 

@@ -14,12 +14,13 @@ Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
 
 struct ConvertOptions {
   std::optional<DType> dtype;
-  std::optional<std::string>
-      format;  ///< "safetensors" or "pt". By default as the target's ending says, else safetensors.
+  /// "safetensors", "pt" or "gguf". By default as the target's ending says, else safetensors.
+  std::optional<std::string> format;
   WriteOptions write;
 };
 
 /// Writes a model folder, or one flat file if `target` ends in ".safetensors", ".pt", ".pth" or ".bin".
+/// GGUF is always one file.
 void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, const ConvertOptions& options = {});
 
 }  // namespace tokengraft

@@ -48,6 +48,11 @@ Repair repair(const Checkpoint& model, const DoctorOptions& options = {});
 
 bool has_error(const std::vector<Finding>& findings);
 
+/// As `doctor --json` lists them; as it prints them for people; as warnings.
+Json json_of(const std::vector<Finding>& findings);
+std::string text_of(const std::vector<Finding>& findings);
+void warn_of(const std::vector<Finding>& findings);
+
 /// "error" or "warning".
 const char* severity_name(Severity severity);
 

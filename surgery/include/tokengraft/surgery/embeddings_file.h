@@ -29,6 +29,10 @@ void save_embeddings(const Checkpoint& model, const std::filesystem::path& folde
 void save_embeddings(const torch::nn::Embedding& input, const torch::nn::Linear& head,
                      const std::filesystem::path& folder, const SaveEmbeddingsOptions& options = {});
 
+/// The same, from the first input table, head and bias among `tables`.
+void save_embeddings(const std::vector<LiveTable>& tables, const std::filesystem::path& folder,
+                     const SaveEmbeddingsOptions& options = {});
+
 struct LoadEmbeddingsOptions {
   InitOptions init;  ///< For new rows of the tables that the file lacks, such as an untied head.
   TableHints hints;
@@ -46,6 +50,10 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const st
 
 /// The same in place. Returns false if there is no such file; on an error nothing changes. `head` may be null.
 bool load_embeddings(torch::nn::Embedding& input, const torch::nn::Linear& head, const std::filesystem::path& folder,
+                     const LoadEmbeddingsOptions& options = {});
+
+/// The same, into the first input table, head and bias among `tables`. The others are resized with them.
+bool load_embeddings(const std::vector<LiveTable>& tables, const std::filesystem::path& folder,
                      const LoadEmbeddingsOptions& options = {});
 
 }  // namespace tokengraft

@@ -26,6 +26,7 @@ std::vector<at::Tensor> draw_specials(const Checkpoint& model, std::int64_t coun
 /// Overwrites `specials` with such a draw. Returns false if there are none.
 bool init_specials(const std::vector<at::Tensor>& specials, const torch::nn::Embedding& input,
                    const DrawOptions& options = {});
+bool init_specials(const std::vector<at::Tensor>& specials, const at::Tensor& input, const DrawOptions& options = {});
 
 /// Returns false, and writes nothing, if there are none. A `backbone` name is written to backbone.json beside them.
 bool save_specials(const std::vector<at::Tensor>& specials, const std::filesystem::path& folder,

@@ -41,6 +41,7 @@ struct VocabEdit {
   std::optional<TokenizerUpdate> tokenizer;  ///< Empty if the tokenizer does not change.
   std::optional<TokenizerSwap> swap;
   TableHints hints;
+  std::vector<std::filesystem::path> sources;  ///< Any donor and corpus, which `save` will not write over.
 
   TokenIds added;
   TokenIds existing;                    ///< Asked for, but there already.

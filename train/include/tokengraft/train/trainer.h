@@ -45,6 +45,9 @@ struct TrainerOptions {
   /// calls, and ends with the same weights: those of one process with all the members' batches.
   c10d::ProcessGroup* group = nullptr;
 
+  /// This process's place in `group`, from 0.
+  [[nodiscard]] std::int64_t rank() const;
+
   [[nodiscard]] double engram_rate() const { return engram_learning_rate.value_or(kEngramRateFactor * learning_rate); }
 
   /// Throws, naming the option, if one is out of range.

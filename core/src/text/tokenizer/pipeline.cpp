@@ -1,4 +1,4 @@
-#include "pipeline.h"
+#include "tokengraft/core/detail/pipeline.h"
 
 #include <vector>
 

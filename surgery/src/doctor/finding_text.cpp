@@ -1,10 +1,9 @@
-#include "findings.h"
-
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/doctor.h"
 
-namespace tokengraft::cli {
+namespace tokengraft {
 
 Json json_of(const std::vector<Finding>& findings) {
   auto list = Json::array();
@@ -37,4 +36,4 @@ void warn_of(const std::vector<Finding>& findings) {
     warn(concat("[", finding.code, "] ", finding.message, " See 'tokengraft doctor'."));
 }
 
-}  // namespace tokengraft::cli
+}  // namespace tokengraft

@@ -1,0 +1,105 @@
+#include <ATen/Parallel.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/inspect.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/doctor.h"
+#include "tokengraft/surgery/vocab_edit.h"
+
+#include "binding.h"
+
+namespace tokengraft::python {
+namespace {
+
+using Ids = std::vector<std::int64_t>;
+
+void bind_checkpoint(py::module_& module) {
+  py::class_<Checkpoint, std::shared_ptr<Checkpoint>>(module, "Checkpoint")
+      .def_static(
+          "open",
+          [](const Path& source, bool weights, const std::optional<Path>& vocab,
+             const std::optional<std::string>& variant, const std::string& grouping) {
+            return released([&] { return Checkpoint::open(source, {weights, {vocab, variant, grouping}}); });
+          },
+          "source"_a, py::kw_only(), "weights"_a = true, "vocab"_a = py::none(), "blzt_variant"_a = py::none(),
+          "blzt_grouping"_a = BlztOptions{}.grouping)
+      .def_readonly("name", &Checkpoint::name)
+      .def_readonly("path", &Checkpoint::path)
+      .def_property_readonly("new_ids", &recorded_new_ids)
+      .def_property_readonly("shapes",
+                             [](const Checkpoint& self) {
+                               std::map<std::string, Shape> shapes;
+                               for (const auto& [name, tensor] : self.tensors) shapes[name] = tensor.shape();
+                               return shapes;
+                             })
+      .def(
+          "tensor",
+          [](const Checkpoint& self, const std::string& name) {
+            return released([&] { return self.tensor(name).map(); });
+          },
+          "name"_a)
+      .def(
+          "config",
+          [](const Checkpoint& self, const std::string& file) { return from_json(dump_config(self.config(file))); },
+          "file"_a = "config.json")
+      .def("inspect", [](const Checkpoint& self) { return from_json(dump_json(inspect(self))); });
+
+  module.def(
+      "save",
+      [](const Checkpoint& checkpoint, const Path& folder, bool force, bool sync, bool link) {
+        run_released([&] { save(checkpoint, folder, {force, sync, link}); });
+      },
+      "checkpoint"_a, "folder"_a, py::kw_only(), "force"_a = false, "sync"_a = true, "link"_a = false);
+  module.def(
+      "doctor",
+      [](const Source& model, bool quick) {
+        return from_json(
+            released([&] { return dump_json(tokengraft::json_of(doctor(opened(model), {.quick = quick}))); }));
+      },
+      "model"_a, py::kw_only(), "quick"_a = false);
+}
+
+void bind_tokenizer(py::module_& module) {
+  py::class_<Tokenizer>(module, "Tokenizer")
+      .def(
+          "encode",
+          [](const Tokenizer& self, const std::string& text, bool special) {
+            return released([&] { return self.encode(text, {special}); });
+          },
+          "text"_a, py::kw_only(), "add_special_tokens"_a = true)
+      .def(
+          "encode_batch",
+          [](const Tokenizer& self, const std::vector<std::string>& texts, bool special) {
+            return released([&] { return self.encode_batch(texts, {special}, at::get_num_threads()); });
+          },
+          "texts"_a, py::kw_only(), "add_special_tokens"_a = true)
+      .def(
+          "decode",
+          [](const Tokenizer& self, const Ids& ids, bool skip) {
+            return released([&] { return self.decode(ids, {skip}); });
+          },
+          "ids"_a, py::kw_only(), "skip_special_tokens"_a = false)
+      .def("id_of", &Tokenizer::id_of, "token"_a)
+      .def("token_of", &Tokenizer::token_of, "id"_a)
+      .def("__len__", &Tokenizer::id_count);
+  module.def(
+      "load_tokenizer",
+      [](const Source& model) { return released([&] { return load_tokenizer(opened(model, {.weights = false})); }); },
+      "model"_a);
+}
+
+}  // namespace
+
+Checkpoint opened(const Source& source, const OpenOptions& options) {
+  if (const auto* path = std::get_if<Path>(&source)) return Checkpoint::open(*path, options);
+  const auto& checkpoint = std::get<std::shared_ptr<Checkpoint>>(source);
+  if (!checkpoint) fail(ErrorKind::usage, "Give a Checkpoint, a path or a model's name, not None.");
+  return *checkpoint;
+}
+
+void bind_checkpoints(py::module_& module) {
+  bind_checkpoint(module);
+  bind_tokenizer(module);
+}
+
+}  // namespace tokengraft::python

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <csignal>
+
+#include <pybind11/functional.h>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
+#include "tokengraft/core/error.h"
+
+#include "binding.h"
+#include "command.h"
+
+namespace tokengraft::python {
+namespace {
+
+/// "lora_rank" for "--lora-rank", and "output" for "-o,--output". Empty for a positional argument.
+std::string keyword_of(const cli::Flags::Flag& flag) {
+  if (!flag.name.starts_with('-')) return "";
+  const auto last = flag.name.substr(flag.name.rfind(',') + 1);
+  auto keyword = last.substr(last.find_first_not_of('-'));
+  std::ranges::replace(keyword, '-', '_');
+  return keyword;
+}
+
+/// Stores a Python value in a flag's target, or throws py::cast_error.
+struct FlagSetter {
+  py::handle value;
+
+  [[nodiscard]] bool is_list() const { return py::isinstance<py::list>(value) || py::isinstance<py::tuple>(value); }
+
+  template <class Number>
+  void operator()(Number* target) const {
+    *target = value.cast<Number>();
+  }
+  void operator()(bool* target) const {
+    if (!py::isinstance<py::bool_>(value)) throw py::cast_error();
+    *target = value.cast<bool>();
+  }
+  /// A list is joined by commas, as in --rows 5,6.
+  void operator()(std::string* target) const {
+    if (!is_list()) {
+      const bool as_is = py::isinstance<py::str>(value) || py::isinstance<py::int_>(value);
+      *target = as_is ? std::string(py::str(value)) : value.cast<Path>().string();
+      return;
+    }
+    std::vector<std::string> items;
+    (*this)(&items);
+    *target = c10::Join(",", items);
+  }
+  void operator()(std::vector<std::string>* target) const {
+    if (!is_list()) return (*this)(&target->emplace_back());
+    for (const auto item : value) FlagSetter{item}(&target->emplace_back());
+  }
+  template <class Value>
+  void operator()(std::optional<Value>* target) const {
+    (*this)(&target->emplace());
+  }
+};
+
+void set_flags(const std::string& command, const cli::Flags& flags, const py::tuple& arguments,
+               const py::dict& keywords) {
+  std::size_t used = 0;
+  const auto left = keywords.attr("copy")();
+  for (const auto& flag : flags.all) {
+    const auto keyword = keyword_of(flag);
+    const auto label = keyword.empty() ? flag.name : keyword;
+    py::object value = py::none();
+    if (!keyword.empty()) value = left.attr("pop")(keyword, py::none());
+    if (keyword.empty() && used < arguments.size()) value = arguments[used++];
+    if (value.is_none() && flag.required) throw py::type_error(concat(command, " needs ", label, "."));
+    try {
+      if (!value.is_none()) std::visit(FlagSetter{value}, flag.target);
+    } catch (const py::cast_error&) {
+      throw py::type_error(concat(command, " cannot take ", py::repr(value), " as ", label, ": ", flag.help, "."));
+    }
+  }
+  if (used < arguments.size()) throw py::type_error(concat(command, " takes ", used, " positional arguments."));
+  if (py::len(left) > 0) throw py::type_error(concat(command, " has no such flags: ", py::list(left), "."));
+}
+
+/// Groups cross into C++ by the name under which torch.distributed registers them.
+cli::JoinGroup joiner_of(const std::function<std::string(std::string)>& group_name) {
+  if (!group_name) return nullptr;
+  return [group_name](const std::string& device) { return c10d::resolve_process_group(group_name(device)).get(); };
+}
+
+py::object run_command(const std::string& name, const py::tuple& arguments, const py::dict& keywords,
+                       const std::function<std::string(std::string)>& group_name) {
+  const auto entry = std::ranges::find(cli::registered_commands(), name, &cli::CommandEntry::name);
+  if (entry == cli::registered_commands().end())
+    fail(ErrorKind::usage, "There is no command ", in_quotes(name), ". 'tokengraft --help' lists them.");
+  const auto command = entry->make();
+  cli::Flags flags;
+  command->declare(flags);
+  set_flags(name, flags, arguments, keywords);
+  command->json_output = true;
+  command->join_group = joiner_of(group_name);
+  const auto result = released([&] { return command->run(); });
+  // Training caught a signal to save first. It is Python's now.
+  if (result.exit_code > cli::kSignalled) std::raise(result.exit_code - cli::kSignalled);
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  return from_json(dump_json(result.json));
+}
+
+int run_program(const std::vector<std::string>& arguments, const std::function<std::string(std::string)>& group_name) {
+  std::vector<const char*> words = {"tokengraft"};
+  for (const auto& argument : arguments) words.push_back(argument.c_str());
+  const auto join_group = joiner_of(group_name);
+  const py::gil_scoped_release no_gil;
+  const auto handler = set_warning_handler(print_warning);
+  const int code = cli::run_program(static_cast<int>(words.size()), words.data(), join_group);
+  set_warning_handler(handler);
+  return code;
+}
+
+}  // namespace
+
+void bind_commands(py::module_& module) {
+  module.def("run_command", &run_command);
+  module.def("run_program", &run_program);
+}
+
+}  // namespace tokengraft::python

@@ -1,0 +1,105 @@
+#include <chrono>
+#include <mutex>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
+
+#include "binding.h"
+
+namespace tokengraft::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Warnings come from any thread, so they wait here for one that holds the GIL.
+std::mutex warnings_mutex;
+std::vector<std::string> waiting_warnings;
+
+py::object ours(const char* name) { return py::module_::import("tokengraft._errors").attr(name); }
+
+/// A path in a message need not be UTF-8.
+py::object text_of(const std::string& message) {
+  return py::bytes(message).attr("decode")("utf-8", "backslashreplace");
+}
+
+void give_warnings() {
+  std::unique_lock lock(warnings_mutex);
+  const auto messages = std::exchange(waiting_warnings, {});
+  lock.unlock();
+  for (const auto& message : messages) ours("warn")(text_of(message));
+}
+
+const char* name_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::usage:
+      return "usage";
+    case ErrorKind::not_found:
+      return "not_found";
+    case ErrorKind::damaged:
+      return "damaged";
+    case ErrorKind::unsupported:
+      return "unsupported";
+    case ErrorKind::mismatch:
+      return "mismatch";
+    case ErrorKind::limit:
+      return "limit";
+    case ErrorKind::io:
+      break;
+  }
+  return "io";
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
+void translate(std::exception_ptr thrown) {
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    py::set_error(ours("Error"), ours("Error")(text_of(error.what()), name_of(error.kind())));
+  } catch (const c10::Error& error) {
+    py::set_error(PyExc_RuntimeError, text_of(error.what_without_backtrace()));
+  }
+}
+
+}  // namespace
+
+void run_released(const std::function<void()>& work) {
+  constexpr auto kInterval = std::chrono::milliseconds(50);
+  auto next_check = Clock::now() + kInterval;
+  const InterruptScope scope([&] {
+    if (Clock::now() < next_check) return;
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    give_warnings();
+    next_check = Clock::now() + kInterval;
+  });
+  try {
+    const py::gil_scoped_release no_gil;
+    work();
+  } catch (...) {
+    give_warnings();
+    throw;
+  }
+  give_warnings();
+}
+
+py::object from_json(const std::string& text) { return py::module_::import("json").attr("loads")(text); }
+
+void bind_errors() {
+  py::register_local_exception_translator(translate);
+  set_warning_handler([](const std::string& message) {
+    const std::scoped_lock lock(warnings_mutex);
+    waiting_warnings.push_back(message);
+  });
+}
+
+}  // namespace tokengraft::python
+
+PYBIND11_MODULE(_core, module) {
+  using namespace tokengraft::python;
+  bind_errors();
+  bind_checkpoints(module);
+  bind_edits(module);
+  bind_live(module);
+  bind_models(module);
+  bind_commands(module);
+}

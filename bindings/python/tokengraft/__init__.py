@@ -1,0 +1,74 @@
+"""Change a language model's vocabulary, and train what the change needs."""
+
+from . import _torch_check as _torch_check  # It loads LibTorch, so it comes first.
+
+# isort: split
+from ._build import VERSION as __version__
+from ._commands import adapt, convert, evaluate, merge, run, train
+from ._core import (
+    Adapter,
+    Checkpoint,
+    Init,
+    Model,
+    Tokenizer,
+    VocabEdit,
+    add_tokens,
+    apply,
+    distill,
+    doctor,
+    extend,
+    load_model,
+    load_tokenizer,
+    prune,
+    resize,
+    save,
+    transplant,
+)
+from ._errors import Error, TokengraftWarning
+from ._in_place import add_tokens_in_place
+from ._llopa import (
+    init_llopa_specials_with_mean,
+    load_embedding_layer,
+    load_llopa_specials,
+    read_backbone_ref,
+    save_embedding_layer,
+    save_llopa_specials,
+    write_backbone_ref,
+)
+
+__all__ = [
+    "Adapter",
+    "Checkpoint",
+    "Error",
+    "Init",
+    "Model",
+    "TokengraftWarning",
+    "Tokenizer",
+    "VocabEdit",
+    "__version__",
+    "adapt",
+    "add_tokens",
+    "add_tokens_in_place",
+    "apply",
+    "convert",
+    "distill",
+    "doctor",
+    "evaluate",
+    "extend",
+    "init_llopa_specials_with_mean",
+    "load_embedding_layer",
+    "load_llopa_specials",
+    "load_model",
+    "load_tokenizer",
+    "merge",
+    "prune",
+    "read_backbone_ref",
+    "resize",
+    "run",
+    "save",
+    "save_embedding_layer",
+    "save_llopa_specials",
+    "train",
+    "transplant",
+    "write_backbone_ref",
+]

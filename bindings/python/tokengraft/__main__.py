@@ -1,0 +1,32 @@
+"""The command line, alone or as one of torchrun's processes."""
+
+import os
+import signal
+import sys
+
+import torch
+import torch.distributed as dist
+
+from . import _core
+
+
+def join_group(device_name: str) -> str:
+    """Joins the processes that torchrun started. On GPUs, each takes the one of its local rank."""
+    device = torch.device(device_name)
+    if device.type != "cpu":
+        torch.accelerator.set_device_index(device if device.index is not None else int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group(dist.get_default_backend_for_device(device))
+    return str(dist.group.WORLD.group_name)
+
+
+def main() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    launched = dist.is_available() and dist.is_torchelastic_launched() and int(os.environ["WORLD_SIZE"]) > 1
+    code = _core.run_program([os.fsencode(word) for word in sys.argv[1:]], join_group if launched else None)
+    if launched and dist.is_initialized():
+        dist.destroy_process_group()
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

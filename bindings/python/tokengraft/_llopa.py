@@ -1,0 +1,77 @@
+"""The files of an LLoPA folder, saved from and loaded into a live model.
+
+Those that return a bool give False when there is nothing to act on. Damage or a mismatch raises, and changes nothing.
+"""
+
+import os
+from typing import Any
+
+import torch
+
+from . import _core
+from ._commands import StrPath
+from ._errors import Error
+from ._live import LiveModel, main_tables
+
+
+def write_backbone_ref(dir: StrPath, backbone: str | None) -> None:
+    """Writes backbone.json, unless the name is empty."""
+    _core.write_backbone(dir, backbone or "")
+
+
+def read_backbone_ref(dir: StrPath) -> str | None:
+    """None for a missing file or an empty name."""
+    return _core.read_backbone(dir)
+
+
+def save_embedding_layer(model: torch.nn.Module, dir: StrPath, *, include_lm_head: bool = True) -> bool:
+    """Writes embeddings.pt: the input table and, unless it is tied, the head."""
+    if tables := main_tables(model, as_used=True):
+        _core.save_embeddings(tables, dir, include_lm_head)
+    return bool(tables)
+
+
+def load_embedding_layer(model: torch.nn.Module, dir: StrPath) -> bool:
+    """Loads embeddings.pt, and resizes the model to its rows."""
+    if not main_tables(model) or not os.path.lexists(os.path.join(dir, "embeddings.pt")):
+        return False
+    with LiveModel(model).resizing() as tables:
+        return _core.load_embeddings(tables, dir)
+
+
+def specials_of(model: Any) -> list[torch.Tensor]:
+    """From the nearest module that has any: the model, or its base_model, model or transformer, to any depth."""
+    holders = [model]
+    for holder in holders:
+        if specials := list(getattr(holder, "llopa_specials", None) or ()):
+            count = getattr(holder, "llopa_num_specials", len(specials[0]))
+            if count and count != len(specials[0]):
+                raise Error(f"llopa_num_specials is {count}, but llopa_specials has {len(specials[0])}.", "mismatch")
+            return specials if count else []
+        for name in ("base_model", "model", "transformer"):
+            inner = getattr(holder, name, None)
+            if inner is not None and all(inner is not seen for seen in holders):
+                holders.append(inner)
+    return []
+
+
+def save_llopa_specials(model: torch.nn.Module, dir: StrPath) -> bool:
+    """Writes llopa_specials.pt."""
+    return _core.save_specials(specials_of(model), dir)
+
+
+def load_llopa_specials(model: torch.nn.Module, dir: StrPath) -> bool:
+    """Copies llopa_specials.pt into the model's specials."""
+    specials = specials_of(model)
+    return bool(specials) and _core.load_specials(specials, dir)
+
+
+def init_llopa_specials_with_mean(model: torch.nn.Module, *, chunk_size: int = 8192) -> bool:
+    """Draws the specials from the normal distribution fitted to the input table. torch.manual_seed fixes the draw.
+
+    The table is read in blocks of a bounded size, whatever `chunk_size` is.
+    """
+    if chunk_size < 1:
+        raise Error(f"chunk_size must be at least 1, not {chunk_size}.")
+    specials, tables = specials_of(model), main_tables(model, as_used=True)
+    return bool(specials and tables) and _core.init_specials(specials, tables[0].tensor, int(torch.randint(2**62, ())))

@@ -1,0 +1,129 @@
+#include <algorithm>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/detail/rope.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/convert.h"
+#include "tokengraft/io/gguf.h"
+
+#include "gguf/gguf_file.h"
+#include "gguf/gguf_tokenizer.h"
+#include "whole_model.h"
+
+namespace tokengraft {
+namespace {
+
+std::string architecture_of(const DecoderConfig& model) {
+  const auto refuse = [&](const char* what) {
+    fail(ErrorKind::unsupported, "llama.cpp cannot run a ", model.family, " with ", what, ".");
+  };
+  const bool is_llama = model.family == "llama" || model.family == "mistral";
+  if (!is_llama && model.family != "qwen2" && model.family != "qwen3")
+    fail(ErrorKind::unsupported, "GGUF export takes llama, mistral, qwen2 and qwen3 models, not ", model.family, ".");
+  if (model.activation != Activation::silu) refuse("another activation than SiLU");
+  if (!is_llama && model.layers.front().rope.original_context > 0) refuse("Llama 3's RoPE scaling");
+  if (model.family == "qwen2" && model.heads * model.head_dim != model.width)
+    refuse("heads that do not fill its width");
+  if (model.family == "qwen3" && model.qkv_bias) refuse("biases in its attention");
+  return is_llama ? "llama" : model.family;
+}
+
+/// llama.cpp gives these families no sliding window, which is exact until a text outgrows the window.
+std::int64_t exact_context(const DecoderConfig& model) {
+  auto context = model.context;
+  for (const auto& layer : model.layers) {
+    if (layer.window > 0) context = std::min(context, layer.window);
+  }
+  if (context < model.context)
+    warn(concat("llama.cpp ignores this model's sliding window, so the file gives a context of ", context, " tokens."));
+  return context;
+}
+
+void set_shape(GgufFile& file, const std::string& architecture, const DecoderConfig& model) {
+  const auto key = [&](const char* name) { return architecture + '.' + name; };
+  file.set_size(key("vocab_size"), model.vocab_size);
+  file.set_size(key("context_length"), exact_context(model));
+  file.set_size(key("embedding_length"), model.width);
+  file.set_size(key("feed_forward_length"), model.mlp_width);
+  file.set_size(key("block_count"), model.layer_count());
+  file.set_size(key("attention.head_count"), model.heads);
+  file.set_size(key("attention.head_count_kv"), model.kv_heads);
+  file.set_size(key("attention.key_length"), model.head_dim);
+  file.set_size(key("attention.value_length"), model.head_dim);
+  file.set(key("attention.layer_norm_rms_epsilon"), static_cast<float>(model.norm_epsilon));
+  const auto& rope = model.layers.front().rope;
+  file.set_size(key("rope.dimension_count"), model.head_dim);
+  file.set(key("rope.freq_base"), static_cast<float>(rope.theta));
+  if (rope.original_context > 0) {
+    const auto divisors = rope_frequencies({rope.theta}, model.head_dim) / rope_frequencies(rope, model.head_dim);
+    file.add("rope_freqs.weight", LazyTensor(divisors));
+  } else if (rope.factor != 1) {
+    file.set<std::string>(key("rope.scaling.type"), "linear");
+    file.set(key("rope.scaling.factor"), static_cast<float>(rope.factor));
+  }
+}
+
+/// llama.cpp's Llama turns adjacent coordinates of a head, where transformers turns its two halves.
+LazyTensor halves_to_pairs(const LazyTensor& tensor, std::int64_t head_dim) {
+  const auto heads = tensor.shape()[0] / head_dim;
+  const auto by_head = tensor.reshape({heads, 2, head_dim / 2, tensor.numel() / tensor.shape()[0]});
+  const auto read = [by_head](std::int64_t begin, std::int64_t count) {
+    return by_head.rows(begin, count).map().transpose(1, 2);
+  };
+  return LazyTensor::from_rows(tensor.dtype(), by_head.shape(), read).reshape(tensor.shape());
+}
+
+void add_weights(GgufFile& file, const Checkpoint& checkpoint, const DecoderConfig& model, DType dtype, bool pairs) {
+  const auto cast = with_dtype(checkpoint, dtype);
+  const auto add = [&](const std::string& theirs, const std::string& ours, bool turns = false) {
+    for (const char* part : {".weight", ".bias"}) {
+      const auto stored = checkpoint.tensors.find(ours + part);
+      if (stored == checkpoint.tensors.end()) continue;
+      const auto tensor = stored->second.shape().size() == 1 ? stored->second.to(DType::F32) : cast.tensor(ours + part);
+      file.add(theirs + part, turns ? halves_to_pairs(tensor, model.head_dim) : tensor);
+    }
+  };
+  const auto& names = model.names;
+  const auto prefix = names.stored_prefix();
+  add("token_embd", prefix + names.table);
+  for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
+    const auto add_part = [&](const char* theirs, const std::string& ours, bool turns = false) {
+      add(concat("blk.", layer, '.', theirs), concat(prefix, names.layers, '.', layer, '.', ours), turns);
+    };
+    add_part("attn_norm", names.attention_norm);
+    add_part("attn_q", names.qkv[0], pairs);
+    add_part("attn_k", names.qkv[1], pairs);
+    add_part("attn_v", names.qkv[2]);
+    add_part("attn_q_norm", names.query_norm);
+    add_part("attn_k_norm", names.key_norm);
+    add_part("attn_output", names.attention_output);
+    add_part("ffn_norm", names.mlp_norm);
+    add_part("ffn_gate", names.mlp_input[0]);
+    add_part("ffn_up", names.mlp_input[1]);
+    add_part("ffn_down", names.mlp_output);
+  }
+  add("output_norm", prefix + names.final_norm);
+  if (!model.tied_head) add("output", names.head);
+}
+
+}  // namespace
+
+Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
+  const auto model = whole_model_config(checkpoint);
+  const auto architecture = architecture_of(model);
+  const auto& names = model.names;
+  const auto type = dtype.value_or(checkpoint.tensor(names.stored_prefix() + names.table + ".weight").dtype());
+  if (type != DType::F32 && type != DType::F16 && type != DType::BF16)
+    fail(ErrorKind::unsupported, "GGUF export writes f32, f16 or bf16, not ", dtype_name(type), ". Pass --dtype.");
+
+  GgufFile file;
+  file.set("general.architecture", architecture);
+  file.set_size("general.file_type", type == DType::F32 ? 0 : type == DType::F16 ? 1 : 32);
+  set_shape(file, architecture, model);
+  set_tokenizer(file, checkpoint, model.vocab_size);
+  add_weights(file, checkpoint, model, type, architecture == "llama");
+  return file.bytes();
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,124 @@
+"""GGUF files, judged by llama.cpp."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from edit_cases import SMOL, prose, sample_model, write
+from folders import copy_of, read_json, update_json
+from make_checkpoint import GQA, Kind, make
+from sample_texts import CODE, SCRIPTS
+from training import load
+
+TEXT = "\n".join([*SCRIPTS.values(), *CODE, prose(seed=1, lines=10), "It's 1234567.89  \n\n\t x"])
+LLAMA3_ROPE = dict(
+    rope_type="llama3", rope_theta=500.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0,
+    original_max_position_embeddings=32,
+)  # fmt: skip
+
+
+def llama_cpp(program, *args):
+    done = subprocess.run([f"llama-{program}", *map(str, args)], capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+    return done.stdout.decode(errors="replace")
+
+
+def llama_ids(file, text):
+    prompt = file.with_suffix(".txt")
+    prompt.write_bytes(text.encode())
+    return json.loads(llama_cpp("tokenize", "-m", file, "-f", prompt, "--ids", "--no-escape", "--log-disable"))
+
+
+def llama_text(file, prompt, steps):
+    flags = ["--temp", 0, "-no-cnv", "--no-display-prompt", "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", 256]
+    return llama_cpp("completion", "-m", file, "-p", prompt, "-n", steps, "-t", 2, *flags)
+
+
+def llama_logits(file, prompt):
+    """At the prompt's last token."""
+    flags = ["--save-logits", "--logits-output-dir", file.parent, "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", 256]
+    llama_cpp("debug", "-m", file, "-p", prompt, "-t", 2, *flags)
+    return torch.frombuffer(bytearray((file.parent / f"llamacpp-{file.stem}.bin").read_bytes()), dtype=torch.float32)
+
+
+def their_ids(folder, text):
+    return Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "tolerance"),
+    [
+        ("llama", "f32", 1e-4),
+        ("llama", "bf16", 3e-2),
+        ("llama-untied-sharded", "f16", 4e-3),
+        ("qwen2-padded", "f32", 1e-4),
+        ("qwen3", "f32", 1e-4),
+        (Kind("mistral", dict(GQA, sliding_window=None, head_dim=32)), "f32", 1e-4),
+        (Kind("llama", dict(GQA, rope_parameters=LLAMA3_ROPE, attention_bias=True, mlp_bias=True)), "f32", 1e-4),
+        (Kind("qwen2", dict(GQA, rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0))), "f32", 1e-4),
+    ],
+)
+def test_logits_are_transformers(tg, tiny, tmp_path, kind, dtype, tolerance):
+    folder = tiny(kind) if isinstance(kind, str) else make(kind, tmp_path / "model") or tmp_path / "model"
+    file, prompt = tmp_path / "m.gguf", "the rain in the north stays on the old stone roads until noon"
+    tg.run("convert", folder, "-o", file, "--dtype", dtype)
+    ids = their_ids(folder, prompt)
+    assert llama_ids(file, prompt) == ids
+    expected = load(folder)(torch.tensor([ids])).logits[0, -1]
+    assert (llama_logits(file, prompt) - expected).abs().max() < tolerance * expected.abs().max()
+
+
+@pytest.mark.parametrize("kind", ["llama2", "mistral", "llama3", "qwen"])
+def test_an_extended_tokenizer_gives_the_same_ids(tg, tmp_path, kind):
+    base = sample_model(kind, tmp_path / "base")
+    spec = read_json(base / "tokenizer.json")
+    plain = [
+        token | dict(lstrip=False, rstrip=False, single_word=False, normalized=False) for token in spec["added_tokens"]
+    ]
+    update_json(base / "tokenizer.json", added_tokens=plain)
+    grown, file = tmp_path / "grown", tmp_path / "m.gguf"
+    added = tg.json("extend", base, "--corpus", write(tmp_path / "c.txt", prose()), "--count", 80, "-o", grown)["added"]
+    assert ("other ids around" in tg.run("convert", grown, "-o", file).stderr) == (kind == "mistral")
+    text = Tokenizer.from_file(str(base / "tokenizer.json")).normalizer.normalize_str(TEXT) if kind == "qwen" else TEXT
+    if kind == "mistral":  # These are the added words that the warning is about.
+        text = text.replace("pay", "").replace("ΟΔ", "")
+    ids = their_ids(grown, text)
+    assert len(set(ids) & set(added.values())) > 20
+    assert llama_ids(file, text) == ids
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+def test_a_real_extended_model_writes_the_same_text(tg, real, tmp_path, dtype):
+    extended, grown, file = tmp_path / "extended", tmp_path / "grown", tmp_path / "model"
+    tg.run("extend", real(SMOL), "--corpus", write(tmp_path / "c.txt", prose()), "--count", 100, "-o", extended)
+    tg.run("add-tokens", extended, "--token", "<tool>", "--special", "--multiple-of", 128, "-o", grown)
+    tg.run("convert", grown, "-o", file, "--format", "gguf", "--dtype", dtype)
+    assert llama_ids(file, TEXT + "<tool>") == their_ids(grown, TEXT + "<tool>")
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(grown)
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    answer = tg.json("generate", grown, "--chat", "--prompt", chat[0]["content"], "--temp", 0)
+    assert answer["stop"] == "end_id"
+    assert llama_text(file, prompt, 64).strip() == answer["text"] + " [end of text]"
+    assert tokenizer.chat_template.encode() in file.read_bytes()[: 4 << 20]
+
+
+def test_what_llama_cpp_would_run_otherwise_is_refused_or_told(tg, tiny, around, tmp_path):
+    out = tmp_path / "m.gguf"
+    assert "not gpt2" in tg.fails("convert", tiny("gpt2"), "-o", out)
+    assert "its pre-tokenizer" in tg.fails("convert", around("falcon"), "-o", out)
+    assert "Unigram" in tg.fails("convert", around("albert"), "-o", out)
+    assert "<0xE0>" in tg.fails("convert", around("some-bytes"), "-o", out)
+    changed = copy_of(tiny("llama"), tmp_path / "changed")
+    update_json(changed / "config.json", hidden_act="gelu")
+    assert "SiLU" in tg.fails("convert", changed, "-o", out)
+    update_json(changed / "config.json", hidden_act="silu", num_hidden_layers=2)
+    assert "unexpected tensor" in tg.fails("convert", changed, "-o", out)
+    assert not out.exists()
+    assert "context of 8 tokens" in tg.run("convert", tiny("mistral"), "-o", out).stderr
+    assert "other ids around" in tg.run("convert", around("llama3"), "-o", out, "--force").stderr
