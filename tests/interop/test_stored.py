@@ -1,0 +1,53 @@
+"""What version 1 of each format of our own looked like, which every release must open. Never write these again."""
+
+import os
+
+import pytest
+from safetensors.torch import load_file
+
+from folders import copy_of, read_json
+from training import distance, metrics
+
+MIX = ["--rows", "new", "--lora-rank", 1, "--engram-layers", 1, "--engram-heads", 1, "--engram-rows", 7]
+TRAIN = ["train", "grown", "--data", "chats.jsonl", *MIX, "--lower-k", 1, "--specials", 1, "--lr", 0.02, "-o", "run"]
+ADAPT = ["adapt", "stored/base", "--corpus", "corpus.txt", "--count", 4, "--lora-rank", 1, "--seq-len", 16, "-o", "new"]
+
+
+@pytest.fixture
+def stored(data, tmp_path, monkeypatch):
+    """`adapt` records its model's name, so the base is put in a Hugging Face cache."""
+    folder = copy_of(data / "stored/v1", tmp_path / "v1")
+    entry = tmp_path / "cache/models--stored--base"
+    copy_of(folder / "base", entry / "snapshots" / ("0" * 40))
+    os.mkdir(entry / "refs")
+    (entry / "refs/main").write_text("0" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_the_record_of_new_ids_and_the_id_map(tg, stored):
+    tg.run("train", "grown", "--data", "chats.jsonl", "--rows", "new", "-o", "rows")
+    assert read_json(stored / "rows/adapter_config.json")["token_indices"] == [262]
+    tg.run("prune", "base", "--size", 260, "-o", "pruned")
+    assert read_json(stored / "pruned/id_map.json") == read_json(stored / "id_map.json")
+
+
+def test_an_adapter_with_engram_and_llopa(tg, stored):
+    tg.run("forward", "grown", "--adapter", "run", "--messages", "chat.json", "-o", "now.safetensors")
+    assert distance(load_file("now.safetensors")["logits"], load_file("logits.safetensors")["logits"]) < 1e-4
+
+
+def test_a_run_resumes(tg, stored):
+    before = metrics(stored / "run")
+    tg.run(*TRAIN, "--steps", 5, "--resume")
+    after = metrics(stored / "run")
+    assert (len(before), len(after), after[:4]) == (4, 5, before)
+    assert after[4]["loss"] < before[3]["loss"]
+
+
+def test_adapt_resumes(tg, stored):
+    before = metrics(stored / "new.run/adapter")
+    assert tg.json(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32")["steps"] == 3
+    assert metrics(stored / "new.run/adapter")[:2] == before
