@@ -49,7 +49,7 @@ class ZipInput final : public caffe2::serialize::ReadAdapterInterface {
     if (offset > size() || count > size() - offset) return 0;
     try {
       file_.read(offset, {static_cast<std::byte*>(out), count});
-    } catch (const Error&) {
+    } catch (...) {
       failure = std::current_exception();
       return 0;
     }

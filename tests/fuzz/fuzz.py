@@ -1,0 +1,109 @@
+"""Fuzzes the parsers that we wrote. The corpus grows from run to run, and any finding is left beside it."""
+
+import argparse
+import io
+import json
+import os
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA, WORK = ROOT / "tests/data", ROOT / "build/fuzz"
+
+
+def safetensors_seeds():
+    for file in [*DATA.glob("pickles/*.safetensors"), *DATA.glob("reframr/*.safetensors")]:
+        content = file.read_bytes()
+        end = 8 + int.from_bytes(content[:8], "little")
+        yield content[8:end] + b"\n" + content[end:]
+
+
+def pickle_seeds():
+    import torch
+
+    yield from (file.read_bytes() for file in DATA.glob("pickles/*.pt"))
+    table = torch.arange(12.0).reshape(3, 4)
+    for value in (table.T, {"a": [table[1:, ::2], table[0].expand(2, 4)], 1: {2.5, None}}, torch.nn.Parameter(table)):
+        for zipped, protocol in ((False, 2), (False, 5), (True, 2)):
+            torch.save(value, out := io.BytesIO(), pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+            yield out.getvalue()
+
+
+def blzt_seeds():
+    vocab = {"vocab": {"0": [97], "1": [98], "2": [97, 98], "3": [255]}, "merges": {"0,1": 2}}
+    for file in DATA.glob("blzt/*.bin"):
+        start = file.read_bytes()[:96] + struct.pack("<I", file.stat().st_size)
+        yield from (start, start + json.dumps(vocab).encode(), start + (DATA / "blzt/vocab.json").read_bytes())
+
+
+def tokenizer_seeds():
+    from sample_tokenizers import KINDS
+
+    for make in KINDS.values():
+        spec = json.loads(make().to_str())
+        model = spec["model"]
+        if isinstance(model["vocab"], list):
+            model["vocab"] = model["vocab"][:24]
+        else:
+            model["merges"] = model.get("merges", [])[:6]
+            parts = [part for a, b in model["merges"] for part in (a, b, a + b, a + b.removeprefix("##"))]
+            kept = dict.fromkeys(["<unk>", "[UNK]", "<0x20>", "<0xC3>", "a", "b", "##b", *parts])
+            model["vocab"] = {token: i for i, token in enumerate(kept)}
+        spec["added_tokens"] = spec["added_tokens"][2:8:2]
+        yield json.dumps(spec, ensure_ascii=False, separators=(",", ":")).encode()
+    normalizer = {"type": "Precompiled", "precompiled_charsmap": "CAAAAAABAAABAAAAYQA="}
+    yield json.dumps(spec | {"normalizer": normalizer}).encode()
+
+
+def template_seeds():
+    yield (DATA / "chat/tools.jinja").read_bytes()
+    yield from (case["template"].encode() for case in json.loads((DATA / "chat/constructs.json").read_text())["cases"])
+
+
+SEEDS = {
+    "safetensors": safetensors_seeds,
+    "pickle": pickle_seeds,
+    "blzt": blzt_seeds,
+    "tokenizer": tokenizer_seeds,
+    "template": template_seeds,
+}
+
+
+def fuzz(parser, minutes):
+    corpus, log = WORK / parser, WORK / f"{parser}.log"
+    if not corpus.exists():
+        seeds = list(SEEDS[parser]())
+        corpus.mkdir(parents=True)
+        for number, seed in enumerate(seeds):
+            (corpus / f"seed-{number}").write_bytes(seed)
+    limits = [
+        f"-max_total_time={round(60 * minutes)}",
+        "-max_len=8192",
+        "-timeout=60",
+        "-rss_limit_mb=4096",
+        "-print_funcs=0",
+    ]
+    limits.append("-detect_leaks=0")  # Leaks are still looked for once, at the end.
+    with log.open("w") as out:
+        command = [ROOT / "build/bin/tokengraft_fuzz", corpus, f"-artifact_prefix={corpus}.", *limits]
+        settings = {
+            "TOKENGRAFT_PARSER": parser,
+            "OMP_NUM_THREADS": "1",
+            "UBSAN_OPTIONS": "print_stacktrace=1",
+            "LSAN_OPTIONS": "print_suppressions=0",
+        }
+        code = subprocess.run(command, stderr=out, env=os.environ | settings).returncode
+    print(f"{parser}: {f'see {log}' if code else log.read_text().splitlines()[-1]}", flush=True)
+    return code
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("parsers", nargs="*", choices=SEEDS, help="default: all")
+    arguments.add_argument("--minutes", type=float, default=10, help="for each parser")
+    args = arguments.parse_args()
+    with ThreadPoolExecutor(int(os.environ.get("JOBS", os.cpu_count()))) as pool:
+        sys.exit(any(list(pool.map(lambda parser: fuzz(parser, args.minutes), args.parsers or SEEDS))))

@@ -1,0 +1,11 @@
+# The small libraries alone, standing in for a system's, so that pip's is the only torch.
+name: tokengraft-libraries
+channels:
+  - conda-forge
+dependencies:
+  - nlohmann_json
+  - eigen
+  - cli11
+  - indicators
+  - pcre2
+  - libutf8proc
