@@ -38,10 +38,9 @@ def doubled(depth):
     return [doubled(depth - 1)] * 2 if depth else [0]
 
 
-def blzt(path, offset, value):
-    header = bytearray(struct.pack("<10i", 0x424C5A54, 2, 0, 0, 1, 8, 8, 8, 2, 8).ljust(96, b"\0"))
-    struct.pack_into("<i", header, offset, value)
-    return put(path / "f.bin", header)
+def blzt(path, layers, tokens):
+    header = struct.pack("<10i", 0x424C5A54, 2, 0, 0, layers, tokens, 8, 8, 2, 8)
+    return put(path / "f.bin", header, 96 + 12 * (layers * (7 * 64 + 16) + 8 + 8 * tokens))
 
 
 def chat(model, template, messages=CHAT):
@@ -49,7 +48,7 @@ def chat(model, template, messages=CHAT):
     return ["tokenize", model, "--chat", "--file", put(model / "chat.txt", messages)]
 
 
-def tokenizer(model, **changes):
+def tokenizer(model, /, **changes):
     update_json(model / "tokenizer.json", **changes)
     return ["tokenize", model]
 
@@ -71,9 +70,10 @@ LOOPS = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% 
 GROWTH = {"type": "Replace", "pattern": {"String": "a"}, "content": "a" * 2000}
 BACKTRACKS = {"type": "Split", "pattern": {"Regex": "(a+)+\\d"}, "behavior": "Isolated", "invert": False}
 MANY_KEYS = json.dumps([{"role": "user", "content": ""} | dict.fromkeys(map(str, range(5000)))])
+LONG_HEADER = struct.pack("<Q", 10**8 + 1) + b"{"
 RANK = json.dumps({"t": {"dtype": "U8", "shape": [1] * 65, "data_offsets": [0, 1]}})
 CASES = {
-    "header bytes": (lambda m: ["inspect", put(m / "f.safetensors", struct.pack("<Q", 10**8 + 1) + b"{", 2 * 10**8)], "100000000"),
+    "header bytes": (lambda m: ["inspect", put(m / "f.safetensors", LONG_HEADER, 2 * 10**8)], "100000000"),
     "json depth": (lambda m: ["inspect", safetensors(m, '{"a":' + "[" * 10**6)], "64"),
     "axes": (lambda m: ["inspect", safetensors(m, RANK)], "64"),
     "pickle bytes": (lambda m: ["inspect", pt(m, "a" * (10**8 + 1))], "100000000"),
@@ -82,9 +82,9 @@ CASES = {
     "shared values": (lambda m: ["inspect", pt(m, doubled(40))], "2000000"),
     "pickle depth": (lambda m: ["inspect", pt(m, nested(70))], "64"),
     "expanded view": (lambda m: ["inspect", pt(m, torch.zeros(1).expand(1 << 29))], "limit"),
-    "text file": (lambda m: ["tokenize", put(m / "tokenizer.json", "{", 1024 * MIB + 1).parent, "--text", "a"], "limit"),
-    "blzt layers": (lambda m: ["inspect", blzt(m, 16, 4097)], "4096"),
-    "blzt tokens": (lambda m: ["inspect", blzt(m, 20, (1 << 22) + 1)], "4194304"),
+    "text file": (lambda m: ["tokenize", put(m / "tokenizer.json", "{", 2**30 + 1).parent, "--text", "a"], "limit"),
+    "blzt layers": (lambda m: ["inspect", blzt(m, 4097, 8)], "4096"),
+    "blzt tokens": (lambda m: ["inspect", blzt(m, 1, (1 << 22) + 1)], "4194304"),
     "slice": (lambda m: ["slice", m, "model.norm.weight", "--start", 0, "--length", 1_000_001], "1000000"),
     "token bytes": (lambda m: ["add-tokens", m, "--token", "a" * 4097, "-o", m.parent / "out"], "4096"),
     "rows": (lambda m: ["resize", m, "--rows", (1 << 24) + 1, "-o", m.parent / "out"], "16777216"),
@@ -93,7 +93,7 @@ CASES = {
     "template depth": (lambda m: chat(m, "{{" + "(" * 10**5 + "}}"), "200"),
     "recursion": (lambda m: chat(m, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), "200"),
     "range": (lambda m: chat(m, "{{ range(100001) | length }}"), "100000"),
-    "string": (lambda m: chat(m, "{{ 'a' * 70000000 }}"), "64 MiB"),
+    "string": (lambda m: chat(m, "{{ ('a' * 1000) * 70000 }}"), "64 MiB"),
     "work": (lambda m: chat(m, LOOPS), "work"),
     "keys": (lambda m: chat(m, "a", MANY_KEYS), "4096"),
     "token id": (far_id, "16777216"),
@@ -103,7 +103,7 @@ CASES = {
     "json line": (lambda m: ["eval", m, "--data", put(m / "d.jsonl", json.dumps({"text": "a " * 33 * MIB}))], "64 MiB"),
     "pass tokens": (lambda m: train(m, "--rows", 5, "--batch-size", 4096, "--seq-len", 512), "1048576"),
     "engram order": (lambda m: engram(m, "--engram-orders", 33), "32"),
-    "engram heads": (lambda m: engram(m, "--engram-heads", 16385), "16384"),
+    "engram heads": (lambda m: engram(m, "--engram-heads", 8193), "8192"),
     "engram rows": (lambda m: engram(m, "--engram-rows", (1 << 32) + 1), "4294967296"),
 }  # fmt: skip
 MEBIBYTES = {"unsplit text": 2048, "normalised text": 3072}

@@ -38,7 +38,8 @@ def main_tables(model: Any, *, as_used: bool = False) -> list[LiveTable]:
     if table is None:
         return []
     wanted = [(table, "weight", Role.input), (head, "weight", Role.head), (head, "bias", Role.bias)]
-    tables, seen = [], {}
+    tables = []
+    seen: dict[int, torch.Tensor] = {}  # A tied head gives the table's tensor.
     for layer, name, role in wanted:
         stored = None if layer is None else getattr(innermost(layer), name, None)
         if stored is not None:

@@ -120,7 +120,8 @@ std::string Pattern::replace(std::string_view text, std::string_view content) co
   std::string out;
   std::size_t copied = 0;
   for_each_match(text, [&](std::size_t begin, std::size_t end) {
-    require_bounded(out.append(text.substr(copied, begin - copied)).append(content));
+    require_bounded(out.size() + begin - copied + content.size());
+    out.append(text.substr(copied, begin - copied)).append(content);
     copied = end;
   });
   return std::move(out.append(text.substr(copied)));

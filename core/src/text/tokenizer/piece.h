@@ -12,8 +12,8 @@
 namespace tokengraft::tokenizing {
 
 /// Stops a pipeline whose replacements feed on one another.
-inline void require_bounded(const std::string& rewritten) {
-  if (rewritten.size() > std::size_t{1} << 30) {
+inline void require_bounded(std::size_t rewritten_bytes) {
+  if (rewritten_bytes > std::size_t{1} << 30) {
     fail(ErrorKind::limit, "The tokenizer's replacements grow this text past the limit of 1 GiB.");
   }
 }
@@ -48,7 +48,8 @@ class Rewrite {
 
   /// Writes `text` as coming from the source's bytes [begin, end), which must not be empty.
   void put(std::string_view text, std::size_t begin, std::size_t end) {
-    require_bounded(text_.append(text));
+    require_bounded(text_.size() + text.size());
+    text_.append(text);
     if (begin < source_.leading) leading_ = text_.size();
     if (source_.origins) origins_.resize(text_.size(), source_.origin(begin, end));
   }
