@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,18 +14,25 @@ THREADS = len(os.sched_getaffinity(0))
 
 
 def llama_bench(folder: Path, dtype: str) -> Command:
-    """Installs llama.cpp apart from the project's environment and writes its model file, once."""
-    environment, model = DATA / "llama-cpp", DATA / f"smollm2-135m-{dtype}.gguf"
-    program = environment / "bin" / "llama-bench"
-    if not program.exists():
-        if not shutil.which("micromamba"):
-            sys.exit(f"Install micromamba, or create {environment} with conda-forge's llama.cpp and gguf.")
-        run(["micromamba", "create", "-y", "-p", environment, "-c", "conda-forge", "llama.cpp=*=cpu*", "gguf"])
-    if not model.exists():
-        staged = model.with_suffix(".partial")
-        run([environment / "bin" / "python", ROOT / "benchmarks" / "llama_gguf.py", folder, staged, dtype])
-        staged.rename(model)
-    return [program, "-m", model, "-p", 0, "-d", len(PROMPT), "-n", STEPS - 1, "-t", THREADS, "-r", 1, "-o", "json"]
+    model = DATA / f"smollm2-135m-{dtype}.gguf"
+    run([TOKENGRAFT, "convert", folder, "-o", model, "--dtype", dtype, "--force"])
+    return [
+        "llama-bench",
+        "-m",
+        model,
+        "-p",
+        0,
+        "-d",
+        len(PROMPT),
+        "-n",
+        STEPS - 1,
+        "-t",
+        THREADS,
+        "-r",
+        1,
+        "-o",
+        "json",
+    ]
 
 
 def main() -> None:

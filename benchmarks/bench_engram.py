@@ -15,7 +15,7 @@ from measure import TOKENGRAFT, Command, print_table, run
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAINING_CHARACTERS = 1_000_000
 HELD_OUT_CHARACTERS = {"english": 30_000, "finnish": 12_000}
-SECONDS = 75
+SECONDS = {"english": 75, "finnish": 150}
 SEQUENCE = 256
 LORA: Command = ["--lora-rank", 16]
 ENGRAM: Command = ["--engram-layers", 15]
@@ -46,11 +46,11 @@ def compare_adapters(scratch: Path, language: str) -> None:
     base = bits_per_byte(scratch)
     rows: list[list[object]] = [["Base", "", f"{base:.4f}", ""]]
     for name, flags in {"LoRA": LORA, "Engram": ENGRAM, "Both": [*LORA, *ENGRAM]}.items():
-        done = json.loads(run([*train(scratch, "--minutes", str(SECONDS / 60)), *flags]).stdout)
+        done = json.loads(run([*train(scratch, "--minutes", str(SECONDS[language] / 60)), *flags]).stdout)
         bits = bits_per_byte(scratch, "--adapter", scratch / "run")
         rows.append([name, done["tokens"], f"{bits:.4f}", f"{100 * (bits / base - 1):+.1f}%"])
     print_table(
-        f"{language.title()} Europarl, after {SECONDS} s of training",
+        f"{language.title()} Europarl, after {SECONDS[language]} s of training",
         ["", "Tokens trained on", "Held-out bits per byte", "Change"],
         rows,
     )
