@@ -160,7 +160,8 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t ro
   const auto& model = spec->pipeline["model"];
   if (model["type"] != "BPE") refuse("its model, " + model["type"].dump());
   for (const char* mark : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (const auto value = model.value(mark, OrderedJson()); value.is_string() && value != "") refuse(mark);
+    if (const auto value = model.value(mark, OrderedJson()); value.is_string() && !value.get<std::string>().empty())
+      refuse(mark);
   }
 
   auto tokens = spec->tokens_by_id();
