@@ -16,23 +16,8 @@ THREADS = len(os.sched_getaffinity(0))
 def llama_bench(folder: Path, dtype: str) -> Command:
     model = DATA / f"smollm2-135m-{dtype}.gguf"
     run([TOKENGRAFT, "convert", folder, "-o", model, "--dtype", dtype, "--force"])
-    return [
-        "llama-bench",
-        "-m",
-        model,
-        "-p",
-        0,
-        "-d",
-        len(PROMPT),
-        "-n",
-        STEPS - 1,
-        "-t",
-        THREADS,
-        "-r",
-        1,
-        "-o",
-        "json",
-    ]
+    sizes: Command = ["-p", 0, "-d", len(PROMPT), "-n", STEPS - 1, "-t", THREADS, "-r", 1]
+    return ["llama-bench", "-m", model, *sizes, "-o", "json"]
 
 
 def main() -> None:

@@ -99,9 +99,10 @@ class LiveModel:
         rows = len(own[0].tensor)
         for table in lora:  # An adapter leaves new rows as they are.
             table.tensor.detach().movedim(table.axis, 0)[before:] = 0
+        resized = {id(table.tensor) for table in own + lora}
         for module in self.model.modules():
             inner = innermost(module)
-            if any(getattr(inner, "_parameters", {}).get("weight") is table.tensor for table in own + lora):
+            if id(inner._parameters.get("weight")) in resized:
                 is_table = isinstance(inner, torch.nn.Embedding)
                 set_sizes(module, ("num_embeddings", "in_features") if is_table else ("out_features",), before, rows)
             set_sizes(module, ("vocab_size",), before, rows)

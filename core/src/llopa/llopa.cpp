@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 namespace {
@@ -52,9 +52,10 @@ ResidualAddition to_slots(const at::Tensor& vectors) {
 }  // namespace
 
 SystemPrefill parse_system_prefill(std::string_view name) {
-  const auto same = [](unsigned char given, char known) { return (given == '-' ? '_' : std::tolower(given)) == known; };
+  auto given = lower_case(name);
+  std::ranges::replace(given, '-', '_');
   for (std::size_t i = 0; i < kModeNames.size(); ++i) {
-    if (std::ranges::equal(name, kModeNames[i], same)) return static_cast<SystemPrefill>(i);
+    if (given == kModeNames[i]) return static_cast<SystemPrefill>(i);
   }
   fail(ErrorKind::unsupported, "Unknown system_prefill (--system-prefill) ", in_quotes(name),
        ". Supported: full, no_system, no_bos_system.");

@@ -61,7 +61,7 @@ void set_byte_level(GgufFile& file, const TokenizerSpec& spec) {
     refuse("its normalizer, " + in_quotes(steps));
   std::vector<std::string> merges;
   merges.reserve(spec.merges.size());
-  for (const auto& [left, right] : spec.merges) merges.push_back(concat(left, ' ', right));
+  for (const auto& [left, right] : spec.merges) merges.push_back(left + ' ' + right);
   file.set<std::string>("tokenizer.ggml.model", "gpt2");
   file.set("tokenizer.ggml.pre", pre_tokenizer_name(spec));
   file.set("tokenizer.ggml.merges", merges);

@@ -12,16 +12,20 @@ namespace {
 
 /// Whether we act on the option, or it cannot change what the stored tensors compute.
 bool is_understood(const std::string& key, const OrderedJson& value) {
-  static const std::set<std::string> used = {"peft_type",       "r",
-                                             "lora_alpha",      "lora_dropout",
-                                             "use_rslora",      "fan_in_fan_out",
-                                             "modules_to_save", "trainable_token_indices",
-                                             "token_indices",   "ensure_weight_tying"};
+  static const std::set<std::string> used = {"peft_type",
+                                             "r",
+                                             "lora_alpha",
+                                             "lora_dropout",
+                                             "use_rslora",
+                                             "modules_to_save",
+                                             "trainable_token_indices",
+                                             "token_indices",
+                                             "ensure_weight_tying"};
   static const std::set<std::string> harmless = {
       "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
       "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",
       "megatron_core",  "eva_config",     "qalora_group_size", "runtime_config",          "init_weights",
-      "corda_config",   "loftq_config"};
+      "corda_config",   "loftq_config",   "fan_in_fan_out"};
   // The other initialisers, such as PiSSA, also change the base's weights.
   if (key == "init_lora_weights")
     return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";
