@@ -11,6 +11,9 @@ dependencies:
   - indicators 2.3.*
   - pcre2 10.47.*
   - libutf8proc 2.11.*
+  - libarchive 3.8.*
+  - libarrow 25.*
+  - libparquet 25.*
   # Build and lint
   - cxx-compiler
   - clangxx 22.1.0.*
@@ -28,10 +31,13 @@ dependencies:
   - catch2 3.16.*
   - python 3.12.*
   - pytest
+  - pytest-timeout
   - pytorch ==2.13.0 cpu_mkl*
   - transformers 5.17.*
   - tokenizers
   - safetensors
+  - sentencepiece
+  - pyarrow
   - peft
   - accelerate
   - llama.cpp >=9222 cpu*

@@ -41,11 +41,11 @@ def ids_of(tokenizer, text):
     return tokenizer.encode(text, add_special_tokens=False)
 
 
-def narrow_model(published, folder):
-    """A published model's tokenizer and ids, on one layer of width 8."""
+def narrow_model(published, folder, **other_sizes):
+    """A published model's tokenizer and ids, by default on one layer of width 8."""
     config = transformers.AutoConfig.from_pretrained(published)
     sizes = dict(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8, num_key_value_heads=2)
-    for key, value in (sizes | dict(head_dim=4, d_ff=8, d_kv=4, num_decoder_layers=1)).items():
+    for key, value in (sizes | dict(head_dim=4, d_ff=8, d_kv=4, num_decoder_layers=1) | other_sizes).items():
         if hasattr(config, key):
             setattr(config, key, value)
     torch.manual_seed(0)

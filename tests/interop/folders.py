@@ -11,6 +11,14 @@ def copy_of(source, target):
     return shutil.copytree(source, target, copy_function=shutil.copyfile)
 
 
+def cache_as(name, folder, cache):
+    """Puts a copy of `folder` in the Hugging Face cache `cache`, as the model `name`."""
+    entry, commit = cache / f"models--{name.replace('/', '--')}", "0" * 40
+    copy_of(folder, entry / "snapshots" / commit)
+    (entry / "refs").mkdir()
+    (entry / "refs/main").write_text(commit)
+
+
 def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 

@@ -1,11 +1,9 @@
 """What version 1 of each format of our own looked like, which every release must open. Never write these again."""
 
-import os
-
 import pytest
 from safetensors.torch import load_file
 
-from folders import copy_of, read_json
+from folders import cache_as, copy_of, read_json
 from training import distance, metrics
 
 MIX = ["--rows", "new", "--lora-rank", 1, "--engram-layers", 1, "--engram-heads", 1, "--engram-rows", 7]
@@ -17,10 +15,7 @@ ADAPT = ["adapt", "stored/base", "--corpus", "corpus.txt", "--count", 4, "--lora
 def stored(data, tmp_path, monkeypatch):
     """`adapt` records its model's name, so the base is put in a Hugging Face cache."""
     folder = copy_of(data / "stored/v1", tmp_path / "v1")
-    entry = tmp_path / "cache/models--stored--base"
-    copy_of(folder / "base", entry / "snapshots" / ("0" * 40))
-    os.mkdir(entry / "refs")
-    (entry / "refs/main").write_text("0" * 40)
+    cache_as("stored/base", folder / "base", tmp_path / "cache")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(folder)

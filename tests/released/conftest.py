@@ -1,0 +1,84 @@
+"""The models and files that the released programs name."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+import tokengraft
+from edit_cases import BERT, GPT2, SMOL, narrow_model, write
+from folders import cache_as, copy_of
+from training import write_lines
+
+CAPITALS = {"Peru": "Lima", "Norway": "Oslo", "Italy": "Rome"}
+
+
+def made_up_text(letters, lines):
+    rng = random.Random(0)
+    words = ["".join(rng.choices(letters, k=rng.randint(3, 9))) for _ in range(1500)]
+    return "".join(" ".join(rng.choices(words, k=12)) + ".\n" for _ in range(lines))
+
+
+@pytest.fixture(scope="session")
+def hub(real, tmp_path_factory):
+    """A Hugging Face cache in which the published names are narrow models with the published tokenizers."""
+    cache, scratch = tmp_path_factory.mktemp("hub"), tmp_path_factory.mktemp("narrow")
+    deep = dict(num_hidden_layers=24, hidden_size=32, intermediate_size=32, head_dim=16)  # A snippet names layer 22.
+    deep["pad_token_id"] = None  # It would zero the row of SmolLM2's end token.
+    for name, sizes in {SMOL: deep, GPT2: {}, BERT: {}}.items():
+        cache_as(name, narrow_model(real(name, weights=False), scratch / name, **sizes), cache)
+    return cache
+
+
+@pytest.fixture
+def desk(hub, data, tmp_path):
+    """A user's folder, with every file that a snippet reads."""
+    copy_of(next(hub.glob("models--HuggingFaceTB*/snapshots/*")), tmp_path / "MODEL")
+    write(tmp_path / "greek.txt", made_up_text("αβγδεζηθικλμνξοπρστυφχψω", 400))
+    for name in "english.txt", "domain.txt", "held-out.txt":
+        write(tmp_path / name, "".join(f"The capital of {land} is {city}.\n" for land, city in CAPITALS.items()))
+    write(tmp_path / "words.txt", "blorft\nzorkmid\n")
+    answers = [{"prompt": f"The capital of {land} is", "completion": f" {city}"} for land, city in CAPITALS.items()]
+    write_lines(tmp_path / "answers.jsonl", answers)
+    chats = [
+        [{"role": "user", "content": f"{land}?"}, {"role": "assistant", "content": f"<tool>{city}"}]
+        for land, city in CAPITALS.items()
+    ]
+    for name in "chats.jsonl", "held-out.jsonl":
+        write_lines(tmp_path / name, [{"messages": chat} for chat in chats])
+    write(tmp_path / "messages.json", json.dumps(chats[0]))
+    for name in "run.pt", "any.pt":
+        torch.save({"step": 7, "model": {"embed.weight": torch.ones(3, 2)}}, tmp_path / name)
+    for name, source in (
+        ("snapshot.pt", "moth/snapshot.pt"),
+        ("ckpt.bin", "blzt/v4.bin"),
+        ("vocab.json", "blzt/vocab.json"),
+    ):
+        (tmp_path / name).write_bytes((data / source).read_bytes())
+    return tmp_path
+
+
+@pytest.fixture
+def launch(tg, hub, desk):
+    """launch(*command) runs a program at the desk, with the build on its paths, and returns what it printed."""
+    env = os.environ | {
+        "PATH": f"{tg.path.parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(Path(tokengraft._core.__file__).parents[1]),
+        "HF_HUB_CACHE": str(hub),
+        "HF_HUB_OFFLINE": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PET_LOCAL_ADDR": "127.0.0.1",
+    }
+
+    def run(*command):
+        done = subprocess.run(
+            list(map(str, command)), cwd=desk, env=env, capture_output=True, encoding="utf-8", errors="replace"
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,1 @@
+tokengraft tokenize openai-community/gpt2 --text "Hello wörld" --spans
