@@ -37,6 +37,7 @@ dependencies:
   - tokenizers
   - safetensors
   - sentencepiece
+  - protobuf
   - pyarrow
   - peft
   - accelerate

@@ -20,7 +20,7 @@ def adapt(language: str, minutes: float, count: int, folder: Path) -> dict[str, 
     flags: Command = ["--corpus", corpus, "--count", count, "--minutes", str(minutes), "-o", out, "--force", "--json"]
     done = run([TOKENGRAFT, "adapt", MODEL, *flags])
     shutil.rmtree(folder / f"{language}.run")
-    print(f"The report is {out / 'report.html'}", file=sys.stderr)
+    print(f"The report is {out}.report.html", file=sys.stderr)
     return {**json.loads(done.stdout), "minutes": done.seconds / 60, "peak_mib": done.peak_mib}
 
 

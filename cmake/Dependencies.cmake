@@ -1,6 +1,7 @@
 # What a program that links tokengraft needs. The installed package runs this file too.
 find_package(OpenMP REQUIRED COMPONENTS CXX) # at::parallel_for is inline, and serial without it.
 find_package(Threads REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 add_library(tokengraft::torch INTERFACE IMPORTED)
@@ -22,7 +23,7 @@ else()
   target_link_libraries(tokengraft::torch INTERFACE torch)
 endif()
 
-# Distributions ship these two without CMake packages.
+# Distributions ship these without CMake packages.
 function(tokengraft_find_c_library name header library)
   find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
   find_library(${name}_LIBRARY ${library} REQUIRED)
@@ -33,3 +34,4 @@ function(tokengraft_find_c_library name header library)
 endfunction()
 tokengraft_find_c_library(pcre2 pcre2.h pcre2-8)
 tokengraft_find_c_library(utf8proc utf8proc.h utf8proc)
+tokengraft_find_c_library(libarchive archive.h archive)

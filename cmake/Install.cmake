@@ -9,6 +9,9 @@ install(TARGETS tokengraft EXPORT tokengraftTargets)
 install(DIRECTORY core/include/ io/include/ surgery/include/ train/include/ TYPE INCLUDE)
 install(EXPORT tokengraftTargets NAMESPACE tokengraft:: DESTINATION ${package_folder})
 install(FILES LICENSE DESTINATION share/doc/tokengraft)
+if(TARGET tokengraft_arrow)
+  install(TARGETS tokengraft_arrow DESTINATION lib)
+endif()
 
 configure_file(cmake/tokengraftConfig.cmake.in package/tokengraftConfig.cmake @ONLY)
 write_basic_package_version_file(package/tokengraftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -16,7 +19,7 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_folder})
 install(FILES cmake/Dependencies.cmake DESTINATION ${package_folder})
 
 if(TOKENGRAFT_BUILD_CLI)
-  set_target_properties(tokengraft_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(tokengraft_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS tokengraft_cli)
 endif()
 

@@ -24,9 +24,11 @@ using JoinGroup = std::function<c10d::ProcessGroup*(const std::string& device)>;
 
 /// What a command accepts. It keeps CLI11, which is slow to compile, inside program.cpp.
 struct Flags {
+  using Pairs = std::vector<std::pair<std::string, std::string>>;  ///< Of a flag that takes two values.
+
   /// A `bool` is a switch; a vector repeats. Any other target's present value is the default.
   using Target = std::variant<bool*, std::string*, std::int64_t*, std::uint64_t*, double*, std::optional<std::string>*,
-                              std::optional<std::int64_t>*, std::optional<double>*, std::vector<std::string>*>;
+                              std::optional<std::int64_t>*, std::optional<double>*, std::vector<std::string>*, Pairs*>;
   struct Flag {
     std::string name;  ///< "MODEL" for a positional argument, else "--steps" or "-o,--output".
     Target target;

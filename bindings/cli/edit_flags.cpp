@@ -1,9 +1,9 @@
 #include "edit_flags.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
@@ -21,7 +21,7 @@ void EditFlags::declare_output(Flags& flags) {
 void EditFlags::declare(Flags& flags) {
   declare_output(flags);
   flags.add("--init", &init.method,
-            "How new rows start: auto, mvn, mean, zeros or copy:TOKEN; for tokens also pieces, omp or distill");
+            "How new rows start: auto, blend, mvn, mean, zeros or copy:TOKEN; for tokens also pieces, omp or distill");
   flags.add("--epsilon", &init.epsilon, "Scales the covariance of mvn");
   flags.add("--seed", &init.seed, "Seeds the draw");
 }
@@ -31,7 +31,7 @@ void EditFlags::declare_for_tokens(Flags& flags) {
   const auto lacks = [&](const char* name) { return std::ranges::count(flags.all, name, &Flags::Flag::name) == 0; };
   if (lacks("--donor")) flags.add("--donor", &donor, "For omp: a model that has the new tokens");
   flags.add("--k", &init.k, "For omp: the most old rows in a new one");
-  if (lacks("--corpus")) flags.add("--corpus", &corpus_files, "For distill: text that holds the new tokens; repeats");
+  if (lacks("--corpus")) corpus_data.declare(flags, "--corpus", "For distill, what holds the new tokens", false);
   flags.add("--snippets", &snippets,
             concat("For distill: the most snippets to train on (default ", DistillOptions{}.snippets, ")"));
   flags.add("--device", &device, "For distill: any LibTorch device, such as cuda:0");
@@ -39,19 +39,23 @@ void EditFlags::declare_for_tokens(Flags& flags) {
 
 Checkpoint EditFlags::open(const ModelFlags& model) {
   auto base = model.open();
-  base.other_sources.insert(base.other_sources.end(), corpus_files.begin(), corpus_files.end());
+  const auto files = corpus_data.files();
+  base.other_sources.insert(base.other_sources.end(), files.paths.begin(), files.paths.end());
   if (!donor.empty()) {
     init.donor = Checkpoint::open(donor, {.weights = init.is("omp")});
     base.other_sources.push_back(init.donor->path);
   }
   check_target(output.path, base, output.save_options());
+  corpus = {.files = files.paths, .columns = files.columns};
+  if (init.is("distill")) corpus = corpus.rereadable();
   return base;
 }
 
 InitOptions EditFlags::planned_init() const {
   auto options = init;
   if (!init.is("distill")) return options;
-  if (corpus_files.empty()) fail(ErrorKind::usage, "--init distill needs --corpus, text that holds the new tokens.");
+  if (corpus_data.paths.empty())
+    fail(ErrorKind::usage, "--init distill needs --corpus, text that holds the new tokens.");
   options.method = "pieces";
   return options;
 }
@@ -63,7 +67,7 @@ Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const {
                            .load = {.device = parse_device(device)},
                            .on_progress = [&](double fraction) { bar.update(fraction); }};
     options.snippets = snippets.value_or(options.snippets);
-    edit = distill(std::move(edit), base, corpus(), options);
+    edit = distill(std::move(edit), base, corpus, options);
   }
   return finish(edit, apply(edit, base));
 }
@@ -76,7 +80,6 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
   } else {
     save(edited, output.path, options);
   }
-  warn_of(check_edit(edit, edited));
 
   Result result{{{"old_rows", edit.old_rows},
                  {"new_rows", edit.new_rows()},
@@ -96,6 +99,13 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
       text << in_quotes(from) << " is now " << in_quotes(to) << '\n';
     for (const auto& [role, token] : edit.tokenizer->roles)
       text << "The " << role << " token is now " << in_quotes(token) << '\n';
+  }
+  if (const auto growth = edit.growth) {
+    result.json["corpus_tokens"] = {{"before", growth->first}, {"after", growth->second}};
+    text << "A sample of the corpus took " << growth->first << " tokens, and takes " << growth->second << ": "
+         << std::llround(100.0 * static_cast<double>(growth->second - growth->first) /
+                         static_cast<double>(std::max<std::int64_t>(1, growth->first)))
+         << "% more.\n";
   }
   text << (dry_run ? "Would write " : "Wrote ") << printable(output.path) << ": " << edit.old_rows << " rows before, "
        << edit.new_rows() << " now.\n";

@@ -6,6 +6,7 @@
 #include "tokengraft/surgery/corpus.h"
 #include "tokengraft/surgery/row_init.h"
 
+#include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "table_flags.h"
@@ -26,7 +27,8 @@ struct EditFlags {
   std::string donor;
   std::string device = "cpu";
   std::optional<std::int64_t> snippets;
-  std::vector<std::string> corpus_files;
+  DataFlags corpus_data;
+  Corpus corpus;  ///< Set by `open`.
 
   /// For an edit that makes no rows.
   void declare_output(Flags& flags);
@@ -34,8 +36,6 @@ struct EditFlags {
   void declare(Flags& flags);
   /// Those, and what new tokens can start from. A command that needs --donor or --corpus declares it first.
   void declare_for_tokens(Flags& flags);
-
-  [[nodiscard]] Corpus corpus() const { return {{corpus_files.begin(), corpus_files.end()}}; }
 
   /// `init`, but for distill the recipe that it starts from. Call it after `open`.
   [[nodiscard]] InitOptions planned_init() const;

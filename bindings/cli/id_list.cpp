@@ -1,9 +1,12 @@
 #include "id_list.h"
 
 #include <charconv>
+#include <optional>
 #include <string_view>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/surgery/vocab_edit.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -14,24 +17,68 @@ std::string_view trimmed(std::string_view text) {
   return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kBlank) + 1 - first);
 }
 
+std::vector<std::string_view> items_of(std::string_view list) {
+  auto rest = trimmed(list);
+  if (rest.starts_with('[') && rest.ends_with(']')) rest = trimmed(rest.substr(1, rest.size() - 2));
+  std::vector<std::string_view> items;
+  while (!rest.empty()) {
+    const auto comma = rest.find(',');
+    items.push_back(trimmed(rest.substr(0, comma)));
+    rest = comma == std::string_view::npos ? "" : rest.substr(comma + 1);
+  }
+  return items;
+}
+
+std::optional<std::int64_t> id_in(std::string_view word) {
+  std::int64_t id = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
+  return error == std::errc{} && end == word.data() + word.size() && id >= 0 ? std::optional(id) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::int64_t> parse_ids(const std::string& list, const char* what) {
-  auto rest = trimmed(list);
-  if (rest.starts_with('[') && rest.ends_with(']')) rest = trimmed(rest.substr(1, rest.size() - 2));
   std::vector<std::int64_t> ids;
-  while (!rest.empty()) {
-    const auto comma = rest.find(',');
-    const auto word = trimmed(rest.substr(0, comma));
-    std::int64_t id = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
-    if (error != std::errc{} || end != word.data() + word.size() || id < 0) {
-      fail(ErrorKind::usage, in_quotes(word), " is not ", what, ". Give whole numbers from 0, as in 12,0,345.");
-    }
-    ids.push_back(id);
-    rest = comma == std::string_view::npos ? "" : rest.substr(comma + 1);
+  for (const auto item : items_of(list)) {
+    const auto id = id_in(item);
+    if (!id) fail(ErrorKind::usage, in_quotes(item), " is not ", what, ". Give whole numbers from 0, as in 12,0,345.");
+    ids.push_back(*id);
   }
   return ids;
+}
+
+RowList parse_rows(const std::string& list) {
+  RowList rows;
+  const auto text = lower_case(list);
+  for (const auto item : items_of(text)) {
+    if (item == "new" || item == "all" || item == "none") {
+      (item == "new" ? rows.recorded : item == "all" ? rows.all : rows.none) = true;
+      continue;
+    }
+    const auto dash = item.find('-');
+    const auto first = id_in(trimmed(item.substr(0, dash)));
+    const auto last = dash == std::string_view::npos ? first : id_in(trimmed(item.substr(dash + 1)));
+    if (!first || !last || *last < *first) {
+      fail(ErrorKind::usage, "--rows takes all, none, or a list of new, ids and rising ranges, as in new,2,10-19; not ",
+           in_quotes(item), ".");
+    }
+    if (*last - *first >= kMaxRows - std::ssize(rows.ids))
+      fail(ErrorKind::limit, "--rows names more than the ", kMaxRows, " rows that a table may have.");
+    for (std::int64_t offset = 0; offset <= *last - *first; ++offset) rows.ids.push_back(*first + offset);
+  }
+  if (rows.none && (rows.recorded || rows.all || !rows.ids.empty()))
+    fail(ErrorKind::usage, "--rows none goes with no other rows.");
+  return rows.all ? RowList{.all = true} : rows;
+}
+
+std::vector<double> parse_shares(const std::string& list) {
+  std::vector<double> shares;
+  for (const auto item : items_of(list)) {
+    const auto [end, error] = std::from_chars(item.data(), item.data() + item.size(), shares.emplace_back());
+    if (error != std::errc{} || end != item.data() + item.size())
+      fail(ErrorKind::usage, "--mix takes numbers, as in 3,1; not ", in_quotes(item), ".");
+  }
+  return shares;
 }
 
 }  // namespace tokengraft::cli

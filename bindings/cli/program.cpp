@@ -10,6 +10,7 @@
 #include "tokengraft/core/error.h"
 
 #include "command.h"
+#include "stop_signals.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -54,6 +55,14 @@ struct FlagAdder {
     return add_value<std::string>(app, flag, [target](std::string value) { target->push_back(std::move(value)); })
         ->take_all();
   }
+  CLI::Option* operator()(Flags::Pairs* target) const {
+    const auto parse = [target](const CLI::results_t& values) {
+      for (std::size_t i = 0; i + 1 < values.size(); i += 2) target->emplace_back(values[i], values[i + 1]);
+      return true;
+    };
+    return app.add_option(flag.name, parse, flag.help)->type_name("TEXT N")->type_size(2)->take_all();
+  }
+
   template <class Value>
   CLI::Option* operator()(std::optional<Value>* target) const {
     return add_value<Value>(app, flag, [target](Value value) { *target = std::move(value); });
@@ -84,6 +93,7 @@ CLI::App* add_subcommand(CLI::App& program, const CommandEntry& entry) {
 }
 
 int execute(const Subcommand& chosen) {
+  const StopSignals signals;
   std::string problem;
   try {
     if (chosen.threads) {
@@ -99,6 +109,8 @@ int execute(const Subcommand& chosen) {
     std::cout << (chosen.command->json_output ? dump_json(result.json) + '\n' : result.text) << std::flush;
     if (std::cout) return result.exit_code;
     problem = "Cannot write to standard output.";
+  } catch (const Stopped& stop) {
+    return kSignalled + stop.signal;
   } catch (const c10::Error& error) {
     problem = error.what_without_backtrace();
   } catch (const std::bad_alloc&) {

@@ -9,6 +9,9 @@
 
 namespace tokengraft::cli {
 
+inline constexpr const char* kForeignSpecialsHelp =
+    "For LLoPA specials that another program trained: slots, to run them as ours, or ignore";
+
 /// The flags of every command that runs a model.
 struct RunFlags {
   std::optional<std::string> adapter;
@@ -18,6 +21,7 @@ struct RunFlags {
   bool engrams_on_host = false;
   std::optional<std::int64_t> lower_k;
   std::optional<std::string> system_prefill;
+  std::string foreign_specials;
 
   void declare(Flags& flags, const char* dtype_help = "The type to compute in: f32 or bf16") {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
@@ -25,6 +29,7 @@ struct RunFlags {
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
+    flags.add("--foreign-specials", &foreign_specials, kForeignSpecialsHelp);
     flags.add("--lower-k", &lower_k, "LLoPA: only this many layers read the prompt (default: the adapter's, or all)");
     flags.add("--system-prefill", &system_prefill,
               "What the other layers keep: full (default), no_system or no_bos_system");
@@ -42,7 +47,8 @@ struct RunFlags {
   }
 
   [[nodiscard]] std::optional<AdapterFiles> adapter_files() const {
-    return adapter ? std::optional(AdapterFiles::open(*adapter)) : std::nullopt;
+    return adapter ? std::optional(AdapterFiles::open(*adapter, parse_foreign_specials(foreign_specials)))
+                   : std::nullopt;
   }
 
   [[nodiscard]] OpenModel open(const Checkpoint& base) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/chat.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
@@ -34,7 +35,9 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
     if (const auto starts = configured_ids(checkpoint, "bos_token_id"); !starts.empty()) ids.bos = starts.front();
   }
   if (!ids.eos && !ids.end_ids.empty()) ids.eos = ids.end_ids.front();
-  if (ids.eos && std::ranges::count(ids.end_ids, *ids.eos) == 0) ids.end_ids.push_back(*ids.eos);
+  for (const auto end : {ids.eos, tokenizer ? turn_end_id(checkpoint, *tokenizer) : std::nullopt}) {
+    if (end && std::ranges::count(ids.end_ids, *end) == 0) ids.end_ids.push_back(*end);
+  }
   return ids;
 }
 

@@ -19,7 +19,7 @@ Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& option
     const bool is_folder = fs::is_directory(location);
     location = is_folder ? fs::canonical(location) : fs::canonical(location.parent_path()) / location.filename();
     auto checkpoint = is_folder ? open_folder(location, options) : open_weights(location, options);
-    checkpoint.name = local ? location.string() : source;
+    checkpoint.name = source;
     checkpoint.path = location;
     return checkpoint;
   });

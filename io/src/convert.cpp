@@ -1,5 +1,9 @@
 #include "tokengraft/io/convert.h"
 
+#include <algorithm>
+#include <array>
+#include <set>
+
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
@@ -25,6 +29,31 @@ LazyTensor checked_cast(const std::string& name, const LazyTensor& tensor, DType
     return cast;
   };
   return LazyTensor::from_rows(dtype, {tensor.numel()}, read).reshape(tensor.shape());
+}
+
+/// The floating-point tensors that are parts of quantised weights: scales, maps, and values packed into floats.
+std::set<std::string> quantisation_state(const Checkpoint& checkpoint) {
+  const auto module_of = [](const std::string& name) { return name.substr(0, name.rfind('.') + 1); };
+  std::set<std::string> modules;
+  std::set<std::string> state;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (const auto at = name.find(".weight.");
+        at != std::string::npos && name.find(".quant_state.") != std::string::npos)
+      modules.insert(name.substr(0, at + 1));  // bitsandbytes
+    const bool packs = std::ranges::any_of(std::array{"weight", "_packed", "_blocks", "_data", "W_q", "codes"},
+                                           [&](const char* ending) { return name.ends_with(ending); });
+    if (!is_plain_float(tensor.dtype()) && (packs || dtype_name(tensor.dtype()).starts_with('F')))
+      modules.insert(module_of(name));
+  }
+  const bool quantised = !modules.empty();
+  for (const auto& item : checkpoint.tensors) {
+    const auto& name = item.first;
+    const auto weight = name.find(".weight.");
+    const auto module = weight == std::string::npos ? module_of(name) : name.substr(0, weight + 1);
+    const bool scales_cache = quantised && (name.ends_with(".k_scale") || name.ends_with(".v_scale"));
+    if ((!module.empty() && modules.contains(module) && !name.ends_with("bias")) || scales_cache) state.insert(name);
+  }
+  return state;
 }
 
 void set_dtype_keys(OrderedJson& config, const std::string& name) {
@@ -62,7 +91,11 @@ Bytes flat_safetensors_bytes(const Checkpoint& checkpoint) {
 
 /// The same folder, with its weights as one more of its files.
 Checkpoint with_pt_weights(const Checkpoint& checkpoint) {
-  Checkpoint folder{.path = checkpoint.path, .files = checkpoint.files, .other_weights = checkpoint.other_weights};
+  Checkpoint folder{.name = checkpoint.name,
+                    .path = checkpoint.path,
+                    .files = checkpoint.files,
+                    .other_weights = checkpoint.other_weights,
+                    .foreign_files = checkpoint.foreign_files};
   const bool is_adapter = !checkpoint.shard_of.empty() && checkpoint.shard_of.begin()->second.starts_with("adapter_");
   folder.files[is_adapter ? "adapter_model.bin" : "pytorch_model.bin"] = state_dict_bytes(checkpoint);
   return folder;
@@ -73,8 +106,10 @@ Checkpoint with_pt_weights(const Checkpoint& checkpoint) {
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
   if (!is_plain_float(dtype))
     fail(ErrorKind::usage, "Cannot convert weights to ", dtype_name(dtype), ". Supported: bf16, f16, f32.");
+  const auto kept = quantisation_state(checkpoint);
   for (auto& [name, tensor] : checkpoint.tensors) {
-    if (is_plain_float(tensor.dtype()) && tensor.dtype() != dtype) tensor = checked_cast(name, tensor, dtype);
+    if (is_plain_float(tensor.dtype()) && tensor.dtype() != dtype && !kept.contains(name))
+      tensor = checked_cast(name, tensor, dtype);
   }
   const auto before = checkpoint.config();
   auto config = before;

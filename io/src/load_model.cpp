@@ -9,6 +9,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/mapped_table.h"
+#include "tokengraft/io/model_files.h"
 
 #include "moth.h"
 #include "whole_model.h"
@@ -128,6 +129,9 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
   if (options.dtype != at::kFloat && options.dtype != at::kBFloat16 && options.dtype != at::kDouble) {
     fail(ErrorKind::unsupported, "Models compute in f32 or bf16, not in ", dtype_name(dtype_of(options.dtype)), ".");
   }
+  if (has_own_adapter(checkpoint))
+    warn(concat(in_quotes(checkpoint.name),
+                " has an Engram or LLoPA part, which load_model leaves out. open_model runs it."));
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
   auto config = stored_config(checkpoint);
@@ -148,6 +152,11 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
 
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
   return load_model(Checkpoint::open(source), options);
+}
+
+bool has_own_adapter(const Checkpoint& checkpoint) {
+  const auto has = [&](const char* name) { return checkpoint.files.contains(concat(kOwnAdapterFolder, '/', name)); };
+  return has("engram.safetensors") || has("tri_info.txt");
 }
 
 DecoderConfig whole_model_config(const Checkpoint& checkpoint) {

@@ -35,7 +35,7 @@ Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& optio
   const Bytes file = Bytes::of_file(path);
   const std::string head = file.slice(0, std::min<std::uint64_t>(file.size(), kHeadBytes)).text();
   if (!starts_like_safetensors(head)) {
-    if (head.starts_with(kBlztMagic)) return open_blzt(file, options.blzt, concat(path));
+    if (head.starts_with(kBlztMagic)) return open_blzt(file, options, concat(path));
     if (starts_like_pt(head)) return open_pt_checkpoint(path);
     if (path.extension() != ".safetensors") refuse_unknown(path, head);
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/model_files.h"
 
 #include "open.h"
 #include "shard_index.h"
@@ -29,58 +30,42 @@ class ClosedFile final : public ByteSource {
   fs::path path_;
 };
 
-/// Whether the name says that the file holds a model's weights, or an optimiser's state for them.
-bool holds_weights(const fs::path& file) {
-  static const std::set<std::string> always = {".h5",   ".msgpack", ".ot",      ".onnx", ".onnx_data",
-                                               ".gguf", ".tflite",  ".mlmodel", ".ckpt", ".nemo"};
-  static const std::set<std::string> by_name = {".safetensors", ".bin", ".pt", ".pth", ".npz", ".xml"};
-  const std::string name = file.filename();
-  if (always.contains(file.extension())) return true;
-  if (!by_name.contains(file.extension()) && !name.ends_with(".index.json")) return false;
-  return std::ranges::any_of(
-      std::array{"model", "pytorch_model", "tf_model", "flax_model", "openvino_", "consolidated", "optimizer"},
-      [&](const char* start) { return name.starts_with(start); });
+/// Other programs stumble over a byte-order mark, so it does not travel.
+void add_part(Checkpoint& checkpoint, const fs::path& path, const std::string& name, FileRole role) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  Bytes content({std::make_shared<ClosedFile>(path), 0, fs::file_size(path)});
+  const auto ending = path.extension();
+  if (role == FileRole::part && (ending == ".json" || ending == ".jinja" || ending == ".txt") &&
+      content.size() >= kMark.size() && content.slice(0, kMark.size()).text() == kMark) {
+    content = content.slice(kMark.size(), content.size() - kMark.size());
+    checkpoint.marked_files.push_back(name);
+  }
+  checkpoint.files[name] = std::move(content);
 }
 
-/// sentence-transformers keeps its later stages, with weights of their own, in folders such as 2_Dense.
-bool is_pipeline_stage(const fs::path& folder) {
-  return std::isdigit(static_cast<unsigned char>(folder.filename().string().front())) != 0 &&
-         fs::exists(folder.parent_path() / "modules.json");
-}
-
-/// Every file under `folder`. Links to files are followed; links to folders are not, as they can form a cycle.
-void list_files(const fs::path& folder, std::vector<fs::path>& files) {
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (name == ".git" || name == ".cache" || name.ends_with(".tokengraft-partial")) continue;
-    if (entry.is_regular_file()) {
-      files.push_back(entry.path());
-    } else if (entry.is_directory() && !entry.is_symlink()) {
-      list_files(entry.path(), files);
-    } else {
-      warn(concat(entry.path(), " is ignored: it is a broken link, a link to a folder, or a special file."));
+/// Sorts what lies in `below`, the weights in use aside, into `files`, `other_weights` and `foreign_files`.
+/// Links to files are followed, as the Hugging Face cache needs. A link to a folder is followed for a stage alone.
+void add_side_files(Checkpoint& checkpoint, const fs::path& folder, const fs::path& below, const ModelFiles& rule,
+                    const std::set<std::string>& own_weights) {
+  for (const auto& entry : std::set<fs::directory_entry>(fs::directory_iterator(folder / below), {})) {
+    const std::string name = below / entry.path().filename();
+    if (name == ".git" || name == ".cache" || name.ends_with(".tokengraft-partial") || own_weights.contains(name))
+      continue;
+    if (entry.is_directory() && rule.reaches_into(name) && (!entry.is_symlink() || rule.stages().contains(name))) {
+      add_side_files(checkpoint, folder, name, rule, own_weights);
+      continue;
     }
-  }
-}
-
-/// Sorts the folder's files, `own_weights` aside, into `files` and `other_weights`.
-void add_side_files(Checkpoint& checkpoint, const fs::path& folder, const std::set<std::string>& own_weights) {
-  std::vector<fs::path> paths;
-  list_files(folder, paths);
-  std::erase_if(paths, [&](const fs::path& path) { return own_weights.contains(path.lexically_relative(folder)); });
-  const auto top_of = [&](const fs::path& path) { return path.lexically_relative(folder).begin()->string(); };
-
-  // A subfolder with weights, such as onnx/, is a whole second model, with a config and a tokenizer of its own.
-  std::set<std::string> copies;
-  for (const auto& path : paths) {
-    if (holds_weights(path) && !is_pipeline_stage(folder / top_of(path))) copies.insert(top_of(path));
-  }
-  checkpoint.other_weights.assign(copies.begin(), copies.end());
-  for (const auto& path : paths) {
-    if (copies.contains(top_of(path))) continue;
-    if (checkpoint.bank) require_resolves_inside(path, folder);
-    checkpoint.files[path.lexically_relative(folder)] =
-        Bytes({std::make_shared<ClosedFile>(path), 0, fs::file_size(path)});
+    const auto role = entry.is_directory() ? FileRole::foreign : rule.role_of(name);
+    if (role == FileRole::weights || role == FileRole::weights_copy) {
+      checkpoint.other_weights.push_back(name);
+    } else if (role == FileRole::foreign || (role != FileRole::part && !entry.is_regular_file())) {
+      checkpoint.foreign_files.push_back(entry.is_directory() ? name + '/' : name);
+    } else if (!entry.is_regular_file()) {
+      fail(ErrorKind::damaged, entry.path(), " is part of the model, but is a broken link or a special file.");
+    } else {
+      if (checkpoint.bank) require_resolves_inside(entry.path(), folder);
+      add_part(checkpoint, entry.path(), name, role);
+    }
   }
 }
 
@@ -116,7 +101,7 @@ Checkpoint open_folder(const fs::path& folder, const OpenOptions& options) {
     own_weights.insert(name);
     for (const auto& item : checkpoint.shard_of) own_weights.insert(item.second);
   }
-  add_side_files(checkpoint, folder, own_weights);
+  add_side_files(checkpoint, folder, "", ModelFiles(folder), own_weights);
   checkpoint.files.erase(kIdMapFile);
   // By its text, since a damaged config must still open, for `doctor` to name it.
   if (options.weights &&

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/tokenizer_update.h"
 
+#include "replaced_folder.h"
 #include "shard_index.h"
 #include "system_error.h"
 
@@ -76,6 +79,9 @@ void check_target(const fs::path& folder, const Checkpoint& checkpoint, const Sa
   auto sources = checkpoint.sources();
   sources.insert(sources.end(), behind.begin(), behind.end());
   check_target(folder, WriteOptions{.force = options.force}, sources);
+  std::vector<std::string> names;
+  for (const auto& file : checkpoint.files) names.push_back(file.first);
+  with_system_errors("write", [&] { require_room(folder, names); });
 }
 
 void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOptions& options) {
@@ -87,7 +93,7 @@ void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOption
   std::map<std::string, Safetensors> shards;
   for (const auto& [name, tensor] : checkpoint.tensors) shards[shard_of.at(name)].tensors.emplace(name, tensor);
 
-  auto contents = checkpoint.files;
+  auto contents = with_true_tokenizer_class(checkpoint).files;
   if (shards.size() > 1 || checkpoint.bank ||
       !(shards.empty() || shards.contains(kSingleFile) || shards.contains("adapter_model.safetensors"))) {
     contents[kIndexFile] = Bytes::of_text(shard_index_text(checkpoint, shard_of));
@@ -110,8 +116,15 @@ void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOption
   if (files.empty() && shards.empty()) fail(ErrorKind::usage, "The checkpoint holds nothing to save.");
   write_files(files, write_options);
   output.commit();
-  for (const auto& name : checkpoint.other_weights)
-    warn(concat(in_quotes(name), " is left out: it holds another copy of the weights, which would go stale."));
+  constexpr std::size_t kShown = 40;
+  const auto& copies = checkpoint.other_weights;
+  const auto& foreign = checkpoint.foreign_files;
+  if (copies.empty() && foreign.empty()) return;
+  notify(concat(
+      "Left out",
+      copies.empty() ? "" : concat(", as other copies of the weights, which would go stale: ", some_of(copies, kShown)),
+      copies.empty() || foreign.empty() ? "" : "; and",
+      foreign.empty() ? "" : concat(", as no part of the model: ", some_of(foreign, kShown)), "."));
 }
 
 }  // namespace tokengraft

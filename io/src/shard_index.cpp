@@ -1,9 +1,12 @@
 #include "shard_index.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 
 #include "open.h"
 #include "shared_bank.h"
@@ -11,6 +14,25 @@
 namespace tokengraft {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](unsigned char c) { return std::isdigit(c) != 0; });
+  return name;
+}
+
+/// Whether a tensor that no shard holds is one of the model's. A tied head, a buffer or a name of the past is not.
+bool is_needed(const std::string& name, const TensorMap& held) {
+  const auto ends_so = [&](const char* ending) { return name.ends_with(ending); };
+  if (std::ranges::any_of(
+          std::array{"embed_tokens.weight", "wte.weight", "word_embeddings.weight", "model.norm.weight"}, ends_so))
+    return std::ranges::none_of(held, [](const auto& item) { return item.first.ends_with("shared.weight"); });
+  const auto kind = without_digits(name);
+  return std::ranges::any_of(held, [&](const auto& item) { return without_digits(item.first) == kind; });
+}
+
+}  // namespace
 
 void require_inside_folder(const std::string& file, const std::string& named_by) {
   const fs::path path(file);
@@ -44,6 +66,7 @@ Checkpoint open_shards(const fs::path& index, const OpenOptions& options) {
   }
 
   std::set<std::string> files;
+  std::map<std::string, std::string> found_in;
   for (const auto& item : all.shard_of) files.insert(item.second);
   for (const auto& file : files) {
     const fs::path& path = all.other_sources.emplace_back(index.parent_path() / file);
@@ -53,15 +76,24 @@ Checkpoint open_shards(const fs::path& index, const OpenOptions& options) {
     all.metadata.merge(shard.metadata);
     for (auto& [name, tensor] : shard.tensors) {
       if (all.bank && all.bank->aliases.contains(name)) continue;
-      // transformers loads every tensor of a shard, listed or not.
-      if (all.shard_of.try_emplace(name, file).first->second == file) all.tensors.emplace(name, std::move(tensor));
+      // transformers loads every tensor of a shard, wherever the index places it. Of two copies, the one placed counts.
+      const auto placed = all.shard_of.find(name);
+      if (all.tensors.contains(name) && (placed == all.shard_of.end() || placed->second != file)) continue;
+      all.tensors[name] = std::move(tensor);
+      found_in[name] = file;
     }
   }
+  std::vector<std::string> absent;
   for (const auto& [name, file] : all.shard_of) {
-    if (!all.tensors.contains(name))
+    if (all.tensors.contains(name)) continue;
+    if (all.bank || is_needed(name, all.tensors))
       fail(ErrorKind::damaged, index, " places ", in_quotes(name), " in ", in_quotes(file),
-           ", which does not hold it.");
+           ", which does not hold it, and nor does another shard.");
+    absent.push_back(name);
   }
+  if (!absent.empty()) notify(concat(index, " is stale: no shard holds ", some_of(absent), "."));
+  all.shard_of = std::move(found_in);
+
   return all;
 }
 

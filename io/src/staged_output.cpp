@@ -1,18 +1,23 @@
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
 #include "tokengraft/io/output.h"
 
 #include "descriptor.h"
+#include "replaced_folder.h"
 
 namespace tokengraft {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::atomic<int> alive = 0;
 
 fs::path resolved(const fs::path& path) {
   const auto full = fs::weakly_canonical(fs::absolute(path));
@@ -58,7 +63,7 @@ void check_target(const fs::path& target, const WriteOptions& options, const std
   with_system_errors("write", [&] {
     const auto output = resolved(target);
     for (const auto& source : sources) {
-      if (source.empty()) continue;
+      if (source.empty() || fs::is_other(source)) continue;  // A pipe has no place to write over.
       const auto input = resolved(source);
       if (holds(output, input) || holds(input, output)) {
         fail(ErrorKind::usage, "The output ", target, " would write ", holds(output, input) ? "over" : "into",
@@ -84,20 +89,26 @@ StagedOutput::StagedOutput(const fs::path& target, const WriteOptions& options, 
     staged_ = stage_ / "new" / target_.filename();
     fs::create_directories(target_.parent_path());
     auto lock = lock_stage(stage_, target_);
+    // A kill between the two renames of `replace` left the user's folder here.
+    if (fs::exists(stage_ / "old") && !fs::exists(target_)) fs::rename(stage_ / "old", target_);
     fs::remove_all(stage_ / "new");
     fs::remove_all(stage_ / "old");
     fs::create_directory(stage_ / "new");
     lock_ = lock.release();
   });
+  ++alive;
 }
 
 StagedOutput::~StagedOutput() {
   std::error_code left_for_the_next_run;
   fs::remove_all(stage_, left_for_the_next_run);
   ::close(lock_);
+  --alive;
 }
 
-void StagedOutput::commit() {
+bool StagedOutput::any_alive() { return alive > 0; }
+
+void StagedOutput::commit(const std::set<std::string>& own) {
   with_system_errors("write", [&] {
     const bool is_folder = fs::is_directory(staged_);
     if (options_.sync) {
@@ -106,10 +117,12 @@ void StagedOutput::commit() {
       }
       flush(staged_);
     }
+    check_interrupt();
     check_target(target_, options_);
     if (!is_folder && fs::is_directory(target_))
       fail(ErrorKind::usage, "The output is one file, but ", target_, " is a folder.");
     if (is_folder && fs::exists(fs::symlink_status(target_))) {
+      carry_over(target_, staged_, own);
       replace(target_, staged_, stage_ / "old");
     } else {
       fs::rename(staged_, target_);

@@ -4,12 +4,16 @@
 
 #include "tokengraft/core/compressed_ids.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "architectures/edit_limits.h"
 #include "edit_config.h"
 #include "edit_table.h"
+#include "unchecked_apply.h"
 
 namespace tokengraft {
 namespace {
@@ -22,6 +26,37 @@ LazyTensor edit_compressed_ids(const VocabEdit& edit, const LazyTensor& old, con
   const auto ids = extend_compressed_ids({map.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(map.numel())},
                                          edit.kept, before ? &*before : nullptr, after ? &*after : nullptr);
   return LazyTensor(at::tensor(ids)).to(old.dtype());
+}
+
+void require_planned_for(const VocabEdit& edit, const Checkpoint& base) {
+  if (!edit.planned_for) return;
+  const auto same_file = [](const auto& a, const auto& b) {
+    return a.first == b.first && same_bytes(a.second, b.second);
+  };
+  if (std::ranges::equal(*edit.planned_for, tokenizer_files_of(base), same_file)) return;
+  auto planned = base;
+  std::erase_if(planned.files, [](const auto& file) { return is_tokenizer_file(file.first); });
+  planned.files.insert(edit.planned_for->begin(), edit.planned_for->end());
+  const auto theirs = load_tokenizer_spec(planned);
+  const auto ours = load_tokenizer_spec(base);
+  if (theirs && ours ? theirs->tokens_by_id() == ours->tokens_by_id() && theirs->merges == ours->merges
+                     : !theirs && !ours)
+    return;
+  fail(ErrorKind::mismatch, "The edit was planned for another vocabulary than that of ", in_quotes(base.name),
+       ". Plan it on this model.");
+}
+
+/// Whether the chat template may now end its turns with a token that it did not end them with before.
+bool touches_turns(const VocabEdit& edit, const Checkpoint& result) {
+  if (edit.swap || edit.tokenizer->chat_templates) return true;
+  return std::ranges::any_of(chat_template_sources(result), [&](const auto& source) {
+    const auto is_written = [&](const auto& token) {
+      return source.second.text.find(token.first) != std::string::npos;
+    };
+    return std::ranges::any_of(edit.added, is_written) || std::ranges::any_of(edit.existing, is_written) ||
+           std::ranges::any_of(edit.tokenizer->renames,
+                               [&](const auto& item) { return is_written(std::pair(item.second, 0)); });
+  });
 }
 
 void edit_tensors(const VocabEdit& edit, const Checkpoint& base, Checkpoint& result) {
@@ -65,7 +100,8 @@ void edit_records(const VocabEdit& edit, const std::vector<std::int64_t>& old_to
 
 }  // namespace
 
-Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
+Checkpoint apply_unchecked(const VocabEdit& edit, const Checkpoint& base) {
+  require_followable(edit, base);
   const auto old_to_new = edit.old_to_new();
   Checkpoint result = base;
   result.other_sources.insert(result.other_sources.end(), edit.sources.begin(), edit.sources.end());
@@ -75,10 +111,19 @@ Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
     std::erase_if(result.files,
                   [](const auto& file) { return is_tokenizer_file(file.first) || file.first == "chat_template.json"; });
     result.files.insert(edit.swap->files.begin(), edit.swap->files.end());
+    rename_beside_tokenizer(result, edit.tokenizer->renames);
   } else if (edit.tokenizer) {
     store_tokenizer(result, *edit.tokenizer);
   }
+  if (edit.tokenizer && touches_turns(edit, result)) stop_at_turn_end(result, edit.tokenizer->spec);
   edit_records(edit, old_to_new, result);
+  return result;
+}
+
+Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
+  require_planned_for(edit, base);
+  auto result = apply_unchecked(edit, base);
+  require_sound(result, base, edit.hints, edit.tokenizer ? &edit.tokenizer->spec : nullptr);
   return result;
 }
 

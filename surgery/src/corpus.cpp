@@ -1,5 +1,7 @@
 #include "tokengraft/surgery/corpus.h"
 
+#include <algorithm>
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/utf8.h"
@@ -63,7 +65,7 @@ void visit_document(std::string_view text, const Visit& visit) {
 /// A message's content is a string, or a list of parts that may have a "text".
 void visit_messages(const OrderedJson& messages, const Visit& visit) {
   for (const auto& message : messages) {
-    if (!message.contains("content")) continue;
+    for (const auto& call : message.value("tool_calls", OrderedJson())) visit_document(call["function"].dump(), visit);
     for (const auto& part : message["content"]) {
       const auto& text = part.contains("text") ? part["text"] : part;
       if (text.is_string()) visit_document(text.get_ref<const std::string&>(), visit);
@@ -71,20 +73,24 @@ void visit_messages(const OrderedJson& messages, const Visit& visit) {
   }
 }
 
-void visit_file(const std::filesystem::path& path, const Visit& visit) {
-  DocumentReader reader(path);
-  PassageCutter plain(visit);
+void visit_files(const DataFiles& files, const Visit& visit) {
+  DocumentReader reader(files);
+  std::optional<PassageCutter> plain;
   while (const auto document = reader.next()) {
     if (document->form == DocumentForm::input_ids)
       fail(ErrorKind::usage, reader.place(document->line), " has input_ids, but a corpus must be text.");
     if (document->form == DocumentForm::plain_text) {
-      plain.push(document->text);
+      (plain ? *plain : plain.emplace(visit)).push(document->text);
+      if (!document->last) continue;
+      plain->finish();
+      plain.reset();
+    } else if (document->form == DocumentForm::instruction) {
+      for (const auto* text : {&document->prompt, &document->text}) visit_document(*text, visit);
     } else {
       visit_document(document->prompt + document->text, visit);
       visit_messages(document->messages, visit);
     }
   }
-  plain.finish();
 }
 
 }  // namespace
@@ -95,7 +101,7 @@ void Corpus::for_each_passage(const Visit& visit) const {
     has_text = has_text || passage.text.find_first_not_of(" \t\n") != std::string_view::npos;
     visit(passage);
   };
-  for (const auto& file : files) visit_file(file, noting);
+  if (!files.empty()) visit_files({files, columns}, noting);
   for (const auto& text : texts) {
     check_interrupt();
     require_utf8(text, "A text of the corpus");
@@ -104,6 +110,15 @@ void Corpus::for_each_passage(const Visit& visit) const {
   if (!has_text)
     fail(ErrorKind::usage, "The corpus ", files.size() == 1 ? in_quotes(files[0].string()) + ' ' : "",
          "holds no text.");
+}
+
+Corpus Corpus::rereadable() const {
+  if (std::ranges::none_of(files, [](const auto& file) { return std::filesystem::is_other(file); })) return *this;
+  Corpus held;
+  for_each_passage([&](const Passage& passage) {
+    (passage.continues ? held.texts.back() : held.texts.emplace_back()) += passage.text;
+  });
+  return held;
 }
 
 }  // namespace tokengraft

@@ -1,9 +1,12 @@
 #include "edit_config.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tokengraft/core/error.h"
 
+#include "architectures/default_ids.h"
+#include "architectures/edit_limits.h"
 #include "model_config.h"
 
 namespace tokengraft {
@@ -15,10 +18,11 @@ class ConfigEditor {
       : edit_(edit), old_to_new_(edit.old_to_new()), file_(std::move(file)) {}
 
   void follow_ids(OrderedJson& config) const {
-    if (edit_.swap) drop_sequences(config);
+    const auto sequences = edit_.swap ? take_sequences(config) : OrderedJson::object();
     for_each_token_id(config,
                       [&](const std::string& key, OrderedJson& id) { edit_.swap ? succeed(id) : follow(id, key); });
     if (edit_.swap) tidy_lists(config);
+    config.update(sequences);
   }
 
   void follow_size(OrderedJson& config) const {
@@ -27,6 +31,10 @@ class ConfigEditor {
         follow_size(*item);
       } else if (is_vocab_size_key(item.key()) && *item == edit_.old_rows) {
         *item = edit_.new_rows();
+      } else if (item.key() == "unpadded_vocab_size" && item->is_number_integer()) {  // Logits past it are cut off.
+        const auto used =
+            edit_.tokenizer ? edit_.tokenizer->spec.id_count() : std::min(item->get<std::int64_t>(), edit_.new_rows());
+        *item = std::max(used, edit_.untrained.empty() ? 0 : std::ranges::max(edit_.untrained) + 1);
       }
     }
   }
@@ -50,15 +58,27 @@ class ConfigEditor {
   }
 
  private:
-  void drop_sequences(OrderedJson& config) const {
-    for (auto item = config.begin(); item != config.end(); ++item) {
-      if (!is_token_sequence_key(item.key()) || item->is_null()) continue;
-      warn(concat(file_, " loses ", item.key(), ", whose ids spell words in the old tokens."));
-      *item = nullptr;
+  /// Spells each run of ids in `value` in the new tokens.
+  void respell(OrderedJson& value) const {
+    if (!value.is_array() || value.empty()) return;
+    if (std::ranges::all_of(value, &OrderedJson::is_number_unsigned)) {
+      value = edit_.swap->respell(value.get<std::vector<std::int64_t>>());
+    } else {
+      for (auto& inner : value) respell(inner);
     }
   }
 
+  /// Takes out the settings whose ids spell words, and returns them in the new tokens.
+  [[nodiscard]] OrderedJson take_sequences(OrderedJson& config) const {
+    auto taken = OrderedJson::object();
+    for (auto item = config.begin(); item != config.end(); ++item) {
+      if (is_token_sequence_key(item.key())) respell(taken[item.key()] = std::exchange(*item, nullptr));
+    }
+    return taken;
+  }
+
   void succeed(OrderedJson& id) const {
+    if (id >= edit_.old_rows) return;
     const auto successor = edit_.swap->successors.find(id.get<std::int64_t>());
     id = successor == edit_.swap->successors.end() ? OrderedJson() : OrderedJson(successor->second);
   }
@@ -79,7 +99,8 @@ class ConfigEditor {
     if (old_to_new_[id] >= 0) {
       value = old_to_new_[id];
     } else if (id < edit_.new_rows() && edit_.kept[id] == VocabEdit::kFresh) {
-      warn(concat(file_, " gives ", printable(key), " as ", id, ", a spare row that now belongs to a new token."));
+      fail(ErrorKind::mismatch, file_, " gives ", printable(key), " as ", id,
+           ", a spare row that a new token would take.");
     } else {
       fail(ErrorKind::mismatch, file_, " gives ", printable(key), " as ", id, ", a row that this edit would drop.");
     }
@@ -118,10 +139,14 @@ void finish_swap(const TokenizerSwap& swap, const std::string& file, OrderedJson
 void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
   for (const std::string file : {"config.json", "generation_config.json"}) {
     if (!checkpoint.files.contains(file)) continue;
-    const auto before = checkpoint.config(file);
-    auto config = before;
+    const auto stored = checkpoint.config(file);
+    auto config = stored;
+    const auto defaults = fill_in_default_ids(config);
+    if (edit.tokenizer && file == "config.json") pin_pooled_id(config, checkpoint);
+    const auto before = config;
     const ConfigEditor editor(edit, file);
     editor.follow_ids(config);
+
     editor.follow_size(config);
     // A config may leave out a size that equals its class's default, as Gemma 3's do.
     const auto text = text_config_path(config);
@@ -131,12 +156,12 @@ void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
     }
     if (edit.tokenizer) set_roles(*edit.tokenizer, editor, config);
     if (edit.swap) finish_swap(*edit.swap, file, config);
-    if (counts_positions_from_padding(text_setting(config, "model_type")) &&
-        text_setting(config, "pad_token_id") != text_setting(before, "pad_token_id")) {
-      fail(ErrorKind::unsupported, "This architecture counts positions from its padding id, so that id cannot change. ",
-           edit.swap ? "Use a donor with the same one." : "Use --rename to respell the token.");
+    require_same_anchors(edit, before, config);
+    for (const auto& place : defaults) {
+      if (config[place] == before[place]) config[place.parent_pointer()].erase(place.back());
     }
-    if (config != before) checkpoint.set_config(config, file);
+
+    if (config != stored) checkpoint.set_config(config, file);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/resize.h"
 
@@ -112,7 +113,7 @@ Checkpoint with_tokenizer_from(const fs::path& folder, Checkpoint model) {
       if (is_tokenizer_file(name)) model.files[name] = content;
     }
   }
-  warn(concat("The tokenizer in ", folder, " replaces the model's."));
+  notify(concat("The tokenizer in ", folder, " replaces the model's."));
   return model;
 }
 

@@ -79,16 +79,12 @@ VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const Exten
   }
   if (spelling.model == "Unigram") score_entries(spec, learned.size());
 
-  auto edit = plan_growth(vocabulary, std::max(vocabulary.rows, id), options.multiple_of,
-                          make_initializer(vocabulary, options.init, std::move(tokens)));
-  for (const auto& token : added) {
-    edit.kept[token.second] = VocabEdit::kFresh;
-    edit.untrained.push_back(token.second);
-  }
+  auto edit = plan_new_tokens(vocabulary, std::move(update), std::move(added), options.multiple_of,
+                              make_initializer(vocabulary, options.init, std::move(tokens)));
+
   edit.sources = corpus.files;
   if (options.init.donor) edit.sources.push_back(options.init.donor->path);
-  edit.added = std::move(added);
-  edit.tokenizer = std::move(update);
+
   return edit;
 }
 

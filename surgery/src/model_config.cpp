@@ -6,6 +6,8 @@
 #include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/io/checkpoint.h"
 
+#include "architectures/default_ids.h"
+
 namespace tokengraft {
 namespace {
 
@@ -15,6 +17,16 @@ void visit_ids(OrderedJson& value, const std::string& key, const VisitId& visit)
   if (value.is_number_integer() && value >= 0) return visit(key, value);
   if (!value.is_structured()) return;
   for (auto& inner : value) visit_ids(inner, key, visit);
+}
+
+/// Another modality's config has ids of its own, but it may name the text's placeholder for its input too.
+void visit_placeholders(OrderedJson& config, const VisitId& visit) {
+  for (auto item = config.begin(); item != config.end(); ++item) {
+    const auto& key = item.key();
+    const bool names_placeholder = std::ranges::any_of(std::array{"image_", "video_", "audio_", "vision_", "tts_text_"},
+                                                       [&](const char* start) { return key.starts_with(start); });
+    if (names_placeholder && is_token_id_key(key)) visit_ids(*item, key, visit);
+  }
 }
 
 }  // namespace
@@ -52,8 +64,18 @@ bool is_other_modality(const std::string& key) {
 }
 
 bool is_token_id_key(const std::string& key) {
-  static const std::set<std::string> lists = {
-      "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids", "lang_to_id", "task_to_id"};
+  static const std::set<std::string> lists = {"suppress_tokens", "begin_suppress_tokens",
+                                              "bad_words_ids",   "force_words_ids",
+                                              "lang_to_id",      "task_to_id",
+                                              "vocabulary_map",  "text_decoder_lang_to_code_id",
+                                              "bos_index",       "eos_index",
+                                              "pad_index",       "unk_index",
+                                              "mask_index",      "im_start_id",
+                                              "im_end_id",       "im_newline_id"};
+  // These count in the tables of speech codes.
+  if (key.starts_with("codebook_") || key.starts_with("t2u_") || key.starts_with("tts_codec_") ||
+      key.starts_with("codec_"))
+    return false;
   return key.ends_with("_token_id") || key.ends_with("_token_ids") || key.ends_with("_token_index") ||
          lists.contains(key);
 }
@@ -76,8 +98,8 @@ void for_each_token_id(OrderedJson& config, const VisitId& visit) {
       for (auto& pair : *item) {  // [position, id] or [ids, bias]
         if (pair.is_array() && pair.size() == 2) visit_ids(pair[key == "sequence_bias" ? 0 : 1], key, visit);
       }
-    } else if (item->is_object() && !is_other_modality(key)) {
-      for_each_token_id(*item, visit);
+    } else if (item->is_object()) {
+      is_other_modality(key) ? visit_placeholders(*item, visit) : for_each_token_id(*item, visit);
     }
   }
 }
@@ -86,6 +108,7 @@ std::vector<std::pair<std::string, std::int64_t>> configured_token_ids(const Che
   std::vector<std::pair<std::string, std::int64_t>> ids;
   for (const char* file : {"config.json", "generation_config.json"}) {
     auto config = checkpoint.config(file);
+    fill_in_default_ids(config);
     for_each_token_id(config, [&](const std::string& key, const OrderedJson& id) {
       if (id < kMaxTokenIds) ids.emplace_back(key, id.get<std::int64_t>());
     });
@@ -100,31 +123,6 @@ std::set<std::int64_t> stated_vocab_sizes(const OrderedJson& config) {
     if (item->is_number_integer() && is_vocab_size_key(item.key())) sizes.insert(item->get<std::int64_t>());
   }
   return sizes;
-}
-
-bool counts_positions_from_padding(const OrderedJson& model_type) {
-  static const std::set<std::string> types = {"roberta",
-                                              "roberta-prelayernorm",
-                                              "xlm-roberta",
-                                              "xlm-roberta-xl",
-                                              "camembert",
-                                              "data2vec-text",
-                                              "esm",
-                                              "fsmt",
-                                              "ibert",
-                                              "layoutlmv3",
-                                              "lilt",
-                                              "longformer",
-                                              "luke",
-                                              "m2m_100",
-                                              "markuplm",
-                                              "mpnet",
-                                              "nllb-moe",
-                                              "seamless_m4t",
-                                              "seamless_m4t_v2",
-                                              "xglm",
-                                              "xmod"};
-  return model_type.is_string() && types.contains(model_type.get<std::string>());
 }
 
 }  // namespace tokengraft

@@ -38,13 +38,10 @@ bool is_token_sequence_key(const std::string& key);
 /// Visits every number that stands for a token in a config or a generation config, with the key that it is under.
 void for_each_token_id(OrderedJson& config, const std::function<void(const std::string& key, OrderedJson& id)>& visit);
 
-/// Those of both files.
+/// Those of both files, and those that the config leaves to its class's default.
 std::vector<std::pair<std::string, std::int64_t>> configured_token_ids(const Checkpoint& checkpoint);
 
 /// Every vocabulary size that the config states for text.
 std::set<std::int64_t> stated_vocab_sizes(const OrderedJson& config);
-
-/// Some architectures number positions from the padding id, so another one would move every position.
-bool counts_positions_from_padding(const OrderedJson& model_type);
 
 }  // namespace tokengraft

@@ -75,7 +75,7 @@ class LazyPieces {
       const PieceCutter cutter(spec_);
       for (std::size_t i = 0; i < tokens_.size(); ++i) pieces_[i] = cutter.cut(tokens_[i]);
     } catch (const Error& error) {
-      warn(concat("New rows are drawn as by --init mvn, since their tokens cannot be cut into pieces. ", error.what()));
+      warn(concat("New rows start as by --init blend, since their tokens cannot be cut into pieces. ", error.what()));
     }
     spec_ = {};
   }
@@ -87,9 +87,7 @@ class LazyPieces {
 };
 
 /// How much each piece counts against the one before it.
-double decay_for(const RowRequest& request) {
-  return request.role == TableRole::head || request.role == TableRole::bias || request.tied ? 0.5 : 1;
-}
+double decay_for(const RowRequest& request) { return request.predicts() ? 0.5 : 1; }
 
 Mixture weigh(const Ids& pieces, double decay) {
   double total = 0;
@@ -101,13 +99,13 @@ Mixture weigh(const Ids& pieces, double decay) {
 
 }  // namespace
 
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens) {
-  return [pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, bool in_any_order) {
+  return [in_any_order, pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
     std::vector<Mixture> mixtures;
     for (const auto id : request.ids) {
       auto ids = pieces->of(id);
       std::erase_if(ids, [&](std::int64_t piece) { return piece >= request.old_rows.rows; });
-      mixtures.push_back(weigh(ids, decay_for(request)));
+      mixtures.push_back(weigh(ids, in_any_order ? 1 : decay_for(request)));
     }
     return mixtures;
   };

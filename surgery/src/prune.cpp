@@ -10,19 +10,27 @@
 #include "tokengraft/io/chat_templates.h"
 
 #include "merge_graph.h"
-#include "model_config.h"
 #include "spelling.h"
 #include "token_references.h"
 
 namespace tokengraft {
 namespace {
 
-/// In the order in which rows go.
+/// Holds the first of a corpus, on which to measure the growth in tokens.
+constexpr std::size_t kSampleBytes = std::size_t{2} << 20;
+
 enum class Worth : std::uint8_t { padding, by_use, last_character, needed };
 
 struct Row {
   Worth worth = Worth::padding;
   std::int64_t uses = 0;
+  bool in_corpus = false;  ///< A character that is part of a token that is used.
+
+  /// Rows go in this order: padding, unused tokens, unused characters, tokens by their use, and characters by theirs.
+  [[nodiscard]] int rank() const {
+    if (worth == Worth::padding) return 0;
+    return (uses > 0 || in_corpus ? 3 : 1) + (worth == Worth::last_character ? 1 : 0);
+  }
 };
 
 bool has_fallback(const std::string& character, const Spelling& spelling,
@@ -59,12 +67,17 @@ std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spellin
 }
 
 /// A line's first word is cut differently when the line stands alone, so both ways count.
-void count_uses(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling& spelling, std::vector<Row>& rows) {
+/// Returns a sample of the corpus.
+std::vector<std::string> count_uses(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling& spelling,
+                                    std::vector<Row>& rows) {
+  std::vector<std::string> sample;
+  std::size_t sampled = 0;
   const auto count = [&](std::string_view text) {
     for (const auto id : tokenizer.encode(text, {.add_special_tokens = false})) ++rows[id].uses;
   };
   corpus.for_each_passage([&](const Passage& passage) {
     auto text = spelling.text_of(passage);
+    if (sampled < kSampleBytes) sampled += sample.emplace_back(text).size();
     count(text);
     while (!text.empty()) {
       const auto line = text.substr(0, text.find('\n'));
@@ -72,6 +85,20 @@ void count_uses(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling
       text.remove_prefix(std::min(text.size(), line.size() + 1));
     }
   });
+  for (std::int64_t id = 0; id < std::ssize(rows); ++id) {
+    if (rows[id].uses == 0) continue;
+    for (const auto& character : spelling.characters_of_entry(tokenizer.token_of(id).value_or(""))) {
+      if (const auto part = tokenizer.id_of(character); part && rows[*part].worth == Worth::last_character)
+        rows[*part].in_corpus = true;
+    }
+  }
+  return sample;
+}
+
+std::int64_t count_tokens(const std::vector<std::string>& texts, const Tokenizer& tokenizer) {
+  std::int64_t count = 0;
+  for (const auto& text : texts) count += std::ssize(tokenizer.encode(text, {.add_special_tokens = false}));
+  return count;
 }
 
 /// Takes leaves off the merge graph, least worth first, so that no kept token loses a part. Returns the ids left.
@@ -84,21 +111,24 @@ std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGr
       if (part != MergeGraph::kNone) ++users[part];
     }
   }
-  using Leaf = std::tuple<Worth, std::int64_t, std::int64_t>;  // The last is minus the id.
+  using Leaf = std::tuple<int, std::int64_t, std::int64_t>;  // The last is minus the id.
   std::priority_queue<Leaf, std::vector<Leaf>, std::greater<>> leaves;
   const auto offer = [&](std::int64_t id) {
-    if (users[id] == 0 && rows[id].worth != Worth::needed) leaves.emplace(rows[id].worth, rows[id].uses, -id);
+    if (users[id] == 0 && rows[id].worth != Worth::needed) leaves.emplace(rows[id].rank(), rows[id].uses, -id);
   };
   for (std::int64_t id = 0; id < std::ssize(rows); ++id) offer(id);
 
   std::vector<bool> dropped(rows.size());
   std::int64_t characters = 0;
+  std::int64_t corpus_characters = 0;
   for (auto left = std::ssize(rows); !leaves.empty() && left > size.value_or(0); --left) {
-    const auto [worth, uses, minus_id] = leaves.top();
+    const auto [rank, uses, minus_id] = leaves.top();
+    const auto worth = rows[-minus_id].worth;
     if (!size && (uses > 0 || worth == Worth::last_character)) break;
     leaves.pop();
     dropped[-minus_id] = true;
     characters += worth == Worth::last_character ? 1 : 0;
+    corpus_characters += worth == Worth::last_character && rank > 2 ? 1 : 0;
     for (const auto part : parts[-minus_id]) {
       if (part == MergeGraph::kNone) continue;
       rows[part].uses += uses;
@@ -114,9 +144,12 @@ std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGr
     fail(ErrorKind::usage, "--size ", *size, " is too small: ", kept.size(),
          " tokens must stay, as special tokens, bytes, listed ids or parts of those.");
   }
-  if (characters > 0)
-    warn(
-        concat("To reach that size, ", characters, " single characters were dropped. Text with them becomes unknown."));
+  if (characters > 0) {
+    warn(concat("To reach that size, ", characters, " single characters were dropped",
+                corpus_characters > 0 ? concat(", ", corpus_characters, " of them the corpus's own") : "",
+                ". Text with them becomes unknown."));
+  }
+
   return kept;
 }
 
@@ -171,21 +204,28 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
 
   const Spelling spelling(spec);
   auto rows = rate_rows(vocabulary, spelling, options.keep_ids);
-  if (const Tokenizer tokenizer(spec); options.corpus) count_uses(*options.corpus, tokenizer, spelling, rows);
+  std::vector<std::string> sample;
+  std::int64_t tokens_before = 0;
+  if (const Tokenizer tokenizer(spec); options.corpus) {
+    sample = count_uses(*options.corpus, tokenizer, spelling, rows);
+    tokens_before = count_tokens(sample, tokenizer);
+  }
   const MergeGraph graph(spec, spelling);
   VocabEdit edit{.old_rows = vocabulary.rows,
                  .old_token_rows = vocabulary.token_rows(),
                  .kept = drop_leaves(std::move(rows), graph.parts, options.size),
-                 .hints = vocabulary.hints};
+                 .hints = vocabulary.hints,
+                 .planned_for = vocabulary.tokenizer_files};
   if (options.corpus) edit.sources = options.corpus->files;
   edit.tokenizer = TokenizerUpdate{renumbered(spec, graph, edit.old_to_new())};
+  if (options.corpus) edit.growth = {tokens_before, count_tokens(sample, Tokenizer(edit.tokenizer->spec))};
   return edit;
 }
 
 VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& hints) {
   require_a_goal(options);
   const auto vocabulary = Vocabulary::of(base, hints);
-  for (const auto& [key, id] : configured_token_ids(base)) {
+  for (const auto id : vocabulary.configured_ids) {
     if (id < vocabulary.rows) options.keep_ids.push_back(id);
   }
   if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) {

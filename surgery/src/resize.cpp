@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 
 #include "growth.h"
 
@@ -31,11 +32,12 @@ VocabEdit plan_growth(const Vocabulary& vocabulary, std::int64_t rows, std::int6
                  .old_token_rows = vocabulary.token_rows(),
                  .kept = std::vector(rows, VocabEdit::kFresh),
                  .initializer = std::move(initializer),
-                 .hints = vocabulary.hints};
+                 .hints = vocabulary.hints,
+                 .planned_for = vocabulary.tokenizer_files};
   std::iota(edit.kept.begin(), edit.kept.begin() + std::min(rows, vocabulary.rows), 0);
   for (auto id = vocabulary.rows; id < ids; ++id) edit.untrained.push_back(id);
   if (ids > vocabulary.rows)
-    warn(concat("The tokenizer had ", ids - vocabulary.rows, " ids past the table's end. They get rows."));
+    notify(concat("The tokenizer had ", ids - vocabulary.rows, " ids past the table's end. They get rows."));
   return edit;
 }
 

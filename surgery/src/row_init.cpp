@@ -46,14 +46,42 @@ class NormalDraw final : public RowInitializer {
   std::uint64_t seed_;
 };
 
-void warn_of_twins(const InitOptions& options, const std::vector<NewToken>& tokens) {
+void warn_of_twins(const InitOptions& options, std::size_t tokens) {
   constexpr double kVisibleEpsilon = 1e-4;
-  const auto specials = options.is("auto") ? std::ranges::count(tokens, TokenKind::special, &NewToken::kind) : 0;
-  if ((options.is("mvn") ? std::ssize(tokens) : specials) > 1 && options.epsilon >= 0 &&
-      options.epsilon < kVisibleEpsilon) {
+  if (tokens > 1 && options.epsilon >= 0 && options.epsilon < kVisibleEpsilon) {
     warn(concat("At epsilon ", options.epsilon,
                 " the new rows are near twins: the model cannot tell them apart until they are trained."));
   }
+}
+
+/// For tokens whose text is no help. Whoever sets epsilon has asked for a draw.
+std::shared_ptr<const RowInitializer> marker_rows(const InitOptions& options, const std::vector<NewToken>& tokens) {
+  auto drawn = std::make_shared<NormalDraw>(options);
+  if (options.epsilon != InitOptions{}.epsilon) return drawn;
+  std::vector<std::int64_t> ids;
+  std::ranges::transform(tokens, std::back_inserter(ids), &NewToken::id);
+  return mixing(blend_mixer(options.seed, std::move(ids)), std::move(drawn));
+}
+
+std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, const InitOptions& options,
+                                                std::vector<NewToken> tokens) {
+  if (options.is("distill"))
+    fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"pieces\", then pass it to distill().");
+  if (options.is("mvn")) warn_of_twins(options, tokens.size());
+  if (!options.is("auto") && !options.is("pieces") && !options.is("omp")) return make_initializer(vocabulary, options);
+  if (options.is("omp") && !options.donor)
+    fail(ErrorKind::usage, "--init omp needs --donor, a model that has the new tokens.");
+  if (options.k < 1) fail(ErrorKind::usage, "--k must be at least 1, not ", options.k, ".");
+  if (!vocabulary.tokenizer && !tokens.empty())
+    fail(ErrorKind::not_found, "The model has no tokenizer to relate new tokens to its own.");
+
+  auto initializer = marker_rows(options, tokens);
+  const auto by_donor =
+      options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
+  if (!options.is("pieces"))
+    std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
+  if (!tokens.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(tokens)), initializer);
+  return by_donor ? mixing(by_donor, initializer) : initializer;
 }
 
 }  // namespace
@@ -63,6 +91,7 @@ bool InitOptions::is(std::string_view name) const { return lower_case(method) ==
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options) {
   constexpr std::string_view kCopy = "copy:";
   if (options.is("mvn") || options.is("auto")) return std::make_shared<NormalDraw>(options);
+  if (options.is("blend")) return mixing(blend_mixer(options.seed), std::make_shared<NormalDraw>(options));
   if (options.is("mean")) return std::make_shared<SameRow>(mean_row);
   if (options.is("zeros"))
     return std::make_shared<SameRow>([](const RowSource& table) { return at::zeros({table.width}, at::kFloat); });
@@ -72,31 +101,23 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
   }
   if (options.is("pieces") || options.is("omp") || options.is("distill")) {
     fail(ErrorKind::usage, "These rows have no text, which ", in_quotes(options.method),
-         " needs. Use mvn, mean, zeros or copy:TOKEN.");
+         " needs. Use blend, mvn, mean, zeros or copy:TOKEN.");
   }
   fail(ErrorKind::usage, "Unknown initialiser ", in_quotes(options.method),
-       ". Supported: auto, mvn, mean, zeros, copy:TOKEN, pieces, omp, distill.");
+       ". Supported: auto, blend, mvn, mean, zeros, copy:TOKEN, pieces, omp, distill.");
 }
 
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,
                                                        std::vector<NewToken> tokens) {
-  if (options.is("distill"))
-    fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"pieces\", then pass it to distill().");
-  warn_of_twins(options, tokens);
-  if (!options.is("auto") && !options.is("pieces") && !options.is("omp")) return make_initializer(vocabulary, options);
-  if (options.is("omp") && !options.donor)
-    fail(ErrorKind::usage, "--init omp needs --donor, a model that has the new tokens.");
-  if (options.k < 1) fail(ErrorKind::usage, "--k must be at least 1, not ", options.k, ".");
-  if (!vocabulary.tokenizer && !tokens.empty())
-    fail(ErrorKind::not_found, "The model has no tokenizer to relate new tokens to its own.");
-
-  std::shared_ptr<const RowInitializer> initializer = std::make_shared<NormalDraw>(options);
-  const auto by_donor =
-      options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
-  if (!options.is("pieces"))
-    std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
-  if (!tokens.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(tokens)), initializer);
-  return by_donor ? mixing(by_donor, initializer) : initializer;
+  std::vector<NewToken> described;
+  for (const auto& token : tokens) {
+    if (!token.description.empty()) described.push_back({token.id, token.description});
+  }
+  auto initializer = by_method(vocabulary, options, std::move(tokens));
+  return described.empty()
+             ? initializer
+             : mixing(piece_mixer(vocabulary.tokenizer.value(), std::move(described), /*in_any_order=*/true),
+                      initializer);
 }
 
 }  // namespace tokengraft

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -32,8 +33,12 @@ at::Tensor gather_rows(const RowSource& table, std::span<const std::int64_t> ids
 /// The place of `id` among `tokens`, whose ids rise; null if it is not there.
 const NewToken* find_token(const std::vector<NewToken>& tokens, std::int64_t id);
 
-/// Mixes the pieces that the old tokenizer cuts each token into.
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens);
+/// Mixes four old rows, drawn at random, for each of `ids`, which rise; without them, for every id.
+Mixer blend_mixer(std::uint64_t seed, std::optional<std::vector<std::int64_t>> ids = std::nullopt);
+
+/// Mixes the pieces that the old tokenizer cuts each token into. `in_any_order`, the first counts no more than the
+/// last.
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, bool in_any_order = false);
 
 /// Mixes the tokens that both vocabularies have, as the donor's rows of those mix to its row of each new token.
 Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,

@@ -27,6 +27,20 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
         key == "clean_up_tokenization_spaces")
       config[key] = value;
   }
+  // The model's own names, such as Gemma's `boi_token`, which its processor and template read.
+  const auto own = tokens_named_beside_tokenizer(base);
+  const auto now = [&](const OrderedJson& token) {
+    return token.is_string() && update.renames.contains(token) ? OrderedJson(update.renames.at(token)) : token;
+  };
+  for (const auto& [key, value] : ours.items()) {
+    if (key.ends_with("_token") && value.is_string() && own.contains(value) && !config.contains(key))
+      config[key] = now(value);
+    if (key == "processor_class") config[key] = value;
+    if (!key.ends_with("_special_tokens") || !value.is_object() || value.empty()) continue;
+    if (config[key].is_array()) config["additional_special_tokens"] = OrderedJson(config[key]);
+    if (!config[key].is_object()) config[key] = OrderedJson::object();
+    for (const auto& named : value.items()) config[key][named.key()] = now(named.value());
+  }
   for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
   return config;
 }
@@ -45,12 +59,10 @@ std::map<std::string, Bytes> swapped_tokenizer_files(const Checkpoint& base, con
   Checkpoint folder;
   folder.set_config(swapped_config(base, donor, update), kConfigFile);
   folder.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
-  for (const auto& [name, source] : templates) {
-    if (name.find('/') != std::string::npos)
-      fail(ErrorKind::damaged, source.origin, " has a name that no file can have.");
-    folder.files[name == "default" ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja"] =
-        Bytes::of_text(source.text);
-  }
+  std::map<std::string, std::string> texts;
+  for (const auto& [name, source] : templates) texts[name] = source.text;
+  store_chat_templates(folder, texts);
+
   return std::move(folder.files);
 }
 

@@ -29,9 +29,13 @@ bool reframe(OrderedJson& processor, bool before_text, const std::string& from, 
     auto& pieces = processor[form];
     for (std::size_t i = 0; pieces.is_array() && i < pieces.size(); ++i) {
       const auto neighbour = before_text ? i + 1 : i - 1;
-      if (neighbour >= pieces.size() || !pieces[neighbour].contains("Sequence") || !pieces[i].contains(token_name) ||
-          pieces[i][token_name] != from)
-        continue;
+      if (neighbour >= pieces.size() || !pieces[i].contains(token_name) || pieces[i][token_name] != from) continue;
+      // A pair has two end tokens in a row between its texts.
+      const bool follows_own =
+          !before_text && pieces[neighbour].contains(token_name) && pieces[neighbour][token_name] == to.content &&
+          processor["single"].front().contains(token_name) && processor["single"].front()[token_name] != from;
+      if (!pieces[neighbour].contains("Sequence") && !follows_own) continue;
+
       pieces[i][token_name] = to.content;
       found = true;
     }
@@ -63,7 +67,13 @@ void point_role_at(TokenizerSpec& spec, const std::string& role, const std::stri
   }
   auto steps = steps_of(spec, "post_processor");
   bool changed = false;
-  for (auto& step : steps) changed |= step["type"] == "TemplateProcessing" && reframe(step, role == "bos", from, to);
+  for (auto& step : steps) {
+    changed |= step["type"] == "TemplateProcessing" && reframe(step, role == "bos", from, to);
+    const char* key = role == "bos" ? "cls" : "sep";  // Of BertProcessing and RobertaProcessing.
+    if (!step.contains(key) || !step[key].is_array() || step[key].empty() || step[key][0] != from) continue;
+    step[key] = OrderedJson::array({to.content, to.id});
+    changed = true;
+  }
   if (changed) set_steps(spec, "post_processor", steps);
 }
 

@@ -10,8 +10,8 @@
 
 namespace tokengraft {
 
-/// Makes a template that frames text with `from` use `to` instead: before the text for a "bos", after it for an "eos".
-/// For "pad" it sets the stored padding.
+/// Makes a post-processor that frames text with `from` use `to` instead: before the text for a "bos", after it for an
+/// "eos". For "pad" it sets the stored padding.
 void point_role_at(TokenizerSpec& spec, const std::string& role, const std::string& from, const AddedToken& to);
 
 /// Respells a token in the post-processor, the padding and the model's settings.

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -13,6 +16,7 @@
 #include "round_trip.h"
 #include "swap_files.h"
 #include "token_index.h"
+#include "token_references.h"
 
 namespace tokengraft {
 namespace {
@@ -49,6 +53,58 @@ class Graft {
     if (successors_.contains(old_id)) return successors_.at(old_id);
     const auto& text = old_texts_.at(old_id);
     if (const auto id = theirs_.find(text)) return successors_[old_id] = *id;
+    return append(old_id);
+  }
+
+  /// The same, for a marker that must stay apart: one whose successor has another's row gets a token of its own.
+  std::int64_t carry_apart(std::int64_t old_id) {
+    const auto id = carry(old_id);
+    const auto& text = old_texts_.at(old_id);
+    if (kept[id] == old_id) return id;
+    const auto same = theirs_.find(text);
+    if (same && kept[*same] != old_id) return id;
+    const auto own = same ? successors_[old_id] = *same : append(old_id);
+    for (const auto& [role, token] : old_.roles) {
+      if (token == text && added_text(own) != nullptr) update.roles[role] = text;
+    }
+    return own;
+  }
+
+  /// Puts the model's own tokens around a text, as it has learned to expect.
+  void carry_frame() {
+    auto steps = steps_of(update.spec, "post_processor");
+    std::erase_if(steps.get_ref<OrderedJson::array_t&>(),
+                  [](const OrderedJson& step) { return step["type"] != "ByteLevel"; });
+    for (auto& step : steps_of(*old_.tokenizer, "post_processor")) {
+      if (step["type"] == "ByteLevel") continue;
+      std::map<std::string, std::string> texts;
+      for_each_referenced_id(step, [&](OrderedJson& id) {
+        if (id >= old_.token_rows()) return;
+        const auto& text = old_texts_[id.get<std::size_t>()];
+        id = carry_apart(id.get<std::int64_t>());
+        if (const auto* now = added_text(id.get<std::int64_t>()); now != nullptr && *now != text) texts[text] = *now;
+      });
+      TokenizerSpec holder{
+          .pipeline = {{"post_processor", std::move(step)}, {"padding", nullptr}, {"model", OrderedJson::object()}}};
+      for (const auto& [from, to] : texts) respell_references(holder, from, to);
+      steps.push_back(std::move(holder.pipeline["post_processor"]));
+    }
+    update.spec.pipeline["post_processor"] = nullptr;
+    if (!steps.empty()) set_steps(update.spec, "post_processor", steps);
+  }
+
+  /// Carries those of `texts` that are added tokens, and notes a new text for each that has one.
+  void carry_named(const std::set<std::string>& texts) {
+    for (const auto& token : old_.tokenizer->added_tokens) {
+      if (token.id >= old_.rows || !texts.contains(token.content)) continue;
+      const auto* now = added_text(carry_apart(token.id));
+      if (now != nullptr && *now != token.content) update.renames[token.content] = *now;
+    }
+  }
+
+  /// Gives an old token the next id, with its row.
+  std::int64_t append(std::int64_t old_id) {
+    const auto& text = old_texts_.at(old_id);
     auto& spec = update.spec;
     const auto id = std::ssize(kept);
     if (spec.vocab.back().id >= std::ssize(spec.vocab)) spec.vocab.push_back({text, id});  // Ids with gaps.
@@ -58,7 +114,7 @@ class Graft {
     spec.added_tokens.back().id = id;
     mend_byte_level_decoder(spec, std::span(&text, 1));
     kept.push_back(old_id);
-    warn(concat("The model needs ", in_quotes(text), ", which the donor lacks. It stays, as token ", id, "."));
+    notify(concat("The model needs ", in_quotes(text), ", which the donor lacks. It stays, as token ", id, "."));
     return successors_[old_id] = id;
   }
 
@@ -69,18 +125,14 @@ class Graft {
                                  [&](const auto& item) { return item.second.text.find(text) != std::string::npos; });
     };
     std::map<std::string, std::string> respellings;
-    std::set<std::int64_t> successors;
     for (const auto& token : old_.tokenizer->added_tokens) {
       // A word or a run of spaces in a template may be part of its code.
       const bool marker = token.content.find_first_of("<[") != std::string::npos;
       const bool by_role = std::ranges::any_of(
           old_.roles, [&](const auto& role) { return role.second == token.content && used(role.first + "_token"); });
       if (token.id >= old_.rows || !((marker && used(token.content)) || by_role)) continue;
-      const auto id = carry(token.id);
+      const auto id = carry_apart(token.id);
       const auto* text = added_text(id);
-      if (!successors.insert(id).second)
-        warn(concat("Several markers of the chat template are now the one token ", id,
-                    ". Train on chats before relying on it."));
       if (!marker || text == nullptr || *text == token.content) continue;
       if (text->find_first_of("'\"\\{}\n") != std::string::npos)
         fail(ErrorKind::unsupported, "Putting ", in_quotes(*text),
@@ -95,11 +147,9 @@ class Graft {
     for (const auto& [role, text] : old_.roles) {
       const auto* token = token_in_role(*old_.tokenizer, old_.roles, role);
       if (update.roles.contains(role) || token == nullptr) continue;
-      if (const auto* successor = successors_.contains(token->id) ? added_text(successors_.at(token->id)) : nullptr) {
+      if (token->id < old_.rows && (role == "mask" || role == "bos" || role == "eos")) carry(token->id);
+      if (const auto* successor = successors_.contains(token->id) ? added_text(successors_.at(token->id)) : nullptr)
         update.roles[role] = *successor;
-      } else if (role == "mask" || role == "bos" || role == "eos") {
-        warn(concat("The donor has no ", role, " token, so the model loses ", in_quotes(text), "."));
-      }
     }
   }
 
@@ -158,24 +208,35 @@ std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& dono
   return ids;
 }
 
-/// The special token that the tokenizer puts after every text.
-std::optional<std::string> closing_token(const Tokenizer& tokenizer) {
-  const auto text = tokenizer.encode_with_spans("a");
-  if (text.ids.empty() || text.spans.back() != TextSpan{}) return std::nullopt;
-  return std::string(tokenizer.token_of(text.ids.back()).value_or(""));
-}
+/// Spells old ids as the new tokenizer would spell their text.
+struct Respeller {
+  TokenizerSpec old_spec;
+  TokenizerSpec new_spec;
+  std::map<std::int64_t, std::int64_t> successors;
 
-void warn_of_other_framing(const Tokenizer& ours, const Tokenizer& theirs) {
-  const auto before = closing_token(ours);
-  const auto after = closing_token(theirs);
-  if (after && !before) {
-    warn(concat("The donor's tokenizer ends every text with ", in_quotes(*after), ", and the model's did not. ",
-                "Encode a prompt without special tokens, or the model will take it for finished."));
-  } else if (before && !after) {
-    warn(concat("The model's tokenizer ended every text with ", in_quotes(*before),
-                ", and the donor's adds nothing there. Add that token to the model's input yourself."));
+  std::vector<std::int64_t> operator()(const std::vector<std::int64_t>& ids) {
+    if (ids.size() == 1 && successors.contains(ids.front())) return {successors.at(ids.front())};
+    if (!tokenizer) {
+      tokenizer.emplace(new_spec);
+      const TokenIndex index(old_spec, kMaxRows);
+      for (const auto& token : index.tokens()) texts[token.id] = token.text;
+    }
+    std::string text;
+    for (const auto id : ids) text += texts[id];
+    constexpr EncodeOptions kBare{.add_special_tokens = false};
+    // After a word, so that the text gets no space that it does not have.
+    const auto lead = tokenizer->encode("0", kBare);
+    auto whole = is_utf8(text) ? tokenizer->encode('0' + text, kBare) : std::vector<std::int64_t>();
+    if (whole.size() > lead.size() && std::equal(lead.begin(), lead.end(), whole.begin()))
+      return {whole.begin() + std::ssize(lead), whole.end()};
+    if (whole.size() > lead.size()) return tokenizer->encode(text, kBare);
+    fail(ErrorKind::unsupported, "A config lists ids that spell ", in_quotes(text),
+         ", which the donor's tokens cannot. Take them out first.");
   }
-}
+
+  std::optional<Tokenizer> tokenizer;
+  std::map<std::int64_t, std::string> texts;
+};
 
 }  // namespace
 
@@ -187,13 +248,18 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
   if (!spec || spec->vocab.empty())
     fail(ErrorKind::not_found, "The donor, ", printable(donor.name),
          ", has no tokenizer. Convert a BLZT file to a folder first, with its --vocab.");
-  warn_of_other_framing(Tokenizer(*old.tokenizer), Tokenizer(*spec));
+  (void)Tokenizer(*spec);  // Refuses one that we cannot run.
 
   Graft graft(old, {.spec = std::move(*spec), .roles = special_token_roles(donor)});
+  graft.carry_frame();
+  std::set<std::int64_t> spare;  // Rows of no token that a config names.
   for (const auto& [key, id] : configured_token_ids(base)) {
     const bool lapses = is_role_id_key(key) || key.ends_with("suppress_tokens") || is_token_sequence_key(key);
     if (!lapses && id < old.token_rows()) graft.carry(id);
+    if (id >= old.token_rows() && id < old.rows) spare.insert(id);
   }
+  graft.carry_named(tokens_named_beside_tokenizer(base));
+
   auto templates = chat_template_sources(donor);
   if (templates.empty()) graft.carry_templates(templates = chat_template_sources(base));
   graft.carry_roles();
@@ -203,7 +269,13 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
                  .old_token_rows = old.token_rows(),
                  .kept = graft.kept,
                  .initializer = make_initializer(old, options.init, graft.fresh_tokens()),
-                 .hints = old.hints};
+                 .hints = old.hints,
+                 .planned_for = old.tokenizer_files};
+  auto successors = graft.successors();
+  for (const auto id : spare) {
+    successors[id] = edit.new_rows();
+    edit.kept.push_back(id);
+  }
   edit.kept.resize(padded_rows(edit.new_rows(), options.multiple_of), VocabEdit::kFresh);
   const auto texts = graft.update.spec.tokens_by_id();
   for (std::int64_t id = 0; id < std::ssize(texts); ++id) {
@@ -211,8 +283,11 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
     edit.added.emplace_back(texts[id], id);
     edit.untrained.push_back(id);
   }
-  edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), graft.successors(),
+  edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), successors,
                             end_ids(base, donor, graft.kept)};
+  edit.swap->respell = [respeller =
+                            std::make_shared<Respeller>(Respeller{*old.tokenizer, graft.update.spec, successors})](
+                           const auto& ids) { return (*respeller)(ids); };
   edit.tokenizer = std::move(graft.update);
   edit.sources = donor.sources();
   return edit;

@@ -6,6 +6,10 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/surgery/architecture.h"
+
+#include "model_config.h"
 
 namespace tokengraft {
 namespace {
@@ -30,7 +34,17 @@ std::optional<std::int64_t> find_id(const TokenizerSpec& spec, const std::string
 
 Vocabulary Vocabulary::of(const Checkpoint& checkpoint, const TableHints& hints) {
   const auto rows = checkpoint.tensor(find_input_table(checkpoint, hints).name).shape()[0];
-  return {rows, load_tokenizer_spec(checkpoint), special_token_roles(checkpoint), hints};
+  Vocabulary vocabulary{rows, load_tokenizer_spec(checkpoint), special_token_roles(checkpoint), hints,
+                        tokenizer_files_of(checkpoint)};
+  if (!vocabulary.tokenizer) return vocabulary;
+  vocabulary.class_stages = stages_of_tokenizer_class(checkpoint);
+  for (const auto& item : configured_token_ids(checkpoint)) vocabulary.configured_ids.push_back(item.second);
+  const auto config = checkpoint.config();
+  if (has_trait(config, Trait::pools_at_largest_id)) vocabulary.tail = vocabulary.token_rows() - 1;
+  if (has_trait(config, Trait::marks_by_id_after_end))
+    vocabulary.tail =
+        find_id(*vocabulary.tokenizer, vocabulary.roles.contains("eos") ? vocabulary.roles["eos"] : "<|endoftext|>");
+  return vocabulary;
 }
 
 std::int64_t Vocabulary::token_rows() const { return tokenizer ? std::min(rows, tokenizer->id_count()) : rows; }

@@ -125,6 +125,7 @@ def test_errors_and_warnings_are_pythons(tiny, tmp_path):
 
 def interrupt_when(ready):
     """The thread can see `ready` only if the call in progress has released the GIL."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's background jobs inherit SIG_IGN.
 
     def wait():
         while not ready():

@@ -9,3 +9,4 @@ dependencies:
   - indicators
   - pcre2
   - libutf8proc
+  - libarchive

@@ -121,7 +121,8 @@ class WindowScorer {
 }  // namespace
 
 std::optional<double> Evaluation::bits_per_byte() const {
-  return bytes == 0 ? std::nullopt : std::optional(nats / std::numbers::ln2 / static_cast<double>(bytes));
+  return bytes == 0 || has_unknown ? std::nullopt
+                                   : std::optional(nats / std::numbers::ln2 / static_cast<double>(bytes));
 }
 
 Evaluation evaluate(const Decoder& model, ExampleReader& examples, const EvaluateOptions& options) {
@@ -142,6 +143,7 @@ Evaluation evaluate(const Decoder& model, ExampleReader& examples, const Evaluat
     for (std::size_t i = 0; i < example->ids.size(); ++i)
       scorer.add(example->ids[i], example->scored[i], example->part(i), progress += share);
     scorer.result.bytes += example->bytes;
+    scorer.result.has_unknown |= example->has_unknown;
   }
   scorer.end_document();
   scorer.run_batch();

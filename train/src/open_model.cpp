@@ -1,6 +1,7 @@
 #include "tokengraft/train/open_model.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/model_files.h"
 
 namespace tokengraft {
 
@@ -17,10 +18,26 @@ std::optional<LlopaOptions> LlopaChoice::applied_to(std::optional<LlopaOptions> 
   return options;
 }
 
-OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& adapter, const LoadOptions& options,
+std::pair<Checkpoint, std::optional<AdapterFiles>> fit_with_own_part(const Checkpoint& base,
+                                                                     std::optional<AdapterFiles> adapter) {
+  if (!has_own_adapter(base)) return {adapter ? fit_base(base, *adapter) : base, adapter};
+  auto own = AdapterFiles::open(base.path / kOwnAdapterFolder);
+  auto bare = base;
+  std::erase_if(bare.files, [](const auto& file) { return file.first.starts_with(concat(kOwnAdapterFolder, '/')); });
+  if (!adapter || adapter->path == own.path) return {bare, own};
+  bare = fit_base(bare, *adapter);
+  if (!adapter->engram) adapter->engram = own.engram;
+  if (!adapter->llopa) adapter->llopa = own.llopa;
+  if (!adapter->has_rows_or_lora()) std::tie(adapter->config, adapter->tensors) = std::tie(own.config, own.tensors);
+  return {bare, adapter};
+}
+
+OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& given, const LoadOptions& options,
                      const LlopaChoice& llopa) {
+  const auto [fitted, adapter] = fit_with_own_part(base, given);
   const auto pass = llopa.applied_to(adapter ? adapter->llopa : std::nullopt);
-  OpenModel opened{adapter ? fit_base(base, *adapter) : base};
+  OpenModel opened{fitted};
+
   opened.model = load_model(opened.checkpoint, options);
   if (auto files = adapter) {
     files->llopa = pass;

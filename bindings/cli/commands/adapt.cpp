@@ -4,8 +4,10 @@
 #include <iostream>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/doctor.h"
 
+#include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "training_progress.h"
@@ -14,7 +16,9 @@ namespace tokengraft::cli {
 namespace {
 
 Json json_of(const HeldOutScore& score) {
-  return {{"bits_per_byte", score.bits_per_byte}, {"tokens_per_word", score.tokens_per_word}, {"tokens", score.tokens}};
+  return {{"bits_per_byte", score.bits_per_byte ? Json(*score.bits_per_byte) : Json()},
+          {"tokens_per_word", score.tokens_per_word},
+          {"tokens", score.tokens}};
 }
 
 Json json_of(const AdaptResult& result) {
@@ -32,7 +36,9 @@ Json json_of(const AdaptResult& result) {
                {"last_loss", run.last_loss},
                {"tokens_per_second", run.tokens_per_second()},
                {"dtype", dtype_name(dtype_of(result.training.dtype))},
+               {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
                {"stopped", result.training.stopped},
+               {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
                {"findings", tokengraft::json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
   return json;
@@ -41,7 +47,8 @@ Json json_of(const AdaptResult& result) {
 std::string table_of(const AdaptResult& result) {
   const auto line = [](const char* name, const HeldOutScore& score) {
     return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
-                  score.tokens_per_word, std::setprecision(3), std::setw(15), score.bits_per_byte, '\n');
+                  score.tokens_per_word, std::setw(15),
+                  score.bits_per_byte ? concat(std::fixed, std::setprecision(3), *score.bits_per_byte) : "none", '\n');
   };
   return concat("On ", result.held_out_bytes,
                 " bytes of held-out text:\n              Tokens per word  Bits per byte\n",
@@ -53,7 +60,7 @@ class Adapt final : public Command {
     auto& training = options_.training;
     auto& trainer = training.trainer;
     model_.declare(flags);
-    flags.require("--corpus", &corpus_, "Text in the new language or domain: plain, or JSON Lines");
+    corpus_.declare(flags, "--corpus", "The new language or domain");
     output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
     flags.add("--count", &options_.extend.count, "How many tokens to add");
     flags.add("--minutes", &trainer.minutes, "The time for the whole run");
@@ -65,16 +72,18 @@ class Adapt final : public Command {
     flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
     flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");
     flags.add("--lora-rank", &training.adapter.lora->rank, "LoRA's rank; 0 trains the new rows alone");
-    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate");
-    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows");
-    flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass");
+    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.001)");
+    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows (default: 0.005)");
+    flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass (default: 2)");
     flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 256)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
     flags.add("--allow-untrained-tokens", &training.allow_untrained_tokens, "As in train");
-    flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps");
+    flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps (default: 100)");
+    flags.add("--save-minutes", &training.save_minutes, "Also save one when this long has passed without");
     flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
     flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
+    flags.add("--stored-dtype", &stored_dtype_, "Store the result as bf16, f16 or f32 (default: as merge chooses)");
     flags.add("--device", &device_, "Any LibTorch device, such as cuda:0");
     flags.add("--seed", &trainer.seed, "Seeds the new rows, LoRA and the order of the data");
   }
@@ -85,7 +94,8 @@ class Adapt final : public Command {
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
     if (training.adapter.lora->rank == 0) training.adapter.lora.reset();
     if (eval_data_) training.eval_data = *eval_data_;
-    training.choose_dtype = dtype_ == "auto";
+    if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
+    training.choose_dtype = lower_case(dtype_) == "auto";
     training.load = {.dtype = training.choose_dtype ? at::kFloat : scalar_type_of(parse_float_dtype(dtype_)),
                      .device = parse_device(device_)};
     training.write = output_.write_options();
@@ -94,7 +104,7 @@ class Adapt final : public Command {
       progress.finish();
       std::cerr << stage << "...\n";
     };
-    const auto result = adapt(model_.open(), corpus_, output_.path, options_);
+    const auto result = adapt(model_.open(), corpus_.files(), output_.path, options_);
 
     const auto& run = result.training.summary;
     if (!result.after) {
@@ -107,15 +117,16 @@ class Adapt final : public Command {
             concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
                    " steps.\n", table_of(result), result.got_worse() ? "The model got worse.\n" : "",
                    "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
-                   printable(output_.path), ", with ", kAdaptReportFile, ". Delete ",
+                   printable(output_.path), ", and its report to ", printable(result.report_file.string()), ". Delete ",
                    printable(result.run_folder.string()), " unless you will train longer.\n")};
   }
 
   ModelFlags model_;
-  std::string corpus_;
+  DataFlags corpus_;
   OutputFlags output_;
   std::optional<std::string> eval_data_;
   std::optional<std::string> donor_;
+  std::optional<std::string> stored_dtype_;
   std::string dtype_ = "auto";
   std::string device_ = "cpu";
   AdaptOptions options_;

@@ -52,11 +52,21 @@ class Import final : public Command {
   void declare(Flags& flags) override {
     flags.add("MODEL", &model_.source, "The model to load them into (default: the one in backbone.json)");
     model_.declare_options(flags);
-    flags.require("--from", &folder_, "The folder that holds embeddings.pt");
+    flags.require("--from", &folder_, "The folder that holds embeddings.pt, or a .npy or .safetensors file");
     edit_.declare(flags);
   }
 
+  Result import_matrix() {
+    if (model_.source.empty()) fail(ErrorKind::usage, "Give MODEL, the model to load ", in_quotes(folder_), " into.");
+    const auto model = model_.open();
+    const auto hints = edit_.tables.hints();
+    const auto rows = model.tensor(find_input_table(model, hints).name).shape()[0];
+    return edit_.finish({.old_rows = rows, .kept = std::vector<std::int64_t>(rows)},
+                        import_embeddings(model, folder_, hints));
+  }
+
   Result run() override {
+    if (std::filesystem::is_regular_file(folder_)) return import_matrix();
     if (model_.source.empty()) model_.source = read_backbone(folder_).value_or("");
     if (model_.source.empty())
       fail(ErrorKind::usage, in_quotes(folder_), " has no backbone.json that names a model. Give MODEL.");
@@ -132,8 +142,7 @@ class Neighbors final : public Command {
 };
 
 const Registration<Export> export_registration("embeddings export", "Write a model's embeddings");
-const Registration<Import> import_registration("embeddings import",
-                                               "Write a model with the tables of an embeddings.pt");
+const Registration<Import> import_registration("embeddings import", "Write a model with exported embeddings in it");
 const Registration<Stats> stats_registration("embeddings stats", "Show the norms and spread of the input table");
 const Registration<Neighbors> neighbors_registration("embeddings neighbors",
                                                      "List the tokens nearest to one by cosine");

@@ -4,6 +4,7 @@
 #include "tokengraft/train/evaluate.h"
 
 #include "command.h"
+#include "data_flags.h"
 #include "model_flags.h"
 #include "progress_bar.h"
 #include "run_flags.h"
@@ -15,14 +16,14 @@ class Eval final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.require("--data", &data_, "Plain text, or JSON Lines in a .jsonl file");
+    data_.declare(flags, "--data", "What to score");
     flags.add("--seq-len", &options_.seq_len, "Tokens in a window (default: the model's context, up to 2048)");
     run_.declare(flags);
   }
 
   Result run() override {
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
-    ExampleReader examples(data_, checkpoint, model->config().vocab_size);
+    ExampleReader examples(data_.files(), checkpoint, model->config().vocab_size);
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));
@@ -44,7 +45,7 @@ class Eval final : public Command {
 
  private:
   ModelFlags model_;
-  std::string data_;
+  DataFlags data_;
   EvaluateOptions options_;
   RunFlags run_;
 };

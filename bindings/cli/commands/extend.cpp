@@ -9,7 +9,7 @@ namespace {
 class Extend final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.require("--corpus", &edit_.corpus_files, "Text to learn tokens from: plain, or JSON Lines; repeats");
+    edit_.corpus_data.declare(flags, "--corpus", "What to learn tokens from");
     flags.add("--count", &options_.count, "How many tokens to add");
     flags.add("--script", &options_.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
     flags.add("--multiple-of", &options_.multiple_of, "Pad the table to a multiple of this");
@@ -19,7 +19,7 @@ class Extend final : public Command {
   Result run() override {
     const auto base = edit_.open(model_);
     options_.init = edit_.planned_init();
-    return edit_.carry_out(extend(Vocabulary::of(base, edit_.tables.hints()), edit_.corpus(), options_), base);
+    return edit_.carry_out(extend(Vocabulary::of(base, edit_.tables.hints()), edit_.corpus, options_), base);
   }
 
   ModelFlags model_;

@@ -18,7 +18,7 @@ class Forward final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.add("--ids", &ids_, "Comma-separated ids, used as given");
-    flags.add("--messages", &messages_, "A file with a JSON list of messages, in place of ids");
+    flags.add("--messages", &messages_, "A file with a JSON list of messages, or a training record, in place of ids");
     flags.add("--hidden", &hidden_, "Also write the last hidden states");
     output_.declare(flags, "The .safetensors file to write");
     run_.declare(flags);
@@ -27,12 +27,12 @@ class Forward final : public Command {
   Result run() override {
     if (ids_.has_value() == messages_.has_value()) fail(ErrorKind::usage, "Give either --ids or --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
-    check_target(output_.path, output_.write_options(), checkpoint.sources());
-
+    auto sources = checkpoint.sources();
+    sources.emplace_back(messages_.value_or(""));
+    check_target(output_.path, output_.write_options(), sources);
     const at::NoGradGuard no_grad;
-    const auto input = ids_ ? MarkedIds{parse_ids(*ids_)}
-                            : mark_chat(checkpoint, load_tokenizer(checkpoint),
-                                        parse_messages(read_text(*messages_), in_quotes(*messages_)));
+    const auto input = ids_ ? MarkedIds{parse_ids(*ids_)} : marked_record(checkpoint);
+
     if (model->llopa && ids_) fail(ErrorKind::usage, "LLoPA needs a prompt and an answer: give --messages, not --ids.");
     const auto tokens = PackedTokens::of(input.ids);
     auto hidden = model->final_norm(run_all_layers(*model, tokens, input.parts));
@@ -56,6 +56,12 @@ class Forward final : public Command {
   }
 
  private:
+  [[nodiscard]] MarkedIds marked_record(const Checkpoint& checkpoint) const {
+    auto record = parse_document(read_text(*messages_), in_quotes(*messages_));
+    const bool is_open = !record.messages.empty() && record.messages.back()["role"] != "assistant";
+    return encode_record(checkpoint, load_tokenizer(checkpoint), std::move(record),
+                         is_open ? RecordUse::with_header : RecordUse::as_it_is, true);
+  }
   ModelFlags model_;
   std::optional<std::string> ids_;
   std::optional<std::string> messages_;

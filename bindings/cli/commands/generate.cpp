@@ -7,6 +7,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "command.h"
+#include "data_flags.h"
 #include "id_list.h"
 #include "model_flags.h"
 #include "run_flags.h"
@@ -24,7 +25,10 @@ class Generate final : public Command {
     model_.declare(flags);
     flags.add("--prompt", &prompt_, "The text to continue; with --chat, the user's message");
     flags.add("--ids", &ids_, "Comma-separated ids to continue, used as given");
-    flags.add("--messages", &messages_, "A file with a JSON list of messages to answer, in place of a prompt");
+    flags.add("--messages", &messages_,
+              "A file with a JSON list of messages, or a training record, to answer in place of a prompt");
+    flags.add("--continue-final-message", &continues_, "With --messages: go on with the last message instead");
+    records_.declare_columns(flags);
     flags.add("--chat", &form_.chat, "Put the prompt through the model's chat template");
     flags.add("--system", &form_.system, "With --chat, a system message");
     flags.add("--steps", &options_.steps, "The most tokens to add");
@@ -43,18 +47,19 @@ class Generate final : public Command {
       fail(ErrorKind::usage, "Give either --prompt or --ids, or a conversation with --messages.");
     if (ids_ && (form_.chat || form_.system))
       fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
+    if (continues_ && !messages_) fail(ErrorKind::usage, "--continue-final-message needs --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
-    const auto messages = messages_ ? parse_messages(read_text(*messages_), in_quotes(*messages_)) : OrderedJson();
-    const auto prompt = ids_        ? parse_ids(*ids_)
-                        : messages_ ? encode_open_chat(checkpoint, *tokenizer, messages)
-                                    : encode_prompt(checkpoint, *tokenizer, *prompt_, form_);
-    if (model->llopa) {
-      auto marked = ids_        ? mark_prompt(checkpoint, tokenizer, prompt)
-                    : messages_ ? mark_chat(checkpoint, *tokenizer, messages)
-                                : mark_prompt(checkpoint, *tokenizer, *prompt_, form_);
-      options_.prefill = llopa_prefill(*model, std::move(marked.parts));
-    }
+    const bool with_parts = model->llopa != nullptr;
+    auto [prompt, parts] =
+        ids_ ? mark_prompt(checkpoint, tokenizer, parse_ids(*ids_))
+        : messages_
+            ? encode_record(checkpoint, *tokenizer,
+                            parse_document(read_text(*messages_), in_quotes(*messages_), records_.files().columns),
+                            continues_ ? RecordUse::to_continue : RecordUse::to_answer, with_parts)
+        : with_parts ? mark_prompt(checkpoint, *tokenizer, *prompt_, form_)
+                     : MarkedIds{encode_prompt(checkpoint, *tokenizer, *prompt_, form_)};
+    if (with_parts) options_.prefill = llopa_prefill(*model, std::move(parts));
 
     std::optional<StreamDecoder> decoder;
     if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);
@@ -87,6 +92,8 @@ class Generate final : public Command {
   std::optional<std::string> ids_;
   std::optional<std::string> messages_;
   PromptOptions form_;
+  bool continues_ = false;
+  DataFlags records_;
   bool ignore_eos_ = false;
   GenerateOptions options_;
   RunFlags run_;

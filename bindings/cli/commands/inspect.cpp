@@ -9,6 +9,7 @@ class Inspect final : public Command {
   void declare(Flags& flags) override { model_.declare(flags, "PATH"); }
 
   Result run() override {
+    model_.options.values = false;
     const auto checkpoint = model_.open();
     return json_output ? Result{.json = inspect(checkpoint)} : Result{.text = describe(checkpoint)};
   }

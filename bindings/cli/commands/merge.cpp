@@ -6,6 +6,7 @@
 
 #include "model_flags.h"
 #include "output_flags.h"
+#include "run_flags.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -15,16 +16,21 @@ class Merge final : public Command {
     model_.declare(flags);
     flags.require("--adapter", &adapter_, "A folder that 'train' or PEFT wrote");
     output_.declare(flags, "The model folder to write");
-    flags.add("--dtype", &dtype_, "Store floating-point tensors as bf16, f16 or f32 (default: as they are)");
+    flags.add("--dtype", &dtype_,
+              "Store floating-point tensors as bf16, f16 or f32 (default: as they are, or wider if that would lose the "
+              "fine-tune)");
+    flags.add("--foreign-specials", &specials_, kForeignSpecialsHelp);
     flags.add("--rows-only", &options_.rows_only, "Merge only the token rows, and leave a plain LoRA in OUT/lora");
   }
 
   Result run() override {
     if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
     options_.save = output_.save_options();
-    const auto report = merge(model_.open(), AdapterFiles::open(adapter_), output_.path, options_);
+    const auto report =
+        merge(model_.open(), AdapterFiles::open(adapter_, parse_foreign_specials(specials_)), output_.path, options_);
     const auto left = printable(report.adapter_folder.string());
     return {{{"output", printable(output_.path)},
+             {"dtype", dtype_name(report.dtype)},
              {"tensors_changed", report.tensors_changed},
              {"largest_rounding", report.largest_rounding},
              {"relative_rounding", report.relative_rounding},
@@ -37,6 +43,7 @@ class Merge final : public Command {
 
   ModelFlags model_;
   std::string adapter_;
+  std::string specials_;
   OutputFlags output_;
   std::optional<std::string> dtype_;
   MergeOptions options_;

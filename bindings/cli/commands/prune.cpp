@@ -9,7 +9,7 @@ namespace {
 class Prune final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.add("--corpus", &edit_.corpus_files, "Keep the tokens that this text uses: plain, or JSON Lines; repeats");
+    edit_.corpus_data.declare(flags, "--corpus", "Keep the tokens that this uses", false);
     flags.add("--keep-ids", &id_file_, "Keep the ids that this file lists");
     flags.add("--size", &options_.size, "Keep exactly this many rows, the most used first");
     edit_.declare_output(flags);
@@ -17,7 +17,7 @@ class Prune final : public Command {
 
   Result run() override {
     auto base = edit_.open(model_);
-    if (!edit_.corpus_files.empty()) options_.corpus = edit_.corpus();
+    if (!edit_.corpus.files.empty()) options_.corpus = edit_.corpus;
     if (id_file_) {
       options_.keep_ids = read_id_list(*id_file_);
       base.other_sources.emplace_back(*id_file_);

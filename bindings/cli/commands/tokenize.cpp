@@ -1,12 +1,17 @@
+#include <map>
+
 #include <ATen/Parallel.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat.h"
+#include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/json_lines.h"
+#include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/adapter_files.h"
 
+#include "data_flags.h"
 #include "id_list.h"
 #include "model_flags.h"
 
@@ -26,11 +31,15 @@ class Tokenize final : public Command {
     model_.declare(flags);
     flags.add("--text", &text_, "The text to encode");
     flags.add("--file", &file_, "A UTF-8 file to encode as one text");
-    flags.add("--jsonl", &jsonl_, R"(A file with a {"text"} on each line; with --decode, an {"input_ids"})");
+    flags.add("--data,--jsonl", &jsonl_,
+              R"(Records, in any container, each to encode; with --decode, of {"input_ids"})");
+    records_.declare_columns(flags);
     flags.add("--no-special", &no_special_, "Leave out the tokenizer's special tokens");
     flags.add("--spans", &spans_, "Also give the bytes of the text that each token came from");
-    flags.add("--chat", &chat_, "Read the text as a JSON list of messages, and apply the chat template");
+    flags.add("--chat", &chat_,
+              "Read the text as a JSON list of messages or a training record, and apply the chat template");
     flags.add("--generation-prompt", &generation_prompt_, "With --chat, end with the start of the assistant's turn");
+    flags.add("--continue-final-message", &continues_, "With --chat, end where the last message's content does");
     flags.add("--decode", &decode_, "Turn ids into text");
     flags.add("--ids", &ids_, "The ids to decode, separated by commas");
     flags.add("--adapter", &adapter_, "Use the tokens that this adapter brings");
@@ -39,22 +48,57 @@ class Tokenize final : public Command {
   Result run() override {
     check_flags();
     model_.options.weights = adapter_.has_value();  // An adapter is checked against the tables.
-    const auto checkpoint = adapter_ ? fit_base(model_.open(), AdapterFiles::open(*adapter_)) : model_.open();
+    const auto checkpoint =
+        adapter_ ? fit_base(model_.open(), AdapterFiles::open(*adapter_, ForeignSpecials::ignore)) : model_.open();
     const auto tokenizer = load_tokenizer(checkpoint);
     if (decode_) return decode(tokenizer);
     const EncodeOptions options{.add_special_tokens = !no_special_};
-    if (jsonl_) return batch(tokenizer.encode_batch(read_text_lines(*jsonl_), options, at::get_num_threads()));
+    if (jsonl_) return batch(encode_records(checkpoint, tokenizer, options));
 
     const std::string name = file_ ? in_quotes(*file_) : "--text";
     const auto content = file_ ? read_text(*file_) : *text_;
     require_utf8(content, name);
     const auto text = file_ ? without_bom(content) : std::string_view(content);
     if (chat_) {
-      const ChatOptions chat{.add_generation_prompt = generation_prompt_, .mark_turns = false};
-      return single(tokenizer, {ChatEncoder(checkpoint, tokenizer).encode(parse_messages(text, name), chat).ids});
+      const auto use = continues_           ? RecordUse::to_continue
+                       : generation_prompt_ ? RecordUse::with_header
+                                            : RecordUse::as_it_is;
+      return single(
+          tokenizer,
+          {encode_record(checkpoint, tokenizer, parse_document(text, name, records_.files().columns), use).ids});
     }
+
     return single(tokenizer,
                   spans_ ? tokenizer.encode_with_spans(text, options) : Encoding{tokenizer.encode(text, options)});
+  }
+
+  [[nodiscard]] DataFiles data() const { return {{*jsonl_}, records_.files().columns}; }
+
+  [[nodiscard]] std::vector<Ids> encode_records(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                                                const EncodeOptions& options) const {
+    DocumentReader reader(data(), chat_ ? "" : "text");
+    std::vector<std::string> texts;
+    std::map<std::size_t, Ids> others;
+    std::optional<ChatEncoder> encoder;
+    const bool has_template = !chat_template_sources(checkpoint).empty();
+    while (auto record = reader.next()) {
+      if (record->form == DocumentForm::instruction && has_template) record->messages = messages_of(*record);
+      if (record->form == DocumentForm::input_ids) others[texts.size()] = std::move(record->ids);
+      if (!record->messages.is_null()) {
+        if (!encoder) encoder.emplace(checkpoint, tokenizer);
+        const ChatOptions chat{generation_prompt_, false,
+                               record->variables.is_null() ? OrderedJson::object() : record->variables, continues_};
+        try {
+          others[texts.size()] = encoder->encode_whole(record->messages, chat).ids;
+        } catch (const Error& error) {
+          fail(error.kind(), reader.place(record->line), ": ", error.what());
+        }
+      }
+      texts.push_back(record->prompt + record->text);
+    }
+    auto lists = tokenizer.encode_batch(texts, options, at::get_num_threads());
+    for (auto& [index, ids] : others) lists[index] = std::move(ids);
+    return lists;
   }
 
   void check_flags() const {
@@ -65,9 +109,12 @@ class Tokenize final : public Command {
             "Give exactly one of --text, --file, --jsonl and --ids.");
     require(decode_ || !ids_, "--ids needs --decode.");
     require(!decode_ || ids_ || jsonl_, "--decode needs --ids or --jsonl.");
-    require(!(chat_ || spans_) || text_ || file_, "--chat and --spans need --text or --file.");
+    require(!spans_ || text_ || file_, "--spans needs --text or --file.");
+    require(!chat_ || !decode_, "--chat does not go with --decode.");
     require(!chat_ || !(spans_ || no_special_), "--chat takes neither --spans nor --no-special.");
     require(chat_ || !generation_prompt_, "--generation-prompt needs --chat.");
+    require(!continues_ || (chat_ && !generation_prompt_),
+            "--continue-final-message needs --chat, and no --generation-prompt.");
   }
 
   [[nodiscard]] Result single(const Tokenizer& tokenizer, const Encoding& encoding) const {
@@ -99,7 +146,7 @@ class Tokenize final : public Command {
   [[nodiscard]] Result decode(const Tokenizer& tokenizer) const {
     Result result;
     Json texts = Json::array();
-    for (const auto& ids : jsonl_ ? read_id_lines(*jsonl_) : std::vector<Ids>{parse_ids(*ids_)}) {
+    for (const auto& ids : jsonl_ ? read_id_lines(data()) : std::vector<Ids>{parse_ids(*ids_)}) {
       const auto unknown = std::ranges::find_if(ids, [&](std::int64_t id) { return !tokenizer.token_of(id); });
       if (unknown != ids.end()) {
         fail(ErrorKind::not_found, "No token has the id ", *unknown, ". The largest is ", tokenizer.id_count() - 1,
@@ -123,7 +170,9 @@ class Tokenize final : public Command {
   bool spans_ = false;
   bool chat_ = false;
   bool generation_prompt_ = false;
+  bool continues_ = false;
   bool decode_ = false;
+  DataFlags records_;
 };
 
 const Registration<Tokenize> registration("tokenize", "Turn text into token ids, or ids into text");

@@ -1,18 +1,19 @@
 #include "tokengraft/train/train.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <iterator>
 #include <sstream>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
+#include "data_flags.h"
 #include "id_list.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "run_flags.h"
 #include "training_progress.h"
+#include "training_results.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -27,9 +28,13 @@ class Train final : public Command {
   void declare(Flags& flags) override {
     auto& trainer = options_.trainer;
     model_.declare(flags);
-    flags.require("--data", &data_, "Plain text, or JSON Lines in a .jsonl file");
-    output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint");
-    flags.add("--rows", &rows_, "Token rows to train: all, or a list of ids and new (those that edits added)");
+    data_.declare(flags, "--data", "What to learn");
+    flags.add("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
+    output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint", false);
+    flags.add("--dry-run", &dry_run_, "Show what would be learned, estimate the memory, and write nothing");
+    flags.add(
+        "--rows", &rows_,
+        "Token rows to train: all, none, or a list such as new,2,10-19 (default: the new ones that the data holds)");
     flags.add("--lora-rank", &rank_, "Train LoRA of this rank");
     flags.add("--lora-alpha", &lora_.alpha, "LoRA's scale times its rank (default: twice the rank)");
     flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
@@ -42,13 +47,18 @@ class Train final : public Command {
     flags.add("--engram-width", &engram_.head_width, "Numbers in a row (default: the model's width over all heads)");
     flags.add("--specials", &options_.specials, "Train this many LLoPA specials a layer");
     flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
-    flags.add("--epochs", &trainer.epochs, "Passes over the data (default: 1)");
+    flags.add("--epochs", &trainer.epochs,
+              "Passes over the data (default: 1, and at least 40 steps if new tokens train)");
     flags.add("--minutes", &trainer.minutes, "Time to spend in steps, instead of --steps or --epochs");
-    flags.add("--batch-size", &trainer.batch_size, "Packed sequences in one pass");
+    flags.add("--batch-size", &trainer.batch_size,
+              "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data)");
     flags.add("--seq-len", &options_.data.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
+    flags.add("--max-len", &options_.data.max_len,
+              "Cut a chat or a prompt with its answer here (default: the model's context)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
-    flags.add("--lr", &trainer.learning_rate, "The peak learning rate");
-    flags.add("--rows-lr", &trainer.row_learning_rate, "The same for token rows (default: --lr)");
+    flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005)");
+    flags.add("--rows-lr", &trainer.row_learning_rate,
+              "The same for token rows (default: --lr, or one that teaches new tokens)");
     flags.add("--engram-lr", &trainer.engram_learning_rate,
               "The same for Engram; its tables take five times it (default: 10 times --lr)");
     flags.add("--warmup", &trainer.warmup, "The share of the steps in which the rate rises");
@@ -59,6 +69,7 @@ class Train final : public Command {
     flags.add("--eval-data", &eval_data_, "Held-out data, scored at the end");
     flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
     flags.add("--save-every", &options_.save_every, "Save a checkpoint every N steps, as well as at the end");
+    flags.add("--save-minutes", &options_.save_minutes, "Also save one when this long has passed without");
     flags.add("--resume", &options_.resume, "Go on from the folder's checkpoint");
     flags.add("--allow-untrained-tokens", &options_.allow_untrained_tokens,
               "Go on although the chat template has tokens whose rows were never trained and will not train");
@@ -69,14 +80,11 @@ class Train final : public Command {
 
   void choose_adapter() {
     auto& adapter = options_.adapter;
-    const auto rows = lower_case(rows_.value_or(""));
-    options_.new_rows = rows == "new" || rows.starts_with("new,");
-    adapter.all_rows = rows == "all";
-    if (!adapter.all_rows && rows != "new") {
-      if (rows_ && rows.find_first_of("0123456789") == std::string::npos)
-        fail(ErrorKind::usage, "--rows takes new, all or comma-separated ids, not ", in_quotes(*rows_), ".");
-      adapter.rows = parse_ids(rows.substr(options_.new_rows ? 4 : 0));
-    }
+    const auto rows = parse_rows(rows_.value_or(""));
+    adapter.rows = rows.ids;
+    adapter.all_rows = rows.all;
+    options_.new_rows = rows.recorded;
+    options_.freeze_new_rows = rows.none;
     if (rank_) {
       lora_.rank = *rank_;
       if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = names_in(*targets_);
@@ -117,36 +125,26 @@ class Train final : public Command {
     options_.adapter.seed = options_.data.seed = options_.trainer.seed;
     if (eval_data_) options_.eval_data = *eval_data_;
     options_.write = output_.write_options();
+    options_.data.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
+    if (dry_run_) {
+      const auto preview = preview_training(model_.open(), data_.files(), options_);
+      return {json_of(preview), text_of(preview), 0, !reports};
+    }
+    if (output_.path.empty()) fail(ErrorKind::usage, "--output is required, unless this is a --dry-run.");
     TrainingProgress progress(options_, reports);
-    const auto result = train(model_.open(), data_, output_.path, options_);
+    const auto result = train(model_.open(), data_.files(), output_.path, options_);
     if (!result.stopped) progress.finish();
 
-    const auto& run = result.summary;
-    return {
-        {{"steps", run.steps},
-         {"first_loss", run.first_loss},
-         {"last_loss", run.last_loss},
-         {"tokens_per_second", run.tokens_per_second()},
-         {"tokens", run.tokens},
-         {"seconds", run.seconds},
-         {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
-         {"examples", result.data.examples},
-         {"truncated", result.data.truncated},
-         {"skipped", result.data.skipped},
-         {"dtype", dtype_name(dtype_of(result.dtype))},
-         {"stopped", result.stopped}},
-        concat(std::fixed, std::setprecision(3), "Loss ", run.first_loss, " to ", run.last_loss,
-               result.eval_loss ? concat(std::fixed, std::setprecision(3), " (held out ", *result.eval_loss, ")") : "",
-               " by step ", run.steps, ", at ", std::setprecision(0), run.tokens_per_second(),
-               " tokens a second.\nWrote ", printable(output_.path), ".\n",
-               result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : ""),
-        result.stopped ? TrainingProgress::stop_code() : 0,
-        !reports};
+    const auto ending = result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : "";
+    return {json_of(result), concat(text_of(result), "Wrote ", printable(output_.path), ".\n", ending),
+            result.stopped ? TrainingProgress::stop_code() : 0, !reports};
   }
 
   ModelFlags model_;
-  std::string data_;
+  DataFlags data_;
+  std::string mix_;
+  bool dry_run_ = false;
   OutputFlags output_;
   std::optional<std::string> rows_;
   std::optional<std::int64_t> rank_;

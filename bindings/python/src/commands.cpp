@@ -38,7 +38,8 @@ struct FlagSetter {
   /// A list is joined by commas, as in --rows 5,6.
   void operator()(std::string* target) const {
     if (!is_list()) {
-      const bool as_is = py::isinstance<py::str>(value) || py::isinstance<py::int_>(value);
+      const bool as_is =
+          py::isinstance<py::str>(value) || py::isinstance<py::int_>(value) || py::isinstance<py::float_>(value);
       *target = as_is ? std::string(py::str(value)) : value.cast<Path>().string();
       return;
     }
@@ -50,6 +51,16 @@ struct FlagSetter {
     if (!is_list()) return (*this)(&target->emplace_back());
     for (const auto item : value) FlagSetter{item}(&target->emplace_back());
   }
+  /// One pair, or a list of them.
+  void operator()(cli::Flags::Pairs* target) const {
+    if (!is_list()) throw py::cast_error();
+    if (py::len(value) == 2 && py::isinstance<py::str>(value[py::int_(0)])) {
+      target->emplace_back(py::str(value[py::int_(0)]), py::str(value[py::int_(1)]));
+      return;
+    }
+    for (const auto item : value) FlagSetter{item}(target);
+  }
+
   template <class Value>
   void operator()(std::optional<Value>* target) const {
     (*this)(&target->emplace());

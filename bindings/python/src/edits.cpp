@@ -1,5 +1,4 @@
 #include "tokengraft/surgery/add_tokens.h"
-#include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/extend.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/resize.h"
@@ -57,14 +56,29 @@ void bind_edits(py::module_& module) {
   module.def(
       "add_tokens",
       [](const Source& base, const Texts& tokens, bool special, bool single_word, const Init& init,
-         std::int64_t multiple_of, const TextMap& roles, const TextMap& renames) {
+         std::int64_t multiple_of, const TextMap& roles, const TextMap& renames, bool inside_words,
+         const std::vector<std::pair<std::string, std::int64_t>>& ranges, const TextMap& descriptions,
+         const std::optional<at::Tensor>& vectors, const std::optional<Path>& chat_template) {
         return released([&] {
-          return add_tokens(opened(base), tokens,
-                            {special, single_word, options_of(init), multiple_of, roles, renames});
+          AddTokensOptions options{special,
+                                   single_word,
+                                   options_of(init),
+                                   multiple_of,
+                                   roles,
+                                   renames,
+                                   inside_words,
+                                   {},
+                                   descriptions,
+                                   vectors.value_or(at::Tensor())};
+          for (const auto& [pattern, count] : ranges) options.ranges.push_back({pattern, count});
+          if (chat_template) options.chat_template = NewChatTemplate::open(*chat_template);
+          return add_tokens(opened(base), tokens, options);
         });
       },
-      "base"_a, "tokens"_a, py::kw_only(), "special"_a = false, "single_word"_a = false, "init"_a = method,
-      "multiple_of"_a = 1, "roles"_a = TextMap(), "renames"_a = TextMap());
+      "base"_a, "tokens"_a = py::tuple(), py::kw_only(), "special"_a = false, "single_word"_a = false,
+      "init"_a = method, "multiple_of"_a = 1, "roles"_a = TextMap(), "renames"_a = TextMap(), "inside_words"_a = false,
+      "ranges"_a = py::tuple(), "descriptions"_a = TextMap(), "vectors"_a = py::none(), "chat_template"_a = py::none());
+
   module.def(
       "resize",
       [](const Source& base, std::optional<std::int64_t> rows, std::int64_t multiple_of, const Init& init) {
@@ -113,12 +127,9 @@ void bind_edits(py::module_& module) {
   module.def(
       "apply",
       [](const VocabEdit& edit, const Source& base) {
-        return released([&] {
-          auto edited = tokengraft::apply(edit, opened(base));
-          warn_of(check_edit(edit, edited));
-          return edited;
-        });
+        return released([&] { return tokengraft::apply(edit, opened(base)); });
       },
+
       "edit"_a, "base"_a);
 }
 

@@ -53,9 +53,12 @@ void bind_tables(py::module_& module) {
   module.def("add_tokens_live", [](const Checkpoint& base, const std::string& input,
                                    const decltype(TableHints::axes)& axes, const std::vector<std::string>& tokens,
                                    bool special, bool single_word, const InitOptions& init, std::int64_t multiple_of,
-                                   const std::map<std::string, std::string>& roles) {
+                                   const std::map<std::string, std::string>& roles, bool inside_words,
+                                   const std::optional<at::Tensor>& vectors) {
     return released([&] {
-      return add_tokens(Vocabulary::of(base, {input, axes}), tokens, {special, single_word, init, multiple_of, roles});
+      return add_tokens(
+          Vocabulary::of(base, {input, axes}), tokens,
+          {special, single_word, init, multiple_of, roles, {}, inside_words, {}, {}, vectors.value_or(at::Tensor())});
     });
   });
   module.def("apply_live", [](const VocabEdit& edit, const Tables& tables) {

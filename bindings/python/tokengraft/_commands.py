@@ -9,7 +9,7 @@ import torch
 from . import _core
 
 StrPath = str | os.PathLike[str]
-Flag = bool | int | float | StrPath | Sequence[int | StrPath] | None
+Flag = bool | int | float | StrPath | Sequence[float | StrPath] | None
 
 
 def run(command: str, /, *arguments: StrPath, **flags: Flag) -> dict[str, Any]:
@@ -24,8 +24,8 @@ def convert(model: StrPath, output: StrPath, **flags: Flag) -> dict[str, Any]:
 
 def train(
     model: StrPath,
-    data: StrPath,
-    output: StrPath,
+    data: StrPath | Sequence[StrPath],
+    output: StrPath | None = None,
     *,
     group: "torch.distributed.ProcessGroup | None" = None,
     **flags: Flag,
@@ -40,11 +40,11 @@ def merge(model: StrPath, adapter: StrPath, output: StrPath, **flags: Flag) -> d
     return run("merge", model, adapter=adapter, output=output, **flags)
 
 
-def evaluate(model: StrPath, data: StrPath, **flags: Flag) -> dict[str, Any]:
+def evaluate(model: StrPath, data: StrPath | Sequence[StrPath], **flags: Flag) -> dict[str, Any]:
     """Scores a model on a data file, in bits per byte."""
     return run("eval", model, data=data, **flags)
 
 
-def adapt(model: StrPath, corpus: StrPath, output: StrPath, **flags: Flag) -> dict[str, Any]:
+def adapt(model: StrPath, corpus: StrPath | Sequence[StrPath], output: StrPath, **flags: Flag) -> dict[str, Any]:
     """Teaches a model a language: extends, trains, merges and checks it. Give `minutes` or `steps`."""
     return run("adapt", model, corpus=corpus, output=output, **flags)

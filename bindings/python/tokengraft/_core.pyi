@@ -107,7 +107,7 @@ class Model:
 
 def add_tokens(
     base: _Source,
-    tokens: Sequence[str],
+    tokens: Sequence[str] = (),
     *,
     special: bool = False,
     single_word: bool = False,
@@ -115,7 +115,14 @@ def add_tokens(
     multiple_of: int = 1,
     roles: Mapping[str, str] = ...,
     renames: Mapping[str, str] = ...,
-) -> VocabEdit: ...
+    inside_words: bool = False,
+    ranges: Sequence[tuple[str, int]] = (),
+    descriptions: Mapping[str, str] = ...,
+    vectors: torch.Tensor | None = None,
+    chat_template: _Path | None = None,
+) -> VocabEdit:
+    """`ranges` are such as ("<a{}>", 8000). `vectors` has a row for each of `tokens` and of the ranges' tokens."""
+
 def resize(base: _Source, rows: int | None = None, *, multiple_of: int = 1, init: str | Init = "auto") -> VocabEdit: ...
 def extend(
     base: _Source,
@@ -188,6 +195,8 @@ def add_tokens_live(
     init: Init,
     multiple_of: int,
     roles: Mapping[str, str],
+    inside_words: bool,
+    vectors: torch.Tensor | None,
     /,
 ) -> VocabEdit: ...
 def apply_live(edit: VocabEdit, tables: Sequence[LiveTable], /) -> None: ...

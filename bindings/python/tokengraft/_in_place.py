@@ -40,6 +40,8 @@ def add_tokens_in_place(
     init: str | _core.Init = "auto",
     multiple_of: int = 1,
     roles: Mapping[str, str] | None = None,
+    inside_words: bool = False,
+    vectors: torch.Tensor | None = None,
 ) -> _core.VocabEdit:
     """Does to a transformers or PEFT model, its configs and its tokenizer what add-tokens does to their folder.
 
@@ -50,7 +52,9 @@ def add_tokens_in_place(
     live = LiveModel(model)
     base = live.checkpoint(tokenizer_files(tokenizer))
     recipe = _core.Init(init) if isinstance(init, str) else init
-    edit = _core.add_tokens_live(base, *live.hints(), tokens, special, single_word, recipe, multiple_of, roles or {})
+    edit = _core.add_tokens_live(
+        base, *live.hints(), tokens, special, single_word, recipe, multiple_of, roles or {}, inside_words, vectors
+    )
     edited = _core.apply(edit, base)
     # The tokenizer becomes the one that the edited folder would load as, whose class may differ.
     grown = tokenizer_from(_core.files_of(edited))

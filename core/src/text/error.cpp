@@ -5,18 +5,33 @@
 #include <mutex>
 #include <utility>
 
+#include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 namespace {
 
-struct WarningSink {
+struct Sink {
   std::mutex mutex;
-  WarningHandler handler = print_warning;
+  WarningHandler handler;
+
+  WarningHandler replace(WarningHandler other) {
+    const std::scoped_lock lock(mutex);
+    return std::exchange(handler, std::move(other));
+  }
+  void give(const std::string& message) {
+    const std::scoped_lock lock(mutex);
+    if (handler) handler(message);
+  }
 };
 
-WarningSink& warning_sink() {
-  static WarningSink sink;
+Sink& warning_sink() {
+  static Sink sink{.handler = print_warning};
+  return sink;
+}
+
+Sink& notice_sink() {
+  static Sink sink{.handler = [](const std::string& message) { std::cerr << "note: " << message << '\n'; }};
   return sink;
 }
 
@@ -49,14 +64,10 @@ std::string in_quotes(std::string_view text) {
 
 void print_warning(const std::string& message) { std::cerr << "warning: " << message << '\n'; }
 
-WarningHandler set_warning_handler(WarningHandler handler) {
-  const std::scoped_lock lock(warning_sink().mutex);
-  return std::exchange(warning_sink().handler, std::move(handler));
-}
+WarningHandler set_warning_handler(WarningHandler handler) { return warning_sink().replace(std::move(handler)); }
+WarningHandler set_notice_handler(WarningHandler handler) { return notice_sink().replace(std::move(handler)); }
 
-void warn(const std::string& message) {
-  const std::scoped_lock lock(warning_sink().mutex);
-  if (warning_sink().handler) warning_sink().handler(message);
-}
+void warn(const std::string& message) { warning_sink().give(message); }
+void notify(const std::string& message) { notice_sink().give(message); }
 
 }  // namespace tokengraft

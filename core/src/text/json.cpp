@@ -9,6 +9,10 @@
 namespace tokengraft {
 namespace {
 
+using namespace std::string_view_literals;
+
+constexpr auto kLongIntegerMark = "\0#"sv;
+
 /// Calls `visit(offset)` for each byte outside a string; it returns how many bytes it consumed.
 template <class Visit>
 void scan_outside_strings(std::string_view text, Visit visit) {
@@ -33,14 +37,20 @@ void scan_outside_strings(std::string_view text, Visit visit) {
 /// tokenizer's config has a key for each added token.
 class OrderedBuilder final : public nlohmann::json_sax<OrderedJson> {
  public:
-  OrderedBuilder(OrderedJson& root, std::string_view what) : next_(&root), what_(what) {}
+  OrderedBuilder(OrderedJson& root, std::string_view what, bool is_record)
+      : next_(&root), what_(what), is_record_(is_record) {}
 
   bool null() override { return put(nullptr); }
   bool boolean(bool value) override { return put(value); }
   bool number_integer(std::int64_t value) override { return put(value); }
   bool number_unsigned(std::uint64_t value) override { return put(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return put(value); }
-  bool string(std::string& value) override { return put(std::move(value)); }
+  bool number_float(double value, const std::string& text) override {
+    return is_record_ && text.find_first_of(".eE") == std::string::npos ? put(std::string(kLongIntegerMark) + text)
+                                                                        : put(value);
+  }
+  bool string(std::string& value) override {
+    return is_record_ && value == "\0NaN"sv ? put(nullptr) : put(std::move(value));
+  }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_object(std::size_t /*size*/) override { return open(OrderedJson::object()); }
   bool start_array(std::size_t /*size*/) override { return open(OrderedJson::array()); }
@@ -80,6 +90,7 @@ class OrderedBuilder final : public nlohmann::json_sax<OrderedJson> {
   std::vector<Container> open_;
   OrderedJson* next_;
   std::string_view what_;
+  bool is_record_;
 };
 
 // Python's json module writes these words, which JSON lacks (Mamba 2 configs hold Infinity). They cross the parser
@@ -90,6 +101,26 @@ struct NonFinite {
 };
 constexpr std::array kNonFinite = {NonFinite{"-Infinity", R"("\u0000-Infinity")"},
                                    NonFinite{"Infinity", R"("\u0000Infinity")"}, NonFinite{"NaN", R"("\u0000NaN")"}};
+
+OrderedJson parse_ordered(std::string_view text, std::string_view what, bool is_record) {
+  std::string strict;
+  std::size_t copied = 0;
+  scan_outside_strings(text, [&](std::size_t at) {
+    for (const auto& [word, marked] : kNonFinite) {
+      if (!text.substr(at).starts_with(word)) continue;
+      strict.append(text.substr(copied, at - copied)).append(marked);
+      copied = at + word.size();
+      return word.size();
+    }
+    return std::size_t{1};
+  });
+  strict.append(text.substr(copied));
+  require_shallow_json(strict, what);
+  OrderedJson value;
+  OrderedBuilder builder(value, what, is_record);
+  OrderedJson::sax_parse(strict, &builder);
+  return value;
+}
 
 }  // namespace
 
@@ -114,24 +145,18 @@ Json parse_json(std::string_view text, std::string_view what) {
 }
 
 OrderedJson parse_config(std::string_view text, std::string_view what) {
-  std::string strict;
-  std::size_t copied = 0;
-  scan_outside_strings(text, [&](std::size_t at) {
-    for (const auto& [word, marked] : kNonFinite) {
-      if (!text.substr(at).starts_with(word)) continue;
-      strict.append(text.substr(copied, at - copied)).append(marked);
-      copied = at + word.size();
-      return word.size();
-    }
-    return std::size_t{1};
-  });
-  strict.append(text.substr(copied));
-  require_shallow_json(strict, what);
-  OrderedJson config;
-  OrderedBuilder builder(config, what);
-  OrderedJson::sax_parse(strict, &builder);
+  auto config = parse_ordered(text, what, /*is_record=*/false);
   if (!config.is_object()) fail(ErrorKind::damaged, what, " must hold a JSON object, not ", config.type_name(), ".");
   return config;
+}
+
+OrderedJson parse_record(std::string_view text, std::string_view what) {
+  return parse_ordered(text, what, /*is_record=*/true);
+}
+
+std::optional<std::string_view> long_integer(const OrderedJson& value) {
+  const auto text = value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : "";
+  return text.starts_with(kLongIntegerMark) ? std::optional(text.substr(kLongIntegerMark.size())) : std::nullopt;
 }
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

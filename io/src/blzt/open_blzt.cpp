@@ -33,12 +33,15 @@ std::string choose(std::string given, std::initializer_list<std::string_view> ch
   fail(ErrorKind::usage, flag, " is ", in_quotes(given), ", but must be one of: ", listed, '.');
 }
 
-Arithmetic choose_arithmetic(const BlztHeader& header, const BlztOptions& options, const std::string& what) {
+Arithmetic choose_arithmetic(const BlztHeader& header, const OpenOptions& open, const std::string& what) {
+  const auto& options = open.blzt;
   if (!options.variant && header.version == 3) {
-    warn(what +
-         " is read as the 'plain' variant, but late version 3 files are 'scaled' and nothing marks them. "
-         "Pass --blzt-variant plain, rope or scaled to say which it is.");
+    if (!open.weights || !open.values) return {.variant = "unknown"};
+    fail(ErrorKind::usage, what,
+         " is BLZT version 3, which does not say how it computes: early files are 'plain' and late ones "
+         "'scaled'. Pass --blzt-variant plain, rope or scaled. 'eval' gives the lowest loss with the right one.");
   }
+
   Arithmetic arithmetic{.variant = choose(options.variant.value_or(header.version == 4 ? "scaled" : "plain"),
                                           {"plain", "rope", "scaled"}, "--blzt-variant")};
   arithmetic.rope = arithmetic.variant != "plain";
@@ -150,9 +153,10 @@ OrderedJson llama_config(const BlztHeader& header, bool rope) {
 
 }  // namespace
 
-Checkpoint open_blzt(const Bytes& file, const BlztOptions& options, const std::string& what) {
+Checkpoint open_blzt(const Bytes& file, const OpenOptions& open, const std::string& what) {
+  const auto& options = open.blzt;
   const BlztHeader header = BlztHeader::read(file, what);
-  const Arithmetic arithmetic = choose_arithmetic(header, options, what);
+  const Arithmetic arithmetic = choose_arithmetic(header, open, what);
   Checkpoint checkpoint{.format = "blzt",
                         .tensors = llama_tensors(file, header, arithmetic),
                         .metadata = {{"blzt_version", concat(header.version)},

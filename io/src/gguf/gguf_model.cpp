@@ -6,6 +6,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/gguf.h"
+#include "tokengraft/io/load_model.h"
 
 #include "gguf/gguf_file.h"
 #include "gguf/gguf_tokenizer.h"
@@ -64,6 +65,24 @@ void set_shape(GgufFile& file, const std::string& architecture, const DecoderCon
   }
 }
 
+void set_sampling(GgufFile& file, const OrderedJson& generation) {
+  for (const auto& [ours, theirs] : {std::pair("temperature", "temp"),
+                                     {"top_p", "top_p"},
+                                     {"min_p", "min_p"},
+                                     {"repetition_penalty", "penalty_repeat"}}) {
+    if (const auto value = generation.value(ours, OrderedJson()); value.is_number())
+      file.set(concat("general.sampling.", theirs), value.get<float>());
+  }
+  if (const auto value = generation.value("top_k", OrderedJson()); value.is_number_integer())
+    file.set("general.sampling.top_k", value.get<std::int32_t>());
+}
+
+/// The last part of its name, and never the path to it.
+std::string name_of(const Checkpoint& checkpoint) {
+  const bool is_local = std::filesystem::exists(checkpoint.name);
+  return printable((is_local ? checkpoint.path : std::filesystem::path(checkpoint.name)).filename().string());
+}
+
 /// llama.cpp's Llama turns adjacent coordinates of a head, where transformers turns its two halves.
 LazyTensor halves_to_pairs(const LazyTensor& tensor, std::int64_t head_dim) {
   const auto heads = tensor.shape()[0] / head_dim;
@@ -110,6 +129,9 @@ void add_weights(GgufFile& file, const Checkpoint& checkpoint, const DecoderConf
 }  // namespace
 
 Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
+  if (has_own_adapter(checkpoint))
+    fail(ErrorKind::unsupported,
+         "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");
   const auto model = whole_model_config(checkpoint);
   const auto architecture = architecture_of(model);
   const auto& names = model.names;
@@ -119,6 +141,8 @@ Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
 
   GgufFile file;
   file.set("general.architecture", architecture);
+  file.set("general.name", name_of(checkpoint));
+  set_sampling(file, checkpoint.config("generation_config.json"));
   file.set_size("general.file_type", type == DType::F32 ? 0 : type == DType::F16 ? 1 : 32);
   set_shape(file, architecture, model);
   set_tokenizer(file, checkpoint, model.vocab_size);

@@ -6,6 +6,7 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -23,6 +24,7 @@ enum TokenType : std::int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, k
 std::string outline(const TokenizerSpec& spec, const char* stage) {
   std::string text;
   for (const auto& step : steps_of(spec, stage)) {
+    if (is_word_gap_step(step)) continue;
     const auto type = step["type"].get<std::string>();
     text += (text.empty() ? "" : ", ") + type;
     if (step.contains("pattern")) text += ' ' + step["pattern"].front().get<std::string>();
@@ -117,6 +119,44 @@ void warn_of_matching_rules(const TokenizerSpec& spec) {
              ". Tokens with such a rule: ", std::ranges::count_if(spec.added_tokens, has_rule), "."));
 }
 
+/// llama.cpp stops on the ids in three roles, and on tokens of some names.
+void set_end_ids(const std::function<void(const char*, std::optional<std::int64_t>)>& set_id,
+                 const Checkpoint& checkpoint, const Tokenizer& tokenizer, const BoundaryIds& ends) {
+  if (!ends.eos) {
+    fail(ErrorKind::mismatch, "The model names no end token, so llama.cpp would stop at a default id of its own. ",
+         "Give it one with 'tokengraft add-tokens --role eos=TOKEN'.");
+  }
+  set_id("eos", ends.eos);
+  auto turn = turn_end_id(checkpoint, tokenizer);
+  auto rest = ends.end_ids;
+  std::erase_if(rest, [&](std::int64_t id) { return id == ends.eos || id == turn; });
+  const auto is_named = [&](std::int64_t id, std::string_view name) { return tokenizer.token_of(id) == name; };
+  const auto stops_anyway = [&](std::int64_t id) {
+    return is_named(id, "<|end_of_text|>") || is_named(id, "<|endoftext|>");
+  };
+  std::ranges::stable_sort(rest, {},
+                           [&](std::int64_t id) { return std::pair(stops_anyway(id), !is_named(id, "<|eom_id|>")); });
+  auto next = rest.begin();
+  if (next != rest.end()) set_id("eom", *next++);
+  if ((!turn || turn == ends.eos) && next != rest.end() && !stops_anyway(*next)) turn = *next++;
+  set_id("eot", turn);
+  if (next != rest.end() && !stops_anyway(*next))
+    warn(concat("GGUF holds three end ids, so llama.cpp may not stop on ", *next, "."));
+}
+
+/// llama.cpp prints an added token as it is written, where the decoder would put a space for SentencePiece's mark.
+void spell_out_added_tokens(std::vector<std::string>& tokens, const TokenizerSpec& spec, const Tokenizer& tokenizer) {
+  constexpr std::string_view kMark = "▁";
+  for (const auto& token : spec.added_tokens) {
+    if (token.special) continue;
+    auto text =
+        token.normalized && find_step(spec, "normalizer", "Prepend") != nullptr ? ' ' + token.content : token.content;
+    for (auto at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at))
+      text.replace(at, kMark.size(), " ");
+    if (!tokenizer.id_of(text)) tokens[token.id] = std::move(text);
+  }
+}
+
 void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t rows) {
   const auto set_id = [&](const char* role, std::optional<std::int64_t> id) {
     if (!id) return;
@@ -124,7 +164,7 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
       fail(ErrorKind::mismatch, "The ", role, " id, ", *id, ", has no row. See 'tokengraft doctor MODEL'.");
     file.set_size(concat("tokenizer.ggml.", role, "_token_id"), *id);
   };
-  auto ends = boundary_ids(checkpoint, tokenizer);
+  const auto ends = boundary_ids(checkpoint, tokenizer);
   const auto leading = leading_id(tokenizer);
   const auto frame = tokenizer.encode("");
   const bool closes = frame.size() > (leading ? 1 : 0);
@@ -133,14 +173,7 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
   file.set("tokenizer.ggml.add_bos_token", leading.has_value());
   file.set("tokenizer.ggml.add_eos_token", closes);
   set_id("bos", leading ? leading : start_id(checkpoint, tokenizer));
-  set_id("eos", ends.eos);
-
-  // llama.cpp stops on the ids in these two roles as well.
-  std::erase(ends.end_ids, ends.eos.value_or(-1));
-  if (!ends.end_ids.empty()) set_id("eot", ends.end_ids[0]);
-  if (ends.end_ids.size() > 1) set_id("eom", ends.end_ids[1]);
-  if (ends.end_ids.size() > 2)
-    warn(concat("GGUF holds three end ids, so llama.cpp may not stop on ", ends.end_ids[2], "."));
+  set_end_ids(set_id, checkpoint, tokenizer, ends);
 
   const auto roles = special_token_roles(checkpoint);
   if (roles.contains("unk")) set_id("unknown", tokenizer.id_of(roles.at("unk")));
@@ -177,6 +210,7 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t ro
   if (model.value("byte_fallback", OrderedJson()) == true) {
     if (const auto id = spec->unknown_id()) types[*id] = kUnknown;
     set_byte_fallback(file, *spec, tokenizer, types);
+    spell_out_added_tokens(tokens, *spec, tokenizer);
   } else {
     set_byte_level(file, *spec);
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include <caffe2/serialize/crc_alt.h>
+#include "tokengraft/io/checksum.h"
 
 namespace tokengraft {
 namespace {
@@ -21,17 +21,6 @@ std::string pack(std::initializer_list<Field> fields) {
   std::string out;
   for (const Field& field : fields) append_little_endian(out, field.value, field.width);
   return out;
-}
-
-std::uint32_t checksum(const Bytes& content) {
-  std::vector<std::byte> block(std::min<std::uint64_t>(content.size(), 4 << 20));
-  std::uint32_t crc = 0;
-  for (std::uint64_t done = 0; done < content.size(); done += block.size()) {
-    const auto part = std::span(block).first(std::min<std::uint64_t>(block.size(), content.size() - done));
-    content.read(done, part);
-    crc = crc32_fast(part.data(), part.size(), crc);
-  }
-  return crc;
 }
 
 /// The fields that the local header and the directory have in common, up to the name's length.

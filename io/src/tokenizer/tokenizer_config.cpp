@@ -44,6 +44,7 @@ constexpr std::array kFamilies = {
     Family{"XLM", " Flaubert xlm flaubert ", {"<s>", "", "<unk>", "</s>", "<pad>", "</s>", "<special1>"}},
     Family{"BlenderbotSmall", " blenderbot-small ", {"__start__", "__end__", "__unk__", "", "__null__"}},
     Family{"BertJapanese", " Tapas tapas ", {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
+    Family{"CLIP", " clip clip_text_model ", {"<|startoftext|>", kEnd, kEnd, "", kEnd}},
     Family{"Albert", " albert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
 };
 

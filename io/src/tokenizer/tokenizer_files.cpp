@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
 #include "split_lines.h"
+#include "tokenizer/sentencepiece_spec.h"
 #include "tokenizer/tokenizer_config.h"
 
 namespace tokengraft {
@@ -151,7 +153,10 @@ TokenizerConfig config_of(const Checkpoint& checkpoint) {
 std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
   if (const auto text = checkpoint.text("tokenizer.json")) {
     auto spec = TokenizerSpec::parse(*text, "tokenizer.json");
-    config_of(checkpoint).add_tokens_to(spec);
+    auto config = config_of(checkpoint);
+    // A class that does not fit the tokenizer has no say in its tokens.
+    if (config.family() == "Llama" && find_step(spec, "decoder", "ByteLevel") != nullptr) config.assume_family("");
+    config.add_tokens_to(spec);
     return spec;
   }
   if (has_byte_pairs(checkpoint) || checkpoint.files.contains("vocab.txt")) {
@@ -173,7 +178,25 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
   }
   for (const char* file : {"tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"}) {
     if (!checkpoint.files.contains(file)) continue;
-    fail(ErrorKind::unsupported, checkpoint.name, " has only a SentencePiece model, ", file, ".", kHowToConvert);
+    const auto config = config_of(checkpoint);
+    auto spec = spec_of_sentencepiece(parse_sentencepiece(*checkpoint.text(file), concat(checkpoint.path / file)),
+                                      checkpoint, config);
+    if (!spec) {
+      fail(ErrorKind::unsupported, checkpoint.name, " has only a SentencePiece model, ", file, ", and a ",
+           in_quotes(config.family()), " tokenizer numbers its pieces in a way of its own.", kHowToConvert);
+    }
+    const auto& family = config.family();
+    const bool encloses = family == "XLMRoberta" || family == "Albert" || family == "Deberta";
+    spec->pipeline["post_processor"] =
+        encloses ? template_with(*spec, config, "cls", "sep", false)
+                 : template_with(*spec, config, config.flag("add_bos_token") == true && family != "T5" ? "bos" : "",
+                                 config.flag("add_eos_token") == true || family == "T5" ? "eos" : "", true);
+    if (family == "XLMRoberta") {  // It puts two separators between the texts of a pair.
+      auto& pair = spec->pipeline["post_processor"]["pair"];
+      pair.insert(pair.begin() + 2, OrderedJson(pair[2]));
+      for (auto& piece : pair) piece.front()["type_id"] = 0;
+    }
+    return spec;
   }
   return std::nullopt;
 }

@@ -6,8 +6,11 @@
 #include <unordered_set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "tokenizer/renames.h"
+#include "tokenizer/tokenizer_class.h"
 #include "tokenizer/tokenizer_config.h"
 
 namespace tokengraft {
@@ -30,7 +33,8 @@ bool is_vocabulary_copy(const std::string& file) {
                               "sentencepiece.bpe.model",
                               "sentencepiece.model",
                               "tekken.json"};
-  const fs::path name = fs::path(file).filename();
+  const fs::path name(file);
+  if (name.has_parent_path()) return false;  // A pipeline stage's, or an adapter's.
   return names.contains(name) || name.string().starts_with("tokenizer.model") || name.extension() == ".tiktoken";
 }
 
@@ -43,44 +47,6 @@ bool is_python_class(const TokenizerConfig& tokenizer, const OrderedJson& config
   static const Names with_tokenizer_json = {"Bertweet", "Phobert"};
   return tokenizer.splits_in_python() || with_tokenizer_json.contains(tokenizer.family()) ||
          config.contains("auto_map");
-}
-
-std::string renamed_in_template(std::string text, const TokenizerUpdate& update) {
-  for (const auto& [from, to] : update.renames) {
-    for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-      if (to.find_first_of("'\"\\{}\n") != std::string::npos ||
-          std::ranges::all_of(from, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
-        fail(ErrorKind::unsupported, "The chat template holds ", in_quotes(from), ", and putting ", in_quotes(to),
-             " there could change its code. Rename it in the template first.");
-      }
-      text.replace(at, from.size(), to);
-    }
-  }
-  return text;
-}
-
-void rename_in(OrderedJson& value, const TokenizerUpdate& update) {
-  if (value.is_string() && update.renames.contains(value.get<std::string>())) {
-    value = update.renames.at(value.get<std::string>());
-  } else if (value.is_structured()) {
-    for (auto& child : value) rename_in(child, update);
-  }
-}
-
-void rename_in_templates(OrderedJson& value, const TokenizerUpdate& update) {
-  if (value.is_string()) {
-    value = renamed_in_template(value, update);
-  } else if (value.is_structured()) {
-    for (auto& child : value) rename_in_templates(child, update);
-  }
-}
-
-void apply_renames(OrderedJson& config, const TokenizerUpdate& update) {
-  for (auto item = config.begin(); item != config.end(); ++item) {
-    if (item.key() == "chat_template") rename_in_templates(*item, update);
-    if (item.key().ends_with("_token") || item.key().ends_with("_tokens") || item.key() == "added_tokens_decoder")
-      rename_in(*item, update);
-  }
 }
 
 std::string content_of(const OrderedJson& token) {
@@ -109,15 +75,16 @@ OrderedJson added_tokens_decoder(const OrderedJson& old, const TokenizerUpdate& 
   return OrderedJson(std::move(decoder));
 }
 
-/// Lists `tokens` as special, under whichever of its two names the list has.
-void list_specials(OrderedJson& config, const std::vector<std::string>& tokens) {
+/// Lists `tokens` as special, under whichever of its two names the list has. Whisper takes every id past the list's
+/// last for a timestamp, so there they go first.
+void list_specials(OrderedJson& config, const std::vector<std::string>& tokens, const std::string& family) {
   const bool new_name = config.contains("extra_special_tokens") && config["extra_special_tokens"].is_array();
   const char* key = new_name ? "extra_special_tokens" : "additional_special_tokens";
   auto list = config.contains(key) && config[key].is_array() ? config[key] : OrderedJson::array();
   std::unordered_set<std::string> listed;
   for (const auto& token : list) listed.insert(content_of(token));
   for (const auto& token : tokens) {
-    if (listed.insert(token).second) list.push_back(token);
+    if (listed.insert(token).second) list.insert(family == "Whisper" ? list.begin() : list.end(), token);
   }
   if (!list.empty()) config[key] = std::move(list);
 }
@@ -138,44 +105,13 @@ std::vector<std::string> specials_to_list(const TokenizerUpdate& update, bool le
   return tokens;
 }
 
-/// Whether to name the generic class, which loads tokenizer.json as it is. Warns where that is needed and will not do.
-bool should_leave_class(const std::string& family, const TokenizerUpdate& update, const Checkpoint& checkpoint) {
-  // These add nothing to the generic class but defaults. Others hold logic, such as MBart's language codes.
-  static const Names plain = {"",      "GPT2", "Roberta",    "GPTNeoX", "Qwen2",  "Llama",
-                              "Gemma", "T5",   "XLMRoberta", "Albert",  "Deberta"};
-  const bool renames_sentinel =
-      std::ranges::any_of(update.renames, [](const auto& item) { return item.first.starts_with("<extra_id_"); });
-  if (!update.pipeline_changed && !renames_sentinel) return false;
-  const auto config = checkpoint.config();
-  const bool generic = family == "PreTrained" || family == "TokenizersBackend";
-  const bool overridden = config.contains("model_type") && config["model_type"] == "qwen2";
-  if (overridden || !(generic || plain.contains(family))) {
-    warn(concat("transformers rebuilds the tokenizer of this model as ", overridden ? "Qwen2" : printable(family),
-                "Tokenizer, and drops the steps that make the new tokens decode as they were typed. Load it with "
-                "PreTrainedTokenizerFast.from_pretrained to keep them."));
-  }
-  return plain.contains(family);
-}
-
-void leave_class(OrderedJson& config, const std::string& family) {
-  if (!family.empty()) {
-    warn(concat(
-        "tokenizer_class is now PreTrainedTokenizerFast, so that transformers runs tokenizer.json as it is written. ",
-        family, "Tokenizer would drop what the new tokens need."));
-  }
-  config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  config.emplace("model_input_names", family == "Deberta" ? std::vector{"input_ids", "attention_mask", "token_type_ids"}
-                                                          : std::vector{"input_ids", "attention_mask"});
-  if (family == "Llama" || family == "Gemma") config.emplace("padding_side", "left");
-}
-
 void drop_vocabulary_copies(Checkpoint& checkpoint) {
   std::string dropped;
   std::erase_if(checkpoint.files, [&](const auto& file) {
     if (is_vocabulary_copy(file.first)) dropped += (dropped.empty() ? "" : ", ") + printable(file.first);
     return is_vocabulary_copy(file.first);
   });
-  if (!dropped.empty()) warn(concat("Left out, as tokenizer.json now holds the whole vocabulary: ", dropped, "."));
+  if (!dropped.empty()) notify(concat("Left out, as tokenizer.json now holds the whole vocabulary: ", dropped, "."));
 }
 
 void set_if_changed(Checkpoint& checkpoint, const std::string& file, const OrderedJson& before,
@@ -188,6 +124,20 @@ void set_if_changed(Checkpoint& checkpoint, const std::string& file, const Order
 bool is_tokenizer_file(const std::string& file) {
   return is_vocabulary_copy(file) || is_chat_template(file) || file == "tokenizer.json" || file == kConfigFile ||
          file == kRoleFile;
+}
+
+void store_chat_templates(Checkpoint& checkpoint, const std::map<std::string, std::string>& templates) {
+  std::erase_if(checkpoint.files,
+                [](const auto& file) { return is_chat_template(file.first) || file.first == "chat_template.json"; });
+  for (const char* file : {kConfigFile, "processor_config.json"}) {
+    if (auto config = checkpoint.config(file); config.erase("chat_template") > 0) checkpoint.set_config(config, file);
+  }
+  for (const auto& [name, text] : templates) {
+    if (name.find('/') != std::string::npos)
+      fail(ErrorKind::damaged, "The chat template ", in_quotes(name), " has a name that no file can have.");
+    checkpoint.files[name == "default" ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja"] =
+        Bytes::of_text(text);
+  }
 }
 
 void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
@@ -210,9 +160,9 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
       config.emplace(role + "_token", token);
   }
   if (leaving_class) leave_class(config, family);
-  apply_renames(config, update);
+  apply_renames(config, update.renames);
   for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
-  list_specials(config, specials);
+  list_specials(config, specials, family);
   if (config.contains("added_tokens_decoder") || python_class) {
     config["added_tokens_decoder"] = added_tokens_decoder(config["added_tokens_decoder"], update);
   }
@@ -222,17 +172,20 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
     if (!checkpoint.files.contains(file)) continue;
     const auto before = checkpoint.config(file);
     auto after = before;
-    apply_renames(after, update);
+    apply_renames(after, update.renames);
     if (file == kRoleFile) {
       for (const auto& [role, token] : update.roles) after[role + "_token"] = token;
-      list_specials(after, specials);
+      list_specials(after, specials, family);
     }
     set_if_changed(checkpoint, file, before, after);
   }
   for (auto& [file, content] : checkpoint.files) {
     if (is_chat_template(file) && !update.renames.empty())
-      content = Bytes::of_text(renamed_in_template(*checkpoint.text(file), update));
+      content = Bytes::of_text(renamed_in_template(*checkpoint.text(file), update.renames));
   }
+
+  rename_beside_tokenizer(checkpoint, update.renames);
+  if (update.chat_templates) store_chat_templates(checkpoint, *update.chat_templates);
 
   if (python_class) {
     checkpoint.files.erase("added_tokens.json");  // added_tokens_decoder lists them all.
@@ -241,6 +194,12 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
   }
   if (!python_class || checkpoint.files.contains("tokenizer.json"))
     checkpoint.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
+}
+
+std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder) {
+  auto files = folder.files;
+  std::erase_if(files, [](const auto& file) { return !is_tokenizer_file(file.first); });
+  return files;
 }
 
 }  // namespace tokengraft

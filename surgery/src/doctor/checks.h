@@ -9,6 +9,8 @@ namespace tokengraft {
 void check_added_ids(Examination& exam);
 void check_pipeline_ids(Examination& exam);
 void check_side_files(Examination& exam);
+void check_marks(Examination& exam);
+void check_shared_ids(Examination& exam);
 void check_weight_copies(Examination& exam);
 
 void check_table_sizes(Examination& exam);
@@ -24,6 +26,9 @@ void check_chat_markers(Examination& exam);
 
 void check_rows(Examination& exam);
 void check_other_weights(Examination& exam);
+
+/// The quick checks, less those that a saved copy would pass. `known`, if given, is the model's tokenizer.
+std::vector<Finding> quick_findings(const Checkpoint& model, const TableHints& hints, const TokenizerSpec* known);
 
 /// Stores `spec` as the model's tokenizer, which brings the files around it into line.
 std::function<void(Checkpoint&)> rewrite_tokenizer(TokenizerSpec spec, bool pipeline_changed = false);

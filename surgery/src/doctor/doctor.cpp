@@ -19,6 +19,8 @@ struct Check {
 /// In the order in which their fixes must apply: ids before what refers to them, rows before new ones are fitted.
 constexpr auto kChecks = std::to_array<Check>({
     {"The added tokens", check_added_ids},
+    {"The added tokens", check_shared_ids, true},
+    {"The files", check_marks, true},
     {"The tokenizer's special ids", check_pipeline_ids, true},
     {"The files beside the tokenizer", check_side_files},
     {"The other copies of the weights", check_weight_copies},
@@ -60,10 +62,11 @@ std::optional<Checkpoint> with_fix(Checkpoint model, const Finding& finding) {
 
 std::vector<Finding> doctor(const Checkpoint& model, const DoctorOptions& options) { return run_all({model, options}); }
 
-std::vector<Finding> check_edit(const VocabEdit& edit, const Checkpoint& edited) {
-  auto findings =
-      run_all({edited, {.quick = true, .hints = edit.hints}, edit.tokenizer ? &edit.tokenizer->spec : nullptr});
-  std::erase_if(findings, [](const Finding& finding) { return finding.code == "not-checked"; });
+std::vector<Finding> quick_findings(const Checkpoint& model, const TableHints& hints, const TokenizerSpec* known) {
+  auto findings = run_all({model, {.quick = true, .hints = hints}, known});
+  std::erase_if(findings, [](const Finding& finding) {
+    return finding.code == "not-checked" || finding.code == "byte-order-mark";
+  });
   return findings;
 }
 

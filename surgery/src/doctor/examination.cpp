@@ -15,10 +15,10 @@ EncodedChat sample_chat(const ChatEncoder& encoder) {
   for (const char* role : {"system", "user", "assistant", "user", "assistant"})
     messages.push_back({{"role", role}, {"content", "0"}});
   try {
-    return encoder.encode(messages);
+    return encoder.encode(encoder.fitted(messages));
   } catch (const Error&) {
     messages.erase(0);
-    return encoder.encode(messages);
+    return encoder.encode(encoder.fitted(messages));
   }
 }
 
@@ -83,7 +83,8 @@ const ChatTokens* Examination::chat() {
   if (!std::exchange(chat_tried_, true) && tokenizer() != nullptr) {
     attempt("The chat template", [&] {
       if (!has_chat_template(model)) return;
-      const auto sample = sample_chat(ChatEncoder(model, *tokenizer_));
+      const ChatEncoder encoder(model, *tokenizer_);
+      const auto sample = sample_chat(encoder);
       chat_ = {.text = tokenizer_->decode(sample.ids)};
       std::set<std::int64_t> read;
       for (std::size_t i = 0; i < sample.ids.size(); ++i) {
@@ -93,6 +94,7 @@ const ChatTokens* Examination::chat() {
         if (sample.assistant[i]) chat_->written.push_back(id);
       }
       chat_->read.assign(read.begin(), read.end());
+      chat_->turn_end = encoder.turn_end();
     });
   }
   return chat_ ? &*chat_ : nullptr;

@@ -17,7 +17,8 @@ namespace tokengraft {
 /// The added tokens in an ordinary conversation, as the chat template lays it out.
 struct ChatTokens {
   std::vector<std::int64_t> read;     ///< All of them, rising.
-  std::vector<std::int64_t> written;  ///< Those that the assistant must generate, in order: the last ends its turn.
+  std::vector<std::int64_t> written;  ///< Those that the assistant must generate.
+  std::optional<std::int64_t> turn_end;
   std::string text;
 };
 

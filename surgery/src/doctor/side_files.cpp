@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "tokengraft/io/sentencepiece.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "doctor/checks.h"
@@ -42,38 +43,10 @@ TokenizerSpec spec_from(const Checkpoint& model, const std::vector<std::string>&
   return load_tokenizer_spec(part).value();
 }
 
-/// Calls `visit(number, bytes)` for each length-delimited field of a protobuf message.
-template <class Visit>
-void for_each_field(std::string_view message, const Visit& visit) {
-  const auto take = [&](std::uint64_t size) {
-    if (size > message.size()) fail(ErrorKind::unsupported, "It is not a SentencePiece model.");
-    return std::exchange(message, message.substr(size)).substr(0, size);
-  };
-  const auto varint = [&] {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<std::uint8_t>(take(1)[0]);
-      value |= static_cast<std::uint64_t>(byte & 0x7F) << shift;
-      if (byte < 0x80) break;
-    }
-    return value;
-  };
-  while (!message.empty()) {
-    const auto key = varint();
-    if (key % 8 == 0) varint();
-    if (key % 8 == 2) visit(key / 8, take(varint()));
-    if (key % 8 != 0 && key % 8 != 2) take(key % 8 == 1 ? 8 : 4);
-  }
-}
-
 std::vector<VocabEntry> sentence_pieces(std::string_view model) {
   std::vector<VocabEntry> pieces;
-  for_each_field(model, [&](std::uint64_t number, std::string_view piece) {
-    if (number != 1) return;
-    for_each_field(piece, [&](std::uint64_t inner, std::string_view text) {
-      if (inner == 1) pieces.push_back({std::string(text), std::ssize(pieces)});
-    });
-  });
+  for (auto& piece : parse_sentencepiece(model, "It").pieces)
+    pieces.push_back({std::move(piece.text), std::ssize(pieces)});
   return pieces;
 }
 
@@ -207,6 +180,16 @@ void check_weight_copies(Examination& exam) {
                            : std::function<void(Checkpoint&)>(
                                  [file](Checkpoint& model) { std::erase(model.other_weights, file); })});
     });
+  }
+}
+
+void check_marks(Examination& exam) {
+  for (const auto& file : exam.model.marked_files) {
+    exam.add({.code = "byte-order-mark",
+              .message = concat(printable(file),
+                                " starts with a byte-order mark, which transformers fails on or takes for text."),
+              .remedy = "Save it as UTF-8 without one.",
+              .fix = [file](Checkpoint& model) { std::erase(model.marked_files, file); }});
   }
 }
 

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "tokengraft/surgery/architecture.h"
+
 #include "doctor/checks.h"
 #include "model_config.h"
 
@@ -84,6 +86,10 @@ bool is_marker(const Examination& exam, std::int64_t id) {
 
 void check_setting(Examination& exam, const IdSetting& setting, bool stops_generation) {
   const auto& key = setting.place.back();
+  // CLIP's first configs have these, and its code knows them.
+  if (has_trait(exam.config, Trait::pools_there_if_end_is_2) && exam.spec != nullptr &&
+      std::ranges::max(setting.ids) <= 2 && (key != kEndKey || exam.role_id("eos") == std::ssize(exam.tokens) - 1))
+    return;
   const auto role = key.substr(0, key.rfind("_token_id"));
   const auto real = exam.role_id(role);
   const auto limit = std::max(exam.rows, std::ssize(exam.tokens));
@@ -108,7 +114,7 @@ void check_setting(Examination& exam, const IdSetting& setting, bool stops_gener
     return;
   }
   finding.remedy = real ? concat("Set it to ", *real, ".") : "Set it to the id that its token has now.";
-  const bool moves_positions = role == "pad" && counts_positions_from_padding(text_setting(exam.config, "model_type"));
+  const bool moves_positions = role == "pad" && has_trait(exam.config, Trait::counts_positions_from_padding);
   if (real && finding.severity == Severity::error && !moves_positions) {
     std::erase(markers, *real);
     if (role != "eos") markers.clear();
@@ -129,7 +135,7 @@ void check_end_token(Examination& exam) {
   const auto settings = id_settings(exam.model);
   const auto* stop = stop_setting(settings);
   const auto* chat = exam.chat();
-  const auto turn_end = chat != nullptr && !chat->written.empty() ? std::optional(chat->written.back()) : std::nullopt;
+  const auto turn_end = chat != nullptr ? chat->turn_end : std::nullopt;
   const auto end = turn_end ? turn_end : exam.role_id("eos");
   if (turn_end && turn_end == exam.role_id("pad")) {
     exam.add({"pad-is-end-token",

@@ -2,12 +2,14 @@
 #include <numeric>
 
 #include "tokengraft/core/decoder_config.h"
+#include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/resize.h"
 
 #include "doctor/checks.h"
 #include "edit_table.h"
 #include "model_config.h"
 #include "table_names.h"
+#include "unchecked_apply.h"
 
 namespace tokengraft {
 namespace {
@@ -75,9 +77,9 @@ bool check_config_size(Examination& exam) {
 
 /// What the config says, or the default of an architecture that we know.
 std::optional<bool> config_ties(const OrderedJson& config) {
-  const auto type = text_setting(config, "model_type");
   // transformers 5 writes true for every T5, and goes by the tensors.
-  if (type.is_string() && type.get<std::string>().ends_with("t5")) return std::nullopt;
+  if (has_trait(config, Trait::needs_tie_flag)) return std::nullopt;
+
   if (const auto stated = text_setting(config, kTieKey); stated.is_boolean()) return stated.get<bool>();
   try {
     return read_decoder_config(config).tied_head;
@@ -128,7 +130,10 @@ void check_table_sizes(Examination& exam) {
 }
 
 void check_ids_have_rows(Examination& exam) {
-  if (!exam.input || std::ssize(exam.tokens) <= exam.rows) return;
+  // Idefics keeps the rows of its last ids in a second table.
+  const auto more = exam.config.value("additional_vocab_size", OrderedJson());
+  if (!exam.input || std::ssize(exam.tokens) <= exam.rows + (more.is_number_integer() ? more.get<std::int64_t>() : 0))
+    return;
   auto ids = ids_between(exam.rows, std::ssize(exam.tokens));
   std::erase_if(ids, [&](std::int64_t id) { return !exam.has_token(id); });
   exam.add({"ids-without-rows", Severity::error,
@@ -136,7 +141,7 @@ void check_ids_have_rows(Examination& exam) {
                    exam.tokens.size() - 1, ". Text fails if it holds ", exam.name(ids), "."),
             "Give them rows, then train those with 'tokengraft train --rows new'.", ids,
             [hints = exam.options.hints](Checkpoint& model) {
-              model = apply(resize(Vocabulary::of(model, hints), {}), model);
+              model = apply_unchecked(resize(Vocabulary::of(model, hints), {}), model);
             }});
 }
 
@@ -160,16 +165,12 @@ void check_tie(Examination& exam) {
   if (!*ties || head == tables.end()) return;
   const auto& table = exam.model.tensor(exam.input->name);
   if (same_bytes(exam.model.tensor(head->name).to(table.dtype()).bytes(), table.bytes())) return;
-  exam.add({.code = "broken-tie",
-            .message = concat("The config ties the head to the input table, but ", in_quotes(head->name),
-                              " differs from it. Programs that believe the config discard the stored head."),
-            .remedy = concat("Set ", kTieKey, " to false."),
-            .fix = [](Checkpoint& model) {
-              auto config = model.config();
-              config[kTieKey] = false;
-              if (auto& text = config[text_config_path(config)]; text.contains(kTieKey)) text[kTieKey] = false;
-              model.set_config(config);
-            }});
+  exam.add(
+      {.code = "broken-tie",
+       .message = concat("The config ties the head to the input table, but ", in_quotes(head->name),
+                         " differs from it. Programs that believe the config discard the stored head."),
+       .remedy = concat("Set ", kTieKey, " to false."),
+       .fix = [input = exam.input->name, name = head->name](Checkpoint& model) { untie_head(model, input, name); }});
 }
 
 }  // namespace tokengraft

@@ -3,6 +3,7 @@
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/io/tokenizer_update.h"
 
 #include "doctor/checks.h"
 #include "round_trip.h"
@@ -30,9 +31,17 @@ bool survives(const Tokenizer& tokenizer, const std::string& text) {
 
 void check_class(Examination& exam) {
   const auto name = exam.model.config("tokenizer_config.json").value("tokenizer_class", OrderedJson());
-  if (find_step(*exam.spec, "decoder", "ByteLevel") == nullptr ||
-      find_step(*exam.spec, "decoder", "Replace") == nullptr || !name.is_string() || name == "TokenizersBackend" ||
-      name.get<std::string>().starts_with("PreTrained"))
+  const bool is_byte_level = find_step(*exam.spec, "decoder", "ByteLevel") != nullptr;
+  if (is_byte_level && name.is_string() && name.get<std::string>().starts_with("LlamaTokenizer")) {
+    return exam.add({.code = "tokenizer-class",
+                     .severity = Severity::warning,
+                     .message = "The tokenizer is byte-level, but its class is Llama's, which drops its spaces. "
+                                "transformers mends that for a few repositories, by their names.",
+                     .remedy = "Set tokenizer_class to PreTrainedTokenizerFast.",
+                     .fix = [](Checkpoint& model) { model = with_true_tokenizer_class(model); }});
+  }
+  if (!is_byte_level || find_step(*exam.spec, "decoder", "Replace") == nullptr || !name.is_string() ||
+      name == "TokenizersBackend" || name.get<std::string>().starts_with("PreTrained"))
     return;
   exam.add({.code = "tokenizer-class",
             .severity = Severity::warning,
@@ -84,9 +93,11 @@ void check_added_words(Examination& exam, const Tokenizer& tokenizer) {
               "Add them to the original model with 'tokengraft add-tokens', which keeps the spaces.", respaced});
   }
   if (!inside.empty()) {
-    exam.add({"matches-inside-words", Severity::warning,
-              concat("Words that merely contain an added token are cut apart at it: ", exam.name(inside), "."),
-              "Add words with 'add-tokens --single-word', or learn merges with 'tokengraft extend'.", inside});
+    exam.add(
+        {"matches-inside-words", Severity::warning,
+         concat("Words that merely contain an added token are cut apart at it: ", exam.name(inside), "."),
+         "Add words with 'tokengraft add-tokens', which matches whole words, or learn merges with 'tokengraft extend'.",
+         inside});
   }
 }
 

@@ -12,11 +12,9 @@ namespace {
 
 /// The ids that the file writes for its added tokens. TokenizerSpec has those that `tokenizers` gives them instead.
 std::map<std::string, std::int64_t> written_ids(const std::string& text) {
-  const auto all_but_model = [](int depth, Json::parse_event_t event, const Json& key) {
-    return event != Json::parse_event_t::key || (depth == 1 ? key == "added_tokens" : key == "id" || key == "content");
-  };
   std::map<std::string, std::int64_t> ids;
-  const auto file = Json::parse(text, all_but_model, /*allow_exceptions=*/false);
+  const auto file = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+
   if (!file.contains("added_tokens")) return ids;
   for (const auto& token : file["added_tokens"]) {
     if (token.contains("content") && token.contains("id") && token["id"].is_number_unsigned())
@@ -101,7 +99,12 @@ void check_added_ids(Examination& exam) {
          spec ? "List the added tokens in model.vocab too, at their written ids."
               : "The written ids are taken. Start again from the original model, with 'tokengraft extend'.",
          moved, spec ? rewrite_tokenizer(std::move(*spec)) : nullptr});
-  } else if (const auto shared = shared_ids(exam); !shared.empty()) {
+  }
+}
+
+void check_shared_ids(Examination& exam) {
+  if (exam.spec == nullptr || exam.ids_in_doubt) return;
+  if (const auto shared = shared_ids(exam); !shared.empty()) {
     exam.ids_in_doubt = true;
     exam.add({"shared-id", Severity::error,
               concat("Two tokens have one id, and so one row, at ", exam.name(shared), "."),

@@ -148,10 +148,16 @@ void tokenizer() {
 
 int main(int argc, char** argv) try {
   if (argc != 2) tg::fail(tg::ErrorKind::usage, "usage: ", argv[0], " PAGE");
-  const std::map<std::string, void (*)()> pages = {
-      {"readme", readme},   {"adapters", adapters}, {"adapted-layers", adapted_layers}, {"chat-templates", chat_templates},
-      {"doctor", doctor},   {"editing", editing},   {"engram", engram},                 {"formats", formats},
-      {"running", running}, {"tokenizer", tokenizer}};
+  const std::map<std::string, void (*)()> pages = {{"readme", readme},
+                                                   {"adapters", adapters},
+                                                   {"adapted-layers", adapted_layers},
+                                                   {"chat-templates", chat_templates},
+                                                   {"doctor", doctor},
+                                                   {"editing", editing},
+                                                   {"engram", engram},
+                                                   {"formats", formats},
+                                                   {"running", running},
+                                                   {"tokenizer", tokenizer}};
   pages.at(argv[1])();
 } catch (const tg::Error& error) {
   std::cerr << error.what() << '\n';

@@ -1,6 +1,5 @@
 #include "tokengraft/train/adapt.h"
 
-#include <chrono>
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
@@ -10,6 +9,8 @@
 #include "tokengraft/train/merge.h"
 
 #include "adapt/run_record.h"
+#include "loop/run_folder.h"
+#include "loop/stopwatch.h"
 
 namespace tokengraft {
 namespace {
@@ -18,29 +19,24 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kDefaultSequence = 256;
 
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
-
 /// One call of `adapt`, a stage at a time.
 class Adaptation {
  public:
-  Adaptation(Checkpoint base, fs::path corpus, const fs::path& folder, const AdaptOptions& options)
+  Adaptation(Checkpoint base, DataFiles corpus, const fs::path& folder, const AdaptOptions& options)
       : base_(std::move(base)),
         corpus_(std::move(corpus)),
         options_(options),
         training_(options.training),
         saving_{.force = training_.write.force, .sync = training_.write.sync} {
     if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
-    const auto plain = fs::absolute(folder).lexically_normal();
+    // As it was typed, since the run's files name it.
+    auto plain = folder.lexically_normal();
+    if (plain == "." || plain.string().ends_with("..") || plain.string().ends_with("../"))
+      plain = fs::absolute(plain).lexically_normal();
     folder_ = plain.has_filename() ? plain : plain.parent_path();
     run_ = fs::path(folder_) += ".run";
-    base_.other_sources.push_back(corpus_);
+    report_ = fs::path(folder_) += ".report.html";
+    base_.other_sources.insert(base_.other_sources.end(), corpus_.paths.begin(), corpus_.paths.end());
     if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
     if (training_.eval_data) base_.other_sources.push_back(*training_.eval_data);
     resumes_ = training_.resume && RunRecord::is_in(run_);
@@ -48,13 +44,7 @@ class Adaptation {
 
   AdaptResult run() {
     check();
-    if (resumes_) {
-      split_ = split_corpus(corpus_, training_.eval_data, {});
-      record_ = RunRecord::read(run_);
-      record_.require_settings(settings());
-    } else {
-      prepare();
-    }
+    resumes_ ? take_up() : prepare();
     const auto extended = Checkpoint::open(run_ / "extended");
     AdaptResult result{.old_rows = record_.old_rows,
                        .new_rows = extended.tensor(find_input_table(extended).name).shape()[0],
@@ -80,26 +70,28 @@ class Adaptation {
     const auto& trainer = training_.trainer;
     if (!trainer.steps && !trainer.minutes && !trainer.epochs)
       fail(ErrorKind::usage, "Give a budget: --minutes M or --steps N.");
-    if (trainer.group != nullptr || training_.start_from)
+    if (trainer.group != nullptr || training_.start_from || has_own_adapter(base_))
       fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
     training_.validate();
     (void)training_.data.seq_len_for(context());
     require_utf8(options_.sample, "The report's sample text");
-    if (!training_.resume && !saving_.force && RunRecord::is_in(run_))
+    RunFolder earlier(run_ / "adapter", training_.write);
+    earlier.lock();
+    if (!training_.resume && !saving_.force && RunRecord::is_in(run_) && earlier.holds_weights())
       fail(ErrorKind::usage, run_, " holds a run already. Pass --resume to go on with it, or --force to replace it.");
     check_target(folder_, base_, {.force = saving_.force || (resumes_ && fs::is_directory(folder_))});
     // --force was given for OUT, and is no licence to delete a folder that is not ours.
     if (!RunRecord::is_in(run_) && fs::exists(run_))
       fail(ErrorKind::usage, "adapt keeps its work in ", run_, ", which holds something else. Move it, or change -o.");
-    if (!resumes_) check_target(run_, base_, {.force = true});
+    if (!resumes_) check_target(run_, {.force = true}, base_.sources());
+    if (!resumes_) check_target(report_, training_.write, base_.sources());
     if (training_.resume && !resumes_) warn(concat("There is no saved run in ", run_, ", so this one starts afresh."));
   }
 
   [[nodiscard]] Json settings() const {
     const auto& extend = options_.extend;
-    return {{"model", printable(base_.name)}, {"text", split_.fingerprint},          {"--count", extend.count},
-            {"--script", extend.scripts},     {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method},
-            {"--seed", extend.init.seed}};
+    return {{"text", split_.fingerprint},          {"--count", extend.count},      {"--script", extend.scripts},
+            {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method}, {"--seed", extend.init.seed}};
   }
 
   [[nodiscard]] VocabEdit plan(const Corpus& text) const {
@@ -107,6 +99,34 @@ class Adaptation {
     if (!options.init.is("distill")) return extend(base_, text, options);
     options.init.method = "pieces";
     return distill(extend(base_, text, options), base_, text, {.seed = options.init.seed, .load = training_.load});
+  }
+
+  /// Reads the saved run, and refuses if what it began from, or what it wrote, has changed.
+  void take_up() {
+    record_ = RunRecord::read(run_);
+    // Only release 0.1 named the model among the settings. Its copy of the corpus may hold a wrong reading.
+    std::optional<StagedOutput> reread;
+    if (record_.settings.contains("model"))
+      fs::create_directories(reread.emplace(run_ / "corpus", WriteOptions()).path());
+    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path());
+    const bool misread = reread && split_.revised && record_.settings["text"] != split_.fingerprint;
+    if (misread) record_.settings["text"] = split_.fingerprint;
+    record_.require_settings(settings());
+
+    const auto extended = Checkpoint::open(run_ / "extended");
+    record_.require_base(base_, extended);
+    require_own_output(extended);
+    if (!misread) return;
+    for (const auto& name : {split_.training, split_.held_out}) fs::rename(reread->path() / name, run_ / name);
+    warn("The release that started this run read its corpus differently. It goes on with the right reading.");
+  }
+
+  /// Without --force, a run replaces only the model and the report that it wrote itself.
+  void require_own_output(const Checkpoint& extended) const {
+    check_target(report_, {.force = saving_.force || !record_.written.empty()}, base_.sources());
+    if (saving_.force || !fs::exists(folder_ / "config.json") || record_.wrote(folder_, extended)) return;
+    fail(ErrorKind::usage, folder_,
+         " holds a model that this run did not write. Move it, or add --force to replace it.");
   }
 
   /// Everything before training. The run's folder appears only when all of it is done.
@@ -123,9 +143,7 @@ class Adaptation {
     stage("Learning tokens");
     const auto edit = plan(Corpus{{folder / split_.training}});
     const Stopwatch saving;
-    auto extended = apply(edit, base_);
-    extended.files.erase(kAdaptReportFile);  // It described an earlier run.
-    save(extended, folder / "extended", {.sync = saving_.sync});
+    save(apply(edit, base_), folder / "extended", {.sync = saving_.sync});
     const double to_save = saving.seconds();
 
     stage("Scoring the model before training");
@@ -136,12 +154,15 @@ class Adaptation {
     // Still to come: one more score; and merge, doctor and the report, which each pass over the weights.
     record_.other_seconds = clock_.seconds() + scoring.seconds() + 3 * to_save;
     record_.write(folder, training_.write);
-    staged.commit();
+    staged.commit(
+        {"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended", "adapter"});
   }
 
   [[nodiscard]] TrainOptions training_options() const {
     auto options = training_;
     options.new_rows = true;
+    options.data.was_misread = record_.settings.contains("model") && split_.revised;
+    options.scores_new_tokens = false;  // Bits per byte judge a language better.
     options.data.seq_len = options.data.seq_len.value_or(std::min(kDefaultSequence, context()));
     options.eval_data.reset();
     options.eval_every.reset();
@@ -160,59 +181,63 @@ class Adaptation {
   }
 
   /// Merges, and judges the very files that are then moved into place.
-  void finish(const Checkpoint& extended, AdaptResult& result) const {
+  void finish(const Checkpoint& extended, AdaptResult& result) {
     stage("Merging");
     StagedOutput staged(folder_, {.force = saving_.force || resumes_, .sync = saving_.sync});
-    merge(extended, AdapterFiles::open(run_ / "adapter"), staged.path(), {.save = {.sync = saving_.sync}});
+    result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), staged.path(),
+                           {.dtype = options_.stored_dtype, .save = {.sync = saving_.sync}});
     const auto model = Checkpoint::open(staged.path());
     stage("Scoring the result");
     result.after = score_held_out(model, run_ / split_.held_out, training_.load);
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
-    save_file(Bytes::of_text(report_html(model, report_of(result))), staged.path() / kAdaptReportFile, training_.write);
-    if (!resumes_ || !fs::exists(folder_)) return staged.commit();
+    const auto report = Bytes::of_text(report_html(model, report_of(result)));
 
-    std::vector<fs::path> files;
-    for (const auto& entry : fs::recursive_directory_iterator(staged.path())) {
-      if (entry.is_regular_file()) files.push_back(entry.path());
-    }
-    for (const auto& file : files) {
-      const auto target = folder_ / file.lexically_relative(staged.path());
-      fs::create_directories(target.parent_path());
-      fs::rename(file, target);
-    }
+    require_own_output(extended);
+    const bool has_inner_report = resumes_ && record_.written.empty() && record_.settings.contains("model");
+    record_.written.push_back(model_checksum(model));
+    const WriteOptions replacing{.force = true, .sync = saving_.sync};
+    record_.write(run_, replacing);
+    result.report_file = report_;
+    save_file(report, report_, replacing);
+    staged.commit(has_inner_report ? std::set<std::string>{kInnerReportFile} : std::set<std::string>());
   }
 
   [[nodiscard]] Report report_of(const AdaptResult& result) const {
     const auto& run = result.training.summary;
     const auto& after = *result.after;
-    Report report{
-        .title = concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.filename().string()),
-        .summary =
-            concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ", std::fixed,
-                   std::setprecision(1), run.seconds / 60, " minutes. Judged on ", result.held_out_bytes / 1000.0,
-                   " kB of held-out text.", result.got_worse() ? " The model got worse at it." : ""),
-        .figures = {{"Tokens per word", result.before.tokens_per_word, after.tokens_per_word,
-                     concat("The held-out text takes ", after.tokens, " tokens, and took ", result.before.tokens, ".")},
-                    {"Bits per byte", result.before.bits_per_byte, after.bits_per_byte,
-                     concat("Lower is better. With the new tokens untrained: ", std::fixed, std::setprecision(2),
-                            result.untrained.bits_per_byte, ".")}},
-        .findings = result.findings,
-        .losses = logged_losses(run_ / "adapter"),
-        .sample = options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample,
-        .new_ids = std::vector<std::int64_t>()};
+    Report report{.title = concat(fs::path(base_.name).filename().string(), ", adapted to ",
+                                  corpus_.paths.front().filename().string()),
+                  .summary = concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ",
+                                    std::fixed, std::setprecision(1), run.seconds / 60, " minutes. Judged on ",
+                                    result.held_out_bytes / 1000.0, " kB of held-out text.",
+                                    result.got_worse() ? " The model got worse at it." : ""),
+                  .figures = {{"Tokens per word", result.before.tokens_per_word, after.tokens_per_word,
+                               concat("The held-out text takes ", after.tokens, " tokens, and took ",
+                                      result.before.tokens, ".")}},
+
+                  .findings = result.findings,
+                  .losses = logged_losses(run_ / "adapter"),
+                  .sample = options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample,
+                  .new_ids = std::vector<std::int64_t>()};
+    if (result.before.bits_per_byte && result.untrained.bits_per_byte && after.bits_per_byte) {
+      report.figures.push_back({"Bits per byte", *result.before.bits_per_byte, *after.bits_per_byte,
+                                concat("Lower is better. With the new tokens untrained: ", std::fixed,
+                                       std::setprecision(2), *result.untrained.bits_per_byte, ".")});
+    }
     for (const auto& token : result.added) report.new_ids->push_back(token.second);
     return report;
   }
 
   Stopwatch clock_;
   Checkpoint base_;
-  fs::path corpus_;
+  DataFiles corpus_;
   const AdaptOptions& options_;
   const TrainOptions& training_;
   SaveOptions saving_;
   fs::path folder_;
   fs::path run_;
+  fs::path report_;
   bool resumes_ = false;
   SplitCorpus split_;
   RunRecord record_;
@@ -233,7 +258,8 @@ TrainOptions adapt_training() {
   return options;
 }
 
-AdaptResult adapt(const Checkpoint& base, const fs::path& corpus, const fs::path& folder, const AdaptOptions& options) {
+AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const fs::path& folder,
+                  const AdaptOptions& options) {
   try {
     return Adaptation(base, corpus, folder, options).run();
   } catch (const fs::filesystem_error& error) {

@@ -22,14 +22,21 @@ constexpr std::size_t kHeldOutBytes = std::size_t{32} << 10;
 constexpr const char* kSpaces = " \t\n";
 
 /// The document as its file would hold it, without the keys that we ignore.
-std::string stored_form(const Document& document, const DocumentReader& reader) {
-  if (document.form == DocumentForm::plain_text) return document.text;
+std::string stored_form(const Document& document, const DocumentReader& reader, bool plain) {
+  if (plain && document.form != DocumentForm::plain_text)
+    fail(ErrorKind::usage, reader.place(document.line),
+         " is a record, but the corpus began as plain text. Put the records first.");
+  if (plain) return document.text;
   if (document.form == DocumentForm::input_ids)
     fail(ErrorKind::usage, reader.place(document.line), " has input_ids, but new tokens are learned from text.");
   OrderedJson line = {{"text", document.text}};
   if (document.form == DocumentForm::completion) line = {{"prompt", document.prompt}, {"completion", document.text}};
   if (document.form == DocumentForm::messages) line = {{"messages", document.messages}};
-  if (!document.tools.is_null()) line["tools"] = document.tools;
+  if (document.form == DocumentForm::instruction) line = {{"instruction", document.prompt}, {"output", document.text}};
+  auto variables = document.variables;
+  if (variables.contains("tools")) line["tools"] = variables["tools"];
+  if (variables.is_object()) variables.erase("tools");
+  if (!variables.empty()) line["chat_template_kwargs"] = variables;
   return line.dump() + '\n';
 }
 
@@ -69,9 +76,10 @@ std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) 
 }
 
 /// Copies `source` into a new part, less the end that is to be held out if `keeps_end`. Returns the name and that end.
-std::pair<std::string, std::string> copy_text(const fs::path& source, const fs::path& folder, const char* stem,
-                                              bool keeps_end, Fingerprint& fingerprint) {
-  DocumentReader reader(source);
+std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
+                                              bool keeps_end, Fingerprint& fingerprint, bool& revised) {
+  DocumentReader reader(files);
+  const auto& source = files.paths.front();
   auto document = reader.next();
   if (!document) fail(ErrorKind::usage, in_quotes(source.string()), " holds no text.");
   const bool plain = document->form == DocumentForm::plain_text;
@@ -83,8 +91,10 @@ std::pair<std::string, std::string> copy_text(const fs::path& source, const fs::
     rest.erase(0, size);
     written += size;
   };
-  for (; document; document = reader.next()) {
-    rest += stored_form(*document, reader);
+  for (bool file_ended = false; document; document = reader.next()) {
+    if (std::exchange(file_ended, document->last) && !rest.ends_with('\n')) rest += '\n';
+    revised = revised || document->revised;
+    rest += stored_form(*document, reader, plain);
     if (rest.size() > 32 * kHeldOutBytes) write_up_to(start_of_end(rest, 4 * kHeldOutBytes, plain));
   }
   const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1, kHeldOutBytes);
@@ -98,12 +108,14 @@ std::pair<std::string, std::string> copy_text(const fs::path& source, const fs::
 
 }  // namespace
 
-SplitCorpus split_corpus(const fs::path& corpus, const std::optional<fs::path>& held_out, const fs::path& folder) {
+SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder) {
   Fingerprint fingerprint;
-  const auto [training, end] = copy_text(corpus, folder, "training", !held_out, fingerprint);
-  SplitCorpus split{training};
+  SplitCorpus split;
+  const auto [training, end] = copy_text(corpus, folder, "training", !held_out, fingerprint, split.revised);
+  split.training = training;
   if (held_out) {
-    split.held_out = copy_text(*held_out, folder, "held-out", false, fingerprint).first;
+    split.held_out =
+        copy_text({{*held_out}, corpus.columns}, folder, "held-out", false, fingerprint, split.revised).first;
   } else {
     Part part(folder, "held-out", training.ends_with(".txt"), fingerprint);
     part.write(end);
@@ -125,9 +137,10 @@ HeldOutScore score_held_out(const Checkpoint& model, const fs::path& text, const
   });
   score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
   ExampleReader examples(text, model, decoder->config().vocab_size);
-  const auto bits = evaluate(*decoder, examples).bits_per_byte();
-  if (!bits) fail(ErrorKind::usage, "The held-out text has nothing to score.");
-  score.bits_per_byte = *bits;
+  const auto result = evaluate(*decoder, examples);
+  if (result.bytes == 0) fail(ErrorKind::usage, "The held-out text has nothing to score.");
+  score.bits_per_byte = result.bits_per_byte();
+
   return score;
 }
 

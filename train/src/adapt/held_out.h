@@ -14,11 +14,12 @@ struct SplitCorpus {
   std::string training;
   std::string held_out;
   std::string fingerprint;  ///< Of the text of both.
+  bool revised = false;     ///< Release 0.1 read some of it in another way.
 };
 
 /// Reads each file once, so either may be a pipe. Without `held_out`, the last lines of `corpus` are set aside: a tenth
 /// of it, and about 32 KiB at most. With an empty `folder` nothing is written.
-SplitCorpus split_corpus(const std::filesystem::path& corpus, const std::optional<std::filesystem::path>& held_out,
+SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<std::filesystem::path>& held_out,
                          const std::filesystem::path& folder);
 
 /// Bits per byte are those that `evaluate` gives by default. Words are what lies between white space.

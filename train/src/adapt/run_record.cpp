@@ -1,6 +1,10 @@
 #include "adapt/run_record.h"
 
+#include <algorithm>
+
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/checksum.h"
+#include "tokengraft/surgery/tables.h"
 
 namespace tokengraft {
 namespace {
@@ -8,9 +12,29 @@ namespace {
 constexpr const char* kFile = "adapt.json";
 constexpr int kVersion = 1;
 
+[[noreturn]] void fail_to_resume(const std::string& differences) {
+  fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
+       ". Resume with the command that started it, or start again with --force instead of --resume.");
+}
+
+Bytes tokenizer_of(const Checkpoint& model) {
+  const auto found = model.files.find("tokenizer.json");
+  return found == model.files.end() ? Bytes() : found->second;
+}
+
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeldOutScore, bits_per_byte, tokens_per_word, tokens)
+void to_json(Json& json, const HeldOutScore& score) {
+  json = {{"bits_per_byte", score.bits_per_byte ? Json(*score.bits_per_byte) : Json()},
+          {"tokens_per_word", score.tokens_per_word},
+          {"tokens", score.tokens}};
+}
+
+void from_json(const Json& json, HeldOutScore& score) {
+  const auto& bits = json.at("bits_per_byte");
+  score = {bits.is_null() ? std::nullopt : std::optional(bits.get<double>()), json.at("tokens_per_word"),
+           json.at("tokens")};
+}
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before, untrained, other_seconds)
 
 bool RunRecord::is_in(const std::filesystem::path& folder) {
@@ -25,7 +49,9 @@ RunRecord RunRecord::read(const std::filesystem::path& folder) {
       fail(ErrorKind::unsupported, folder / kFile, " has version ", printable(json["version"].dump()),
            ", but this release reads version ", kVersion, ".");
     }
-    return json.get<RunRecord>();
+    auto record = json.get<RunRecord>();
+    record.written = json.value("written", record.written);
+    return record;
   } catch (const Json::exception& error) {
     fail(ErrorKind::damaged, folder / kFile, " is damaged: ", printable(error.what()), ". Start again with --force.");
   }
@@ -34,6 +60,7 @@ RunRecord RunRecord::read(const std::filesystem::path& folder) {
 void RunRecord::write(const std::filesystem::path& folder, const WriteOptions& options) const {
   Json json = *this;
   json["version"] = kVersion;
+  json["written"] = written;
   save_file(Bytes::of_text(dump_json(json) + '\n'), folder / kFile, options);
 }
 
@@ -43,9 +70,30 @@ void RunRecord::require_settings(const Json& given) const {
     if (!settings.contains(item.key()) || settings[item.key()] != item.value())
       differences += (differences.empty() ? "" : ", ") + item.key();
   }
-  if (differences.empty()) return;
-  fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
-       ". Resume with the command that started it, or start again with --force instead of --resume.");
+  if (!differences.empty()) fail_to_resume(differences);
 }
+
+void RunRecord::require_base(const Checkpoint& base, const Checkpoint& extended) const {
+  auto kept_rows = old_rows;
+  for (const auto& token : added) kept_rows = std::min(kept_rows, token.second);
+  const auto tables = find_tables(base);
+  if (tables.rows != old_rows) fail_to_resume("model's vocabulary");
+  for (const auto& [name, tensor] : base.tensors) {
+    const auto copy = extended.tensors.find(name);
+    const bool is_table = std::ranges::count(tables.all, name, &Table::name) > 0;
+    const auto kept = [&](const LazyTensor& whole) { return (is_table ? whole.rows(0, kept_rows) : whole).bytes(); };
+    if (copy == extended.tensors.end() || !same_bytes(kept(tensor), kept(copy->second)))
+      fail_to_resume(concat("model's weights, first in ", in_quotes(name)));
+  }
+}
+
+bool RunRecord::wrote(const std::filesystem::path& folder, const Checkpoint& extended) const {
+  const auto model = Checkpoint::open(folder);
+  if (!written.empty()) return std::ranges::count(written, model_checksum(model)) > 0;
+  // Release 0.1 recorded no checksum. What it wrote has the run's vocabulary, and a report.
+  return std::filesystem::exists(folder / kInnerReportFile) && same_bytes(tokenizer_of(model), tokenizer_of(extended));
+}
+
+std::uint32_t model_checksum(const Checkpoint& model) { return checksum(tokenizer_of(model), checksum(model.tensors)); }
 
 }  // namespace tokengraft

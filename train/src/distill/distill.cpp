@@ -96,6 +96,8 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
   std::vector<std::int64_t> ids;
   for (const auto& token : edit.added) ids.push_back(token.second);
   if (ids.empty()) return edit;
+  if (has_own_adapter(base))
+    fail(ErrorKind::unsupported, "A model with an Engram or LLoPA part cannot be distilled. Use --init pieces.");
 
   const Reader teacher(base, options.load);
   const Reader student(apply(edit, base), options.load);

@@ -1,8 +1,11 @@
 // Which files make up an adapter's folder: PEFT's or LLoPA's, with Engram's beside either.
 
+#include <algorithm>
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/specials_file.h"
@@ -46,7 +49,7 @@ std::set<std::string> adapter_files_in(const fs::path& folder) {
   return names;
 }
 
-void read_llopa(AdapterFiles& adapter, const std::set<std::string>& names) {
+void read_llopa(AdapterFiles& adapter, const std::set<std::string>& names, ForeignSpecials foreign) {
   const auto info = names.contains(kTriInfoFile) ? TriInfo::read(adapter.path / kTriInfoFile) : TriInfo{};
   for (const auto& name : info.files.value_or(names)) {
     if (!names.contains(name))
@@ -55,7 +58,18 @@ void read_llopa(AdapterFiles& adapter, const std::set<std::string>& names) {
   if (names.contains(kEmbeddingsFile)) adapter.tables = read_trained_tables(adapter.path);
   if (!info.lower_k && !info.system_prefill && !names.contains(kSpecialsFile)) return;
   adapter.llopa = {info.lower_k, info.system_prefill.value_or(SystemPrefill::full)};
-  if (names.contains(kSpecialsFile)) adapter.llopa->specials = *read_specials(adapter.path);
+  if (!names.contains(kSpecialsFile)) return;
+  auto specials = *read_specials(adapter.path);
+  // Our writer gives the same bytes for the same values.
+  const bool are_ours = info.files || specials.empty() ||
+                        same_bytes(Bytes::of_file(adapter.path / kSpecialsFile), specials_bytes(specials));
+  if (!are_ours && foreign == ForeignSpecials::refuse) {
+    fail(ErrorKind::unsupported, adapter.path / kSpecialsFile,
+         " is another program's, and nothing says where its specials entered the model. ",
+         "Pass --foreign-specials slots to run them as tokengraft defines them, or --foreign-specials ignore to run "
+         "without.");
+  }
+  if (are_ours || foreign == ForeignSpecials::slots) adapter.llopa->specials = std::move(specials);
 }
 
 /// What `save` does to a folder.
@@ -67,6 +81,11 @@ struct Changes {
 Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, const WriteOptions& options,
                         std::vector<fs::path> sources) {
   if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
+  if (is_there(folder / "config.json") && std::ranges::any_of(adapter.tokenizer_files, [&](const auto& file) {
+        return is_there(folder / file.first) && !same_bytes(Bytes::of_file(folder / file.first), file.second);
+      })) {
+    fail(ErrorKind::usage, folder, " holds a model, whose tokenizer the adapter's would replace. Name another folder.");
+  }
   sources.push_back(adapter.path);
   Changes changes{adapter.contents(), holds_adapter(folder) ? adapter_files_in(folder) : std::set<std::string>()};
   if (changes.written.contains(kBackboneFile) && !options.force && read_backbone(folder) == adapter.backbone)
@@ -81,7 +100,14 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
 
 }  // namespace
 
-AdapterFiles AdapterFiles::open(const std::string& source) {
+ForeignSpecials parse_foreign_specials(std::string_view name) {
+  if (name.empty()) return ForeignSpecials::refuse;
+  if (lower_case(name) == "slots") return ForeignSpecials::slots;
+  if (lower_case(name) == "ignore") return ForeignSpecials::ignore;
+  fail(ErrorKind::usage, "--foreign-specials takes slots or ignore, not ", in_quotes(name), ".");
+}
+
+AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials specials) {
   const auto names = source.empty() ? std::set<std::string>() : adapter_files_in(source);
   if (names.empty()) return open_peft_files(source);
   const auto folder = Checkpoint::open(source, {.weights = false});
@@ -93,7 +119,7 @@ AdapterFiles AdapterFiles::open(const std::string& source) {
   }
   adapter.path = folder.path;
   if (auto files = tokenizer_files_of(folder); !files.empty()) adapter.tokenizer_files = std::move(files);
-  read_llopa(adapter, names);
+  read_llopa(adapter, names, specials);
   adapter.backbone = read_backbone(adapter.path).value_or("");
   if (names.contains(kEngramFile)) {
     adapter.engram = open_safetensors(folder.path / kEngramFile);

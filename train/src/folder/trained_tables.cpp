@@ -6,9 +6,8 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/pt.h"
+#include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/embeddings_file.h"
-
-#include "peft/row_splice.h"
 
 namespace tokengraft {
 namespace {

@@ -1,5 +1,7 @@
 #include "loop/choose_adapter.h"
 
+#include <set>
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/surgery/specials_file.h"
 #include "tokengraft/surgery/vocab_edit.h"
@@ -10,26 +12,26 @@
 namespace tokengraft {
 namespace {
 
-bool names_rows_or_lora(const TrainOptions& options) {
-  const auto& adapter = options.adapter;
-  return options.new_rows || adapter.all_rows || !adapter.rows.empty() || adapter.head_rows || adapter.lora;
-}
+bool names_rows_or_lora(const TrainOptions& options) { return names_rows(options) || options.adapter.lora; }
 
 bool names_engram(const TrainOptions& options) { return options.engram || !options.adapter.engrams.empty(); }
 
 void add_new_rows(AdapterOptions& adapter, const Checkpoint& base) {
-  const auto ids = recorded_new_ids(base);
+  auto ids = recorded_new_ids(base);
   if (ids.empty()) {
     fail(ErrorKind::usage, "--rows new: no edit has added tokens to ", in_quotes(base.name),
-         " since it was last merged. Give the ids instead, or --rows all.");
+         " that are still untrained. Give the ids instead, or --rows all.");
   }
+  const std::set<std::int64_t> named(adapter.rows.begin(), adapter.rows.end());
+  std::erase_if(ids, [&](std::int64_t id) { return named.contains(id); });
   adapter.rows.insert(adapter.rows.end(), ids.begin(), ids.end());
 }
 
 std::vector<at::Tensor> first_specials(const Checkpoint& base, const std::filesystem::path& folder,
                                        const TrainOptions& options) {
   // With no settings beside it, the file is no earlier run's: it was put there to start from.
-  if (auto found = std::filesystem::exists(folder / kTriInfoFile) ? std::nullopt : read_specials(folder)) {
+  if (auto found =
+          folder.empty() || std::filesystem::exists(folder / kTriInfoFile) ? std::nullopt : read_specials(folder)) {
     warn(concat("The specials start from ", folder / kSpecialsFile, ", which the trained ones are to replace."));
     return std::move(*found);
   }
@@ -52,19 +54,25 @@ std::optional<LlopaOptions> llopa_of(const Checkpoint& base, const std::filesyst
 
 }  // namespace
 
-void require_something_named(const TrainOptions& options) {
+bool names_rows(const TrainOptions& options) {
+  const auto& adapter = options.adapter;
+  return options.new_rows || adapter.all_rows || !adapter.rows.empty() || adapter.head_rows;
+}
+
+bool names_something(const TrainOptions& options) {
+  const auto& stored = options.start_from;
+  const auto has_specials = [](const std::optional<LlopaOptions>& llopa) { return llopa && !llopa->specials.empty(); };
+  const bool holds_weights = stored && (stored->has_rows_or_lora() || stored->engram || has_specials(stored->llopa));
+  return holds_weights || names_rows_or_lora(options) || names_engram(options) || options.specials ||
+         has_specials(options.adapter.llopa);
+}
+
+void require_distinct_parts(const TrainOptions& options) {
   const auto& stored = options.start_from;
   if (stored && stored->has_rows_or_lora() && names_rows_or_lora(options))
     fail(ErrorKind::usage, "--adapter trains what that adapter holds. Drop --rows and the --lora flags, or drop it.");
   if (stored && stored->engram && names_engram(options))
     fail(ErrorKind::usage, "--adapter trains the Engram layers that it holds. Drop the --engram flags, or drop it.");
-  const auto has_specials = [](const std::optional<LlopaOptions>& llopa) { return llopa && !llopa->specials.empty(); };
-  const bool holds_weights = stored && (stored->has_rows_or_lora() || stored->engram || has_specials(stored->llopa));
-  if (!holds_weights && !names_rows_or_lora(options) && !names_engram(options) && !options.specials &&
-      !has_specials(options.adapter.llopa)) {
-    fail(ErrorKind::usage, "Name something to train: --rows new, all or ids; --lora-rank R; --engram-layers I; ",
-         "--specials N; or any mix.");
-  }
 }
 
 std::shared_ptr<Adapter> choose_adapter(const std::shared_ptr<Decoder>& model, const Checkpoint& base,

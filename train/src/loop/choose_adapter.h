@@ -7,8 +7,11 @@
 
 namespace tokengraft {
 
-/// Throws unless the options name something to train, and nothing that `start_from` holds already.
-void require_something_named(const TrainOptions& options);
+bool names_rows(const TrainOptions& options);
+bool names_something(const TrainOptions& options);
+
+/// Throws if the options name a part that `start_from` holds already.
+void require_distinct_parts(const TrainOptions& options);
 
 /// Attaches what the options name, and what `start_from` holds. `folder` is the run's.
 std::shared_ptr<Adapter> choose_adapter(const std::shared_ptr<Decoder>& model, const Checkpoint& base,

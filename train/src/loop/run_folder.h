@@ -8,17 +8,29 @@
 #include "tokengraft/train/adapter_files.h"
 #include "tokengraft/train/trainer.h"
 
+#include "loop/saved_run.h"
+
 namespace tokengraft {
 
 /// The files of a training run.
 class RunFolder {
  public:
   RunFolder(std::filesystem::path path, const WriteOptions& options);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  /// Whether a run saved any weights here.
+  [[nodiscard]] bool holds_weights() const;
+
+  /// Keeps other runs out for as long as this lives, or throws if one is at work. Does nothing until the folder exists.
+  void lock();
 
   /// Nothing if a run began here and saved no checkpoint. Throws if none began.
-  [[nodiscard]] std::optional<Safetensors> saved_state() const;
+  [[nodiscard]] std::optional<SavedRun> saved_run() const;
 
-  /// Refuses to write over `sources`, or without `force` over files that are not those of the run being resumed.
+  /// Refuses to write over `sources` or into a model. Without `force`, also over files other than those of the run that
+  /// is resumed, or of one that saved nothing.
   void check(const Checkpoint& base, const std::vector<std::filesystem::path>& sources, bool resume) const;
 
   /// Opens the metrics, dropping what was logged after step `steps_done`.
@@ -31,6 +43,7 @@ class RunFolder {
   std::filesystem::path path_;
   WriteOptions options_;
   std::ofstream metrics_;
+  int lock_ = -1;
 };
 
 }  // namespace tokengraft

@@ -1,117 +1,127 @@
 #include "tokengraft/train/train.h"
 
-#include <algorithm>
-#include <set>
+#include <cmath>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/io/tokenizer_files.h"
-#include "tokengraft/surgery/doctor.h"
-#include "tokengraft/surgery/vocab_edit.h"
+#include "tokengraft/io/checksum.h"
 
 #include "loop/choose_adapter.h"
 #include "loop/members.h"
+#include "loop/new_token_scores.h"
+#include "loop/out_of_memory.h"
 #include "loop/run_folder.h"
+#include "loop/run_plan.h"
+#include "loop/stopwatch.h"
 
 namespace tokengraft {
 namespace {
 
-LoadOptions load_options(const TrainOptions& options, const std::optional<Safetensors>& saved, const Members& members) {
-  auto load = options.load;
-  if (!options.choose_dtype) {
-    if (load.dtype == at::kBFloat16 && faster_dtype(load.device) != at::kBFloat16)
-      warn("Products in bf16 are no faster than in f32 on this device. --dtype auto takes the faster.");
-  } else if (saved) {
-    const auto found = saved->metadata.find("dtype");
-    load.dtype = found != saved->metadata.end() && found->second == "BF16" ? at::kBFloat16 : at::kFloat;
-  } else {
-    load.dtype = members.any(faster_dtype(load.device) == at::kFloat) ? at::kFloat : at::kBFloat16;
-  }
-  return load;
+constexpr const char* kStartAdvice =
+    "The model, what trains and the optimiser's state must all fit. Lower --lora-rank or --engram-rows, or train fewer "
+    "--rows. --dry-run estimates the need.";
+
+std::string step_advice(const RunPlan& plan) {
+  const auto batch = plan.trainer.pass_sequences();
+  return concat("A pass has ", batch, " x ", plan.data.seq_len(), " tokens. Lower ",
+                batch > 1 ? "--batch-size, and raise --grad-accum to keep the same update; or lower " : "", "--seq-len",
+                plan.trainer.checkpoint_activations ? "" : ", or add --checkpoint-activations",
+                ". --dry-run estimates the need.");
 }
 
-/// A model cannot learn to end its turn with a token whose row is frozen where it was initialised.
-void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter, const TrainingData& data) {
-  if (adapter.options().all_rows) return;
-  const auto& rows = adapter.options().rows;
-  auto ids = untrained_chat_ids(base, {rows, adapter.options().head_rows.value_or(rows)});
-  std::erase_if(ids, [&](std::int64_t id) { return !data.holds(id); });
-  if (ids.empty()) return;
-  const auto tokenizer = load_tokenizer(base);
-  const auto recorded = recorded_new_ids(base);
-  std::string names;
-  for (const auto id : ids) names += (names.empty() ? "" : ", ") + in_quotes(tokenizer.token_of(id).value_or(""));
-  std::set<std::int64_t> wanted(rows.begin(), rows.end());
-  wanted.insert(ids.begin(), ids.end());
-  const bool has_new = std::ranges::any_of(recorded, [&](std::int64_t id) { return wanted.contains(id); });
-  std::string list = has_new ? "new" : "";
-  for (const auto id : wanted) {
-    if (!std::ranges::binary_search(recorded, id)) list += concat(list.empty() ? "" : ",", id);
+/// The steps of a run whose input has all been checked.
+struct Loop {
+  const TrainOptions& options;
+  const Checkpoint& base;
+  const RunPlan& plan;
+  Trainer& trainer;
+  const std::optional<TrainingData>& held_out;
+  RunFolder* files;  ///< Null in all but the first process of a group.
+  Stopwatch since_checkpoint;
+
+  void save_checkpoint() {
+    trainer.require_finite();
+    if (files != nullptr) {
+      auto state = trainer.state();
+      plan.origin.store_in(state);
+      files->save_checkpoint(state, AdapterFiles::of(*plan.adapter, base));
+    }
+    if (options.callbacks.on_checkpoint) options.callbacks.on_checkpoint(trainer.summary().steps);
+    since_checkpoint = {};
   }
-  fail(ErrorKind::mismatch, "The chat template uses ", names,
-       ", whose rows were never trained and would not train now, so the model might never learn to stop. Pass --rows ",
-       list, " to train them, or --allow-untrained-tokens to go on without.");
-}
+
+  TrainResult run() {
+    const auto& callbacks = options.callbacks;
+    const Members members{options.trainer.group, options.load.device};
+    TrainResult result{.data = plan.data.counts(), .dtype = plan.model->dtype(), .settings = plan.trainer};
+    while (!trainer.done() && !result.stopped) {
+      auto step = trainer.step();
+      const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
+      if (held_out && (trainer.done() || is_due(options.eval_every))) step.eval_loss = trainer.validate(*held_out);
+      result.eval_loss = step.eval_loss;
+      if (files != nullptr) files->log(step);
+      if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
+      if (trainer.done()) break;
+      result.stopped = members.any(callbacks.should_stop && callbacks.should_stop());
+      const bool is_late = members.any(since_checkpoint.seconds() >= 60 * options.save_minutes);
+      if (!result.stopped && (is_late || is_due(options.save_every))) save_checkpoint();
+    }
+    save_checkpoint();
+    result.summary = trainer.summary();
+    if (result.stopped) return result;
+    if (held_out && !result.eval_loss) result.eval_loss = trainer.validate(*held_out);
+    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(plan, base, result.summary.steps);
+    return result;
+  }
+};
 
 }  // namespace
 
 void TrainOptions::validate() const {
   trainer.validate();
-  require_something_named(*this);
+  require_distinct_parts(*this);
   if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "--save-every must be at least 1.");
+  if (!(save_minutes > 0)) fail(ErrorKind::usage, "--save-minutes must be above 0.");
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "--eval-every must be at least 1.");
   if (eval_every && !eval_data) fail(ErrorKind::usage, "--eval-every needs --eval-data.");
 }
 
-TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
-                  const TrainOptions& options) {
-  options.validate();
-  const Members members{options.trainer.group, options.load.device};
-  const bool writes = members.rank() == 0;
-  const auto fitted = options.start_from ? fit_base(base, *options.start_from) : base;
+TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
+                  const TrainOptions& given) {
+  given.validate();
+  const auto [fitted, options] = starting_point(base, given);
+  if (!names_something(options)) {
+    fail(ErrorKind::usage, "Name something to train: --rows new, all or ids; --lora-rank R; --engram-layers I; ",
+         "--specials N; or any mix.");
+  }
+  const bool writes = options.trainer.rank() == 0;
+
   RunFolder files(folder, options.write);
-  const auto saved = options.resume ? files.saved_state() : std::nullopt;
+  if (writes) files.lock();
+  const auto saved = options.resume ? files.saved_run() : std::nullopt;
   auto sources = fitted.sources();
-  sources.insert(sources.end(), {data, options.eval_data.value_or("")});
+  sources.insert(sources.end(), data.paths.begin(), data.paths.end());
+  sources.push_back(options.eval_data.value_or(""));
   if (writes) files.check(fitted, sources, options.resume);
 
-  const auto model = load_model(fitted, load_options(options, saved, members));
-  const auto adapter = choose_adapter(model, fitted, folder, options);
-  const TrainingData examples(data, fitted, model->config(), options.data);
-  if (!options.allow_untrained_tokens) require_trained_chat_tokens(fitted, *adapter, examples);
+  auto plan = with_memory_advice(kStartAdvice, [&] { return plan_run(fitted, data, folder, options, saved); });
+  plan.origin.weights = checksum(fitted.tensors);
   std::optional<TrainingData> held_out;
-  if (options.eval_data) held_out.emplace(*options.eval_data, fitted, model->config(), options.data);
-  if (held_out && model->llopa) held_out->require_turns();
-  Trainer trainer(adapter, examples, options.trainer);
-  if (saved) trainer.restore(*saved);
+  if (options.eval_data) {
+    auto reading = options.data;
+    reading.mix.clear();
+    held_out.emplace(DataFiles({*options.eval_data}, data.columns), fitted, plan.model->config(), reading);
+  }
+  if (held_out && plan.model->llopa) held_out->require_turns();
+  auto trainer = with_memory_advice(kStartAdvice, [&] { return Trainer(plan.adapter, plan.data, plan.trainer); });
+  if (saved) saved->restore(trainer, plan.data, plan.origin.weights);
   // What the adapter's files cannot hold is refused now, not after the work.
-  const auto planned = AdapterFiles::of(*adapter, fitted);
+  const auto planned = AdapterFiles::of(*plan.adapter, fitted);
   if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
 
-  const auto& callbacks = options.callbacks;
-  if (callbacks.on_start) callbacks.on_start(*adapter, examples);
+  if (options.callbacks.on_start) options.callbacks.on_start(*plan.adapter, plan.data);
   if (writes) files.begin(trainer.summary().steps);
-  const auto save_checkpoint = [&] {
-    trainer.require_finite();
-    if (writes) files.save_checkpoint(trainer.state(), AdapterFiles::of(*adapter, fitted));
-    if (callbacks.on_checkpoint) callbacks.on_checkpoint(trainer.summary().steps);
-  };
-
-  TrainResult result{.data = examples.counts(), .dtype = model->dtype()};
-  while (!trainer.done() && !result.stopped) {
-    auto step = trainer.step();
-    const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
-    if (held_out && (trainer.done() || is_due(options.eval_every))) step.eval_loss = trainer.validate(*held_out);
-    result.eval_loss = step.eval_loss;
-    if (writes) files.log(step);
-    if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
-    if (trainer.done()) break;
-    result.stopped = members.any(callbacks.should_stop && callbacks.should_stop());
-    if (!result.stopped && is_due(options.save_every)) save_checkpoint();
-  }
-  save_checkpoint();
-  if (held_out && !result.eval_loss && !result.stopped) result.eval_loss = trainer.validate(*held_out);
-  result.summary = trainer.summary();
-  return result;
+  Loop loop{options, fitted, plan, trainer, held_out, writes ? &files : nullptr};
+  return with_memory_advice(step_advice(plan), [&] { return loop.run(); });
 }
 
 }  // namespace tokengraft

@@ -1,7 +1,6 @@
 #include "tokengraft/train/trainer.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -12,13 +11,12 @@
 
 #include "loop/fingerprint.h"
 #include "loop/members.h"
+#include "loop/stopwatch.h"
 
 namespace tokengraft {
 namespace {
 
 constexpr double kTableRateFactor = 5;
-constexpr std::int64_t kMaxSteps = 1'000'000'000;
-constexpr std::int64_t kMaxBatch = 1 << 16;
 constexpr std::int64_t kMaxPassTokens = 1 << 20;
 
 Members members_of(const TrainerOptions& options, const Adapter& adapter) {
@@ -33,8 +31,9 @@ SparseAdam table_optimizer_for(const Adapter& adapter, const TrainerOptions& opt
 
 AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
-  ParameterGroup rows{{}, options.row_learning_rate.value_or(options.learning_rate), options.weight_decay};
-  ParameterGroup rest{{}, options.learning_rate, options.weight_decay};
+  ParameterGroup table{{}, options.row_rate(), options.weight_decay};
+  ParameterGroup head{{}, options.head_rate(), options.weight_decay};
+  ParameterGroup rest{{}, options.rate(), options.weight_decay};
   ParameterGroup engram{{}, options.engram_rate(), options.weight_decay};
   for (const auto& named : adapter.named_parameters()) {
     const auto& parameter = named.value();
@@ -43,9 +42,9 @@ AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
       continue;
     }
     const auto holds = [&](const std::optional<TrainedRows>& some) { return some && some->values.is_same(parameter); };
-    (holds(adapter.table_rows()) || holds(adapter.head_rows()) ? rows : rest).parameters.push_back(parameter);
+    (holds(adapter.table_rows()) ? table : holds(adapter.head_rows()) ? head : rest).parameters.push_back(parameter);
   }
-  return AdamW({rows, rest, engram}, options.adamw);
+  return AdamW({table, head, rest, engram}, options.adamw);
 }
 
 /// For the step with index `step`. Never 0, which would waste the step.
@@ -64,30 +63,6 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 }
 
 }  // namespace
-
-std::int64_t TrainerOptions::rank() const { return Members{group}.rank(); }
-
-void TrainerOptions::validate() const {
-  const auto require = [](bool holds, const auto&... rule) {
-    if (!holds) fail(ErrorKind::usage, rule..., ".");
-  };
-  const auto from_zero = [](double value) { return std::isfinite(value) && value >= 0; };
-  require(!steps || !epochs, "Give --steps or --epochs, not both");
-  require(!minutes || (!steps && !epochs), "--minutes goes with neither --steps nor --epochs");
-  require(!minutes || (*minutes > 0 && *minutes <= 1e6), "--minutes must be above 0, and at most a million");
-  require(!steps || (*steps >= 1 && *steps <= kMaxSteps), "--steps must be from 1 to ", kMaxSteps);
-  require(!epochs || (*epochs > 0 && *epochs <= 1e6), "--epochs must be above 0, and at most a million");
-  require(batch_size >= 1 && batch_size <= kMaxBatch, "--batch-size must be from 1 to ", kMaxBatch);
-  require(grad_accum >= 1 && grad_accum <= kMaxBatch, "--grad-accum must be from 1 to ", kMaxBatch);
-  require(from_zero(learning_rate), "--lr must be 0 or more");
-  require(from_zero(row_learning_rate.value_or(0)), "--rows-lr must be 0 or more");
-  require(from_zero(engram_rate()), "--engram-lr must be 0 or more");
-  require(warmup >= 0 && warmup <= 1, "--warmup is a share of the steps, from 0 to 1");
-  require(decay == "cosine" || decay == "linear" || decay == "constant", "Unknown --decay ", in_quotes(decay),
-          ". Supported: cosine, linear, constant");
-  require(from_zero(weight_decay), "--weight-decay must be 0 or more");
-  require(from_zero(max_gradient_norm), "--clip must be 0 or more");
-}
 
 struct Trainer::Totals {
   double nats = 0;
@@ -113,17 +88,11 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOpt
       table_optimizer_(table_optimizer_for(*adapter_, options_)),
       optimizer_(optimizer_for(*adapter_, options_)) {
   if (adapter_->model()->llopa) data_.require_turns();
-  if (options_.batch_size * data_.seq_len() > kMaxPassTokens) {
+  if (options_.pass_sequences() * data_.seq_len() > kMaxPassTokens) {
     fail(ErrorKind::limit, "--batch-size times --seq-len is over the limit of ", kMaxPassTokens,
          " tokens in one pass. --grad-accum gives the same update in less memory.");
   }
   const auto members = members_of(options_, *adapter_);
-  step_sequences_ = options_.batch_size * options_.grad_accum * members.size();
-  run_sequences_ = options_.steps || options_.minutes
-                       ? options_.steps.value_or(kMaxSteps) * step_sequences_
-                       : std::llround(std::ceil(options_.epochs.value_or(1) * static_cast<double>(data_.size())));
-  steps_ = (run_sequences_ + step_sequences_ - 1) / step_sequences_;
-
   const auto text = dump_json(settings());
   if (!members.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
     fail(ErrorKind::mismatch, "The processes of the group were not all given the same model, data and options.");
@@ -135,7 +104,8 @@ std::int64_t Trainer::planned_steps() const {
   // Those done, and as many as fit into the time left at the pace so far.
   const auto done = static_cast<double>(losses_.size());
   const double left = std::max(0.0, *options_.minutes * 60 - seconds_);
-  return static_cast<std::int64_t>(std::min(done + left * done / std::max(seconds_, 1e-9), double{kMaxSteps}));
+  return static_cast<std::int64_t>(
+      std::min(done + left * done / std::max(seconds_, 1e-9), static_cast<double>(steps_)));
 }
 
 std::int64_t Trainer::sequence_at(std::int64_t position) {
@@ -152,9 +122,9 @@ Trainer::Totals Trainer::accumulate_gradients() {
   Totals totals;
   for (std::int64_t pass = 0; pass < options_.grad_accum; ++pass) {
     const auto begin =
-        std::ssize(losses_) * step_sequences_ + (pass * members.size() + members.rank()) * options_.batch_size;
+        std::ssize(losses_) * step_sequences_ + (pass * members.size() + members.rank()) * options_.pass_sequences();
     std::vector<std::int64_t> sequences;
-    for (auto i = begin; i < std::min(begin + options_.batch_size, run_sequences_); ++i)
+    for (auto i = begin; i < std::min(begin + options_.pass_sequences(), run_sequences_); ++i)
       sequences.push_back(sequence_at(i));
     if (sequences.empty()) break;  // The last step of the last epoch may be short.
     const auto batch = data_.batch(sequences);
@@ -173,13 +143,12 @@ Trainer::Totals Trainer::accumulate_gradients() {
 
 StepReport Trainer::step() {
   if (done()) fail(ErrorKind::usage, "All ", losses_.size(), " steps are done.");
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch clock;
   const auto totals = accumulate_gradients();
   // Losses are summed, and divided once by the labels of all passes, so the split into passes changes nothing.
   const auto& gradient = optimizer_.gradient();
   const double factor = rate_factor(options_, std::ssize(losses_), planned_steps());
-  const double rate =
-      adapter_->lora().empty() ? options_.row_learning_rate.value_or(options_.learning_rate) : options_.learning_rate;
+  const double rate = adapter_->lora().empty() ? options_.row_rate() : options_.rate();
   const double squared_norm = gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm();
   StepReport report{.step = std::ssize(losses_) + 1,
                     .loss = totals.nats / totals.labels,
@@ -194,7 +163,7 @@ StepReport Trainer::step() {
   optimizer_.step(factor);
   table_optimizer_.step(factor, scale);
 
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  report.seconds = clock.seconds();
   if (options_.minutes) {  // The members must agree on when the time is up.
     const auto members = members_of(options_, *adapter_);
     report.seconds = members.sums({report.seconds}).front() / static_cast<double>(members.size());
@@ -210,9 +179,9 @@ double Trainer::validate(const TrainingData& held_out) const {
   const auto members = members_of(options_, *adapter_);
   const at::NoGradGuard no_grad;
   Totals totals;
-  for (auto begin = members.rank() * options_.batch_size; begin < held_out.size();
-       begin += members.size() * options_.batch_size) {
-    std::vector<std::int64_t> sequences(std::min(options_.batch_size, held_out.size() - begin));
+  for (auto begin = members.rank() * options_.pass_sequences(); begin < held_out.size();
+       begin += members.size() * options_.pass_sequences()) {
+    std::vector<std::int64_t> sequences(std::min(options_.pass_sequences(), held_out.size() - begin));
     std::iota(sequences.begin(), sequences.end(), begin);
     const auto batch = held_out.batch(sequences);
     totals.add(batch, loss(adapter_->model(), batch, {.reduction = Reduction::sum}));

@@ -8,11 +8,10 @@
 #include "folder/engram_file.h"
 #include "loop/fingerprint.h"
 #include "loop/members.h"
+#include "loop/saved_run.h"
 
 namespace tokengraft {
 namespace {
-
-constexpr const char* kVersion = "1";
 
 /// Of the first row of each weight: enough to tell two models apart without reading either.
 std::string fingerprint_of(const Decoder& model) {
@@ -35,12 +34,6 @@ Json fingerprint_of(const std::map<std::int64_t, Engram>& engrams) {
   return concat(std::hex, Fingerprint().add(std::as_bytes(std::span(configs))).value);
 }
 
-std::string entry_of(const Safetensors& state, const char* key) {
-  const auto found = state.metadata.find(key);
-  if (found == state.metadata.end()) fail(ErrorKind::damaged, "The saved training state has no ", key, ".");
-  return found->second;
-}
-
 std::vector<double> numbers_of(const Safetensors& state, const char* name) {
   const auto found = state.tensors.find(name);
   if (found == state.tensors.end() || found->second.dtype() != DType::F64)
@@ -57,7 +50,7 @@ Json Trainer::settings() const {
   Fingerprint targets;
   for (const auto& factors : adapter_->lora()) targets.add(std::as_bytes(std::span(factors.base.module)));
   return {{"model", fingerprint_of(*adapter_->model())},
-          {"data", concat(std::hex, data_.fingerprint())},
+          {kDataSetting, concat(std::hex, data_.fingerprint())},
           {"--seq-len", data_.seq_len()},
           {"--seed", options_.seed},
           {"--dtype", dtype_name(dtype_of(adapter_->model()->dtype()))},
@@ -67,9 +60,10 @@ Json Trainer::settings() const {
           {"--lora-dropout", lora.dropout},
           {"--lora-targets", concat(adapter_->lora().size(), " layers ", std::hex, targets.value)},
           {"LoRA scale (--lora-alpha, --rslora)", lora.rank > 0 ? lora.scale() : 0},
-          {"number of sequences in a step (--batch-size, --grad-accum)", step_sequences_},
-          {"--lr", options_.learning_rate},
-          {"--rows-lr", options_.row_learning_rate.value_or(options_.learning_rate)},
+          {kStepSetting, step_sequences_},
+          {kRateSetting, options_.rate()},
+          {kRowRateSetting, options_.row_rate()},
+          {kHeadRateSetting, options_.head_rate() == options_.row_rate() ? Json() : Json(options_.head_rate())},
           {"--engram-layers and their sizes", fingerprint_of(adapter_->engrams())},
           {"--engram-lr", adapter_->engrams().empty() ? Json() : Json(options_.engram_rate())},
           {"--lower-k", llopa ? Json(llopa->lower_k()) : Json()},
@@ -84,7 +78,7 @@ Json Trainer::settings() const {
 
 Safetensors Trainer::state() const {
   Safetensors state{optimizer_.state(),
-                    {{"version", kVersion},
+                    {{"version", kStateVersion},
                      {"settings", dump_json(settings())},
                      {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->dtype())))},
                      {"planned_steps", concat(planned_steps())}}};
@@ -95,11 +89,7 @@ Safetensors Trainer::state() const {
 }
 
 void Trainer::restore(const Safetensors& state) {
-  if (const auto version = entry_of(state, "version"); version != kVersion) {
-    fail(ErrorKind::unsupported, "The saved training state has version ", in_quotes(version),
-         ", but this release reads version ", kVersion, ".");
-  }
-  const auto saved = parse_json(entry_of(state, "settings"), "The saved training state");
+  const auto saved = settings_of(state);
   const auto own = settings();
   std::string differences;
   for (const auto& item : own.items()) {

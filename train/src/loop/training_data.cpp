@@ -1,6 +1,8 @@
 #include "tokengraft/train/training_data.h"
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
 #include <numeric>
 #include <random>
 
@@ -18,14 +20,27 @@ namespace {
 constexpr std::int64_t kDefaultSeqLen = 512;
 constexpr std::size_t kOpenSequences = 16;
 
+constexpr std::int64_t kLongestExample = (std::int64_t{1} << 23) - 1;
+constexpr std::int64_t kMaxMixedExamples = std::int64_t{1} << 28;
+constexpr std::size_t kShownExamples = 3;
+
+/// Of an example in the token file.
 struct Place {
-  std::int64_t begin = 0;
-  std::int64_t size = 0;
+  std::uint64_t begin : 40;
+  std::uint64_t size : 23;
+  std::uint64_t overlaps : 1;  ///< Its first token is the last of the window before it.
+};
+
+/// What was read of one data path.
+struct Source {
+  std::size_t first = 0;  ///< Among the examples.
+  std::size_t examples = 0;
+  double tokens = 0;
 };
 
 /// std::shuffle differs between standard libraries.
-template <class Item>
-void shuffle(std::vector<Item>& items, std::uint64_t seed) {
+template <class Items>
+void shuffle(Items& items, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   for (auto left = items.size(); left > 1; --left) std::swap(items[left - 1], items[random() % left]);
 }
@@ -36,59 +51,110 @@ struct TrainingData::Store {
   std::int64_t seq_len = 0;
   std::uint64_t seed = 0;
   TokenFile tokens;
-  std::vector<Place> examples;          ///< Once packed, sequence by sequence.
-  std::vector<std::size_t> ends = {0};  ///< Sequence i has examples [ends[i], ends[i + 1]).
-  std::vector<bool> seen;               ///< By id.
+  std::int64_t max_len = 0;
+  std::deque<Place> examples;            ///< Once packed, sequence by sequence.
+  std::deque<std::uint32_t> ends = {0};  ///< Sequence i has examples [ends[i], ends[i + 1]).
+  std::vector<Source> sources;
+  std::vector<std::int64_t> occurrences;  ///< By id.
+  std::map<std::int64_t, std::int64_t> lengths;
+  std::vector<ShownExample> shown;
   DataCounts counts;
   Fingerprint fingerprint;
-  std::int64_t first_truncated = 0;
-  std::int64_t first_skipped = 0;
+  std::string first_truncated;
+  std::string first_skipped;
   std::string first_without_turns;
+  bool revised = false;
 
-  /// Tokens after the last label could teach nothing, and are left out. Returns false if there is no label.
-  bool add(std::span<const StoredToken> example) {
-    while (example.size() > 1 && example.back().scored == 0) example = example.first(example.size() - 1);
-    if (example.size() < 2) return false;
-    examples.push_back({tokens.append(example), std::ssize(example)});
+  void count(Place place, std::span<const StoredToken> example) {
+    examples.push_back(place);
     fingerprint.add(example.size()).add(std::as_bytes(example));
-    for (const auto token : example) seen[token.id] = true;
+    for (const auto token : example.subspan(place.overlaps)) ++occurrences[token.id];
+    ++lengths[std::ssize(example)];
     ++counts.examples;
     counts.tokens += std::ssize(example) - 1;
     counts.labels += std::ranges::count_if(example.subspan(1), [](StoredToken token) { return token.scored != 0; });
+  }
+
+  /// Tokens after the last label could teach nothing, and are left out. Returns false if there is no label.
+  bool add(std::span<const StoredToken> example, bool overlaps, const ExampleReader& reader, std::int64_t line) {
+    while (example.size() > 1 && example.back().scored == 0) example = example.first(example.size() - 1);
+    if (example.size() < 2) return false;
+    auto& source = sources[reader.source()];
+    if (source.examples++ == 0) source.first = examples.size();
+    source.tokens += static_cast<double>(example.size() - 1);
+    count({static_cast<std::uint64_t>(tokens.append(example)), example.size(), overlaps ? 1U : 0U}, example);
+    if (source.examples > kShownExamples) return true;
+    auto& seen = shown.emplace_back(ShownExample{reader.place(line)});
+    for (const auto token : example) {
+      seen.scored.push_back(token.scored != 0 && !seen.ids.empty());
+      seen.ids.push_back(token.id);
+    }
     return true;
   }
 
-  void add_line(std::span<const StoredToken> line, std::int64_t number) {
-    const auto kept = std::min(std::ssize(line), seq_len);
-    const bool cut = std::ranges::any_of(line.subspan(kept), [](StoredToken token) { return token.scored != 0; });
-    if (cut && counts.truncated++ == 0) first_truncated = number;
-    if (!add(line.first(kept)) && counts.skipped++ == 0) first_skipped = number;
+  /// An answer needs its prompt, so such an example is not cut into windows. A long one gets a sequence to itself.
+  bool add_whole(std::span<const StoredToken> example, const ExampleReader& reader, std::int64_t line) {
+    const auto is_scored = [](StoredToken token) { return token.scored != 0; };
+    const auto kept = std::min(std::ssize(example), max_len);
+    if (std::ranges::any_of(example.subspan(kept), is_scored) && counts.truncated++ == 0)
+      first_truncated = reader.place(line);
+    revised = revised || (kept > seq_len && std::ranges::any_of(example.subspan(seq_len), is_scored));
+    return add(example.first(kept), false, reader, line);
   }
 
-  /// Takes the full windows from a plain text. Each starts with the last token of the one before, so all are scored.
-  void add_windows(std::vector<StoredToken>& text) {
+  /// Takes the full windows from a text, and the rest too if it has ended. Each window starts with the last token of
+  /// the one before, so all are scored. Returns whether the text has given any.
+  bool add_windows(std::vector<StoredToken>& text, const Example& piece, bool has_given, const ExampleReader& reader) {
+    revised = revised || (!piece.plain_text && std::ssize(text) > seq_len);
     std::int64_t begin = 0;
-    for (; std::ssize(text) - begin > seq_len; begin += seq_len) add(std::span(text).subspan(begin, seq_len + 1));
+    for (; std::ssize(text) - begin > seq_len; begin += seq_len)
+      has_given = add(std::span(text).subspan(begin, seq_len + 1), has_given, reader, piece.line) || has_given;
     text.erase(text.begin(), text.begin() + begin);
+    return (!piece.is_partial && add(text, has_given, reader, piece.line)) || has_given;
   }
 
   void read(ExampleReader& reader, const std::function<void(double)>& on_progress) {
     std::vector<StoredToken> held;
+    bool has_given = false;
     while (const auto example = reader.next()) {
       for (std::size_t i = 0; i < example->ids.size(); ++i)
         held.push_back({static_cast<std::uint32_t>(example->ids[i]), example->scored[i] ? 1U : 0U,
                         static_cast<std::uint32_t>(example->part(i))});
       if (first_without_turns.empty() && example->lacks_turns()) first_without_turns = reader.place(example->line);
-      if (example->plain_text) {
-        add_windows(held);
-      } else {
-        add_line(held, example->line);
-        held.clear();
-      }
+      revised = revised || example->revised;
+      const bool is_text = example->turns.empty() && !example->is_masked;
+      has_given = is_text ? add_windows(held, *example, has_given, reader) : add_whole(held, reader, example->line);
       if (on_progress) on_progress(reader.progress());
+      if (example->is_partial) continue;
+      if (!std::exchange(has_given, false) && counts.skipped++ == 0) first_skipped = reader.place(example->line);
+      held.clear();
     }
-    add(held);
     tokens.flush();
+  }
+
+  /// Repeats examples until each source has its share. The one that is richest for its share is read once.
+  void mix(const std::vector<double>& shares, const DataFiles& files) {
+    double scale = 0;
+    for (std::size_t i = 0; i < shares.size(); ++i) {
+      if (sources[i].examples == 0)
+        fail(ErrorKind::usage, in_quotes(files.paths[i].string()),
+             " has nothing to learn, so --mix cannot give it a share.");
+      scale = std::max(scale, sources[i].tokens / shares[i]);
+    }
+    for (std::size_t i = 0; i < shares.size(); ++i) {
+      const auto& source = sources[i];
+      if (scale * shares[i] / source.tokens * static_cast<double>(source.examples) > kMaxMixedExamples)
+        fail(ErrorKind::limit, "--mix would repeat ", in_quotes(files.paths[i].string()), " past the limit of ",
+             kMaxMixedExamples, " examples.");
+      const auto first = examples.begin() + static_cast<std::ptrdiff_t>(source.first);
+      std::vector<Place> own(first, first + static_cast<std::ptrdiff_t>(source.examples));
+      shuffle(own, seed);
+      auto missing = scale * shares[i] - source.tokens;
+      for (std::size_t next = 0; missing > static_cast<double>(own[next].size) / 2; next = (next + 1) % own.size()) {
+        count(own[next], tokens.read(own[next].begin, own[next].size));
+        missing -= static_cast<double>(own[next].size - 1);
+      }
+    }
   }
 
   /// First fit among a few open sequences: nearly as tight as sorting by length, and the order stays random.
@@ -101,12 +167,13 @@ struct TrainingData::Store {
     const auto close = [&](std::vector<Sequence>::iterator sequence) {
       // In place: no more have been closed than have been taken.
       std::ranges::copy(sequence->members, examples.begin() + static_cast<std::ptrdiff_t>(ends.back()));
-      ends.push_back(ends.back() + sequence->members.size());
+      ends.push_back(ends.back() + static_cast<std::uint32_t>(sequence->members.size()));
       open.erase(sequence);
     };
     shuffle(examples, seed);
     for (const Place example : examples) {
-      auto home = std::ranges::find_if(open, [&](const auto& one) { return one.size + example.size <= seq_len; });
+      auto home =
+          std::ranges::find_if(open, [&](const auto& one) { return one.size + std::int64_t{example.size} <= seq_len; });
       if (home == open.end()) {
         if (open.size() == kOpenSequences) close(std::ranges::max_element(open, {}, &Sequence::size));
         home = open.emplace(open.end());
@@ -117,18 +184,21 @@ struct TrainingData::Store {
     while (!open.empty()) close(open.begin());
   }
 
-  void report(const std::string& name) const {
+  void report(const DataFiles& files) const {
     if (counts.truncated > 0) {
-      warn(concat(name, ": truncated ", counts.truncated, " of ", counts.examples + counts.skipped, " lines to ",
-                  seq_len, " tokens, first line ", first_truncated, ". Raise --seq-len to learn their ends."));
+      warn(concat("Truncated ", counts.truncated, " of ", counts.examples + counts.skipped, " records to ", max_len,
+                  " tokens, which is all that the model's context or --max-len allows. The first is ", first_truncated,
+                  "."));
     }
     if (counts.examples == 0) {
-      fail(ErrorKind::usage, name, " has nothing to learn: no text, completion or assistant's reply, and no two ids ",
-           "in a row, within the first ", seq_len, " tokens of a line.");
+      fail(
+          ErrorKind::usage, files.paths.size() == 1 ? in_quotes(files.paths.front().string()) : "The data",
+          " has nothing to learn: no text, completion or assistant's reply, and no two ids in a row, within the first ",
+          max_len, " tokens of a record.");
     }
     if (counts.skipped > 0) {
-      warn(concat(name, ": skipped ", counts.skipped, " of ", counts.examples + counts.skipped,
-                  " lines with nothing to learn, first line ", first_skipped, "."));
+      warn(concat("Skipped ", counts.skipped, " of ", counts.examples + counts.skipped,
+                  " records with nothing to learn. The first is ", first_skipped, "."));
     }
   }
 };
@@ -140,15 +210,26 @@ std::int64_t DataOptions::seq_len_for(std::int64_t context) const {
   return length;
 }
 
-TrainingData::TrainingData(const std::filesystem::path& file, const Checkpoint& checkpoint, const DecoderConfig& model,
+TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint, const DecoderConfig& model,
                            const DataOptions& options) {
   auto store = std::make_shared<Store>();
   store->seq_len = options.seq_len_for(model.context);
   store->seed = options.seed;
-  store->seen.resize(model.vocab_size);
-  ExampleReader reader(file, checkpoint, model.vocab_size, {.for_training = true});
+  store->max_len = options.max_len.value_or(std::min(model.context, kLongestExample));
+  if (store->max_len < 2 || store->max_len > std::min(model.context, kLongestExample))
+    fail(ErrorKind::usage, "--max-len must be from 2 to ", std::min(model.context, kLongestExample),
+         ", the model's context.");
+  const auto is_share = [](double share) { return std::isfinite(share) && share > 0; };
+  if (!options.mix.empty() && (options.mix.size() != files.paths.size() || !std::ranges::all_of(options.mix, is_share)))
+    fail(ErrorKind::usage, "--mix takes a share above 0 for each of the ", files.paths.size(), " --data, as in 3,1.");
+  store->occurrences.resize(model.vocab_size);
+  store->sources.resize(files.paths.size());
+  store->revised = options.was_misread;
+  ExampleReader reader(files, checkpoint, model.vocab_size, {.for_training = true});
   store->read(reader, options.on_progress);
-  store->report(in_quotes(file.string()));
+  store->report(files);
+  store->mix(options.mix, files);
+
   store->pack();
   store->fingerprint.add(store->seq_len).add(store->seed);
   store_ = std::move(store);
@@ -157,7 +238,14 @@ TrainingData::TrainingData(const std::filesystem::path& file, const Checkpoint& 
 std::int64_t TrainingData::size() const { return std::ssize(store_->ends) - 1; }
 const DataCounts& TrainingData::counts() const { return store_->counts; }
 std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
-bool TrainingData::holds(std::int64_t id) const { return id >= 0 && id < std::ssize(store_->seen) && store_->seen[id]; }
+const std::vector<ShownExample>& TrainingData::first_examples() const { return store_->shown; }
+const std::map<std::int64_t, std::int64_t>& TrainingData::lengths() const { return store_->lengths; }
+bool TrainingData::revised() const { return store_->revised; }
+
+std::int64_t TrainingData::occurrences(std::int64_t id) const {
+  return id >= 0 && id < std::ssize(store_->occurrences) ? store_->occurrences[id] : 0;
+}
+
 std::uint64_t TrainingData::fingerprint() const { return store_->fingerprint.value; }
 
 void TrainingData::require_turns() const {

@@ -90,7 +90,7 @@ Finding finding_of(const Error& error) {
 AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapter, const DoctorOptions& options) {
   AdapterDiagnosis result{.model = base};
   try {
-    const auto files = AdapterFiles::open(adapter);
+    const auto files = AdapterFiles::open(adapter, ForeignSpecials::slots);  // Only their shapes are checked.
     const auto fitted = fit_base(base, files);
     const auto tables = BaseTables::of(fitted);
     const StoredWeights stored(files, tables);
@@ -118,14 +118,19 @@ std::optional<std::string> named_base(const std::string& source) {
     return std::filesystem::exists(std::filesystem::path(source) / name, reported_on_opening);
   };
   if (has("config.json") || !(has(kPeftConfigFile) || has(kTriInfoFile) || has(kEngramFile))) return std::nullopt;
-  if (auto name = read_backbone(source)) return name;
+  // A relative name is as it was typed, most likely beside the adapter.
+  const auto located = [&](const std::string& name) {
+    const auto beside = std::filesystem::weakly_canonical(source).parent_path() / name;
+    return !std::filesystem::exists(name) && std::filesystem::exists(beside) ? beside.string() : name;
+  };
+  if (const auto name = read_backbone(source)) return located(*name);
   const auto folder = Checkpoint::open(source, {.weights = false});
   const auto name = folder.config(kPeftConfigFile).value("base_model_name_or_path", OrderedJson());
   if (!name.is_string() || name.get<std::string>().empty()) {
     fail(ErrorKind::usage, in_quotes(source),
          " is an adapter that names no base. Give the model, and the adapter with --adapter.");
   }
-  return name.get<std::string>();
+  return located(name);
 }
 
 }  // namespace tokengraft

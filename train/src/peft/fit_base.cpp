@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/resize.h"
 #include "tokengraft/train/adapter_files.h"
@@ -46,6 +49,35 @@ std::map<std::int64_t, std::string_view> tokens_of(const TokenizerSpec& spec) {
   return tokens;
 }
 
+bool is_placeholder(std::string_view token) {
+  return std::ranges::any_of(
+      std::array{"reserved", "unused", "extra_", "control_", "placeholder", "dummy", "special_"},
+      [name = lower_case(token)](const char* word) { return name.find(word) != std::string::npos; });
+}
+
+/// An adapter with rows but no tokenizer is as good as the model that it names. It may take that one's tokenizer.
+AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, const StoredWeights& stored,
+                                  std::int64_t rows) {
+  namespace fs = std::filesystem;
+  if (!adapter.tokenizer_files.empty() || (stored.table.ids.empty() && stored.head.ids.empty()) || base.path.empty())
+    return adapter;
+  const auto stated =
+      adapter.config.is_object() ? adapter.config.value("base_model_name_or_path", OrderedJson()) : OrderedJson();
+  const auto name = stated.is_string() ? stated.get<std::string>() : adapter.backbone;
+  std::error_code no_such_model;
+  if (name == base.name || fs::equivalent(name, base.path, no_such_model)) return adapter;
+  if (fs::is_directory(name, no_such_model))
+    adapter.tokenizer_files = tokenizer_files_of(Checkpoint::open(name, {.weights = false}));
+  // Whole tables of this model's size were made after a prune; a list of rows might be from before.
+  if (!adapter.tokenizer_files.empty() || adapter.path.empty() || !fs::exists(base.path / kIdMapFile) ||
+      std::ssize(stored.table.ids) == rows)
+    return adapter;
+  fail(ErrorKind::mismatch,
+       "The adapter has token rows but no tokenizer, and an edit has moved this model's ids, so its rows might go to "
+       "the ",
+       "wrong tokens. Put the tokenizer files of the model that it was trained on in its folder.");
+}
+
 /// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all their rows, and none moved.
 bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored) {
   const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
@@ -60,8 +92,9 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
     if (found != known.end() && found->second == token) continue;
     brings = true;
     const bool has_rows = in_table.contains(id) && in_head.contains(id);
-    // A renamed token can be taken over. One that moved leaves its old id in the configs and in other tables.
-    const bool moved = found != known.end() && texts.contains(found->second);
+    // A placeholder can be taken over. Any other token would be lost, or leave its old id in the configs and other
+    // tables.
+    const bool moved = found != known.end() && (texts.contains(found->second) || !is_placeholder(found->second));
     if (has_rows && !moved && own.id_count() <= trained.id_count()) continue;
     fail(ErrorKind::mismatch, "The adapter was trained with a vocabulary of ", trained.id_count(),
          " tokens, and this model has another, of ", own.id_count(), ". Id ", id, " is ", in_quotes(token), " there",
@@ -73,11 +106,12 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
 
 }  // namespace
 
-Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
+Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
   Checkpoint fitted = base;
-  fitted.other_sources.push_back(adapter.path);
+  fitted.other_sources.push_back(given.path);
   const auto tables = BaseTables::of(base);
-  const StoredWeights stored(adapter, tables);
+  const StoredWeights stored(given, tables);
+  const auto adapter = with_known_tokenizer(given, base, stored, tables.rows);
   const auto needed = std::max(stored.table.end(), stored.head.end());
   const auto with_own_tokens = [&] {
     // An LLoPA folder's whole tables set the model's size, even with no tokenizer to say what the new rows are.
@@ -86,12 +120,6 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
     stored.require_rows_within(tables.rows);
     return fitted;
   };
-  if (adapter.tokenizer_files.empty() && needed > 0 && !base.path.empty() &&
-      std::filesystem::exists(base.path / kIdMapFile)) {
-    warn(
-        "The adapter has token rows but no tokenizer, and an edit has moved this model's ids. Unless it was trained "
-        "after that edit, its rows go to the wrong tokens.");
-  }
   if (has_tokenizer_files_of(base, adapter)) return with_own_tokens();
 
   auto with_tokenizer = base;
@@ -111,9 +139,10 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& adapter) {
   edit.tokenizer = TokenizerUpdate{.spec = *trained, .roles = roles};
   fitted = apply(edit, fitted);
   take_tokenizer(fitted, adapter);
-  warn(new_tokens ? concat("The adapter brings its own tokenizer, of ", trained->id_count(),
-                           " tokens where the model's has ", own_count, ", and their rows.")
-                  : "The adapter brings its own tokenizer, with another end token or chat template than the model's.");
+  notify(new_tokens
+             ? concat("The adapter brings its own tokenizer, of ", trained->id_count(),
+                      " tokens where the model's has ", own_count, ", and their rows.")
+             : "The adapter brings its own tokenizer, with another end token or chat template than the model's.");
   return fitted;
 }
 

@@ -13,6 +13,4 @@ AdapterFiles open_peft_files(const std::string& source);
 /// `config` stays null if PEFT would have nothing to read.
 AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool with_rows);
 
-std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder);
-
 }  // namespace tokengraft

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/train/adapter_files.h"
 
 #include "folder/engram_file.h"

@@ -6,10 +6,11 @@
 #include <optional>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/row_splice.h"
+#include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/tables.h"
 
 #include "peft/peft_config.h"
-#include "peft/row_splice.h"
 
 namespace tokengraft {
 namespace {
@@ -99,9 +100,10 @@ void store(TableParts& of_table, TableParts& of_head, const TrainedTables& table
 
 }  // namespace
 
-bool is_weight_of(const std::string& tensor, const std::string& module) {
-  const auto name = module + ".weight";
-  return name == tensor || name.substr(name.find('.') + 1) == tensor;
+bool BaseTables::is_table(const std::string& module) const { return is_weight_of(table, module, config); }
+
+bool BaseTables::is_head(const std::string& module) const {
+  return head_is_stored ? is_weight_of(head, module, config) : is_head_name(module);
 }
 
 BaseTables BaseTables::of(const Checkpoint& base) {
@@ -111,7 +113,9 @@ BaseTables BaseTables::of(const Checkpoint& base) {
           .head = head != nullptr ? head->name : "lm_head.weight",
           .tied = head == nullptr || are_tied(base, tables.input(), *head),
           .rows = tables.rows,
-          .width = base.tensor(tables.input().name).shape().back()};
+          .width = base.tensor(tables.input().name).shape().back(),
+          .head_is_stored = head != nullptr,
+          .config = base.config()};
 }
 
 BaseTables BaseTables::of(const Decoder& model) {
@@ -139,12 +143,13 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
     const auto ending = std::ranges::find_if(kEndings, [&](const auto& known) { return rest.ends_with(known.first); });
     if (ending == kEndings.end() || tensor.shape().size() != 2 || !is_plain_float(tensor.dtype())) fail_tensor(name);
     const std::string module(rest.substr(0, rest.size() - ending->first.size()));
+    if (base.is_head(module)) head_module = module;
     if (ending->second == Part::a || ending->second == Part::b) {
       (ending->second == Part::a ? factors[module].a : factors[module].b) = tensor;
       continue;
     }
-    const bool is_table = is_weight_of(base.table, module);
-    if (!is_table && !is_weight_of(base.head, module)) fail_tensor(name);
+    const bool is_table = base.is_table(module);
+    if (!is_table && !base.is_head(module)) fail_tensor(name);
     require_width(tensor, base);
     store(is_table ? of_table : of_head, ending->second, module, tensor, config);
   }

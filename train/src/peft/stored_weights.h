@@ -14,11 +14,17 @@ inline constexpr std::string_view kPeftPrefix = "base_model.model.";
 
 /// What an adapter's tensors must be matched with.
 struct BaseTables {
-  std::string table;  ///< Tensor names. A head that is not stored has the name that it would have.
+  std::string table;  ///< Tensor names. That of a head which is not stored is a guess.
   std::string head;
   bool tied = false;
   std::int64_t rows = 0;
   std::int64_t width = 0;
+  bool head_is_stored = true;
+  OrderedJson config;
+
+  /// Of a module as an adapter names it.
+  [[nodiscard]] bool is_table(const std::string& module) const;
+  [[nodiscard]] bool is_head(const std::string& module) const;
 
   static BaseTables of(const Checkpoint& base);
   static BaseTables of(const Decoder& model);
@@ -44,7 +50,8 @@ struct StoredFactors {
 struct StoredWeights {
   StoredRows table;
   StoredRows head;
-  bool tied = false;  ///< The head is still the table, so `head` is `table`.
+  bool tied = false;        ///< The head is still the table, so `head` is `table`.
+  std::string head_module;  ///< As the adapter names it, if it does.
   Lora lora;
   std::map<std::string, StoredFactors> factors;  ///< By module.
 
@@ -54,8 +61,5 @@ struct StoredWeights {
   /// Throws, giving both sizes, if a row lies past the table's end.
   void require_rows_within(std::int64_t rows) const;
 };
-
-/// Whether `tensor` is `module`'s weight. A checkpoint saved without its head lacks the first part of the name.
-bool is_weight_of(const std::string& tensor, const std::string& module);
 
 }  // namespace tokengraft

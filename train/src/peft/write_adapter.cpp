@@ -101,10 +101,4 @@ AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool 
   return files;
 }
 
-std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder) {
-  auto files = folder.files;
-  std::erase_if(files, [](const auto& file) { return !is_tokenizer_file(file.first); });
-  return files;
-}
-
 }  // namespace tokengraft

@@ -16,6 +16,7 @@ struct ChatOptions {
 
   /// An object of whatever else the template reads: `tools`, `documents`, `enable_thinking`, `bos_token`.
   OrderedJson variables = OrderedJson::object();
+  bool continue_final_message = false;  ///< End where the last message's content does, for the model to go on with it.
 };
 
 /// [begin, end), in bytes of a RenderedChat or in tokens of an EncodedChat.

@@ -45,7 +45,12 @@ class Tokenizer {
   explicit Tokenizer(const TokenizerSpec& spec);
 
   [[nodiscard]] std::vector<std::int64_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
-  [[nodiscard]] Encoding encode_with_spans(std::string_view text, const EncodeOptions& options = {}) const;
+  /// An added token that starts at one of the offsets `literal`, which rise, is read as ordinary text.
+  [[nodiscard]] Encoding encode_with_spans(std::string_view text, const EncodeOptions& options = {},
+                                           std::span<const std::size_t> literal = {}) const;
+
+  /// What the normalizer alone makes of a text.
+  [[nodiscard]] std::string normalize(std::string_view text) const;
 
   /// `encode` for each text, on up to `threads` threads; 0 means one a core.
   [[nodiscard]] std::vector<std::vector<std::int64_t>> encode_batch(std::span<const std::string> texts,

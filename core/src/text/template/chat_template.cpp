@@ -7,6 +7,7 @@
 #include "tokengraft/core/utf8.h"
 
 #include "text/template/limits.h"
+#include "text/template/python_text.h"
 #include "text/template/renderer.h"
 #include "text/template/syntax.h"
 #include "text/template/turns.h"
@@ -60,6 +61,31 @@ auto citing_template(const std::string& name, Action action) {
   } catch (const Error& error) {
     const std::string_view cause = error.what();
     fail(error.kind(), name, cause.starts_with("line ") ? ", " : ": ", cause, cause.ends_with('.') ? "" : ".");
+  }
+}
+
+/// Marks where the last message ends. A template that trims the content takes the space away.
+constexpr std::string_view kOpenEnd = "\uFDD1 ";
+
+OrderedJson with_open_end(OrderedJson messages) {
+  auto* text = &messages.back()["content"];
+  if (text->is_array() && !text->empty() && text->back().contains("text")) text = &text->back()["text"];
+  if (!text->is_string()) fail(ErrorKind::usage, "The last message has no text to continue.");
+  text->get_ref<std::string&>() += kOpenEnd;
+  return messages;
+}
+
+void cut_at_open_end(RenderedChat& chat) {
+  auto size = chat.text.rfind(kOpenEnd.substr(0, kOpenEnd.size() - 1));
+  if (size == std::string::npos) fail(ErrorKind::unsupported, "it leaves out the message that is to be continued");
+  if (chat.text.compare(size, kOpenEnd.size(), kOpenEnd) != 0)
+    size = jinja::strip_right(std::string_view(chat.text).substr(0, size)).size();
+  chat.text.resize(size);
+  const auto cut = [size](ChatRange& range) { range = {std::min(range.begin, size), std::min(range.end, size)}; };
+  std::ranges::for_each(chat.assistant, cut);
+  for (auto& turn : chat.turns) {
+    cut(turn.whole);
+    cut(turn.reply);
   }
 }
 
@@ -133,13 +159,20 @@ RenderedChat ChatTemplate::render(const OrderedJson& messages, const ChatOptions
     fail(ErrorKind::usage, "A chat template's variables must be a JSON object, not ", options.variables.type_name(),
          ".");
   }
-  return citing_template(compiled_->name,
-                         [&] { return Conversation(compiled_->program, messages, options.variables).render(options); });
+  if (options.continue_final_message && options.add_generation_prompt)
+    fail(ErrorKind::usage, "A chat can end with the start of a new turn, or continue its last message, but not both.");
+  return citing_template(compiled_->name, [&] {
+    if (!options.continue_final_message)
+      return Conversation(compiled_->program, messages, options.variables).render(options);
+    auto chat = Conversation(compiled_->program, with_open_end(messages), options.variables).render(options);
+    cut_at_open_end(chat);
+    return chat;
+  });
 }
 
 OrderedJson parse_messages(std::string_view text, std::string_view what) {
   require_small_objects(parse_json(text, what), what);
-  auto messages = OrderedJson::parse(text);
+  auto messages = parse_record(text, what);
   require_messages(messages, what);
   return messages;
 }

@@ -148,7 +148,7 @@ void print(std::string& out, const Value& value) {
     case Kind::integer:
       return append(out, std::to_string(value.whole()));
     case Kind::real:
-      return append(out, float_text(value.number()));
+      return append(out, value.digits() != nullptr ? *value.digits() : float_text(value.number()));
     case Kind::string:
       return append(out, value.text());
     case Kind::list:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <limits>
 
 #include "tokengraft/core/utf8.h"
@@ -24,8 +25,9 @@ Value convert(const OrderedJson& json, int& depth) {
   if (json.is_boolean()) return Value::boolean(json.get<bool>());
   if (json.is_number_float()) return Value::real(json.get<double>());
   if (json.is_number_unsigned() && json.get<std::uint64_t>() > std::numeric_limits<std::int64_t>::max()) {
-    refuse("an integer past 64 bits");
+    return Value::long_integer(json.dump());
   }
+  if (const auto digits = long_integer(json)) return Value::long_integer(*digits);
   if (json.is_number()) return Value::integer(json.get<std::int64_t>());
   if (json.is_string()) {
     require_utf8(json.get_ref<const std::string&>(), "a string");
@@ -48,6 +50,11 @@ Value convert(const OrderedJson& json, int& depth) {
 }  // namespace
 
 Value Value::real(double value) { return {Kind::real, std::bit_cast<std::int64_t>(value)}; }
+
+Value Value::long_integer(std::string_view digits) {
+  const auto text = std::make_shared<const std::string>(digits);
+  return {Kind::real, std::bit_cast<std::int64_t>(std::strtod(text->c_str(), nullptr)), text};
+}
 
 Value Value::string(std::string_view text) {
   spend(kStepWork);

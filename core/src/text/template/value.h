@@ -46,6 +46,8 @@ class Value {
   static Value boolean(bool value) { return {Kind::boolean, value ? 1 : 0}; }
   static Value integer(std::int64_t value) { return {Kind::integer, value}; }
   static Value real(double value);
+  /// An integer past 64 bits. It prints as its digits, and computes as a real.
+  static Value long_integer(std::string_view digits);
   static Value string(std::string_view text);
   /// What the `safe` filter gives: a string that escapes, as HTML, any that is added to it.
   static Value markup(std::string_view text);
@@ -69,6 +71,11 @@ class Value {
   [[nodiscard]] bool is_indexed() const { return is(Kind::list) || is(Kind::tuple); }
   [[nodiscard]] bool is_markup() const { return is(Kind::string) && number_ != 0; }
   [[nodiscard]] bool truth() const;
+
+  /// Null unless this is a long integer.
+  [[nodiscard]] const std::string* digits() const {
+    return is(Kind::real) ? static_cast<const std::string*>(content_.get()) : nullptr;
+  }
 
   /// These throw for a value of another kind.
   [[nodiscard]] std::int64_t whole() const;

@@ -25,7 +25,8 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
   trie_ = Trie(std::move(entries));
 }
 
-void AddedTokenMatcher::split(const Piece& piece, const std::function<void(const Piece&, std::int32_t)>& sink) const {
+void AddedTokenMatcher::split(const Piece& piece, const std::function<void(const Piece&, std::int32_t)>& sink,
+                              std::span<const std::size_t> literal) const {
   const auto text = piece.text;
   std::size_t done = 0;
   std::size_t spaces_end = 0;  // Remembered, so that a run of spaces is walked once.
@@ -39,6 +40,7 @@ void AddedTokenMatcher::split(const Piece& piece, const std::function<void(const
     });
     at = end;
     if (!token || (token->single_word && touches_word(text, begin, end))) continue;
+    if (!literal.empty() && std::ranges::binary_search(literal, piece.origins[begin].begin)) continue;
     if (token->lstrip) begin = begin <= done ? done : done + skip_spaces_back(text.substr(done), begin - done);
     if (token->rstrip) end = spaces_end = skip_spaces(text, std::max(end, spaces_end));
     if (done < begin) sink(piece.slice(done, begin), kAbsent);

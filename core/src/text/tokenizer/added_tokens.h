@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,9 @@ class AddedTokenMatcher {
   explicit AddedTokenMatcher(std::vector<AddedToken> tokens = {});
 
   /// Calls `sink` in order, with kAbsent as the id of the text between tokens. No piece is empty.
-  void split(const Piece& piece, const std::function<void(const Piece&, std::int32_t id)>& sink) const;
+  /// No token is cut that starts at one of the input's offsets `literal`, for which `piece` must have origins.
+  void split(const Piece& piece, const std::function<void(const Piece&, std::int32_t id)>& sink,
+             std::span<const std::size_t> literal = {}) const;
 
  private:
   std::vector<AddedToken> tokens_;

@@ -54,15 +54,19 @@ struct Tokenizer::Stages {
 
   /// Everything ahead of the model: `on_added(piece, id)` gets the added tokens, and `on_word` what lies between.
   template <class OnAdded>
-  void split(std::string_view text, const TextSpan* origins, const OnAdded& on_added, const PieceSink& on_word) const {
+  void split(std::string_view text, const TextSpan* origins, const OnAdded& on_added, const PieceSink& on_word,
+             std::span<const std::size_t> literal = {}) const {
     const auto after_normalizer = [&](const Piece& piece, std::int32_t id) {
       id == kAbsent ? pre_tokenizer.split(piece, on_word) : on_added(piece, id);
     };
-    const auto normalized = [&](const Piece& piece) { normalized_tokens.split(piece, std::cref(after_normalizer)); };
+    const auto normalized = [&](const Piece& piece) {
+      normalized_tokens.split(piece, std::cref(after_normalizer), literal);
+    };
     const auto before_normalizer = [&](const Piece& piece, std::int32_t id) {
       id == kAbsent ? normalizer.normalize(piece, std::cref(normalized)) : on_added(piece, id);
     };
-    raw_tokens.split({text, origins, text.empty() ? 0 : character_at(text, 0).size}, std::cref(before_normalizer));
+    raw_tokens.split({text, origins, text.empty() ? 0 : character_at(text, 0).size}, std::cref(before_normalizer),
+                     literal);
   }
 
   void run_model(std::string_view word, std::vector<Token>& tokens) const {
@@ -110,7 +114,17 @@ std::vector<std::int64_t> Tokenizer::encode(std::string_view text, const EncodeO
   return ids;
 }
 
-Encoding Tokenizer::encode_with_spans(std::string_view text, const EncodeOptions& options) const {
+std::string Tokenizer::normalize(std::string_view text) const {
+  require_utf8(text, "The text");
+  std::string normal;
+  if (!text.empty())
+    stages_->normalizer.normalize({text, nullptr, character_at(text, 0).size},
+                                  [&](const Piece& piece) { normal = piece.text; });
+  return normal;
+}
+
+Encoding Tokenizer::encode_with_spans(std::string_view text, const EncodeOptions& options,
+                                      std::span<const std::size_t> literal) const {
   require_utf8(text, "The text");
   std::vector<TextSpan> origins;
   origins.reserve(text.size());
@@ -138,7 +152,8 @@ Encoding Tokenizer::encode_with_spans(std::string_view text, const EncodeOptions
         Rewrite spelling(word);
         spell_bytes(word, spelling);
         add_word(spelling.piece());
-      });
+      },
+      literal);
   add_frame(stages_->post_processor.after);
   return encoding;
 }

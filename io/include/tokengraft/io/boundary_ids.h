@@ -13,7 +13,7 @@ namespace tokengraft {
 struct BoundaryIds {
   std::optional<std::int64_t> bos;
   std::optional<std::int64_t> eos;
-  std::vector<std::int64_t> end_ids;  ///< Every end id of the generation config, the config and the tokenizer.
+  std::vector<std::int64_t> end_ids;  ///< Every end id of the configs, the tokenizer and the chat template.
 };
 
 /// `bos` and `eos` are the tokenizer's. Where it names neither, or there is none, they are the configs'.

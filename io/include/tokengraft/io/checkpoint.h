@@ -17,7 +17,7 @@ namespace tokengraft {
 /// What a BLZT file does not say of itself. Other formats ignore it.
 struct BlztOptions {
   std::optional<std::string> vocab;    ///< The path of its vocab.json. Without one it has no tokenizer.
-  std::optional<std::string> variant;  ///< "plain", "rope" or "scaled". The default depends on the file's version.
+  std::optional<std::string> variant;  ///< "plain", "rope" or "scaled". Version 3 needs it; the others have a default.
   std::string grouping = "blocks";     ///< Which query heads share a key head: "blocks" or "cyclic".
 };
 
@@ -25,6 +25,7 @@ struct OpenOptions {
   /// False where only the config or the tokenizer is wanted: the weights are neither opened nor downloaded.
   bool weights = true;
   BlztOptions blzt;
+  bool values = true;  ///< False where only the weights' names and shapes are wanted.
 };
 
 /// Says how the edit that wrote a folder moved the ids. It is true of no later folder, so it is not opened.
@@ -43,16 +44,20 @@ struct Checkpoint {
   /// Opens a folder, a single file or a Hugging Face name, reading headers only.
   static Checkpoint open(const std::string& source, const OpenOptions& options = {});
 
-  std::string name;            ///< The Hugging Face name if it was opened by one, else the absolute path.
+  std::string name;            ///< As it was named to `open`.
   std::filesystem::path path;  ///< Absolute.
   std::string format;          ///< Of the weights: "safetensors", "pt" or "blzt".
   TensorMap tensors;
   Metadata metadata;                            ///< Of the safetensors files.
   std::map<std::string, std::string> shard_of;  ///< Tensor to file name; empty unless the weights are sharded.
-  std::map<std::string, Bytes> files;           ///< All but the weights, by relative path: config.json, README.md.
+  std::map<std::string, Bytes> files;           ///< The model's other files (see model_files.h), by relative path.
   std::vector<std::string> other_weights;       ///< Second copies of the weights (ONNX, Flax), which are not saved.
   std::optional<SharedBank> bank;               ///< Its aliases are not in `tensors`.
   std::vector<std::filesystem::path> other_sources;  ///< Read beside `path`, and as safe from being written over.
+  std::vector<std::string>
+      foreign_files;  ///< The files and subfolders that are no part of the model, and are not saved.
+  std::vector<std::string>
+      marked_files;  ///< Those of `files` that are stored with a byte-order mark, which `files` lacks.
 
   /// `path` and `other_sources`.
   [[nodiscard]] std::vector<std::filesystem::path> sources() const;
@@ -70,7 +75,7 @@ struct Checkpoint {
 };
 
 struct SaveOptions {
-  bool force = false;  ///< Replace what is already under the target's name.
+  bool force = false;  ///< Replace a model that is in the target folder. Its other files stay.
   bool sync = true;    ///< Flush to disk before the target appears.
   bool link = false;   ///< Hard-link the shards that did not change instead of copying them.
 };

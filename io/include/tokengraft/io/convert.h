@@ -9,7 +9,7 @@
 namespace tokengraft {
 
 /// Casts the floating-point tensors as they are read, and says so in the config. A value that `dtype` cannot hold
-/// is then an error.
+/// is then an error. The scales and maps of quantised weights keep their type.
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
 
 struct ConvertOptions {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,53 +13,70 @@
 
 namespace tokengraft {
 
-enum class DocumentForm : std::uint8_t { plain_text, text, completion, messages, input_ids };
+/// Our keys, to what the data calls them: {"prompt", "question"}.
+using Columns = std::map<std::string, std::string>;
 
-/// A line of JSON Lines, or a piece of a plain file's one document.
-struct Document {
-  DocumentForm form = DocumentForm::plain_text;
-  std::int64_t line = 0;  ///< Where it starts, from 1.
-  std::string prompt;
-  std::string text;  ///< The text, or the completion.
-  OrderedJson messages;
-  OrderedJson tools;  ///< Beside `messages`, or null.
-  std::vector<std::int64_t> ids;
+/// Reads "prompt=question,completion=answer".
+Columns parse_columns(std::string_view list);
+
+/// Data to read. One path converts to it.
+struct DataFiles {
+  std::vector<std::filesystem::path> paths;  ///< Files, pipes, and folders of shards.
+  Columns columns;
+
+  DataFiles(std::vector<std::filesystem::path> files, Columns names = {})
+      : paths(std::move(files)), columns(std::move(names)) {}
+  template <std::convertible_to<std::filesystem::path> Path>
+  DataFiles(const Path& file) : paths{std::filesystem::path(file)} {}
 };
 
-/// Streams a UTF-8 file or pipe: JSON Lines if its name ends in .jsonl, .ndjson or .json, else plain text.
-/// A byte-order mark is dropped, and CRLF and CR are read as LF. Errors name the file and the line.
+/// An `instruction` is a chat of one exchange where the model has a template, and a `completion` where it has none.
+enum class DocumentForm : std::uint8_t { plain_text, text, completion, instruction, messages, input_ids };
+
+/// A record in its one normal form, or a piece of a plain file's one document.
+struct Document {
+  DocumentForm form = DocumentForm::plain_text;
+  std::int64_t line = 0;  ///< Or row: where it starts, from 1.
+  std::string prompt;
+  std::string text;  ///< The text, or the completion.
+  /// With transformers' roles and keys. An assistant's message that is not to be learned has "weight": 0.
+  OrderedJson messages;
+  OrderedJson variables;  ///< Null, or what else the chat template is to see, as "tools".
+  std::vector<std::int64_t> ids;
+  std::vector<bool> scored;   ///< For each of `ids`, if the record says which count.
+  bool last = false;          ///< Of the pieces of a plain file.
+  bool is_bare_list = false;  ///< Messages that `parse_document` found with no record around them.
+  bool revised = false;       ///< Release 0.1 read this record in another way.
+};
+
+/// One record, or a bare list of messages, from its JSON. Errors name `what`.
+Document parse_document(std::string_view text, const std::string& what, const Columns& columns = {});
+
+/// Streams the documents of data in any container and form: see docs/data.md. Errors name the file, and the line or
+/// row.
 class DocumentReader {
  public:
-  static constexpr std::size_t kMaxLineBytes = std::size_t{64} << 20;
+  /// With `key`, the data must be records, and one that has that key gives it alone.
+  explicit DocumentReader(DataFiles data, std::optional<std::string> key = std::nullopt);
+  DocumentReader(DocumentReader&&) noexcept;
+  DocumentReader& operator=(DocumentReader&&) noexcept;
+  ~DocumentReader();
 
-  /// With `key`, the file is JSON Lines whatever its name, and each line must have that key. Its others are ignored.
-  explicit DocumentReader(const std::filesystem::path& path, std::optional<std::string> key = std::nullopt);
-
-  /// Plain text comes in pieces of about 64 KiB, cut between characters. Blank lines of JSON Lines are skipped.
+  /// Plain text comes in pieces of about 64 KiB, cut between characters.
   std::optional<Document> next();
 
-  /// How much of the file `next` has given, less the last `unused_bytes`: from 0 to 1. Always 0 for a pipe.
+  /// Which of the paths the last document came from.
+  [[nodiscard]] std::size_t source() const;
+
+  /// How much of the data `next` has given, less the last `unused_bytes`: from 0 to 1. Always 0 for a pipe.
   [[nodiscard]] double progress(std::size_t unused_bytes = 0) const;
 
-  /// "'data.jsonl' line 3", for messages.
+  /// "'data.jsonl' line 3" or "'data.parquet' row 3", in the file of the last document.
   [[nodiscard]] std::string place(std::int64_t line) const;
 
  private:
-  bool read_block();
-  std::optional<Document> next_piece();
-  std::optional<Document> next_line();
-
-  std::filesystem::path path_;
-  std::ifstream file_;
-  std::optional<std::string> key_;
-  bool json_lines_ = false;
-  std::uint64_t size_ = 0;
-  std::uint64_t bytes_read_ = 0;
-  std::string buffer_;
-  std::size_t start_ = 0;  ///< Of what is not yet given, in `buffer_`.
-  bool after_cr_ = false;
-  std::int64_t line_ = 1;
-  std::size_t column_ = 0;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace tokengraft

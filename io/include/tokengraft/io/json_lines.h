@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/io/documents.h"
+
 namespace tokengraft {
 
-/// The `text` of each line of a JSON Lines file, which is read whole. Blank lines are skipped; errors name the line.
-std::vector<std::string> read_text_lines(const std::filesystem::path& path);
+/// The `text` of each record of the data, which is read whole. Errors name the line.
+std::vector<std::string> read_text_lines(const DataFiles& data);
 
-/// As read_text_lines, for each line's `input_ids`.
-std::vector<std::vector<std::int64_t>> read_id_lines(const std::filesystem::path& path);
+/// As read_text_lines, for each record's `input_ids`.
+std::vector<std::vector<std::int64_t>> read_id_lines(const DataFiles& data);
 
 }  // namespace tokengraft

@@ -20,6 +20,9 @@ struct LoadOptions {
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options = {});
 
+/// Whether a merge left an Engram or LLoPA part in the folder. `open_model` runs that too; `load_model` does not.
+bool has_own_adapter(const Checkpoint& checkpoint);
+
 /// "cpu", "cuda:1" and so on, in any letter case. Throws unless this LibTorch can compute there.
 at::Device parse_device(const std::string& name);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,12 @@ class StagedOutput {
   /// Where to create the file or folder. Nothing is there yet.
   [[nodiscard]] const std::filesystem::path& path() const { return staged_; }
 
-  /// Flushes, if asked to, and renames.
-  void commit();
+  /// Flushes, if asked to, and renames. A folder that is there loses its model's files and the entries named in `own`.
+  /// All else in it stays.
+  void commit(const std::set<std::string>& own = {});
+
+  /// Whether any lives in this process, which then must unwind before it ends. Safe in a signal handler.
+  static bool any_alive();
 
  private:
   std::filesystem::path target_;

@@ -8,6 +8,7 @@
 #include "tokengraft/core/token_parts.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/documents.h"
 
 namespace tokengraft {
 
@@ -20,10 +21,6 @@ struct PromptOptions {
 /// BOS also comes first if the generation config sets `prompt_starts_with_bos`, as a BLZT file's does.
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options = {});
-
-/// The ids to `generate` the assistant's next turn from. A conversation that ends with its own turn is an error.
-std::vector<std::int64_t> encode_open_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
-                                           const OrderedJson& messages);
 
 /// Ids, and what each is to LLoPA.
 struct MarkedIds {
@@ -39,5 +36,20 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenize
 
 /// A conversation. Unless its last message is the assistant's, the header of the assistant's next turn follows it.
 MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages);
+
+/// What is wanted of a record that is tried out.
+enum class RecordUse : std::uint8_t {
+  as_it_is,
+  with_header,  ///< The start of the assistant's next turn follows it.
+  to_answer,    ///< The same, less the answer that it ends with, if any.
+  to_continue,  ///< It ends where its last message's content does.
+};
+
+/// The ids that training would give the record, or as much of it as `use` says. Only `with_parts` are they marked.
+MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
+                        bool with_parts = false);
+
+/// The messages that an instruction stands for.
+OrderedJson messages_of(const Document& instruction);
 
 }  // namespace tokengraft

@@ -10,8 +10,8 @@
 
 namespace tokengraft {
 
-/// Reads tokenizer.json, else vocab.json with merges.txt, else vocab.txt, and adds the tokens that transformers would
-/// add from the config files. Gives nothing if there is no tokenizer, and refuses a bare SentencePiece model.
+/// Reads tokenizer.json, else vocab.json with merges.txt, else vocab.txt, else a SentencePiece model, and adds the
+/// tokens that transformers would add from the config files. Gives nothing if there is no tokenizer.
 std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint);
 
 /// Throws if there is no tokenizer.

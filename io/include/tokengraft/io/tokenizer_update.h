@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "tokengraft/core/tokenizer_spec.h"
@@ -16,13 +18,35 @@ struct TokenizerUpdate {
   std::vector<std::string> new_specials;
   /// The edit changed the normalizer, pre-tokenizer or decoder, which transformers' named classes would rebuild.
   bool pipeline_changed = false;
+  /// By name, "default" among them. They replace the model's.
+  std::optional<std::map<std::string, std::string>> chat_templates;
 };
 
 /// Writes `update` into `checkpoint.files`, so that every tokenizer file agrees. One that cannot is left out, with a
-/// warning.
+/// notice.
 void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update);
 
 /// Whether `file` is part of a tokenizer: its vocabulary, its config or its chat template.
 bool is_tokenizer_file(const std::string& file);
+
+/// Puts the new texts into the files that name tokens but are no part of the tokenizer: processors' configs, prompts.
+void rename_beside_tokenizer(Checkpoint& checkpoint, const std::map<std::string, std::string>& renames);
+
+/// The strings of those files, and the tokens that the tokenizer's config gives names of the model's own, as
+/// `boi_token`.
+std::set<std::string> tokens_named_beside_tokenizer(const Checkpoint& checkpoint);
+
+/// Replaces every chat template of `checkpoint`.
+void store_chat_templates(Checkpoint& checkpoint, const std::map<std::string, std::string>& templates);
+
+/// Some published configs name a class that would not run their tokenizer.json, which transformers mends by the
+/// repository's name. A copy loses that name, so it gets the generic class.
+Checkpoint with_true_tokenizer_class(Checkpoint checkpoint);
+
+/// The stages that transformers puts in place of those in tokenizer.json, as an object by stage. Often it is empty.
+OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint);
+
+/// Those of a folder's files.
+std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder);
 
 }  // namespace tokengraft

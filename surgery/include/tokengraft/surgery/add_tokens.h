@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/surgery/vocabulary.h"
@@ -13,25 +16,52 @@ namespace tokengraft {
 
 inline constexpr std::size_t kMaxTokenBytes = 4096;
 
+/// A block of tokens: {"<a{}>", 3} is <a0>, <a1> and <a2>.
+struct TokenRange {
+  std::string pattern;
+  std::int64_t count = 0;
+};
+
+/// A chat template to install, and the markers that it writes.
+struct NewChatTemplate {
+  /// From a file with a template, or from a model. A file's markers are the <...> and [CAPITALS] that it writes around
+  /// a sample chat; a model's are those of its added tokens that its template holds.
+  static NewChatTemplate open(const std::string& source);
+
+  std::map<std::string, std::string> sources;  ///< By name, "default" among them.
+  std::vector<AddedToken> markers;             ///< Their ids play no part.
+  std::map<std::string, std::string>
+      roles;  ///< The tokens for a `bos_token` or `eos_token` that the model has none for.
+  std::filesystem::path path;
+};
+
 struct AddTokensOptions {
   bool special = false;      ///< Matched before normalisation, and skipped by `skip_special_tokens`.
-  bool single_word = false;  ///< Never matched inside a longer word.
+  bool single_word = false;  ///< No token matches inside a longer word. By default that holds for words alone.
   InitOptions init;
   std::int64_t multiple_of = 1;  ///< Pads the table to a multiple of this.
   /// "eos", "bos" or "pad" to its new token, which is added as a special one if need be.
   std::map<std::string, std::string> roles;
   /// A reserved token to its new text. It keeps its id and its row.
   std::map<std::string, std::string> renames;
+  bool inside_words = false;       ///< Words match inside longer words too.
+  std::vector<TokenRange> ranges;  ///< Their tokens follow the others.
+  /// A token, which is added if need be, to a text from whose pieces its rows start.
+  std::map<std::string, std::string> descriptions;
+  /// [tokens, width]: the input rows of the tokens and the ranges, in order. Of another width than the table's, they
+  /// are projected to it, keeping distances, and moved to its mean and spread.
+  at::Tensor vectors;
+  std::optional<NewChatTemplate> chat_template;
 };
 
 /// Plans new tokens. They take the table's spare rows first, and those that exist already are reported and skipped.
-VocabEdit add_tokens(Vocabulary vocabulary, const std::vector<std::string>& tokens,
+VocabEdit add_tokens(const Vocabulary& vocabulary, const std::vector<std::string>& tokens,
                      const AddTokensOptions& options = {});
 VocabEdit add_tokens(const Checkpoint& base, const std::vector<std::string>& tokens,
                      const AddTokensOptions& options = {});
 
-/// Reads UTF-8 text with one token a line, or a JSON array of strings. Blank lines are skipped; spaces in any other
-/// line belong to its token.
+/// Reads UTF-8 text with one token a line, a JSON array, JSON Lines, or a table with a column of tokens. Blank lines
+/// are skipped; spaces in any other line belong to its token.
 std::vector<std::string> read_token_list(const std::filesystem::path& path);
 
 }  // namespace tokengraft

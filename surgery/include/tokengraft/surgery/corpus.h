@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tokengraft/io/documents.h"
+
 namespace tokengraft {
 
 /// A stretch of a document.
@@ -16,12 +18,16 @@ struct Passage {
 
 /// Text for an edit to learn from.
 struct Corpus {
-  std::vector<std::filesystem::path> files;  ///< Plain text or JSON Lines, as DocumentReader reads them.
+  std::vector<std::filesystem::path> files;  ///< Plain text or records, as DocumentReader reads them.
   std::vector<std::string> texts;            ///< Documents in memory.
+  Columns columns;
 
   /// Streams all the text, that of prompts and messages included. A long document is cut before a space between two
   /// words, else after a line's end. Throws if there is no text.
   void for_each_passage(const std::function<void(const Passage&)>& visit) const;
+
+  /// The same text, for reading more than once: if any file is a pipe, all of it is brought into memory.
+  [[nodiscard]] Corpus rereadable() const;
 };
 
 }  // namespace tokengraft

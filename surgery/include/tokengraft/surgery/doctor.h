@@ -5,12 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/surgery/tables.h"
 
 namespace tokengraft {
-
-struct VocabEdit;
 
 enum class Severity : std::uint8_t {
   error,    ///< The model fails to load, or gives wrong results.
@@ -34,8 +33,11 @@ struct DoctorOptions {
 /// Checks a model, whoever made it, in bounded memory. Errors come first. A file that cannot be read is a finding.
 std::vector<Finding> doctor(const Checkpoint& model, const DoctorOptions& options = {});
 
-/// The quick checks on the result of `apply(edit, base)`, without reading its tokenizer again.
-std::vector<Finding> check_edit(const VocabEdit& edit, const Checkpoint& edited);
+/// Runs the quick checks on a result before it is saved, as `apply` and `merge` do. Throws for an error that `source`
+/// does not have, and warns of the other findings. `tokenizer`, if given, is the result's, which is then not read
+/// again.
+void require_sound(const Checkpoint& result, const Checkpoint& source, const TableHints& hints = {},
+                   const TokenizerSpec* tokenizer = nullptr);
 
 struct Repair {
   Checkpoint model;  ///< As lazy as its source: `save` it.

@@ -60,4 +60,8 @@ struct ExportOptions {
 std::int64_t export_embeddings(const EmbeddingTable& table, const std::filesystem::path& target,
                                const ExportOptions& options = {});
 
+/// `model` with the rows of a "safetensors" or "npy" export in its input table, and in a head that is tied to that.
+/// Rows go to their tokens, whatever ids those have here. A matrix with no tokens must have a row for every token.
+Checkpoint import_embeddings(const Checkpoint& model, const std::filesystem::path& file, const TableHints& hints = {});
+
 }  // namespace tokengraft

@@ -19,7 +19,8 @@ struct PruneOptions {
 };
 
 /// Plans a smaller vocabulary, in the same order. Added and special tokens stay, as do the bytes and the parts that a
-/// kept token is merged from. Single characters that no bytes could replace go last, and only to reach `size`.
+/// kept token is merged from. Single characters that no bytes could replace go only to reach `size`: those that
+/// the corpus lacks before any token that it uses, and its own last.
 VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options);
 
 /// Also keeps the ids that the configs name and, with a corpus, the words of the chat template.

@@ -20,6 +20,9 @@ struct RowRequest {
   std::span<const std::int64_t> ids;  ///< The new ids of the rows wanted.
   std::uint64_t stream = 0;           ///< Differs between tables that are not tied, so that their draws do.
   bool tied = false;                  ///< An input table that is the head too.
+
+  /// Whether the rows decide how likely their tokens are.
+  [[nodiscard]] bool predicts() const { return role == TableRole::head || role == TableRole::bias || tied; }
 };
 
 /// A recipe for fresh rows.
@@ -32,10 +35,11 @@ class RowInitializer {
 };
 
 struct InitOptions {
-  /// "mvn", "mean", "zeros" or "copy:TOKEN"; for tokens with text also "pieces" or "omp". "auto" means "pieces" for
-  /// ordinary tokens and "mvn" for all other rows. For distillation see train/distill.h.
+  /// "blend", "mvn", "mean", "zeros" or "copy:TOKEN"; for tokens with text also "pieces" or "omp". "auto" means
+  /// "pieces" for ordinary tokens, "blend" for markers and "mvn" for rows of no token. For distillation see
+  /// train/distill.h.
   std::string method = "auto";
-  double epsilon = 1e-9;  ///< Scales the covariance of "mvn".
+  double epsilon = 1e-9;  ///< Scales the covariance of "mvn". With another value, "auto" draws markers so too.
   std::uint64_t seed = 0;
   std::optional<Checkpoint> donor;  ///< For "omp": a model that has the new tokens.
   std::int64_t k = 64;              ///< For "omp": the most old rows in a new one.
@@ -55,6 +59,7 @@ struct NewToken {
   std::int64_t id = 0;
   std::string text;  ///< The bytes that it stands for, not its spelling: " the".
   TokenKind kind = TokenKind::added;
+  std::string description;  ///< If there is one, its rows start from the pieces of this, whatever the method.
 };
 
 /// The recipe for rows that have no text. `vocabulary` is the one before the edit.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -27,6 +28,8 @@ struct TokenizerSwap {
   /// An old id to the new one that the configs should give for it. Ids that have none are taken out of them.
   std::map<std::int64_t, std::int64_t> successors;
   std::vector<std::int64_t> end_ids;  ///< Generation stops on these too.
+  /// The new ids for the text that some old ones spell.
+  std::function<std::vector<std::int64_t>(const std::vector<std::int64_t>&)> respell;
 };
 
 /// A planned change of vocabulary. Planning reads no weights and changes nothing; `apply` carries it out.
@@ -46,6 +49,10 @@ struct VocabEdit {
   TokenIds added;
   TokenIds existing;                    ///< Asked for, but there already.
   std::vector<std::int64_t> untrained;  ///< See `new_ids`.
+  /// The files of the tokenizer that it was planned for, if that came from a checkpoint.
+  std::optional<std::map<std::string, Bytes>> planned_for;
+  /// The tokens in a sample of the corpus before and after, if some were dropped.
+  std::optional<std::pair<std::int64_t, std::int64_t>> growth;
 
   [[nodiscard]] std::int64_t new_rows() const { return std::ssize(kept); }
 
@@ -60,7 +67,8 @@ struct VocabEdit {
 };
 
 /// `base` with the edit in every tensor and file that holds an id. The result is as lazy as `base`: fresh rows are
-/// made when they are first read, which `save` does while it copies the rest.
+/// made when they are first read, which `save` does while it copies the rest. Throws if `base` has
+/// another vocabulary than the edit was planned for, or if the result would not be sound.
 Checkpoint apply(const VocabEdit& edit, const Checkpoint& base);
 
 /// A tensor in memory, on any device, with a slice for each id along `axis`.
@@ -82,5 +90,9 @@ std::vector<std::int64_t> recorded_new_ids(const Checkpoint& checkpoint);
 
 /// Replaces that record; an empty list removes it.
 void record_new_ids(Checkpoint& checkpoint, const std::vector<std::int64_t>& ids);
+
+/// Makes generation stop at the token that ends a turn of the model's chat template, if it does not already.
+/// `tokenizer` is the model's.
+void stop_at_turn_end(Checkpoint& checkpoint, const TokenizerSpec& tokenizer);
 
 }  // namespace tokengraft

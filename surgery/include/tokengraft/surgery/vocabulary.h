@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/io/checkpoint.h"
@@ -17,6 +18,12 @@ struct Vocabulary {
   std::optional<TokenizerSpec> tokenizer;
   std::map<std::string, std::string> roles;  ///< "eos" to its token, and so on.
   TableHints hints;
+
+  // What else `of` finds.
+  std::optional<std::map<std::string, Bytes>> tokenizer_files;
+  OrderedJson class_stages;                  ///< See `stages_of_tokenizer_class`.
+  std::vector<std::int64_t> configured_ids;  ///< Those that the configs name.
+  std::optional<std::int64_t> tail;          ///< New tokens must come before this id, and it and all after it move up.
 
   static Vocabulary of(const Checkpoint& checkpoint, const TableHints& hints = {});
 

@@ -9,6 +9,7 @@
 
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/extend.h"
+#include "tokengraft/train/merge.h"
 #include "tokengraft/train/train.h"
 
 namespace tokengraft {
@@ -23,11 +24,12 @@ struct AdaptOptions {
   TrainOptions training = adapt_training();
   std::string sample;                                ///< The report's sentence. By default one that is held out.
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
+  std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
 };
 
 /// Of one model on the held-out text.
 struct HeldOutScore {
-  double bits_per_byte = 0;
+  std::optional<double> bits_per_byte;  ///< Nothing if some of the text becomes the unknown token.
   double tokens_per_word = 0;
   std::int64_t tokens = 0;
 };
@@ -42,16 +44,18 @@ struct AdaptResult {
   std::optional<HeldOutScore> after;  ///< Of the folder that was written. Empty if the run was stopped.
   TrainResult training;
   std::vector<Finding> findings;
+  MergeReport merging;
   std::filesystem::path run_folder;
+  std::filesystem::path report_file;  ///< Empty if the run was stopped.
 
-  [[nodiscard]] bool got_worse() const { return after && after->bits_per_byte > before.bits_per_byte; }
+  [[nodiscard]] bool got_worse() const {
+    return after && before.bits_per_byte && after->bits_per_byte > before.bits_per_byte;
+  }
 };
 
-inline constexpr const char* kAdaptReportFile = "report.html";
-
-/// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model with a report to `folder`.
-/// Its work lies beside that, in FOLDER.run, from which it can resume or train longer.
-AdaptResult adapt(const Checkpoint& base, const std::filesystem::path& corpus, const std::filesystem::path& folder,
+/// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model to `folder`. What quotes the
+/// corpus lies beside that: FOLDER.report.html, and FOLDER.run, from which it can resume or train longer.
+AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const std::filesystem::path& folder,
                   const AdaptOptions& options);
 
 }  // namespace tokengraft

@@ -20,11 +20,17 @@ struct TrainedTables {
   std::optional<std::vector<std::int64_t>> ids;  ///< The rows that trained, which alone are used. Unset: all.
 };
 
+/// What to do with LLoPA specials that another program wrote. No file says where they entered its model.
+enum class ForeignSpecials : std::uint8_t { refuse, slots, ignore };
+
+/// "slots" or "ignore", in any letter case; `refuse` for an empty text.
+ForeignSpecials parse_foreign_specials(std::string_view name);
+
 /// A PEFT adapter or an LLoPA folder, with any Engram layers. Like a Checkpoint it is a value, and its tensors are read
 /// when they are needed.
 struct AdapterFiles {
   /// Opens a folder. An option or a tensor that we lack is refused by name.
-  static AdapterFiles open(const std::string& source);
+  static AdapterFiles open(const std::string& source, ForeignSpecials specials = ForeignSpecials::refuse);
 
   /// Shares `adapter`'s tensors. Takes from `base` its name and its tokenizer, if it has them.
   static AdapterFiles of(const Adapter& adapter, const Checkpoint& base = {});

@@ -14,11 +14,12 @@ struct Evaluation {
   std::int64_t tokens = 0;  ///< Those scored.
   std::int64_t bytes = 0;
   double seconds = 0;
+  bool has_unknown = false;  ///< Some scored text became the unknown token, which is far easier to predict.
 
   /// In nats a token, so it compares only models with one tokenizer.
   [[nodiscard]] double loss() const { return nats / static_cast<double>(tokens); }
 
-  /// Nothing where the ids had no text.
+  /// Nothing where the ids had no text, or do not stand for all of it.
   [[nodiscard]] std::optional<double> bits_per_byte() const;
 };
 

@@ -11,6 +11,7 @@
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/token_parts.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/documents.h"
 
 namespace tokengraft {
 
@@ -19,11 +20,15 @@ struct Example {
   std::vector<std::int64_t> ids;
   std::vector<bool> scored;     ///< For each id: does predicting it count? Never for a document's first.
   std::vector<ChatTurn> turns;  ///< In tokens. A prompt and its completion are two turns; text and ids have none.
-  std::int64_t bytes = 0;       ///< Of the scored text in UTF-8; 0 for ids without a tokenizer.
+  std::int64_t bytes = 0;  ///< Of the scored text in UTF-8; 0 for ids without a tokenizer. Not counted for training.
   std::int64_t line = 0;
   bool continues = false;  ///< It is a further piece of the document before it.
   bool plain_text = false;
   std::vector<TokenPart> parts;  ///< For LLoPA. Empty unless it has an assistant's turn or a completion.
+  bool is_partial = false;       ///< More of its document follows.
+  bool is_masked = false;        ///< Its record said which ids count.
+  bool has_unknown = false;      ///< Some of its scored text became the unknown token.
+  bool revised = false;          ///< Release 0.1 read it in another way.
 
   [[nodiscard]] TokenPart part(std::size_t index) const { return parts.empty() ? TokenPart::prompt : parts[index]; }
 
@@ -47,7 +52,7 @@ struct ExampleOptions {
 class ExampleReader {
  public:
   /// An id from `vocab_size` up is an error.
-  ExampleReader(const std::filesystem::path& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
+  ExampleReader(const DataFiles& data, const Checkpoint& checkpoint, std::int64_t vocab_size,
                 const ExampleOptions& options = {});
   ExampleReader(ExampleReader&&) noexcept;
   ExampleReader& operator=(ExampleReader&&) noexcept;
@@ -60,6 +65,9 @@ class ExampleReader {
 
   /// "'data.jsonl' line 3", for messages.
   [[nodiscard]] std::string place(std::int64_t line) const;
+
+  /// Which of the data's paths the last example came from.
+  [[nodiscard]] std::size_t source() const;
 
   /// How much of the file has been read, from 0 to 1.
   [[nodiscard]] double progress() const;

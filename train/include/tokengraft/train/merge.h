@@ -9,8 +9,10 @@
 namespace tokengraft {
 
 struct MergeOptions {
-  std::optional<DType> dtype;  ///< Of every floating-point tensor. By default each keeps its own.
-  bool rows_only = false;      ///< Merges the token rows alone, and writes any LoRA to the subfolder "lora".
+  /// Of every floating-point tensor. By default each keeps its own, unless rounding to that would pass a tenth of the
+  /// adapter's change: then f16 if that is enough, else f32.
+  std::optional<DType> dtype;
+  bool rows_only = false;  ///< Merges the token rows alone, and writes any LoRA to the subfolder "lora".
   SaveOptions save;
 };
 
@@ -20,9 +22,11 @@ struct MergeReport {
   double largest_rounding = 0;
   double relative_rounding = 0;          ///< The norm of all rounding, over the norm of the adapter's change.
   std::filesystem::path adapter_folder;  ///< Of what was not folded in, if anything.
+  DType dtype = DType::F32;              ///< Of the input table, as it was written.
 };
 
-/// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", with a warning.
+/// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", which
+/// `open_model` runs with the model.
 /// Writes a plain model folder that computes what `base` does with the adapter. It streams, so it needs little memory,
 /// and it works by names, so the decoder need not be able to run the model. The base grows as in `fit_base`.
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,

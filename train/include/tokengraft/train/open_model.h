@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/train/adapter_files.h"
@@ -21,10 +22,15 @@ struct LlopaChoice {
 struct OpenModel {
   Checkpoint checkpoint;  ///< The base as `fit_base` left it: take the tokenizer and the end ids from here.
   std::shared_ptr<Decoder> model;
-  std::shared_ptr<Adapter> adapter;  ///< Attached to `model`; null if none was given.
+  std::shared_ptr<Adapter> adapter;  ///< Attached to `model`; null if there is none.
 };
 
-/// `fit_base`, `load_model` and `load_adapter` in one; with no adapter, `load_model` alone.
+/// `fit_base`, and the adapter to run on its result. An Engram or LLoPA part that a merge left in the model's folder
+/// moves into that adapter, unless it has such a part already.
+std::pair<Checkpoint, std::optional<AdapterFiles>> fit_with_own_part(const Checkpoint& base,
+                                                                     std::optional<AdapterFiles> adapter);
+
+/// `fit_with_own_part`, `load_model` and `load_adapter` in one.
 OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& adapter = std::nullopt,
                      const LoadOptions& options = {}, const LlopaChoice& llopa = {});
 

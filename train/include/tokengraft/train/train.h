@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tokengraft/io/load_model.h"
@@ -24,8 +25,10 @@ struct TrainCallbacks {
 };
 
 struct TrainOptions {
-  AdapterOptions adapter;              ///< What trains, beside what `start_from` holds.
-  bool new_rows = false;               ///< Adds the ids that edits recorded in the base to `adapter.rows`.
+  /// What trains, beside what `start_from` holds. If it names no rows, those that edits added and the data holds train.
+  AdapterOptions adapter;
+  bool new_rows = false;               ///< Adds all the ids that edits recorded in the base to `adapter.rows`.
+  bool freeze_new_rows = false;        ///< No row trains but those named.
   std::optional<EngramRecipe> engram;  ///< Adds to `adapter.engrams`.
   /// So many specials a layer: those of `start_from`, else of a llopa_specials.pt put in the folder, else drawn.
   std::optional<std::int64_t> specials;
@@ -36,11 +39,13 @@ struct TrainOptions {
   LoadOptions load;
   bool choose_dtype = false;  ///< `faster_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
   DataOptions data;
-  TrainerOptions trainer;
+  TrainerOptions trainer;  ///< In a resumed run, what is unset stays as it was.
 
   std::optional<std::filesystem::path> eval_data;  ///< Scored at the end, and every `eval_every` steps.
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> save_every;  ///< The end and a stop are always saved.
+  double save_minutes = 3;                 ///< The longest time without a checkpoint, to the next step.
+  bool scores_new_tokens = true;           ///< At the end: see TrainResult::new_tokens.
   bool resume = false;
   WriteOptions write;
   TrainCallbacks callbacks;
@@ -49,24 +54,49 @@ struct TrainOptions {
   void validate() const;
 };
 
+/// How well a new token was learned, on a sample of the training data.
+struct NewTokenScore {
+  std::int64_t id = 0;
+  std::string token;           ///< Its id in digits, if the tokenizer has none.
+  std::int64_t due = 0;        ///< The places in the sample where it is the label.
+  std::int64_t predicted = 0;  ///< Those where it has the largest logit.
+};
+
 struct TrainResult {
   TrainingSummary summary;  ///< Of the whole run, with what came before a resume.
   DataCounts data;
   std::optional<double> eval_loss;  ///< Of the final weights.
   at::ScalarType dtype = at::kFloat;
-  bool stopped = false;  ///< Before its last step.
+  bool stopped = false;                   ///< Before its last step.
+  TrainerOptions settings;                ///< Those given, and those chosen for the run.
+  std::vector<NewTokenScore> new_tokens;  ///< Those that the data holds, by id. Empty if the run was stopped.
 };
 
 /// Trains an adapter for `base` on a data file. Writes the adapter, metrics.jsonl and training_state.safetensors into
-/// `folder`, whose other files are untouched. Nothing is written until all input is checked.
-/// In a group the first process writes, and to resume all must see its folder.
-TrainResult train(const Checkpoint& base, const std::filesystem::path& data, const std::filesystem::path& folder,
+/// `folder`, which must not hold a model, and whose other files are untouched. Nothing is written until all input is
+/// checked. In a group the first process writes, and to resume all must see its folder.
+TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
+
+/// What `train` would do with these options.
+struct TrainingPreview {
+  DataCounts data;
+  /// Where each of the first examples is, and its text, with ⟦ and ⟧ around what is scored.
+  std::vector<std::pair<std::string, std::string>> examples;
+  std::int64_t shortest = 0;  ///< Of the examples, in tokens.
+  std::int64_t median = 0;
+  std::int64_t longest = 0;
+  std::vector<std::pair<std::string, std::int64_t>> new_tokens;  ///< How often each occurs in an epoch.
+  std::int64_t steps = 0;                                        ///< 0 if the budget is in minutes.
+  std::int64_t trained_values = 0;
+  std::int64_t peak_bytes = 0;  ///< An estimate.
+};
+
+/// Loads the model and reads the data as `train` does, with its refusals, and writes nothing. `options` need name
+/// nothing to train.
+TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options);
 
 /// Each step's loss, from the metrics in a folder that `train` wrote. Empty if it has none.
 std::vector<double> logged_losses(const std::filesystem::path& folder);
-
-/// Times a layer-sized product on `device`: bf16 if it is clearly faster there, else f32.
-at::ScalarType faster_dtype(at::Device device);
 
 }  // namespace tokengraft

@@ -18,18 +18,22 @@ class ProcessGroup;
 
 namespace tokengraft {
 
+inline constexpr std::int64_t kDefaultBatchSize = 4;
+inline constexpr double kDefaultLearningRate = 5e-4;
 inline constexpr double kEngramRateFactor = 10;
 
+/// The defaults named here are a Trainer's. Where new tokens train, `train` fills in others: see docs/training.md.
 struct TrainerOptions {
   /// Updates, repeating the data as needed; passes over the data; or time spent in steps. With none, one pass.
   std::optional<std::int64_t> steps;
   std::optional<double> epochs;
-  std::optional<double> minutes;  ///< The rate follows the clock, so no two such runs give the same weights.
-  std::int64_t batch_size = 4;    ///< Packed sequences in one pass of one process.
-  std::int64_t grad_accum = 1;    ///< Such passes in an update.
+  std::optional<double> minutes;           ///< The rate follows the clock, so no two such runs give the same weights.
+  std::optional<std::int64_t> batch_size;  ///< Packed sequences in one pass of one process: kDefaultBatchSize.
+  std::int64_t grad_accum = 1;             ///< Such passes in an update.
 
-  double learning_rate = 5e-4;
-  std::optional<double> row_learning_rate;  ///< For token rows, if it is to differ.
+  std::optional<double> learning_rate;       ///< kDefaultLearningRate.
+  std::optional<double> row_learning_rate;   ///< For token rows, if it is to differ.
+  std::optional<double> head_learning_rate;  ///< For an untied head's rows, if it is to differ from the table's.
   /// For Engram's projections; by default kEngramRateFactor times `learning_rate`. Its tables take five times that.
   std::optional<double> engram_learning_rate;
   double warmup = 0.05;          ///< The share of the steps in which the rate rises.
@@ -48,7 +52,19 @@ struct TrainerOptions {
   /// This process's place in `group`, from 0.
   [[nodiscard]] std::int64_t rank() const;
 
-  [[nodiscard]] double engram_rate() const { return engram_learning_rate.value_or(kEngramRateFactor * learning_rate); }
+  /// The options above, or their defaults.
+  [[nodiscard]] std::int64_t pass_sequences() const { return batch_size.value_or(kDefaultBatchSize); }
+  [[nodiscard]] double rate() const { return learning_rate.value_or(kDefaultLearningRate); }
+  [[nodiscard]] double row_rate() const { return row_learning_rate.value_or(rate()); }
+  [[nodiscard]] double head_rate() const { return head_learning_rate.value_or(row_rate()); }
+  [[nodiscard]] double engram_rate() const { return engram_learning_rate.value_or(kEngramRateFactor * rate()); }
+
+  /// The sequences in one update, of all the members together.
+  [[nodiscard]] std::int64_t step_sequences() const;
+
+  /// The sequences in a whole run, and its updates, where an epoch has `epoch_size`. A budget in minutes gives a limit.
+  [[nodiscard]] std::int64_t run_sequences(std::int64_t epoch_size) const;
+  [[nodiscard]] std::int64_t run_steps(std::int64_t epoch_size) const;
 
   /// Throws, naming the option, if one is out of range.
   void validate() const;
@@ -117,9 +133,9 @@ class Trainer {
   SparseAdam table_optimizer_;
   AdamW optimizer_;
   MemoryReuse memory_reuse_;
-  std::int64_t step_sequences_ = 0;  ///< Of all members together.
-  std::int64_t run_sequences_ = 0;
-  std::int64_t steps_ = 0;
+  std::int64_t step_sequences_ = options_.step_sequences();
+  std::int64_t run_sequences_ = options_.run_sequences(data_.size());
+  std::int64_t steps_ = options_.run_steps(data_.size());
   std::int64_t epoch_ = -1;
   std::vector<std::int64_t> order_;  ///< Of `epoch_`.
   std::vector<double> losses_;

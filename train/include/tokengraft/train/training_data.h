@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/train/loss.h"
 
 namespace tokengraft {
@@ -17,25 +20,38 @@ struct DataOptions {
   std::optional<std::int64_t> seq_len;  ///< The tokens in a packed sequence. By default the context, up to 512.
   std::uint64_t seed = 0;               ///< Of which examples share a sequence, and of each epoch's order.
   std::function<void(double fraction)> on_progress;  ///< Of reading the file.
+  /// The longest chat, or prompt with its answer, that is kept whole. By default the context. Text is windowed instead.
+  std::optional<std::int64_t> max_len;
+  /// Each data path's share of the tokens. Examples repeat as that needs, and none is left out. By default each is read
+  /// once.
+  std::vector<double> mix;
+  bool was_misread = false;  ///< The files are a copy of data that release 0.1 read in another way.
 
   /// `seq_len`, or its default. Throws unless it fits into `context`.
   [[nodiscard]] std::int64_t seq_len_for(std::int64_t context) const;
 };
 
 struct DataCounts {
-  std::int64_t examples = 0;  ///< Lines, or windows of a plain file.
+  std::int64_t examples = 0;  ///< Records, or windows of a text.
   std::int64_t tokens = 0;    ///< That the model runs on in an epoch.
   std::int64_t labels = 0;
-  std::int64_t truncated = 0;  ///< Lines that lost scored tokens to `seq_len`.
-  std::int64_t skipped = 0;    ///< Lines with nothing to learn.
+  std::int64_t truncated = 0;  ///< Records that lost scored tokens to `max_len`.
+  std::int64_t skipped = 0;    ///< Records with nothing to learn.
+};
+
+/// An example as the model sees it.
+struct ShownExample {
+  std::string place;
+  std::vector<std::int64_t> ids;
+  std::vector<bool> scored;
 };
 
 /// A data file (see ExampleReader), tokenized once and packed into sequences without padding. The ids lie in a
-/// nameless file in the temporary folder, and memory holds about 32 bytes an example. Copies share both.
+/// nameless file in the temporary folder, and memory holds about 16 bytes an example. Copies share both.
 class TrainingData {
  public:
   /// Reads the whole file, so that a bad line is found now. Warns of truncated and skipped lines.
-  TrainingData(const std::filesystem::path& file, const Checkpoint& checkpoint, const DecoderConfig& model,
+  TrainingData(const DataFiles& files, const Checkpoint& checkpoint, const DecoderConfig& model,
                const DataOptions& options = {});
 
   /// The sequences in an epoch.
@@ -54,7 +70,16 @@ class TrainingData {
   void require_turns() const;
 
   /// Whether any example has that id.
-  [[nodiscard]] bool holds(std::int64_t id) const;
+  [[nodiscard]] bool holds(std::int64_t id) const { return occurrences(id) > 0; }
+  [[nodiscard]] std::int64_t occurrences(std::int64_t id) const;
+
+  /// The first few of each data path.
+  [[nodiscard]] const std::vector<ShownExample>& first_examples() const;
+  /// How many examples have each length, in tokens.
+  [[nodiscard]] const std::map<std::int64_t, std::int64_t>& lengths() const;
+
+  /// Whether release 0.1 read any of it in another way, so that its fingerprint then was another.
+  [[nodiscard]] bool revised() const;
 
   /// Changes with the ids, their labels, `seq_len` and the seed.
   [[nodiscard]] std::uint64_t fingerprint() const;

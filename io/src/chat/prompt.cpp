@@ -4,6 +4,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
+#include "tokengraft/io/chat_templates.h"
 
 namespace tokengraft {
 namespace {
@@ -31,19 +32,17 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
     require_utf8(text, "The prompt");
     if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add --chat.");
     auto ids = tokenizer.encode(text);
+    if (ids.size() > 1 && ids[0] == ids[1] && ids[0] == leading_id(tokenizer))
+      ids.erase(ids.begin());  // The text brought its own.
     if (!ids.empty() && checkpoint.config("generation_config.json")["prompt_starts_with_bos"] != true) return ids;
     const auto boundaries = boundary_ids(checkpoint, tokenizer);
     if (const auto start = boundaries.bos ? boundaries.bos : boundaries.eos) ids.insert(ids.begin(), *start);
     return ids;
   }
-  return encode_open_chat(checkpoint, tokenizer, messages_of(text, options));
-}
-
-std::vector<std::int64_t> encode_open_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
-                                           const OrderedJson& messages) {
-  if (is_answered(messages))
-    fail(ErrorKind::usage, "The last message is the assistant's, so there is nothing to answer. Add the user's next.");
-  return ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = true, .mark_turns = false}).ids;
+  const ChatEncoder encoder(checkpoint, tokenizer);
+  return encoder
+      .encode(encoder.fitted(messages_of(text, options)), {.add_generation_prompt = true, .mark_turns = false})
+      .ids;
 }
 
 MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& text,
@@ -62,6 +61,37 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenize
 
 MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages) {
   auto chat = ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = !is_answered(messages)});
+  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
+  return {std::move(chat.ids), std::move(parts)};
+}
+
+OrderedJson messages_of(const Document& instruction) {
+  return {{{"role", "user"}, {"content", instruction.prompt}}, {{"role", "assistant"}, {"content", instruction.text}}};
+}
+
+MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
+                        bool with_parts) {
+  if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint, tokenizer, std::move(record.ids));
+  if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint).empty())
+    record.messages = messages_of(record);
+  if (record.messages.is_null()) {
+    const bool keeps_text = use != RecordUse::to_answer || record.form == DocumentForm::text;
+    return mark_prompt(checkpoint, tokenizer, record.prompt + (keeps_text ? record.text : ""));
+  }
+  const bool opens_turn = use == RecordUse::with_header || use == RecordUse::to_answer;
+  auto& messages = record.messages;
+  if (use == RecordUse::to_answer && record.is_bare_list && is_answered(messages)) {
+    fail(ErrorKind::usage,
+         "The last message is the assistant's, so there is nothing to answer. Add the user's next, or pass ",
+         "--continue-final-message.");
+  }
+  if (use == RecordUse::to_answer && messages.size() > 1 && is_answered(messages)) messages.erase(messages.size() - 1);
+  const ChatOptions options{opens_turn, with_parts,
+                            record.variables.is_null() ? OrderedJson::object() : record.variables,
+                            use == RecordUse::to_continue};
+  const ChatEncoder encoder(checkpoint, tokenizer);
+  auto chat = record.is_bare_list ? encoder.encode(encoder.fitted(std::move(messages)), options)
+                                  : encoder.encode_whole(messages, options);
   auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
   return {std::move(chat.ids), std::move(parts)};
 }

@@ -1,4 +1,4 @@
-#include "peft/row_splice.h"
+#include "tokengraft/io/row_splice.h"
 
 #include <numeric>
 

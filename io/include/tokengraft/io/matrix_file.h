@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tokengraft/io/lazy_tensor.h"
+
+namespace tokengraft {
+
+struct StoredMatrix {
+  LazyTensor values;  ///< [rows, width], of floating-point numbers.
+  std::vector<std::string>
+      tokens;  ///< One for each row, where `embeddings export` wrote them. Empty for a row of no token.
+  std::vector<std::filesystem::path> sources;
+};
+
+/// Opens a .npy file, or a .safetensors file with one tensor or one called "embeddings".
+StoredMatrix open_matrix(const std::filesystem::path& path);
+
+}  // namespace tokengraft

@@ -1,0 +1,148 @@
+#include "chat/template_habits.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kQuestion = "qzq";
+constexpr const char* kAnswer = "xzx";
+
+OrderedJson message(const char* role, OrderedJson content) { return {{"role", role}, {"content", std::move(content)}}; }
+OrderedJson as_parts(const OrderedJson& text) { return OrderedJson::array({{{"type", "text"}, {"text", text}}}); }
+bool holds(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
+
+/// Nothing if the template refuses the conversation, which is the answer to the question that it puts.
+std::optional<RenderedChat> trial(const RenderChat& render, const OrderedJson& messages,
+                                  const ChatOptions& options = {.mark_turns = false}) {
+  try {
+    return render(messages, options);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool writes_content(const RenderChat& render, bool in_parts) {
+  const auto content = [&](const char* text) { return in_parts ? as_parts(text) : OrderedJson(text); };
+  const auto chat = trial(render, {message("user", content(kQuestion)), message("assistant", content(kAnswer))});
+  return chat && holds(chat->text, kQuestion) && holds(chat->text, kAnswer) && !holds(chat->text, "'type'") &&
+         !holds(chat->text, "\"type\"");
+}
+
+void learn_calls(TemplateHabits& habits, const RenderChat& render) {
+  const OrderedJson call = {
+      {"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", kAnswer}, {"arguments", {{"kzk", 1}}}}}};
+  auto reply = message("assistant", "");
+  reply["tool_calls"] = OrderedJson::array({call});
+  const OrderedJson tool = {{"type", "function"},
+                            {"function",
+                             {{"name", "f"},
+                              {"description", "f"},
+                              {"parameters", {{"type", "object"}, {"properties", OrderedJson::object()}}}}}};
+  for (const auto& [null, string] : {std::pair(false, false), {true, false}, {false, true}, {true, true}}) {
+    std::tie(habits.wants_null, habits.wants_string) = std::pair(null, string);
+    const auto chat = trial(render, habits.fitted({message("user", kQuestion), reply}),
+                            {.mark_turns = false, .variables = {{"tools", OrderedJson::array({tool})}}});
+    if (chat && holds(chat->text, kAnswer) && holds(chat->text, "kzk") && !holds(chat->text, "'kzk'")) return;
+  }
+  habits.wants_null = habits.wants_string = false;
+}
+
+/// An added token that is neither white space nor a word.
+bool is_marker(const Tokenizer& tokenizer, std::int64_t id) {
+  const auto text = tokenizer.token_of(id).value_or("");
+  return text.find_first_not_of(" \t\r\n") != std::string_view::npos &&
+         (tokenizer.is_special(id) ||
+          (std::isalnum(static_cast<unsigned char>(text.front())) == 0 && tokenizer.pre_tokens(text).empty()));
+}
+
+void learn_frame(TemplateHabits& habits, const Encoding& tokens, const Tokenizer& tokenizer) {
+  for (const auto id : tokens.ids) {
+    if (!is_marker(tokenizer, id)) continue;
+    const std::string text(*tokenizer.token_of(id));
+    // Templates write an empty thought of their own, but a thought is the assistant's to write.
+    const bool opens_thought = std::ranges::any_of(std::array{"think", "thought", "reason"},
+                                                   [&](const char* word) { return holds(lower_case(text), word); });
+    if (!opens_thought && std::ranges::count(habits.frame, text) == 0) habits.frame.push_back(text);
+  }
+}
+
+void learn_end(TemplateHabits& habits, const RenderedChat& chat, const Encoding& tokens, const Tokenizer& tokenizer) {
+  if (chat.assistant.size() < 2) return;
+  const auto& spans = tokens.spans;
+  const auto last = chat.assistant.back();
+  const auto content_end = chat.text.rfind(kAnswer) + std::string_view(kAnswer).size();
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    if (spans[i].end > content_end && spans[i].begin < last.end && is_marker(tokenizer, tokens.ids[i]))
+      habits.turn_end = tokens.ids[i];
+  }
+  if (habits.turn_end) return;
+  const auto reply_end = chat.assistant.front().end;
+  const auto next = chat.text.find_first_not_of(" \t\r\n", reply_end);
+  const auto header = std::ranges::find_if(spans, [&](const TextSpan& span) { return span.end > next; });
+  habits.leaves_replies_open = true;
+  if (header == spans.end() || !is_marker(tokenizer, tokens.ids[header - spans.begin()])) return;
+  habits.turn_end = tokens.ids[header - spans.begin()];
+  habits.closing = chat.text.substr(reply_end, header->end - reply_end);
+}
+
+}  // namespace
+
+std::optional<std::string> text_of_content(const OrderedJson& content) {
+  if (content.is_string()) return content.get<std::string>();
+  if (!content.is_array()) return std::nullopt;
+  std::string text;
+  for (const auto& part : content) {
+    const auto& piece = part.contains("text")                                                       ? part["text"]
+                        : part.contains("value") && part.contains("type") && part["type"] == "text" ? part["value"]
+                                                                                                    : part;
+    if (!piece.is_string()) return std::nullopt;
+    text += piece.get_ref<const std::string&>();
+  }
+  return text;
+}
+
+TemplateHabits::TemplateHabits(const RenderChat& render, const Tokenizer& tokenizer)
+    : takes_parts(writes_content(render, true)) {
+  takes_text = !takes_parts || writes_content(render, false);
+  learn_calls(*this, render);
+  auto messages = OrderedJson::array({message("system", "s")});
+  for (int i = 0; i < 2; ++i)
+    messages.insert(messages.end(), {message("user", kQuestion), message("assistant", kAnswer)});
+  auto chat = trial(render, fitted(messages), {});
+  messages.erase(0);
+  if (!chat) chat = trial(render, fitted(messages), {});
+  if (!chat) chat = trial(render, fitted(messages));
+  if (!chat) return;
+  const auto tokens = tokenizer.encode_with_spans(chat->text, {.add_special_tokens = false});
+  learn_frame(*this, tokens, tokenizer);
+  learn_end(*this, *chat, tokens, tokenizer);
+}
+
+OrderedJson TemplateHabits::fitted(OrderedJson messages) const {
+  for (auto& turn : messages) {
+    if (!turn.contains("content")) continue;
+    auto& content = turn["content"];
+    if (content.is_array() && !takes_parts) {
+      if (auto text = text_of_content(content)) content = std::move(*text);
+    }
+    const bool calls = turn.contains("tool_calls");
+    if (calls && wants_null && content == "") content = nullptr;
+    if (content.is_string() && !takes_text) content = as_parts(content);
+    if (!calls || !wants_string) continue;
+    static const ChatTemplate kAsJson("{{ messages[0].content | tojson }}");
+    for (auto& call : turn["tool_calls"]) {
+      auto& arguments = call["function"]["arguments"];
+      if (arguments.is_structured())
+        arguments = kAsJson.render(OrderedJson::array({message("tool", arguments)}), {.mark_turns = false}).text;
+    }
+  }
+  return messages;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "tokengraft/io/documents.h"
+#include "tokengraft/io/text_input.h"
+
+namespace tokengraft {
+
+struct Record {
+  OrderedJson value;
+  std::int64_t line = 0;
+};
+
+/// A container of records, which knows nothing of their forms.
+class RecordFile {
+ public:
+  virtual ~RecordFile() = default;
+  virtual std::optional<Record> next() = 0;
+  [[nodiscard]] virtual std::string place(std::int64_t line) const = 0;
+  [[nodiscard]] virtual double progress() const = 0;
+};
+
+/// One whose records are text.
+class TextRecords : public RecordFile {
+ public:
+  explicit TextRecords(TextInput input) : input_(std::move(input)) {}
+  [[nodiscard]] std::string place(std::int64_t line) const override { return input_.place(line); }
+  [[nodiscard]] double progress() const override { return input_.progress(); }
+
+ protected:
+  TextInput input_;
+};
+
+/// JSON Lines, a JSON array, or objects that span lines.
+bool starts_like_json(TextInput& input);
+std::unique_ptr<RecordFile> open_json_records(TextInput input);
+
+/// CSV or TSV, under a row that names the columns.
+bool starts_like_table(TextInput& input, const Columns& columns);
+std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns);
+
+/// Null unless the file is Parquet or Arrow.
+std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns);
+
+}  // namespace tokengraft

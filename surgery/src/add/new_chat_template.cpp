@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <cctype>
+
+#include "tokengraft/core/chat_template.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/add_tokens.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The size of the <...> or [CAPITALS] that `text` starts with; 0 if there is none.
+std::size_t marker_size(std::string_view text) {
+  if (text.starts_with('[')) {
+    const auto end = text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_/", 1);
+    const bool has_letter =
+        std::ranges::any_of(text.substr(0, end), [](unsigned char c) { return std::isupper(c) != 0; });
+    return end != std::string_view::npos && text[end] == ']' && has_letter ? end + 1 : 0;
+  }
+  const auto brackets = text.find_first_not_of('<');
+  if (brackets == 0 || brackets > 2) return 0;
+  const auto end = text.find_first_of("<> \t\n", brackets);
+  return end != std::string_view::npos && end > brackets && text.substr(end).starts_with(std::string(brackets, '>'))
+             ? end + brackets
+             : 0;
+}
+
+/// Conversations from the plainest on. A template may refuse any but the first.
+std::vector<OrderedJson> sample_chats() {
+  const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
+  auto call = message("assistant");
+  call["tool_calls"] = OrderedJson::array({{{"id", "abcdefghi"},
+                                            {"type", "function"},
+                                            {"function", {{"name", "f"}, {"arguments", OrderedJson::object()}}}}});
+  auto result = message("tool");
+  result["tool_call_id"] = "abcdefghi";
+  return {{message("user"), message("assistant"), message("user")},
+          {message("system"), message("user"), message("assistant")},
+          {message("user"), call, result, message("assistant")}};
+}
+
+std::vector<AddedToken> written_markers(const ChatTemplate& chat_template) {
+  std::vector<AddedToken> markers;
+  const auto chats = sample_chats();
+  for (const auto& messages : chats) {
+    std::string text;
+    try {
+      text = chat_template
+                 .render(messages, {messages.back()["role"] == "user", false, {{"bos_token", ""}, {"eos_token", ""}}})
+                 .text;
+    } catch (const Error&) {
+      if (&messages == chats.data()) throw;
+    }
+    for (std::size_t at = 0; at < text.size();) {
+      const auto marker = text.substr(at, marker_size(std::string_view(text).substr(at)));
+      // A call's own brackets, as <function=f>, hold its name.
+      if (!marker.empty() && marker.find("=f") == std::string::npos &&
+          std::ranges::count(markers, marker, &AddedToken::content) == 0)
+        markers.push_back({.content = marker, .special = true});
+      at += std::max<std::size_t>(1, marker.size());
+    }
+  }
+  return markers;
+}
+
+NewChatTemplate of_file(const fs::path& path) {
+  const auto content = read_text(path);
+  require_utf8(content, concat(path));
+  std::string text(without_bom(content));
+  if (lower_case(path.extension().string()) == ".json") {
+    const auto stored = parse_config(text, concat(path)).value("chat_template", OrderedJson());
+    if (!stored.is_string()) fail(ErrorKind::not_found, path, " has no \"chat_template\" string.");
+    text = stored;
+  } else {
+    for (auto at = text.find("\r\n"); at != std::string::npos; at = text.find("\r\n", at)) text.erase(at, 1);
+  }
+  if (text.find("messages") == std::string::npos)
+    fail(ErrorKind::usage, path, " is no chat template: it never reads `messages`.");
+  return {{{"default", text}}, written_markers(ChatTemplate(text, concat(path))), {}, path};
+}
+
+NewChatTemplate of_model(const Checkpoint& model) {
+  NewChatTemplate found{.roles = special_token_roles(model), .path = model.path};
+  std::string all;
+  for (const auto& [name, source] : chat_template_sources(model)) all += found.sources[name] = source.text;
+  if (!found.sources.contains("default"))
+    fail(ErrorKind::not_found, in_quotes(model.name), " has no default chat template.");
+  const auto spec = load_tokenizer_spec(model);
+  for (const auto& token : spec ? spec->added_tokens : std::vector<AddedToken>()) {
+    // A word or a run of spaces in a template may be part of its code.
+    const bool is_marker = token.special || token.content.find_first_of("<[") != std::string::npos;
+    if (is_marker && all.find(token.content) != std::string::npos) found.markers.push_back(token);
+  }
+  return found;
+}
+
+}  // namespace
+
+NewChatTemplate NewChatTemplate::open(const std::string& source) {
+  std::error_code reported_on_opening;
+  const bool is_file = fs::exists(source, reported_on_opening) ? !fs::is_directory(source)
+                                                               : source.ends_with(".jinja") || source.ends_with(".txt");
+  return is_file ? of_file(source) : of_model(Checkpoint::open(source, {.weights = false}));
+}
+
+}  // namespace tokengraft

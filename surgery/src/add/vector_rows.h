@@ -1,0 +1,14 @@
+#pragma once
+
+#include <map>
+
+#include "tokengraft/surgery/row_init.h"
+
+namespace tokengraft {
+
+/// Gives the input table the rows of `vectors` that `row_of` names for their ids, and leaves all else to `otherwise`.
+std::shared_ptr<const RowInitializer> vector_rows(const at::Tensor& vectors,
+                                                  std::map<std::int64_t, std::int64_t> row_of, std::uint64_t seed,
+                                                  std::shared_ptr<const RowInitializer> otherwise);
+
+}  // namespace tokengraft

@@ -1,0 +1,114 @@
+"""What ships is what was trained."""
+
+import pytest
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
+
+import tiny_architectures
+from edit_cases import write
+from folders import copy_of, read_json, weights
+from training import distance, id_lists, load, load_peft, our_logits, their_logits, write_ids, write_lines
+
+
+def test_a_light_fine_tune_of_a_bf16_model_survives_by_default(tg, tiny, tmp_path):
+    base, adapter, data = tiny("llama"), tmp_path / "a", write_ids(tmp_path / "d.jsonl", id_lists(8))
+    tg.run("train", base, "--data", data, "--lora-rank", 4, "--steps", 3, "-o", adapter)
+    report = tg.json("merge", base, "--adapter", adapter, "-o", tmp_path / "m")
+    assert report["dtype"] != "BF16" and report["relative_rounding"] <= 0.1
+    assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "m").dtype != torch.bfloat16
+    tuned = their_logits(load_peft(base, adapter))
+    assert (their_logits(load(tmp_path / "m")) - tuned).norm() < 0.2 * (their_logits(load(base)) - tuned).norm()
+    narrow = tg.json("merge", base, "--adapter", adapter, "-o", tmp_path / "n", "--dtype", "bf16")
+    assert narrow["dtype"] == "BF16" and narrow["relative_rounding"] > 0.1
+
+
+@pytest.mark.parametrize(
+    "model_type, options",
+    [
+        ("t5", dict(target_modules=["q"], modules_to_save=["lm_head"])),
+        ("bart", dict(target_modules=["q_proj", "lm_head"])),
+        ("gemma3", dict(target_modules=["q_proj"])),
+        ("gpt_neox", dict(target_modules=["dense", "lm_head", "embed_out"])),
+        ("bert", dict(target_modules=["query", "decoder"])),
+    ],
+)
+def test_a_merge_has_pefts_logits_whatever_is_tied_or_renamed(tg, tmp_path, model_type, options):
+    tiny = tiny_architectures.build(model_type)
+    base = tiny.save(tmp_path / "base")
+    tuned = get_peft_model(tiny.load(base), LoraConfig(r=2, **options)).eval()
+    with torch.no_grad():
+        for parameter in filter(lambda one: one.requires_grad, tuned.parameters()):
+            parameter.add_(torch.randn_like(parameter) * 0.1)
+    tuned.save_pretrained(tmp_path / "a", save_embedding_layers=False)
+    tg.run("merge", base, "--adapter", tmp_path / "a", "-o", tmp_path / "m")
+    ours, theirs = (
+        tiny_architectures.outputs(m, [40, 41, 42]) for m in (tiny.load(tmp_path / "m"), tuned.base_model.model)
+    )
+    assert distance(ours["logits"], theirs["logits"]) < 1e-4
+
+
+def test_rows_never_go_to_other_tokens(tg, tiny, tmp_path):
+    for name in ("sql", "json"):
+        tg.run("add-tokens", tiny("gpt2"), "--token", f"<{name}>", "-o", tmp_path / name)
+    data = write_lines(tmp_path / "d.jsonl", [{"text": "a <sql> b"}])
+    tg.run("train", tmp_path / "sql", "--data", data, "--rows", "new", "--steps", 1, "-o", tmp_path / "a")
+    tg.run("prune", tmp_path / "sql", "--size", 300, "-o", tmp_path / "pruned")
+    for other in (tmp_path / "json", tmp_path / "pruned"):
+        assert "adapter" in tg.fails("merge", other, "--adapter", tmp_path / "a", "-o", tmp_path / "m")
+        findings = tg.json("doctor", other, "--adapter", tmp_path / "a", code=1)["findings"]
+        assert "adapter-mismatch" in [finding["code"] for finding in findings]
+
+
+def test_new_rows_in_the_data_train_and_the_others_stay_recorded(tg, tiny, tmp_path):
+    grown, data = tmp_path / "grown", write_lines(tmp_path / "d.jsonl", [{"text": "a <used> b"}])
+    tg.run("add-tokens", tiny("qwen3"), "--token", "<used>", "--token", "<unused>", "-o", grown)
+    for flags, untrained in [([], [701]), (["--rows", "none"], [700, 701]), (["--rows", "699-700"], [701])]:
+        tg.run("train", grown, "--data", data, "--lora-rank", 4, "--steps", 2, *flags, "-o", tmp_path / "a", "--force")
+        tg.run("merge", grown, "--adapter", tmp_path / "a", "-o", tmp_path / "m", "--force")
+        before, after = (weights(folder)["model.embed_tokens.weight"] for folder in (grown, tmp_path / "m"))
+        assert [i for i in (700, 701) if torch.equal(before[i], after[i])] == untrained
+        assert read_json(tmp_path / "m/tokengraft.json")["new_ids"] == untrained
+
+
+def test_a_model_stops_at_the_token_that_its_template_ends_turns_with(tg, tiny, tmp_path):
+    grown, chat = tmp_path / "grown", [{"role": "user", "content": "ping"}, {"role": "assistant", "content": "pong"}]
+    tg.run("add-tokens", tiny("mistral"), "--special", "--token", "<eot>", "-o", grown)
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}<eot>{% endfor %}"
+    write(grown / "chat_template.jinja", template + "{% if add_generation_prompt %}assistant: {% endif %}")
+    data = write_lines(tmp_path / "d.jsonl", [{"messages": chat}] * 4)
+    tg.run("train", grown, "--data", data, "--lora-rank", 8, "--lr", 0.02, "--steps", 80, "-o", tmp_path / "a")
+    tg.run("merge", grown, "--adapter", tmp_path / "a", "-o", tmp_path / "m")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "m")
+    prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True, return_tensors="pt")
+    written = load(tmp_path / "m").generate(**prompt, max_new_tokens=12, do_sample=False)
+    assert tokenizer.decode(written[0, prompt["input_ids"].shape[1] :]) == "pong<eot>"
+
+
+def test_a_merged_engram_part_runs_unasked(tg, tiny, tmp_path):
+    base, data = tiny("qwen3"), write_ids(tmp_path / "d.jsonl", id_lists(8))
+    flags = ["--engram-layers", 1, "--engram-rows", 64, "--steps", 5, "--lr", 0.01]
+    tg.run("train", base, "--data", data, *flags, "-o", tmp_path / "a")
+    tg.run("merge", base, "--adapter", tmp_path / "a", "-o", tmp_path / "m")
+    tuned = our_logits(tg, base, tmp_path / "a")
+    assert distance(our_logits(tg, tmp_path / "m"), tuned) < 1e-5 < distance(our_logits(tg, base), tuned)
+    assert "Engram" in tg.fails("convert", tmp_path / "m", "-o", tmp_path / "m.gguf")
+
+
+@pytest.mark.parametrize(
+    "weight, state",
+    [
+        (torch.uint8, ["weight.absmax", "weight.quant_map", "weight.nested_absmax"]),
+        (torch.int8, ["SCB"]),
+        (torch.float8_e4m3fn, ["weight_scale_inv", "input_scale"]),
+    ],
+)
+def test_convert_leaves_the_scales_of_quantised_weights(tg, tiny, tmp_path, weight, state):
+    source, layer = copy_of(tiny("qwen3"), tmp_path / "source"), "model.layers.0.mlp.up_proj."
+    packed = {layer + "weight": torch.ones(96, 64).to(weight)} | {layer + name: torch.rand(4) for name in state}
+    save_file(weights(source) | packed, source / "model.safetensors")
+    tg.run("convert", source, "--dtype", "bf16", "-o", tmp_path / "out")
+    dtypes = {name: tensor.dtype for name, tensor in load_file(tmp_path / "out/model.safetensors").items()}
+    assert dtypes == {name: packed[name].dtype if name in packed else torch.bfloat16 for name in dtypes}

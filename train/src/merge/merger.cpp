@@ -1,0 +1,126 @@
+#include "merge/merger.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/row_splice.h"
+#include "tokengraft/surgery/architecture.h"
+#include "tokengraft/surgery/tables.h"
+#include "tokengraft/train/engram_adapter.h"
+
+#include "folder/engram_file.h"
+
+namespace tokengraft {
+namespace {
+
+RowChange replaced_by(const LazyTensor& values) {
+  return [values](const at::Tensor& before, std::int64_t begin) {
+    return values.rows(begin, before.size(0)).load().to(at::kFloat);
+  };
+}
+
+}  // namespace
+
+/// A tied head need not be stored.
+const std::string& Merger::source_of(const std::string& name) const {
+  return names.tied && name == names.head ? names.table : name;
+}
+
+void Merger::set_head(LazyTensor head) {
+  const auto name = names.head_is_stored || stored.head_module.empty() ? names.head : stored.head_module + ".weight";
+  result.tensors[name] = std::move(head);
+  if (names.tied && !std::exchange(untied, true)) untie_head(result, names.table, name);
+}
+
+LazyTensor Merger::with_rows(const std::string& name, const StoredRows& rows) {
+  const auto& table = result.tensor(source_of(name));
+  if (rows.ids.empty()) return table;
+  const auto before = take_rows(base.tensor(source_of(name)), rows.ids);
+  return replace_rows(table, rows.ids, meter.changed(name, before, table.dtype(), replaced_by(rows.values)));
+}
+
+void Merger::merge_rows() {
+  const auto tables = find_tables(base);
+  const auto table = with_rows(names.table, stored.table);
+  const auto head = stored.tied ? table : with_rows(names.head, stored.head);
+  for (const auto& other : tables.all) {
+    if (other.name == names.table || are_tied(base, tables.input(), other)) result.tensors[other.name] = table;
+  }
+  if (!stored.tied) set_head(head);
+}
+
+/// Folds in the Engram layers that are the model's own, as moth's are, and returns the others.
+std::optional<Safetensors> Merger::merge_engrams(const Safetensors& file) {
+  const auto model = read_decoder_config(base.config());
+  auto engrams = engrams_in(file);
+  for (const auto& [layer, engram] : engrams) require_engram_fit(engram.config, layer, model);
+  for (const auto layer : model.engrams.layers) {
+    const auto own = engrams.extract(layer);
+    if (!own) continue;
+    for (const auto& [ours, part] : {std::pair("table", "table"), {"key", "w_k"}, {"value", "w_v"}}) {
+      const auto name = concat(model.names.layers, '.', layer, ".engram.", part, ".weight");
+      result.tensors[name] = meter.changed(name, base.tensor(name), result.tensor(name).dtype(),
+                                           replaced_by(own.mapped().tensors.at(ours)));
+    }
+  }
+  return engrams.empty() ? std::nullopt : std::optional(engram_file(engrams));
+}
+
+void Merger::split_off(const AdapterFiles& adapter, AdapterFiles& rest) {
+  if (adapter.engram) rest.engram = merge_engrams(*adapter.engram);
+  if (adapter.llopa) adapter.llopa->require_fit(read_decoder_config(base.config()));
+  rest.llopa = adapter.llopa;
+}
+
+std::string Merger::weight_of(const std::string& module) const {
+  if (names.is_head(module)) return names.head;
+  std::vector<std::string> found;
+  if (base.tensors.contains(module + ".weight")) found.push_back(module + ".weight");
+  const bool is_exact = !found.empty();
+  for (auto item = base.tensors.begin(); !is_exact && item != base.tensors.end(); ++item) {
+    if (item->second.shape().size() == 2 && is_weight_of(item->first, module, names.config))
+      found.push_back(item->first);
+  }
+  if (found.size() == 1 && base.tensor(found.front()).shape().size() == 2) {
+    if (is_plain_float(base.tensor(found.front()).dtype())) return found.front();
+    fail(ErrorKind::unsupported, in_quotes(found.front()), " is quantised. Merge into the model in f32, f16 or bf16.");
+  }
+
+  fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
+       ", which is not a linear layer of this model. Use the model that it was trained on.");
+}
+
+void Merger::merge_lora() {
+  // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says.
+  const bool layers_transposed =
+      has_trait({{"model_type", names.config.value("model_type", OrderedJson())}}, Trait::transposes_layers);
+
+  for (const auto& [module, factors] : stored.factors) {
+    const auto name = weight_of(module);
+    const bool is_head = name == names.head;
+    const bool transposed = layers_transposed && !is_head;
+    const auto& weight = base.tensor(source_of(name));
+    factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
+    std::optional<LazyTensor> under;  // LoRA on a head adds to the adapter's rows.
+    if (is_head && !stored.head.ids.empty())
+      under = replace_rows(weight.to(DType::F32), stored.head.ids, stored.head.values);
+    const auto change = [=, pair = factors, scale = stored.lora.scale()](const at::Tensor& before, std::int64_t begin) {
+      const auto count = before.size(0);
+      const auto a = pair.a.map().to(at::kFloat);
+      const auto b = pair.b.map().to(at::kFloat);
+      return at::addmm(under ? under->rows(begin, count).load() : before,
+                       (transposed ? a.t() : b).narrow(0, begin, count), transposed ? b.t() : a, 1, scale);
+    };
+    auto merged = meter.changed(name, weight, result.tensor(source_of(name)).dtype(), change, /*is_lora=*/true);
+    if (is_head) {
+      set_head(std::move(merged));
+    } else {
+      result.tensors[name] = std::move(merged);
+    }
+  }
+}
+
+}  // namespace tokengraft

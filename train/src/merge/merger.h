@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "merge/rounding_meter.h"
+#include "peft/stored_weights.h"
+
+namespace tokengraft {
+
+/// Folds an adapter into weights. Changes are computed from `base`, so that a tensor is rounded once, and put into
+/// `result`.
+struct Merger {
+  const Checkpoint& base;
+  const BaseTables& names;
+  const StoredWeights& stored;
+  Checkpoint result;
+  RoundingMeter meter;
+  bool untied = false;  ///< The head was tied, and no longer is.
+
+  void merge_rows();
+  void merge_lora();
+
+  /// Puts into `rest` what has no place in the weights, once it is known to fit them.
+  void split_off(const AdapterFiles& adapter, AdapterFiles& rest);
+
+ private:
+  [[nodiscard]] const std::string& source_of(const std::string& name) const;
+  void set_head(LazyTensor head);
+  LazyTensor with_rows(const std::string& name, const StoredRows& rows);
+  std::optional<Safetensors> merge_engrams(const Safetensors& file);
+  [[nodiscard]] std::string weight_of(const std::string& module) const;
+};
+
+}  // namespace tokengraft

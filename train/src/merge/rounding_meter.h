@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "tokengraft/train/merge.h"
+
+namespace tokengraft {
+
+/// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
+using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
+
+/// Makes changed tensors that measure their own rounding as they are read.
+class RoundingMeter {
+ public:
+  /// `is_lora` or not, the change is judged with others of its kind: new rows move so far that they would hide LoRA's
+  /// loss.
+  LazyTensor changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
+                     bool is_lora = false);
+
+  /// Reads every changed tensor, and gives the worse of the two kinds' relative rounding.
+  [[nodiscard]] double measure() const;
+
+  /// Of what has been read.
+  [[nodiscard]] MergeReport report() const;
+
+ private:
+  struct Entry {
+    LazyTensor values;
+    at::Tensor sizes;  ///< For each row: the norms of the change and of the rounding, and the largest rounding.
+    bool is_lora = false;
+  };
+
+  [[nodiscard]] MergeReport report_of(const std::function<bool(const Entry&)>& counts) const;
+
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace tokengraft
