@@ -132,7 +132,11 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
     require_whole_if_moth(checkpoint);
   }
   const SaveOptions save_options{.force = options.write.force, .sync = options.write.sync};
-  check_target(target, checkpoint, save_options);
+  if (flat || format == "gguf") {
+    check_target(target, options.write, checkpoint.sources());
+  } else {
+    check_target(target, checkpoint, save_options);
+  }
   if (format == "gguf") return save_file(gguf_bytes(checkpoint, options.dtype), target, options.write);
 
   const auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;

@@ -12,18 +12,6 @@
 namespace tokengraft {
 namespace {
 
-/// `tokenizers` numbers the added tokens that are no entry from the count of entries, so more entries would move them.
-void pin_added_tokens(TokenizerSpec& spec) {
-  const auto score = lowest_score(spec);
-  std::vector<VocabEntry> pinned;
-  const auto entries = entry_ids(spec);
-  for (const auto& token : spec.added_tokens) {
-    if (!entries.contains(token.content)) pinned.push_back({token.content, token.id, score});
-  }
-  spec.vocab.insert(spec.vocab.end(), pinned.begin(), pinned.end());
-  std::ranges::stable_sort(spec.vocab, {}, &VocabEntry::id);
-}
-
 /// Scores the last `count` entries of a Unigram model a little above the best other cut of their text. So each is
 /// reachable, and the old entries keep their order of preference.
 void score_entries(TokenizerSpec& spec, std::size_t count) {
@@ -49,6 +37,17 @@ void score_entries(TokenizerSpec& spec, std::size_t count) {
 }
 
 }  // namespace
+
+void pin_added_tokens(TokenizerSpec& spec) {
+  const auto score = lowest_score(spec);
+  std::vector<VocabEntry> pinned;
+  const auto entries = entry_ids(spec);
+  for (const auto& token : spec.added_tokens) {
+    if (!entries.contains(token.content)) pinned.push_back({token.content, token.id, score});
+  }
+  spec.vocab.insert(spec.vocab.end(), pinned.begin(), pinned.end());
+  std::ranges::stable_sort(spec.vocab, {}, &VocabEntry::id);
+}
 
 VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const ExtendOptions& options) {
   TokenizerUpdate update{editable_model(vocabulary.tokenizer, "extend")};

@@ -22,4 +22,7 @@ VocabEdit plan_new_tokens(const Vocabulary& vocabulary, TokenizerUpdate update, 
 /// Where that plan has put an id of `update`.
 std::int64_t placed_id(const Vocabulary& vocabulary, std::int64_t added_count, std::int64_t id);
 
+/// `tokenizers` numbers the added tokens that are no entry from the count of entries, so more entries would move them.
+void pin_added_tokens(TokenizerSpec& spec);
+
 }  // namespace tokengraft

@@ -48,7 +48,7 @@ def test_the_figures_are_those_of_the_folder_that_ships(tg, tiny, corpus, adapte
     assert AutoModelForCausalLM.from_pretrained(out).lm_head.weight.shape[0] == result["new_rows"] == 740
     assert not [f for f in result["findings"] if f["severity"] == "error"]
 
-    page = Page(out / "report.html")
+    page = Page(out.with_suffix(".report.html"))
     assert f"{result['after']['bits_per_byte']:.2f}" in page.text and "polyline" in page.tags
     # Part of a character is shown as its byte, in hexadecimal.
     sentence = b"".join(bytes.fromhex(t) if re.fullmatch("[0-9A-F]{2}", t) else t.encode() for t in page.lines[1])
@@ -79,7 +79,7 @@ def test_a_run_that_is_interrupted_resumes_to_the_same_weights(tg, command, tmp_
 def test_it_says_when_the_model_got_worse(tg, adapted, corpus, tmp_path):
     ruin = ["--count", 1, "--steps", 3, "--lr", 5, "--rows-lr", 5, "--seq-len", 32]
     done = tg.run("adapt", adapted[0], "--corpus", corpus, "-o", tmp_path / "out", *ruin)
-    assert "got worse" in done.stdout and "got worse" in Page(tmp_path / "out/report.html").text
+    assert "got worse" in done.stdout and "got worse" in Page(tmp_path / "out.report.html").text
 
 
 def test_a_budget_in_minutes_ends_the_run_and_the_rate_follows_it(tg, tiny, corpus, tmp_path):

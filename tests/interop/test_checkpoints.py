@@ -103,7 +103,7 @@ def test_an_output_is_replaced_only_by_force_and_never_when_it_is_the_source(tg,
     assert "--force" in tg.fails("resize", source, "-o", tmp_path / "out")
     assert "own source" in tg.fails("resize", source, "-o", source, "--force")
     tg.run("resize", source, "-o", tmp_path / "out", "--force")
-    assert digest(source) == before and digest(tmp_path / "out").keys() == before.keys()
+    assert digest(source) == before and digest(tmp_path / "out").keys() == {"old", *before}
 
 
 def test_a_write_that_runs_out_of_room_leaves_nothing_and_a_rerun_works(tg, tiny, tmp_path):
@@ -134,6 +134,7 @@ def hub(tiny, tmp_path):
     snapshot = entry / "snapshots" / "abc"
     snapshot.mkdir(parents=True)
     copy_of(tiny("gpt2"), entry / "blobs")
+    (entry / "blobs/README.md").touch()
     (entry / "refs").mkdir()
     (entry / "refs" / "main").write_text("abc")
     (snapshot / "config.json").symlink_to("../../blobs/config.json")
@@ -153,7 +154,10 @@ def test_a_partial_snapshot_is_completed_by_hf_or_its_command_is_printed(tg, hub
 
 def test_what_cannot_be_a_name_never_reaches_hf(tg, hub):
     for name in ["./typo", "a/b/c", "model.safetensors", "org/x; y"]:
-        assert tg.fails("inspect", name, env=hub) == f"inspect: '{name}' does not exist.\n"
+        assert (
+            tg.fails("inspect", name, env=hub)
+            == f"inspect: '{name}' does not exist: there is no such folder or file.\n"
+        )
 
 
 def test_weights_under_a_name_of_the_configs_are_refused(tg, tiny, tmp_path):

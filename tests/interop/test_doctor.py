@@ -311,6 +311,7 @@ def test_an_adapter_for_another_model(tg, tiny, copy, tmp_path):
     grown = copy()
     add_with_transformers(grown, ["<a>"])
     adapter = save_peft(grown, tmp_path / "adapter", trainable_token_indices=[700])
+    update_json(adapter / "adapter_config.json", base_model_name_or_path="elsewhere")
     message = examine(tg, tiny("llama"), "--adapter", adapter, errors=["adapter-mismatch"])["adapter-mismatch"][
         "message"
     ]

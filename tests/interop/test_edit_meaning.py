@@ -23,7 +23,7 @@ def flags(*tokens):
     return [word for token in tokens for word in ("--token", token)]
 
 
-@pytest.mark.parametrize("name", [SMOL, MINI, FLAN, "llama2", "gemma", "llama3"])
+@pytest.mark.parametrize("name", [SMOL, MINI, FLAN, "albert", "gemma", "llama3"])
 def test_a_word_matches_whole_words_by_default(tg, around, name, out):
     done = tg.run("add-tokens", around(name), *flags("zork"), "-o", out, "--json")
     new_id = json.loads(done.stdout)["added"]["zork"]
@@ -40,6 +40,13 @@ def test_inside_words_and_unspaced_scripts_match_anywhere(tg, around, out, tmp_p
     added = tg.json("add-tokens", around(SMOL), *flags("zork"), "--inside-words", "-o", out)["added"]
     added |= tg.json("add-tokens", out, *flags("東京"), "-o", tmp_path / "more")["added"]
     assert set(added.values()) <= set(AutoTokenizer.from_pretrained(tmp_path / "more").encode("bezorked 私は東京に"))
+
+
+def test_a_letter_that_is_also_a_bytes_spelling_gets_a_row_of_its_own(tg, tiny, out):
+    added = tg.json("add-tokens", tiny("gpt2"), *flags("<a>", "É", "<b>", "ł"), "-o", out)["added"]
+    tokenizer = AutoTokenizer.from_pretrained(out)
+    assert ids_of(tokenizer, "<a>É<b>ł") == [700, 701, 702, 703] == sorted(added.values())
+    assert tokenizer.decode([701, 703]) == "Éł" and tokenizer.eos_token_id == 698
 
 
 def test_spellings_that_the_normalizer_joins_get_one_row(tg, around, out):
@@ -154,7 +161,7 @@ def test_new_markers_differ_and_leave_greedy_text_alone(tg, real, out):
     assert "warning" not in done.stderr
     table = weights(out)["model.embed_tokens.weight"].float()
     assert torch.pdist(table[-64:]).min() > 0.2 * (table[:-64] - table.mean(0)).norm(dim=1).median()
-    command = ["--chat", "--prompt", prose(lines=1), "--temp", 0, "--max-new", 12]
+    command = ["--chat", "--prompt", prose(lines=1), "--temp", 0, "--steps", 12]
     assert tg.json("generate", out, *command)["ids"] == tg.json("generate", real(SMOL), *command)["ids"]
 
 

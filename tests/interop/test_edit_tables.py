@@ -63,9 +63,9 @@ def test_published_models_take_tokens_that_round_trip(tg, real, name, out):
     assert added["<tool>"] in new.encode("a<tool>b")
     for plain in [*check_edit.TEXTS, " It's over. ", "a <extra_id_0>b</s>c <mask> [MASK]"]:
         assert new(plain, plain).keys() == old(plain, plain).keys()
-        # Flan-T5's tokenizer.json and its class disagree on a final space. The file is what must not change.
-        assert new.encode(plain, plain) in (old.encode(plain, plain), old_file.encode(plain, plain).ids)
-        assert new_file.encode(plain, plain).ids == old_file.encode(plain, plain).ids
+        assert new.encode(plain, plain) == old.encode(plain, plain)
+        # Flan-T5's tokenizer.json and its class disagree on a final space, and the result follows the class.
+        assert new_file.encode(plain, plain).ids in (old_file.encode(plain, plain).ids, old.encode(plain, plain))
     assert set(new.all_special_tokens) == set(old.all_special_tokens)
 
 

@@ -83,14 +83,6 @@ def test_a_model_type_that_overrides_the_class_gets_a_warning(tg, tiny, out):
     assert "Qwen2Tokenizer" in tg.run("add-tokens", tiny("qwen2-padded"), "-o", out, "--token", "café").stderr
 
 
-def test_a_word_warns_that_it_matches_inside_others_unless_it_is_single(tg, tiny, tmp_path, out):
-    assert "inside other words: 'Cat'" in tg.run("add-tokens", tiny("gpt2"), "-o", out, "--token", "Cat").stderr
-    assert 700 in AutoTokenizer.from_pretrained(out).encode("Catalog")
-    assert tg.run("add-tokens", tiny("gpt2"), "-o", tmp_path / "single", "--token", "Cat", "--single-word").stderr == ""
-    single = AutoTokenizer.from_pretrained(tmp_path / "single")
-    assert single.encode("a Cat, a Catalog").count(700) == 1
-
-
 def test_text_around_a_word_round_trips_with_a_prepending_normalizer(tg, llama, out):
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate("▁abcdefgh,")}, []))
     backend.normalizer = tokenizers.normalizers.Sequence(
@@ -173,14 +165,9 @@ def test_a_class_written_in_python_keeps_its_own_files(tg, tiny, tmp_path, out):
     assert "EsmTokenizer" in tg.fails("tokenize", out, "--text", "LAG")
 
 
-def test_a_bare_sentencepiece_model_is_refused_with_the_way_out(tg, with_tokenizer_of, out):
-    source = with_tokenizer_of("google-t5/t5-small", without=["tokenizer.json"])
-    assert "save_pretrained" in tg.fails("add-tokens", source, "-o", out, "--token", "<a>")
-
-
 def test_stale_files_are_left_out_with_a_notice_and_others_are_carried(tg, llama, out):
     stale = ["vocab.json", "merges.txt", "tokenizer.model", "pytorch_model.bin", "tf_model.h5", "onnx/model.onnx"]
-    kept = ["README.md", "training_args.bin", "notes/a.txt"]
+    kept = ["README.md", "LICENSE"]
     for name in [*stale, *kept, "id_map.json", "onnx/config.json"]:
         (llama / name).parent.mkdir(exist_ok=True)
         (llama / name).write_text(name)

@@ -30,8 +30,8 @@ def test_pieces_are_averaged_and_the_first_counts_most_in_a_head(tg, tiny, tmp_p
         assert distance(new[name][[added[word] for word in WORDS]], theirs) < 1e-6
 
 
-@pytest.mark.parametrize(("flags", "method"), [([], "pieces"), (["--special"], "mvn")])
-def test_auto_is_pieces_for_words_and_mvn_for_special_tokens(tg, tiny, tmp_path, flags, method):
+@pytest.mark.parametrize(("flags", "method"), [([], "pieces"), (["--special"], "blend")])
+def test_auto_is_pieces_for_words_and_blend_for_special_tokens(tg, tiny, tmp_path, flags, method):
     command = ["add-tokens", tiny(UNTIED), *TOKENS, *flags, "-o"]
     tg.run(*command, tmp_path / "default")
     tg.run(*command, tmp_path / "named", "--init", method)

@@ -39,6 +39,9 @@ def save_specials(folder, count, layers=3, width=64):
     return folder
 
 
+SLOTS = ["--foreign-specials", "slots"]
+
+
 def read_specials(folder):
     return torch.load(folder / "llopa_specials.pt", weights_only=True)["tensors"]
 
@@ -50,7 +53,7 @@ def trained(tg, chat_model, chats, tmp_path_factory):
     @functools.cache
     def make(kind, count):
         out = tmp_path_factory.mktemp("llopa")
-        start = ["--adapter", save_specials(out / "start", count), "--specials", count] if count else []
+        start = ["--adapter", save_specials(out / "start", count), "--specials", count, *SLOTS] if count else []
         flags = ["--lower-k", 1, "--lora-rank", 2, "--steps", 2, "--lr", 0.02, *SIZES, *FAST]
         tg.run("train", chat_model(kind), "--data", chats, "-o", out / "run", *start, *flags)
         return out / "run"
@@ -194,7 +197,8 @@ def test_another_programs_folder_opens_and_grows_the_model(tg, data, tmp_path, k
     conversation = Conversation.__new__(Conversation)
     conversation.ids, conversation.system_end, conversation.turns = [7, 404, 9, 401], 0, [(3, 4, 4)]
     flags = ["--ids", "7,404,9,401", "--temp", 0, "--steps", 4, "--ignore-eos"]
-    for token in tg.json("generate", base, "--adapter", best, *flags)["ids"]:
+    assert "--foreign-specials" in tg.fails("generate", base, "--adapter", best, *flags)
+    for token in tg.json("generate", base, "--adapter", best, *flags, *SLOTS)["ids"]:
         assert logits_of_turns(model, conversation, 1, "no_bos_system", read_specials(best))[0][-1].argmax() == token
         conversation.add(token)
 
@@ -208,7 +212,7 @@ def test_a_setting_that_we_lack_is_refused_by_name(tg, chat_model, chats, tmp_pa
 def test_what_does_not_fit_is_refused_before_anything_is_written(tg, chat_model, chats, tmp_path):
     base, out = chat_model("llama"), tmp_path / "out"
     mixed = write_lines(tmp_path / "mixed.jsonl", [{"messages": CHATS[1]}, {"text": "no turns"}])
-    train = ["train", base, "-o", out, "--lora-rank", 2]
+    train = ["train", base, "-o", out, "--lora-rank", 2, *SLOTS]
     assert "line 2 has no prompt and answer" in tg.fails(*train, "--data", mixed, "--lower-k", 1)
     assert "line 2 has no prompt and answer" in tg.fails("eval", base, "--data", mixed, "--lower-k", 1)
     assert "a prompt and an answer" in tg.fails("forward", base, "--ids", "1,2", "-o", out, "--lower-k", 1)
@@ -218,7 +222,9 @@ def test_what_does_not_fit_is_refused_before_anything_is_written(tg, chat_model,
         *train, "--data", chats, "--specials", 3, "--adapter", save_specials(tmp_path / "a", 2)
     )
     assert "width 32" in tg.fails(*train, "--data", chats, "--adapter", save_specials(tmp_path / "b", 2, width=32))
-    assert "for 5 layers" in tg.fails("merge", base, "-o", out, "--adapter", save_specials(tmp_path / "c", 2, layers=5))
+    assert "for 5 layers" in tg.fails(
+        "merge", base, "-o", out, *SLOTS, "--adapter", save_specials(tmp_path / "c", 2, layers=5)
+    )
     assert not out.exists()
 
 

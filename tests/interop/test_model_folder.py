@@ -178,7 +178,7 @@ def test_the_cache_is_found_under_a_tilde_and_a_partial_one_is_refused(tg, tiny,
     cache_as("some/whole", source, tmp_path / "hf/hub")
     write(source / "modules.json", json.dumps([{"path": "1_Pooling"}]))
     cache_as("some/part", source, tmp_path / "hf/hub")
-    assert tg.json("inspect", "some/whole", env=offline(tmp_path))["tensors"]
+    assert "models--some--whole" in tg.json("inspect", "some/whole", env=offline(tmp_path))["path"]
     assert "lacks '1_Pooling/'" in tg.fails("inspect", "some/part", env=offline(tmp_path))
     assert "no such folder" in tg.fails("inspect", "source/typo", cwd=tmp_path)
 

@@ -218,7 +218,7 @@ def test_an_adapter_grows_a_base_that_lacks_its_tokens_or_gives_both_sizes(tg, t
     assert "700" in json.dumps(read_json(tmp_path / "merged" / "generation_config.json")["eos_token_id"])
     assert digest(base) == before
 
-    tg.run(*train, "-o", tmp_path / "lora")
+    tg.run(*train, "-o", tmp_path / "lora", "--rows", "none")
     message = tg.fails("merge", base, "--adapter", tmp_path / "lora", "-o", tmp_path / "refused")
     assert "701 tokens" in message and "of 700" in message
 
@@ -230,15 +230,12 @@ def test_whole_tables_are_refused_on_a_base_whose_ids_moved(tg, tiny, trained, t
     assert "700 tokens" in message and "of 400" in message
 
 
-def test_a_merge_warns_of_rows_that_it_cannot_vouch_for(tg, tiny, lines, tmp_path):
+def test_a_merge_refuses_rows_that_it_cannot_vouch_for(tg, tiny, lines, tmp_path):
     pruned, grown, adapter = (tmp_path / name for name in ("pruned", "grown", "adapter"))
     tg.run("add-tokens", tiny("llama"), "--token", "<a>", "--token", "<b>", "-o", grown)
     tg.run("train", grown, "--data", lines, "-o", adapter, "--rows", "5,700", "--steps", 1, *FAST)
-    said = tg.run("merge", grown, "--adapter", adapter, "-o", tmp_path / "a").stderr
-    assert "did not train 1 of the rows that edits added, from id 701" in said
-
     tg.run("prune", grown, "--size", 701, "-o", pruned)
     for file in adapter.glob("tokenizer*"):
         file.unlink()
-    assert "moved this model's ids" in tg.run("merge", pruned, "--adapter", adapter, "-o", tmp_path / "b").stderr
-    assert not (tmp_path / "b" / "id_map.json").exists()
+    grown.rename(tmp_path / "moved")
+    assert "moved this model's ids" in tg.fails("merge", pruned, "--adapter", adapter, "-o", tmp_path / "b")

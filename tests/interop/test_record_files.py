@@ -59,7 +59,7 @@ CONTAINERS = {
     "lines.txt": lines,
     "WINDOWS.JSONL": lambda records: b"\xef\xbb\xbf" + lines(records).replace(b"\n", b"\r\n\r\n"),
     "d.csv": table,
-    "excel.csv": lambda records: table(records, ";", encoding="utf-8-sig") + b";\r\n",
+    "excel.csv": lambda records: table(records, ";", encoding="utf-8-sig") + b";" * (len(records[0]) - 1) + b"\r\n",
     "titled.csv": lambda records: table(records, title="My data,\r\n\r\n"),
     "d.tsv": lambda records: table(records, "\t"),
     "unicode.tsv": lambda records: table(records, "\t", encoding="utf-16"),

@@ -194,7 +194,7 @@ def test_a_record_can_be_tried_as_it_was_trained(tg, model, tmp_path):
         return tokenizer.apply_chat_template(messages, record["tools"], **options)["input_ids"]
 
     def continuation(*flags):
-        return tg.json("generate", model, *flags, "--temp", 0, "--max-new", 4)["ids"]
+        return tg.json("generate", model, *flags, "--temp", 0, "--steps", 4)["ids"]
 
     assert tg.json("tokenize", model, "--chat", "--file", file)["ids"] == theirs([U, A])
     continued = theirs([U, A], continue_final_message=True)
@@ -204,7 +204,7 @@ def test_a_record_can_be_tried_as_it_was_trained(tg, model, tmp_path):
 
 
 def test_bits_per_byte_are_not_reported_where_text_is_lost(tg, around, tmp_path):
-    folder = copy_of(around("unigram"), tmp_path / "m")
+    folder = copy_of(around("albert"), tmp_path / "m")
     update_json(folder / "tokenizer_config.json", unk_token="<unk>")
     assert tg.json("eval", folder, "--data", write(tmp_path / "a.txt", "the rain"))["bits_per_byte"] > 0
     assert tg.json("eval", folder, "--data", write(tmp_path / "b.txt", "the ᚠᚢᚦ"))["bits_per_byte"] is None

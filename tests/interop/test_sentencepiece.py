@@ -14,6 +14,7 @@ TEXTS = [*prose(1, 2).splitlines(), " two  spaces ", "a\nb\tc", "<s>x</s> y", ""
 BPE = dict(model_type="bpe", byte_fallback=True, normalization_rule_name="identity", remove_extra_whitespaces=False)
 T5_IDS = dict(pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
 GEMMA_IDS = dict(pad_id=0, eos_id=1, bos_id=2, unk_id=3, bos_piece="<bos>", eos_piece="<eos>", add_dummy_prefix=False)
+ALBERT_IDS = dict(pad_id=0, unk_id=1, bos_id=-1, eos_id=-1, control_symbols="[CLS],[SEP],[MASK]")
 CASES = {
     "llama": ("llama", "tokenizer.model", dict(tokenizer_class="LlamaTokenizer", add_bos_token=True), BPE),
     "legacy": ("llama", "tokenizer.model", dict(tokenizer_class="LlamaTokenizer", legacy=True), BPE),
@@ -26,7 +27,7 @@ CASES = {
         "bert",
         "spiece.model",
         dict(tokenizer_class="AlbertTokenizer"),
-        dict(control_symbols="[CLS],[SEP],[MASK],<pad>"),
+        ALBERT_IDS,
     ),
 }
 
@@ -58,6 +59,10 @@ def test_a_trained_model_has_transformers_ids_before_and_after_an_edit(tg, tiny,
     new = AutoTokenizer.from_pretrained(tmp_path / "out")
     assert added == {"<new>": len(old)} and len(old) in new.encode("<new>")
     assert [new.encode(text) for text in TEXTS] == [old.encode(text) for text in TEXTS]
+    tg.run("add-tokens", folder, "--token", "tystely", "-o", tmp_path / "word")
+    new = AutoTokenizer.from_pretrained(tmp_path / "word")
+    assert new.encode("me tystely, tystelyssä kätystely").count(len(old)) == 1
+    assert new.decode(new.encode("mies tystely, sit", add_special_tokens=False)) == "mies tystely, sit"
 
 
 def test_t5s_published_model_has_transformers_ids(tg, around, tmp_path):

@@ -49,7 +49,7 @@ def test_smollm2_writes_tool_markers_and_stops(tg, real, tmp_path):
 def test_gpt2_takes_a_chat_template_and_ends_its_turn(tg, real, tmp_path):
     template = write(tmp_path / "chatml.jinja", CHATML)
     report = tg.json("add-tokens", real(GPT2), "--chat-template", template, "-o", tmp_path / "grown")
-    assert report["markers"] == list(report["added"]) == ["<|im_start|>", "<|im_end|>"]
+    assert report["markers"] == ["<|im_start|>", "<|im_end|>"] and report["new_rows"] == 50259
     records = [{"messages": chat(f"What is {city}?", f"{city} is a city.")} for city in CITIES[:6]]
     merged, _ = taught(tg, tmp_path / "grown", records, tmp_path)
     for reply in answers(merged, [f"What is {city}?" for city in UNSEEN]):

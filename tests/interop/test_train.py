@@ -76,10 +76,11 @@ def test_a_bad_line_is_reported_by_number_before_anything_is_written(tg, base, t
 
 
 def test_truncated_and_empty_lines_are_counted(tg, base, tmp_path):
-    data = write_ids(tmp_path / "data.jsonl", [[1, 2, 3], [4] * 30, [5], [6] * 31])
-    done = tg.run("train", base, "--data", data, "-o", tmp_path / "run", "--seq-len", 8, "--json", *LOOK)
+    long = {"prompt": "a", "completion": " b c" * 20}
+    data = write_lines(tmp_path / "data.jsonl", [{"input_ids": [1, 2, 3]}, long, {"input_ids": [5]}, long])
+    done = tg.run("train", base, "--data", data, "-o", tmp_path / "run", "--max-len", 8, "--json", *LOOK)
     assert json.loads(done.stdout).items() >= {"examples": 3, "truncated": 2, "skipped": 1}.items()
-    assert "first line 2" in done.stderr and "first line 3" in done.stderr
+    assert "data.jsonl' line 2" in done.stderr and "data.jsonl' line 3" in done.stderr
 
 
 def test_accumulation_and_checkpointing_give_the_update_of_one_batch(tg, base, lines, tmp_path):

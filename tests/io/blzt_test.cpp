@@ -52,12 +52,10 @@ TEST_CASE("a BLZT header that disagrees with itself or the file is refused") {
   CHECK_FAILS(Checkpoint::open(folder.write("c.bin", whole + "tail")), "header describes 212352");
 }
 
-TEST_CASE("a version 3 BLZT file gives a notice until its variant is named") {
-  const CapturedWarnings warnings;
+TEST_CASE("a version 3 BLZT file is refused until its variant is named") {
   CHECK(Checkpoint::open(data_path("blzt/v3.bin"), {.blzt = {.variant = "RoPE"}}).metadata["blzt_variant"] == "rope");
-  CHECK(warnings.text.empty());
-  CHECK(Checkpoint::open(data_path("blzt/v3.bin")).metadata["blzt_variant"] == "plain");
-  CHECK_THAT(warnings.text, Catch::Matchers::ContainsSubstring("--blzt-variant"));
+  CHECK_FAILS(Checkpoint::open(data_path("blzt/v3.bin")), "--blzt-variant");
+
   CHECK_FAILS(Checkpoint::open(data_path("blzt/v3.bin"), {.blzt = {.variant = "x"}}), "plain, rope, scaled");
   CHECK_FAILS(Checkpoint::open(data_path("blzt/v4.bin"), {.blzt = {.grouping = "x"}}), "blocks, cyclic");
 }

@@ -135,7 +135,9 @@ TEST_CASE("a shared bank's links may reach its own cache entry, and no further")
   check_against_fixture(open_linked("models--x--y/snapshots/1", kBankFile, "models--x--y/blobs/1"));
   CHECK_FAILS(open_linked("b", kBankFile, "b2/blob"), "outside the shared bank's folder");
   CHECK_FAILS(open_linked("c", kIndex, "index"), "outside the shared bank's folder");
-  CHECK_FAILS(open_linked("d", "expected.json", "side"), "outside the shared bank's folder");
+  CHECK_FALSE(open_linked("d", "expected.json", "side").files.contains("expected.json"));
+  fs::rename(root / "d/expected.json", root / "d/README.md");
+  CHECK_FAILS(Checkpoint::open(root / "d"), "outside the shared bank's folder");
   CHECK_FAILS(open_linked("models--x--y/snapshots/2", kBankFile, "models--x--z/blobs/1"), "outside the shared bank's");
 }
 

@@ -19,7 +19,7 @@ tg::Checkpoint with_files(const Texts& files) {
 TEST_CASE("a folder without a usable tokenizer says what it lacks") {
   CHECK_FALSE(tg::load_tokenizer_spec(with_files({})));
   CHECK_FAILS(tg::load_tokenizer(with_files({})), "model has no tokenizer");
-  CHECK_FAILS(tg::load_tokenizer_spec(with_files({{"tokenizer.model", ""}})), "save_pretrained");
+  CHECK_FAILS(tg::load_tokenizer_spec(with_files({{"tokenizer.model", ""}})), "has no pieces");
   CHECK_FAILS(tg::load_tokenizer_spec(with_files(
                   {{"vocab.txt", "a"}, {"tokenizer_config.json", R"({"tokenizer_class": "FunnelTokenizer"})"}})),
               "how a 'Funnel' tokenizer splits text");

@@ -67,6 +67,9 @@ TEST_CASE("a plan of one's own that moves ids moves rows, config ids and the rec
   tg::record_new_ids(base, {1, 5});
   auto edit = tg::resize(base, {});
   std::swap(edit.kept[1], edit.kept[7]);
+  CHECK_FAILS(tg::apply(edit, base), "would not be sound");  // The tokenizer does not follow.
+  std::erase_if(base.files, [](const auto& file) { return file.first.starts_with("tokenizer"); });
+  edit.planned_for.reset();
   const auto moved = tg::apply(edit, base);
 
   const auto row = [](const tg::Checkpoint& model, int id) {

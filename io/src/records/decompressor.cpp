@@ -1,6 +1,8 @@
 #include "records/decompressor.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 
 #include <archive.h>
 
@@ -31,7 +33,10 @@ Decompressor::Decompressor(const std::filesystem::path& path)
   if (std::filesystem::is_directory(status))
     fail(ErrorKind::usage, in_quotes(path.string()), " is a folder. Name a file.");
   if (std::filesystem::is_regular_file(status)) size_ = std::filesystem::file_size(path);
-  if (archive_read_open_filename(reader, path.c_str(), kBlockBytes) != ARCHIVE_OK) fail_reading();
+  // Given a name, libarchive would drain a pipe before it closes it, however long that is.
+  file_.reset(std::fopen(path.c_str(), "re"));
+  if (!file_) fail(ErrorKind::io, "Cannot open ", in_quotes(path.string()), ": ", std::strerror(errno), ".");
+  if (archive_read_open_fd(reader, ::fileno(file_.get()), kBlockBytes) != ARCHIVE_OK) fail_reading();
   archive_entry* entry = nullptr;
   const int found = archive_read_next_header(reader, &entry);
   ended_ = found == ARCHIVE_EOF;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -29,6 +30,7 @@ class Decompressor {
   [[noreturn]] void fail_reading() const;
 
   std::filesystem::path path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
   std::unique_ptr<archive, int (*)(archive*)> archive_;
   std::uint64_t size_ = 0;
   std::uint64_t given_ = 0;

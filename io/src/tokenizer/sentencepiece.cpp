@@ -57,7 +57,6 @@ SentencePieceModel parse_sentencepiece(std::string_view bytes, const std::string
       if (is(2, 3)) model.algorithm = field.value;
       if (is(2, 35)) model.byte_fallback = field.value != 0;
       if (is(3, 2)) model.character_map = field.bytes;
-      if (is(3, 3)) model.adds_space = field.value != 0;
     });
   });
   for (const auto& piece : model.pieces) require_utf8(piece.text, "A piece of " + what);

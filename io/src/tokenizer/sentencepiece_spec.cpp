@@ -35,6 +35,10 @@ OrderedJson metaspace(const char* scheme, bool split) {
   return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
 }
 
+OrderedJson character_map_step(const SentencePieceModel& model) {
+  return {{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}};
+}
+
 /// SentencePiece joins whichever neighbours make the best piece, so every cut of a piece into two is a merge.
 void derive_merges(TokenizerSpec& spec) {
   std::unordered_set<std::string_view> pieces;
@@ -81,25 +85,25 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
                                {{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}}});
     spec.pipeline["pre_tokenizer"] = metaspace("always", true);
   } else if (!model.character_map.empty()) {
-    steps.push_back({{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}});
+    steps.push_back(character_map_step(model));
   }
   if (!steps.empty()) set_steps(spec, "normalizer", steps);
   spec.pipeline["decoder"] = metaspace("always", true);
 }
 
-void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, const TokenizerConfig& config) {
-  const auto& family = config.family();
-  const bool adds_space =
-      family != "Gemma" && config.flag("add_prefix_space").value_or(family == "Llama" || model.adds_space);
+void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, const Checkpoint& checkpoint,
+                      const TokenizerConfig& config) {
+  const auto stages = stages_of_tokenizer_class(checkpoint);
   auto decoders = OrderedJson::array({replacing("String", "▁", " "), step("ByteFallback"), step("Fuse")});
-  if (adds_space) decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  if (!stages.empty() && config.flag("add_prefix_space") != false)
+    decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
   set_steps(spec, "decoder", decoders);
-  if (family != "Llama" && family != "Gemma" && !model.character_map.empty())
-    spec.pipeline["normalizer"] = {{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}};
-  spec.pipeline["pre_tokenizer"] = metaspace(!adds_space                     ? "never"
-                                             : config.flag("legacy") == true ? "always"
-                                                                             : "first",
-                                             false);
+  if (!stages.empty()) return spec.pipeline.update(stages);
+  // Neither Gemma's class nor the generic one puts a space before a text.
+  auto steps = OrderedJson::array({replacing("String", " ", "▁")});
+  if (config.family() != "Gemma" && !model.character_map.empty())
+    steps.insert(steps.begin(), character_map_step(model));
+  set_steps(spec, "normalizer", steps);
 }
 
 }  // namespace
@@ -140,7 +144,8 @@ std::optional<TokenizerSpec> spec_of_sentencepiece(SentencePieceModel model, con
                               {"unk_id", has_unknown ? OrderedJson(unknown - model.pieces.begin()) : OrderedJson()},
                               {"byte_fallback", !is_unigram_class && model.byte_fallback}};
   }
-  is_unigram_class ? set_unigram_stages(spec, model, checkpoint, config) : set_llama_stages(spec, model, config);
+  is_unigram_class ? set_unigram_stages(spec, model, checkpoint, config)
+                   : set_llama_stages(spec, model, checkpoint, config);
   config.add_tokens_to(spec);
   std::ranges::stable_sort(spec.added_tokens, {}, &AddedToken::id);
   return spec;

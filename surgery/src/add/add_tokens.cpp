@@ -64,14 +64,17 @@ class Addition {
     if (word && !options_.inside_words && !words_->can_be_whole) loose_.push_back(text);
     if (!word && !options_.inside_words && text.size() > 1 && text.front() == ' ' && is_word(text.substr(1)))
       loose_.push_back(text);
-    if (const auto id = editor_.find(text); id && !respell_around_entry(token, *id)) return note_existing(request, *id);
+    const auto entry = editor_.find(text);
+    const bool merges = entry && spells_a_byte(text);
+    if (entry && !merges && !respell_around_entry(token, *entry)) return note_existing(request, *entry);
 
-    const auto id = editor_.add(token);
+    const auto id = merges ? editor_.add_as_merge(text) : editor_.add(token);
     added_.emplace_back(text, id);
     const auto description = options_.descriptions.find(text);
     fresh_.push_back({id, text, request.special || request.is_marker ? TokenKind::special : TokenKind::added,
                       description == options_.descriptions.end() ? "" : description->second});
     if (request.vector >= 0) vector_of_[id] = request.vector;
+    if (merges) return;
     spelled_anew_.push_back(text);
     const bool stands_alone = word ? !words_->take_their_space : request.special || text.find_first_of("<[") == 0;
     if (stands_alone && !request.in_block && !request.may_exist) after_a_space_.push_back(text);
@@ -125,6 +128,13 @@ class Addition {
     }
     existing_.emplace_back(request.text, id);
     if (!request.may_exist) known_.push_back(request.text);
+  }
+
+  /// In a byte-level vocabulary "É" is how the byte C9 is written, and an added "É" would get that byte's id.
+  bool spells_a_byte(const std::string& text) {
+    return find_step(editor_.update().spec, "decoder", "ByteLevel") != nullptr && text.size() == 2 &&
+           reads_as_other_bytes(text) && !is_utf8(*from_byte_level(text)) &&
+           editor_.find(to_byte_level(text)) == std::nullopt;
   }
 
   /// An entry is spelled as `token` is, but the text does not encode as it, and an added token would get its id.

@@ -8,6 +8,7 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 
+#include "growth.h"
 #include "round_trip.h"
 #include "token_references.h"
 
@@ -77,6 +78,16 @@ std::int64_t TokenizerEditor::add(AddedToken token) {
   token.id = next_id_++;
   if (has_gaps_) update_.spec.vocab.push_back({token.content, token.id});
   return list(std::move(token)).id;
+}
+
+std::int64_t TokenizerEditor::add_as_merge(const std::string& character) {
+  auto& spec = update_.spec;
+  pin_added_tokens(spec);
+  spec.vocab.push_back({to_byte_level(character), next_id_});
+  spec.merges.emplace_back(to_byte_level(character.substr(0, 1)), to_byte_level(character.substr(1)));
+  entries_.clear();
+  for (std::size_t i = 0; i < spec.vocab.size(); ++i) entries_.emplace(spec.vocab[i].text, i);
+  return next_id_++;
 }
 
 const AddedToken& TokenizerEditor::make_special(const std::string& text) {

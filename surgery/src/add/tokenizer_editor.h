@@ -28,6 +28,8 @@ class TokenizerEditor {
   /// Gives `token` the next id.
   std::int64_t add(AddedToken token);
 
+  /// Gives the next id to a character of two bytes, as an entry of a byte-level BPE.
+  std::int64_t add_as_merge(const std::string& character);
   /// Makes an entry, of `token`'s id, match as an added token does.
   const AddedToken& list(AddedToken token);
 

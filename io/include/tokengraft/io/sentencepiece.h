@@ -20,7 +20,6 @@ struct SentencePieceModel {
   std::vector<Piece> pieces;    ///< By id.
   std::uint64_t algorithm = 1;  ///< 1 is Unigram, and 2 BPE.
   bool byte_fallback = false;
-  bool adds_space = true;  ///< Before a text.
   std::string character_map;
 };
 
