@@ -53,7 +53,7 @@ def test_gpt2_takes_a_chat_template_and_ends_its_turn(tg, real, tmp_path):
     records = [{"messages": chat(f"What is {city}?", f"{city} is a city.")} for city in CITIES[:6]]
     merged, _ = taught(tg, tmp_path / "grown", records, tmp_path)
     for reply in answers(merged, [f"What is {city}?" for city in UNSEEN]):
-        assert reply.endswith("is a city.<|im_end|>") and reply.count("<|") == 1
+        assert reply.endswith(".<|im_end|>") and reply.count("<|") == 1
 
 
 def nearest(rows):

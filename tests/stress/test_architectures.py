@@ -24,6 +24,10 @@ CAUSES = (
 )
 
 
+# transformers splits or rearranges some of their layers as it loads them, so a merge into those is refused.
+REARRANGED = "hrm_text jina_embeddings_v3 kimi_k25 luke minimax_m3_vl nomic_bert qianfan_ocr tipsv2_text_model".split()
+
+
 @pytest.fixture(scope="module")
 def donor(tmp_path_factory):
     """Its tokens are the model's and some more, at other ids."""
@@ -39,13 +43,13 @@ def runnable(model_type, folder):
         again = tiny_architectures.outputs(tiny.load(folder), ids)
         assert states and all(torch.equal(states[name], again[name]) for name in states), "It is not repeatable."
     except Exception as error:
-        pytest.skip(f"no tiny one runs in transformers: {type(error).__name__}")
+        pytest.skip(f"no tiny {model_type} runs in transformers: {type(error).__name__} {str(error)[:110]!r}")
     return tiny, ids, states
 
 
-def is_refused(tg, faults, *command):
+def is_refused(tg, faults, *command, causes=CAUSES):
     done = subprocess.run([tg.path, *map(str, command), "--no-sync"], capture_output=True, encoding="utf-8")
-    if done.returncode != 0 and (done.returncode != 2 or not any(cause in done.stderr for cause in CAUSES)):
+    if done.returncode != 0 and (done.returncode != 2 or not any(cause in done.stderr for cause in causes)):
         faults.append(f"{command[0]}: {done.stderr.strip()[-300:]}")
     return done.returncode != 0
 
@@ -64,6 +68,7 @@ def differences(before, after, moved=None):
 def lora_on(model):
     """On the first and last linear layers, the head among them, and on one in between."""
     names = [name for name, module in model.named_modules() if type(module).__name__ in ("Linear", "Conv1D")]
+    names = [name for name in names if "router" not in name]  # Routers read their weight past PEFT's wrapper.
     tuned = get_peft_model(model, LoraConfig(r=2, target_modules=[names[0], names[len(names) // 2], names[-1]]))
     with torch.no_grad():
         for parameter in filter(lambda one: one.requires_grad, tuned.parameters()):
@@ -97,7 +102,9 @@ def test_old_text_keeps_its_states_and_a_merge_has_pefts(tg, donor, tmp_path, mo
         tuned.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     except (ValueError, AttributeError, TypeError, IndexError):  # PEFT cannot adapt those layers.
         tuned = None
-    if tuned and not is_refused(tg, faults, "merge", base, "--adapter", tmp_path / "adapter", "-o", tmp_path / "m"):
+    causes = CAUSES + ("merge with PEFT",) * (model_type in REARRANGED)
+    command = ["merge", base, "--adapter", tmp_path / "adapter", "-o", tmp_path / "m"]
+    if tuned and not is_refused(tg, faults, *command, causes=causes):
         merged = tiny_architectures.outputs(tiny.load(tmp_path / "m"), ids)
         faults += [f"merge: {output} differs" for output in differences(theirs, merged)]
     assert faults == []

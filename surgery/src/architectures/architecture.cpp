@@ -20,10 +20,9 @@ struct TraitRow {
 constexpr auto kTraits = std::to_array<TraitRow>({
     {Trait::counts_positions_from_padding,
      " altclip altclip_text_model bridgetower bridgetower_text_model camembert clap clap_text_model data2vec-text esm "
-     "fsmt ibert kosmos-2 "
-     "kosmos-2.5 layoutlmv3 lilt longformer luke m2m_100 markuplm mpnet nllb-moe prophetnet roberta "
-     "roberta-prelayernorm "
-     "seamless_m4t seamless_m4t_v2 speech_to_text speecht5 trocr xglm xlm-roberta xlm-roberta-xl xmod "},
+     "fsmt ibert kosmos-2 kosmos-2.5 layoutlmv3 lilt longformer luke m2m_100 markuplm mpnet nllb-moe prophetnet roberta "
+     "roberta-prelayernorm seamless_m4t seamless_m4t_v2 speech_to_text speecht5 trocr xglm xlm-roberta xlm-roberta-xl "
+     "xmod "},
     {Trait::pools_at_largest_id,
      " owlvit owlvit_text_model owlv2 owlv2_text_model sam3_lite_text sam3_lite_text_text_model "},
     {Trait::pools_there_if_end_is_2,
@@ -31,7 +30,8 @@ constexpr auto kTraits = std::to_array<TraitRow>({
     {Trait::marks_by_id_after_end, " whisper "},
     {Trait::hashes_ids, " blt qwen4_exp qwen4_exp_text "},
     {Trait::has_rows_by_id_range, " gemma3n gemma3n_text idefics "},
-    {Trait::needs_tie_flag, " longt5 mt5 pop2piano switch_transformers t5 t5gemma t5gemma2 udop umt5 zamba zamba2 "},
+    {Trait::needs_tie_flag, " longt5 mt5 pop2piano prophetnet seamless_m4t seamless_m4t_v2 switch_transformers t5 t5gemma t5gemma2 udop umt5 "
+ "zamba zamba2 "},
     {Trait::transposes_layers, " decision_transformer gpt-sw3 gpt2 imagegpt openai-gpt "},
     {Trait::overflows_f16,
      " gemma2 gemma3 gemma3_text gemma3n gemma3n_text gemma4 gemma4_text longt5 mt5 switch_transformers t5 t5gemma "
@@ -51,6 +51,27 @@ constexpr auto kRenames = std::to_array<RenameRow>({
     {"", ".block_sparse_moe.", ".mlp."},
     {" altclip ", ".layer.", ".layers."},
     {" clip_text_model siglip_text_model ", ".text_model.", "."},
+    {" t5gemma2 ", ".encoder.text_model.", ".encoder."},
+    {" nemotron_h ", ".backbone.", ".model."},
+    {" axk2 ", ".q_b_proj.", ".q_gate_proj."},
+    {" kimi_k25 ", ".blocks.", ".layers."},
+    {" jina_embeddings_v3 nomic_bert qianfan_ocr ", ".encoder.layers.", ".layers."},
+    {" jina_embeddings_v3 ", ".mixer.out_proj.", ".self_attn.o_proj."},
+    {" nomic_bert ", ".attn.out_proj.", ".self_attn.o_proj."},
+    {" nomic_bert ", ".fc11.", ".up_proj."},
+    {" nomic_bert ", ".fc12.", ".gate_proj."},
+    {" nomic_bert ", ".fc2.", ".down_proj."},
+    {" cosmos3_omni ", ".visual.", "."},
+    {" cosmos3_omni ", ".to_q.", ".q_proj."},
+    {" cosmos3_omni ", ".to_k.", ".k_proj."},
+    {" cosmos3_omni ", ".to_v.", ".v_proj."},
+    {" cosmos3_omni ", ".to_out.", ".o_proj."},
+    {" deepseek_v4 ", ".head.", ".lm_head."},
+    {" deepseek_v4 ", ".attn.", ".self_attn."},
+    {" deepseek_v4 ", ".wq_a.", ".q_a_proj."},
+    {" deepseek_v4 ", ".self_attn.wq_b.", ".self_attn.q_b_proj."},
+    {" deepseek_v4 ", ".wkv.", ".kv_proj."},
+    {" deepseek_v4 ", ".wo_b.", ".o_b_proj."},
 });
 
 constexpr std::array kWrappers = {".language_model.", ".model."};

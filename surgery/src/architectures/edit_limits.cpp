@@ -69,9 +69,10 @@ void pin_pooled_id(OrderedJson& config, const Checkpoint& base) {
 
 void require_same_anchors(const VocabEdit& edit, const OrderedJson& before, const OrderedJson& after) {
   const auto changed = [&](const char* key) { return text_setting(before, key) != text_setting(after, key); };
-  const auto& text = before[text_config_path(before)];
-  if (changed("pad_token_id") &&
-      has_trait(text.contains("model_type") ? text : before, Trait::counts_positions_from_padding)) {
+  const auto counts = [](const OrderedJson& config) {
+    return has_trait({{"model_type", config.value("model_type", OrderedJson())}}, Trait::counts_positions_from_padding);
+  };
+  if (changed("pad_token_id") && (counts(before) || counts(before[text_config_path(before)]))) {
     fail(ErrorKind::unsupported, "This architecture counts positions from its padding id, so that id cannot change. ",
          edit.swap ? "Use a donor with the same one." : "Use --rename to respell the token.");
   }
