@@ -62,6 +62,7 @@ def main() -> None:
     model, small, large = folder / "model", folder / "100.parquet", folder / "1000.parquet"
     with tempfile.TemporaryDirectory() as scratch:
         flags: Command = ["--lora-rank", 1, "--steps", 1, "--batch-size", 1, "-o", scratch + "/run", "--force"]
+        flags = [*flags, "--allow-untrained-tokens"]  # The model is random.
         commands: dict[str, Command] = {
             "tokengraft, 100 MB": [TOKENGRAFT, "train", model, "--data", small, *flags],
             "tokengraft, 1 GB": [TOKENGRAFT, "train", model, "--data", large, *flags],

@@ -39,6 +39,7 @@ def runnable(model_type, folder):
     try:
         tiny = tiny_architectures.build(model_type)
         ids = [*tiny.tokenizer.encode(TEXT), tiny.tokenizer.eos_token_id]
+        tiny.model = tiny.load(tiny.save(folder))  # Some zero their padding row as they load.
         states = tiny_architectures.outputs(tiny.load(tiny.save(folder)), ids)
         again = tiny_architectures.outputs(tiny.load(folder), ids)
         assert states and all(torch.equal(states[name], again[name]) for name in states), "It is not repeatable."

@@ -39,7 +39,30 @@ LAYER_LIST = re.compile(r"\w*layers?_\w*types?|layer_types|no_rope_layers|\w*_pe
 MROPE = re.compile("qwen2_(5_)?vl|qwen3_vl|qwen3_5|qwen4|glm4v|glm_ocr|glm_image|paddleocr")
 
 # What a type needs beyond the rules above. A dict is merged into the nested config of its name.
-SETTINGS: dict[str, dict[str, Any]] = {}
+MAMBA = dict(mamba_n_heads=4, mamba_d_head=16, mamba_d_state=8, mamba_chunk_size=8)
+GEMMA3N = dict(num_kv_shared_layers=0, laurel_rank=4)
+GEMMA4 = dict(per_layer_config={})
+QWEN4 = dict(layer_types=["linear_attention", "linear_attention"])
+SETTINGS: dict[str, dict[str, Any]] = {
+    "bamba": MAMBA | dict(attn_layer_indices=[1]),
+    "codegen": dict(n_head=4, rotary_dim=8),
+    "deepseek_v2": dict(num_experts_per_tok=2),
+    "dots1": dict(n_routed_experts=4, n_shared_experts=1, num_experts_per_tok=2),
+    "falcon_h1": MAMBA | dict(mamba_d_ssm=64),
+    "gemma3n_text": GEMMA3N,
+    "gemma4": dict(text_config=GEMMA4),
+    "gemma4_text": GEMMA4,
+    "gemma4_unified": dict(text_config=GEMMA4),
+    "gemma4_unified_text": GEMMA4,
+    "granitemoehybrid": MAMBA | dict(layer_types=["linear_attention", "full_attention"]),
+    "lfm2_moe": dict(layer_types=["conv", "full_attention"], num_dense_layers=1),
+    "mamba2": dict(num_heads=4, chunk_size=8, n_groups=1),
+    "mobilebert": dict(intra_bottleneck_size=32),
+    "qwen4_exp": dict(text_config=QWEN4),
+    "qwen4_exp_text": QWEN4,
+    "recurrent_gemma": dict(lru_width=32),
+    "xmod": dict(default_language="en_XX"),
+}
 
 
 def model_class(model_type: str) -> Any:
@@ -145,7 +168,7 @@ def outputs(model: Any, ids: list[int]) -> dict[str, torch.Tensor]:
     elif "input_ids" not in takes:
         noise = torch.randn(1, 4, model.config.hidden_size, generator=torch.Generator().manual_seed(0))
         inputs["encoder_outputs"] = transformers.modeling_outputs.BaseModelOutput(noise)
-    if "use_cache" in takes:
+    if "use_cache" in takes or model.can_generate():
         inputs["use_cache"] = False
     with torch.no_grad():
         result = run(**inputs, attention_mask=torch.ones_like(tokens) if "input_ids" in inputs else None)
