@@ -256,7 +256,8 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
   for (const auto& [key, id] : configured_token_ids(base)) {
     // A config class that has one of these takes no null for it.
     const bool is_required = key == "cls_token_id" || key == "sep_token_id" || key == "mask_token_id";
-    const bool lapses = (is_role_id_key(key) && !is_required) || key.ends_with("suppress_tokens") || is_token_sequence_key(key);
+    const bool lapses =
+        (is_role_id_key(key) && !is_required) || key.ends_with("suppress_tokens") || is_token_sequence_key(key);
     if (!lapses && id < old.token_rows()) graft.carry(id);
     if (id >= old.token_rows() && id < old.rows) spare.insert(id);
   }

@@ -142,6 +142,30 @@ def test_a_spare_row_that_the_config_names_is_not_given_away(tg, tiny, tmp_path,
     assert read_json(out / "config.json")["image_token_id"] != new_id
 
 
+@pytest.mark.parametrize(
+    "config, command",
+    [
+        (dict(model_type="gemma3n_text", vocab_size_per_layer_input=600), ["prune", "--size", 400]),
+        (dict(model_type="qwen4_exp_text", ple_layer_ids=[1]), ["prune", "--size", 400]),
+        (dict(model_type="idefics", additional_vocab_size=2), ["add-tokens", "--token", "<a>"]),
+    ],
+)
+def test_an_edit_that_the_architecture_cannot_follow_is_refused(tg, tiny, tmp_path, out, config, command):
+    source = copy_of(tiny("qwen3"), tmp_path / "source")
+    update_json(source / "config.json", **config)
+    assert "This architecture" in tg.fails(command[0], source, *command[1:], "-o", out)
+    assert not out.exists()
+
+
+def test_ids_in_a_vision_config_and_an_unpadded_size_follow(tg, tiny, tmp_path, out):
+    source = copy_of(tiny("qwen3"), tmp_path / "source")
+    update_json(source / "config.json", vision_config={"image_token_id": 699}, unpadded_vocab_size=700)
+    tg.run("prune", source, "--size", 400, "-o", out)
+    tg.run("add-tokens", out, *flags("<a>"), "-o", tmp_path / "grown")
+    config = read_json(tmp_path / "grown/config.json")
+    assert (config["vision_config"]["image_token_id"], config["unpadded_vocab_size"]) == (399, 401)
+
+
 def test_prune_drops_unused_characters_before_used_words(tg, around, tmp_path, out):
     text = "the government met again on a cold morning in the north\n"
     report = tg.json("prune", around(MINI), "--corpus", write(tmp_path / "c.txt", text), "--size", 200, "-o", out)
@@ -170,6 +194,7 @@ def test_new_markers_differ_and_leave_greedy_text_alone(tg, real, out):
     [
         ("a.csv", "token,count\r\ncafé,12\r\n<b>,3\r\n"),
         ("a.csv", "\ufeffCount;Token\n12;café\n3;<b>\n;\n"),
+        ("a.csv", "My tokens,\n\n Token , count\ncafé,12\n<b>,3\n"),
         ("a.tsv", "café\t12\n<b>\t3\n"),
         ("a.jsonl", '{"token": "café"}\n"<b>"\n'),
         ("L.JSON", '["café", "<b>"]'),

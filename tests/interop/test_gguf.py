@@ -1,6 +1,7 @@
 """GGUF files, judged by llama.cpp."""
 
 import json
+import struct
 import subprocess
 
 import pytest
@@ -106,6 +107,34 @@ def test_a_real_extended_model_writes_the_same_text(tg, real, tmp_path, dtype):
     assert answer["stop"] == "end_id"
     assert llama_text(file, prompt, 64).strip() == answer["text"] + " [end of text]"
     assert tokenizer.chat_template.encode() in file.read_bytes()[: 4 << 20]
+
+
+def stored_number(file, key, form):
+    """A key's type, in four bytes, lies between it and its value."""
+    content = file.read_bytes()
+    return struct.unpack_from(form, content, content.index(key.encode()) + len(key) + 4)[0]
+
+
+def test_the_end_of_turn_is_the_templates_and_a_model_without_an_end_is_refused(tg, tiny, tmp_path):
+    folder, file = tmp_path / "chatty", tmp_path / "m.gguf"
+    template = write(tmp_path / "t.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}<eot>{% endfor %}")
+    tg.run("add-tokens", tiny("llama"), "--special", "--token", "<eom>", "--chat-template", template, "-o", folder)
+    update_json(folder / "generation_config.json", eos_token_id=[698, 700, 701], temperature=0.5, do_sample=True)
+    tg.run("convert", folder, "-o", file)
+    ends = [stored_number(file, f"tokenizer.ggml.{role}_token_id", "<I") for role in ("eos", "eom", "eot")]
+    assert ends == [698, 700, 701] and stored_number(file, "general.sampling.temp", "<f") == 0.5
+    assert b"chatty" in file.read_bytes() and str(tmp_path).encode() not in file.read_bytes()
+    endless = copy_of(tiny("llama"), tmp_path / "endless")
+    update_json(endless / "tokenizer_config.json", eos_token=None)
+    for name in ("config.json", "generation_config.json"):
+        update_json(endless / name, eos_token_id=None)
+    assert "no end token" in tg.fails("convert", endless, "-o", tmp_path / "endless.gguf")
+
+
+def test_an_added_word_is_written_with_its_space(tg, around, tmp_path):
+    tg.run("add-tokens", around("mistral"), "--token", "▁zork", "-o", tmp_path / "m")
+    tg.run("convert", tmp_path / "m", "-o", file := tmp_path / "m.gguf")
+    assert "' zork'" in llama_cpp("tokenize", "-m", file, "-p", "a zork", "--log-disable")
 
 
 def test_what_llama_cpp_would_run_otherwise_is_refused_or_told(tg, tiny, around, tmp_path):

@@ -105,6 +105,11 @@ def test_every_form_of_chat_reads_as_messages(reading, tmp_path, form):
     assert reading(write_lines(tmp_path / "d.jsonl", [FORMS[form](*pair) for pair in PAIRS])) == clean
 
 
+def test_a_table_typed_with_spaces_after_its_commas(reading, tmp_path):
+    typed = write(tmp_path / "typed.csv", 'prompt, completion\n2+3?, 5\nName, "Al"\n')
+    assert reading(typed) == reading(write(tmp_path / "clean.csv", "prompt,completion\n2+3?,5\nName,Al\n"))
+
+
 def test_an_input_follows_its_instruction_after_a_blank_line(reading, tmp_path):
     alpaca = write_lines(tmp_path / "a.jsonl", [{"instruction": "Add", "input": "2, 3", "output": "5"}])
     assert reading(alpaca) == reading(write_lines(tmp_path / "b.jsonl", [{"messages": turns("Add\n\n2, 3", "5")}]))

@@ -115,3 +115,10 @@ def test_input_past_a_limit_is_refused(tg, tiny, tmp_path, name):
     message = tg.fails(*command(copy_of(tiny("llama"), tmp_path / "model")), **caps(MEBIBYTES.get(name, 768), 20))
     assert words in message.replace(str(tmp_path), "")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_batch_that_memory_cannot_hold_says_what_to_lower(tg, tiny, tmp_path):
+    (data := tmp_path / "d.txt").write_text("the rain in the north " * 2000)
+    command = ["train", tiny("qwen3"), "--data", data, "--lora-rank", 1, "--steps", 1, "-o", tmp_path / "run"]
+    assert "Lower --batch-size" in tg.fails(*command, "--batch-size", 2048, **caps(1024, 120))
+    assert tg.json(*command)["steps"] == 1

@@ -41,7 +41,7 @@ MROPE = re.compile("qwen2_(5_)?vl|qwen3_vl|qwen3_5|qwen4|glm4v|glm_ocr|glm_image
 # What a type needs beyond the rules above. A dict is merged into the nested config of its name.
 MAMBA = dict(mamba_n_heads=4, mamba_d_head=16, mamba_d_state=8, mamba_chunk_size=8)
 GEMMA3N = dict(num_kv_shared_layers=0, laurel_rank=4)
-GEMMA4 = dict(per_layer_config={})
+GEMMA4: dict[str, Any] = dict(per_layer_config={})
 QWEN4 = dict(layer_types=["linear_attention", "linear_attention"])
 SETTINGS: dict[str, dict[str, Any]] = {
     "bamba": MAMBA | dict(attn_layer_indices=[1]),

@@ -118,7 +118,7 @@ def add_tokens(
     inside_words: bool = False,
     ranges: Sequence[tuple[str, int]] = (),
     descriptions: Mapping[str, str] = ...,
-    vectors: torch.Tensor | None = None,
+    vectors: Tensor | None = None,
     chat_template: _Path | None = None,
 ) -> VocabEdit:
     """`ranges` are such as ("<a{}>", 8000). `vectors` has a row for each of `tokens` and of the ranges' tokens."""
@@ -196,7 +196,7 @@ def add_tokens_live(
     multiple_of: int,
     roles: Mapping[str, str],
     inside_words: bool,
-    vectors: torch.Tensor | None,
+    vectors: Tensor | None,
     /,
 ) -> VocabEdit: ...
 def apply_live(edit: VocabEdit, tables: Sequence[LiveTable], /) -> None: ...

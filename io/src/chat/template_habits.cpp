@@ -132,7 +132,7 @@ OrderedJson TemplateHabits::fitted(OrderedJson messages) const {
       if (auto text = text_of_content(content)) content = std::move(*text);
     }
     const bool calls = turn.contains("tool_calls");
-    if (calls && wants_null && content == "") content = nullptr;
+    if (calls && wants_null && content == OrderedJson("")) content = nullptr;
     if (content.is_string() && !takes_text) content = as_parts(content);
     if (!calls || !wants_string) continue;
     static const ChatTemplate kAsJson("{{ messages[0].content | tojson }}");

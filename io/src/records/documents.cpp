@@ -75,12 +75,12 @@ struct DocumentReader::State {
     const bool named_json = ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
     const bool named_table = ending == ".csv" || ending == ".tsv";
     revised = !named_json;
-    if (named_json || starts_like_json(input)) {
-      records = open_json_records(std::move(input));
-    } else if (named_table || starts_like_table(input, columns)) {
+    const bool is_json = named_json || starts_like_json(input);
+    if (!is_json && (named_table || starts_like_table(input, columns))) {
       records = open_table_records(std::move(input), columns);
-    } else if (key) {
+    } else if (is_json || key) {
       records = open_json_records(std::move(input));
+
     } else {
       plain.emplace(std::move(input));
     }

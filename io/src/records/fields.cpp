@@ -17,10 +17,10 @@ Fields::Fields(OrderedJson object, std::string name, bool (*known)(const std::st
   auto& members = rest.get_ref<OrderedJson::object_t&>();
   for (auto& [key, value] : object.get_ref<OrderedJson::object_t&>()) {
     if (value.is_null()) continue;
-    auto lower = lower_case(key);
+    const auto lower = lower_case(key);
     const bool is_known = known(lower);
     if (is_known && has(lower)) refuse(" has \"", lower, "\" twice, in different letter case.");
-    members.emplace_back(is_known ? std::move(lower) : key, std::move(value));
+    members.emplace_back(is_known ? lower : key, std::move(value));
   }
 }
 
@@ -45,7 +45,7 @@ std::string Fields::take_text(const std::string& key) {
 
 OrderedJson Fields::take_structure(const std::string& key) {
   auto value = take(key);
-  if (value.is_null() || value == "") return nullptr;
+  if (value.is_null() || value == OrderedJson("")) return nullptr;
   if (value.is_string()) value = unwrapped(std::move(value), concat(what, ": \"", key, '"'));
   if (!value.is_structured()) refuse(": \"", key, "\" must be a list.");
   if (!value.is_array()) return value;
@@ -57,7 +57,7 @@ OrderedJson Fields::take_structure(const std::string& key) {
 
 std::optional<bool> Fields::take_switch(const std::string& key) {
   const auto value = take(key);
-  if (value.is_null() || value == "") return std::nullopt;
+  if (value.is_null() || value == OrderedJson("")) return std::nullopt;
   const auto text = value.is_string() ? lower_case(value.get<std::string>()) : value.dump();
   if (text == "1" || text == "1.0" || text == "true") return true;
   if (text == "0" || text == "0.0" || text == "false") return false;

@@ -64,7 +64,7 @@ OrderedJson normal_call(OrderedJson call, const Fields& message) {
   if (!function.contains("arguments") && function.contains("parameters"))
     function["arguments"] = function["parameters"];
   auto& arguments = function["arguments"];
-  arguments = arguments.is_null() || arguments == ""
+  arguments = arguments.is_null() || arguments == OrderedJson("")
                   ? OrderedJson::object()
                   : unwrapped(std::move(arguments), message.what + ": a tool call's \"arguments\"");
   return call;

@@ -21,6 +21,7 @@ struct Header {
   char separator = ',';
   std::size_t lines_before = 0;
   Cells names;
+  bool spaced = false;  ///< It was typed with a space after each separator.
 };
 
 Cells trimmed(Cells names) {
@@ -43,7 +44,13 @@ std::optional<Header> find_header(TextInput& input, const Columns& columns) {
       most_filled = std::max<std::size_t>(most_filled, names.size() - std::ranges::count(names, ""));
       if (names_a_form(names, columns) && (!best || names.size() > best->names.size())) best = {separator, i, names};
     }
-    if (best) return best;
+    if (best) {
+      const auto gaps = std::ranges::count(lines[i], best->separator);
+      const auto typed = split_row(lines[i], best->separator).value_or(Cells());
+      best->spaced =
+          gaps > 0 && std::ranges::count_if(typed, [](const auto& name) { return name.starts_with(' '); }) == gaps;
+      return best;
+    }
     titles += most_filled > 0 ? 1 : 0;
   }
   return std::nullopt;
@@ -88,6 +95,11 @@ class TableRecords final : public TextRecords {
       if (cells->size() != header_.names.size()) {
         fail(ErrorKind::damaged, place(line), " has ", cells->size(), " cells, but there are ", header_.names.size(),
              " columns. Put a cell that holds the separator or a line end in quotes.");
+      }
+      for (std::size_t i = 1; header_.spaced && i < cells->size(); ++i) {
+        auto& cell = (*cells)[i];
+        if (cell.starts_with(' '))
+          cell = split_row(cell.substr(1), kNoSeparator).value_or(Cells{cell.substr(1)}).front();
       }
       Record record{OrderedJson::object(), line};
       for (std::size_t i = 0; i < cells->size(); ++i) record.value[header_.names[i]] = std::move((*cells)[i]);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "tokengraft/core/error.h"
@@ -13,9 +14,13 @@ namespace {
 using Cells = std::vector<std::string>;
 
 constexpr std::string_view kBlanks = " \t\n";
+constexpr std::size_t kMostTitleRows = 5;
 constexpr std::array kTokenKeys = {"token", "tokens", "word", "words", "term", "text", "content"};
 
-bool is_token_key(const std::string& name) { return std::ranges::count(kTokenKeys, lower_case(name)) > 0; }
+bool is_token_key(std::string name) {
+  std::erase(name, ' ');
+  return std::ranges::count(kTokenKeys, lower_case(name)) > 0;
+}
 bool is_blank(std::string_view text) { return text.find_first_not_of(kBlanks) == std::string_view::npos; }
 bool is_number(const std::string& cell) {
   return !cell.empty() && cell.find_first_not_of("0123456789.-+eE% ") == std::string::npos &&
@@ -63,6 +68,13 @@ std::optional<Cells> token_column(const Cells& lines, char separator, bool named
     if (!cells) return std::nullopt;
     if (!std::ranges::all_of(*cells, is_blank) && !line.starts_with("sep=")) rows.push_back(std::move(*cells));
   }
+  // Titles may stand above the row that names the columns.
+  const auto opening = std::span(rows).first(std::min<std::size_t>(rows.size(), named_table ? kMostTitleRows + 1 : 0));
+  const auto names = std::ranges::find_if(opening, [](const Cells& row) {
+    return row.size() > 1 && std::ranges::any_of(row, is_token_key) && std::ranges::none_of(row, is_number) &&
+           std::ranges::none_of(row, is_blank);
+  });
+  if (names != opening.end()) rows.erase(rows.begin(), rows.begin() + (names - opening.begin()));
   if (rows.empty() || rows.front().size() < 2) return std::nullopt;
   const auto width = rows.front().size();
   auto column = std::ranges::find_if(rows.front(), is_token_key) - rows.front().begin();

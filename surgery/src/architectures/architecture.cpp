@@ -20,7 +20,8 @@ struct TraitRow {
 constexpr auto kTraits = std::to_array<TraitRow>({
     {Trait::counts_positions_from_padding,
      " altclip altclip_text_model bridgetower bridgetower_text_model camembert clap clap_text_model data2vec-text esm "
-     "fsmt ibert kosmos-2 kosmos-2.5 layoutlmv3 lilt longformer luke m2m_100 markuplm mpnet nllb-moe prophetnet roberta "
+     "fsmt ibert kosmos-2 kosmos-2.5 layoutlmv3 lilt longformer luke m2m_100 markuplm mpnet nllb-moe prophetnet "
+     "roberta "
      "roberta-prelayernorm seamless_m4t seamless_m4t_v2 speech_to_text speecht5 trocr xglm xlm-roberta xlm-roberta-xl "
      "xmod "},
     {Trait::pools_at_largest_id,
@@ -30,8 +31,9 @@ constexpr auto kTraits = std::to_array<TraitRow>({
     {Trait::marks_by_id_after_end, " whisper "},
     {Trait::hashes_ids, " blt qwen4_exp qwen4_exp_text "},
     {Trait::has_rows_by_id_range, " gemma3n gemma3n_text idefics "},
-    {Trait::needs_tie_flag, " longt5 mt5 pop2piano prophetnet seamless_m4t seamless_m4t_v2 switch_transformers t5 t5gemma t5gemma2 udop umt5 "
- "zamba zamba2 "},
+    {Trait::needs_tie_flag,
+     " longt5 mt5 pop2piano prophetnet seamless_m4t seamless_m4t_v2 switch_transformers t5 t5gemma t5gemma2 udop umt5 "
+     "zamba zamba2 "},
     {Trait::transposes_layers, " decision_transformer gpt-sw3 gpt2 imagegpt openai-gpt "},
     {Trait::overflows_f16,
      " gemma2 gemma3 gemma3_text gemma3n gemma3n_text gemma4 gemma4_text longt5 mt5 switch_transformers t5 t5gemma "

@@ -29,7 +29,7 @@ bool states(const OrderedJson& config, const std::string& key) {
 }
 
 void fill(OrderedJson& config, std::string type, const Pointer& place, std::vector<Pointer>& filled) {
-  if (config.contains("model_type") && config["model_type"].is_string() && config["model_type"] != "")
+  if (config.contains("model_type") && config["model_type"].is_string() && config["model_type"] != OrderedJson(""))
     type = config["model_type"];
   const auto row = std::ranges::find_if(kDefaults, [&](const DefaultsRow& one) {
     return !type.empty() && (' ' + std::string(one.types)).find(' ' + type + ' ') != std::string::npos;

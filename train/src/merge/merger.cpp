@@ -91,7 +91,7 @@ std::string Merger::weight_of(const std::string& module) const {
 
   fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
        ", which is not a linear layer of this model as it is stored. Use the model that it was trained on. If this is ",
- "that model, transformers rearranges the layer as it loads it: merge with PEFT.");
+       "that model, transformers rearranges the layer as it loads it: merge with PEFT.");
 }
 
 void Merger::merge_lora() {
