@@ -69,7 +69,9 @@ def differences(before, after, moved=None):
 def lora_on(model):
     """On the first and last linear layers, the head among them, and on one in between."""
     names = [name for name, module in model.named_modules() if type(module).__name__ in ("Linear", "Conv1D")]
-    names = [name for name in names if "router" not in name]  # Routers read their weight past PEFT's wrapper.
+    # Routers, and MobileBERT's head, read their weights past PEFT's wrapper.
+    unwrapped = "cls.predictions.de" if model.config.model_type == "mobilebert" else "router"
+    names = [name for name in names if unwrapped not in name]
     tuned = get_peft_model(model, LoraConfig(r=2, target_modules=[names[0], names[len(names) // 2], names[-1]]))
     with torch.no_grad():
         for parameter in filter(lambda one: one.requires_grad, tuned.parameters()):

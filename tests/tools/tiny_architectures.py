@@ -58,6 +58,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "lfm2_moe": dict(layer_types=["conv", "full_attention"], num_dense_layers=1),
     "mamba2": dict(num_heads=4, chunk_size=8, n_groups=1),
     "mobilebert": dict(intra_bottleneck_size=32),
+    "owlv2": dict(text_config=dict(max_position_embeddings=64)),
+    "owlvit": dict(text_config=dict(max_position_embeddings=64)),
     "qwen4_exp": dict(text_config=QWEN4),
     "qwen4_exp_text": QWEN4,
     "recurrent_gemma": dict(lru_width=32),
