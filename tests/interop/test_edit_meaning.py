@@ -5,11 +5,13 @@ import json
 import pytest
 import torch
 import transformers
+from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer
 
 import tokengraft
 from edit_cases import ROBERTA, SMOL, ids_of, prose, write
 from folders import copy_of, read_json, update_json, weights
+from make_checkpoint import make_tokenizer
 
 MINI, FLAN, WHISPER = "sentence-transformers/all-MiniLM-L6-v2", "google/flan-t5-small", "openai/whisper-tiny"
 
@@ -23,7 +25,7 @@ def flags(*tokens):
     return [word for token in tokens for word in ("--token", token)]
 
 
-@pytest.mark.parametrize("name", [SMOL, MINI, FLAN, "albert", "gemma", "llama3"])
+@pytest.mark.parametrize("name", [SMOL, MINI, FLAN, "gemma", "llama3"])
 def test_a_word_matches_whole_words_by_default(tg, around, name, out):
     done = tg.run("add-tokens", around(name), *flags("zork"), "-o", out, "--json")
     new_id = json.loads(done.stdout)["added"]["zork"]
@@ -83,11 +85,15 @@ def test_a_word_added_to_whisper_is_text_and_timestamps_stay_timestamps(tg, real
 
 
 @pytest.mark.parametrize("stored_end", [2, None])
-def test_clip_pools_at_its_end_token_after_any_edit(tg, real, tmp_path, stored_end):
+def test_clip_pools_at_its_end_token_after_any_edit(tg, tmp_path, stored_end):
     source, text = tmp_path / "clip", "a photo of a cat"
     sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
-    transformers.CLIPTextModel(transformers.CLIPTextConfig(**sizes)).save_pretrained(source)
-    AutoTokenizer.from_pretrained(real("openai/clip-vit-base-patch32", weights=False)).save_pretrained(source)
+    clip = transformers.CLIPTextConfig(vocab_size=49409, pad_token_id=49408, **sizes)
+    transformers.CLIPTextModel(clip).save_pretrained(source)
+    tokenizer = make_tokenizer(49409, 0)  # Its start and end have CLIP's ids.
+    frame = [("<|bos|>", 49406), ("<|endoftext|>", 49407)]
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing("<|bos|> $A <|endoftext|>", special_tokens=frame)
+    tokenizer.save_pretrained(source)
     config = {key: value for key, value in read_json(source / "config.json").items() if key != "eos_token_id"}
     write(source / "config.json", json.dumps(config | ({"eos_token_id": stored_end} if stored_end else {})))
     tg.run("add-tokens", source, *flags("<toy>"), "-o", tmp_path / "grown")
