@@ -12,6 +12,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr auto kLongIntegerMark = "\0#"sv;
+/// Looking up a key of an OrderedJson takes time in proportion to their number.
+constexpr std::size_t kMaxRecordKeys = 4096;
 
 /// Calls `visit(offset)` for each byte outside a string; it returns how many bytes it consumed.
 template <class Visit>
@@ -63,6 +65,8 @@ class OrderedBuilder final : public nlohmann::json_sax<OrderedJson> {
     auto& members = open_.back().value->get_ref<OrderedJson::object_t&>();
     const auto [place, is_new] = open_.back().places.try_emplace(name, members.size());
     if (is_new) members.emplace_back(std::move(name), nullptr);
+    if (is_record_ && members.size() > kMaxRecordKeys)
+      fail(ErrorKind::limit, what_, " has an object with more keys than the limit of ", kMaxRecordKeys, ".");
     next_ = &members.data()[place->second].second;
     return true;
   }

@@ -18,16 +18,6 @@ namespace {
 using jinja::Value;
 
 /// Keeping key order takes time that is quadratic in an object's size.
-constexpr std::size_t kMaxKeys = 4096;
-
-void require_small_objects(const Json& value, std::string_view what) {
-  if (value.is_object() && value.size() > kMaxKeys) {
-    fail(ErrorKind::limit, what, " has an object of ", value.size(), " keys, past the limit of ", kMaxKeys, ".");
-  }
-  if (!value.is_structured()) return;
-  for (const auto& item : value) require_small_objects(item, what);
-}
-
 /// What is wrong with a message; empty if nothing is.
 std::string fault_of(const OrderedJson& message) {
   if (!message.is_object()) return concat("is a JSON ", message.type_name(), ", not an object");
@@ -171,7 +161,6 @@ RenderedChat ChatTemplate::render(const OrderedJson& messages, const ChatOptions
 }
 
 OrderedJson parse_messages(std::string_view text, std::string_view what) {
-  require_small_objects(parse_json(text, what), what);
   auto messages = parse_record(text, what);
   require_messages(messages, what);
   return messages;
