@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_files.h"
 
 #include "open.h"
@@ -32,12 +33,12 @@ class ClosedFile final : public ByteSource {
 
 /// Other programs stumble over a byte-order mark, so it does not travel.
 void add_part(Checkpoint& checkpoint, const fs::path& path, const std::string& name, FileRole role) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
   Bytes content({std::make_shared<ClosedFile>(path), 0, fs::file_size(path)});
   const auto ending = path.extension();
-  if (role == FileRole::part && (ending == ".json" || ending == ".jinja" || ending == ".txt") &&
-      content.size() >= kMark.size() && content.slice(0, kMark.size()).text() == kMark) {
-    content = content.slice(kMark.size(), content.size() - kMark.size());
+  const bool is_text = role == FileRole::part && (ending == ".json" || ending == ".jinja" || ending == ".txt");
+  const auto start = is_text ? content.slice(0, std::min<std::uint64_t>(content.size(), 3)).text() : "";
+  if (const auto mark = start.size() - without_bom(start).size(); mark > 0) {
+    content = content.slice(mark, content.size() - mark);
     checkpoint.marked_files.push_back(name);
   }
   checkpoint.files[name] = std::move(content);

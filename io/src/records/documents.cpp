@@ -80,7 +80,6 @@ struct DocumentReader::State {
       records = open_table_records(std::move(input), columns);
     } else if (is_json || key) {
       records = open_json_records(std::move(input));
-
     } else {
       plain.emplace(std::move(input));
     }

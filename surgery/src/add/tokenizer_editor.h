@@ -23,8 +23,6 @@ class TokenizerEditor {
   /// The one token that the text encodes as already, if there is one. A word counts as the normalizer leaves it.
   std::optional<std::int64_t> encoded_as(const std::string& text);
 
-  [[nodiscard]] bool is_added(const std::string& token) const { return added_.contains(token); }
-
   /// Gives `token` the next id.
   std::int64_t add(AddedToken token);
 
