@@ -32,6 +32,7 @@ dependencies:
   - python 3.12.*
   - pytest
   - pytest-timeout
+  - pytest-xdist
   - pytorch ==2.13.0 cpu_mkl*
   - transformers 5.17.*
   - tokenizers

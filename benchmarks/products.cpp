@@ -33,7 +33,7 @@ int main() {
     const tokengraft::FrozenLinear linear({{.weight = weight.to(at::kBFloat16)}});
     const double gigaflops = 2e-9 * static_cast<double>(tokens * in * out);
     rows.push_back({{"shape", {tokens, in, out}},
-                    {"ours", gigaflops / best_seconds([&] { return linear.product(input); })},
+                    {"ours", gigaflops / best_seconds([&] { return linear.forward(input); })},
                     {"libtorch", gigaflops / best_seconds([&] { return input.mm(weight.t()); })},
                     {"ours_backward", gigaflops / best_seconds([&] { return linear.input_gradient(gradient); })},
                     {"libtorch_backward", gigaflops / best_seconds([&] { return gradient.mm(weight); })}});

@@ -20,7 +20,7 @@ target_precompile_headers(tokengraft_torch_pch PRIVATE ${standard_headers} <ATen
 # The library tokengraft::NAME, from the current folder's include/ and src/.
 function(tokengraft_module name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/core/src/text/")
+  list(FILTER sources EXCLUDE REGEX "/core/src/(text|config)/")
   add_library(tokengraft_${name} STATIC ${sources})
   add_library(tokengraft::${name} ALIAS tokengraft_${name})
   target_include_directories(tokengraft_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)

@@ -1,5 +1,5 @@
-# Errors, JSON, the tokenizer and chat templates: a library of their own, which cannot see LibTorch.
-file(GLOB_RECURSE text_sources CONFIGURE_DEPENDS src/text/*.cpp)
+# Errors, JSON, the tokenizer, chat templates and model configs: a library of their own, which cannot see LibTorch.
+file(GLOB_RECURSE text_sources CONFIGURE_DEPENDS src/text/*.cpp src/config/*.cpp)
 add_library(tokengraft_text STATIC ${text_sources})
 add_library(tokengraft::text ALIAS tokengraft_text)
 target_include_directories(tokengraft_text PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)

@@ -3,7 +3,7 @@ find_package(Catch2 3 REQUIRED)
 # One executable, run once: starting LibTorch costs more than most cases do.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(released/|tools/|fuzz/libfuzzer_hooks)")
-add_executable(tokengraft_tests ${sources})
+add_executable(tokengraft_tests ${sources} ../bindings/cli/memory_reuse.cpp)
 target_include_directories(tokengraft_tests PRIVATE .)
 target_link_libraries(tokengraft_tests PRIVATE tokengraft::tokengraft Catch2::Catch2WithMain)
 target_precompile_headers(tokengraft_tests REUSE_FROM tokengraft_torch_pch)

@@ -14,6 +14,10 @@ namespace c10d {
 class ProcessGroup;
 }
 
+namespace tokengraft {
+struct TrainOptions;
+}
+
 namespace tokengraft::cli {
 
 /// A command that a signal stopped exits with this plus its number, as a shell reports it.
@@ -62,8 +66,16 @@ class Command {
 
   [[nodiscard]] virtual bool shares_work() const { return false; }
 
+  /// Whether it makes and frees large tensors again and again: see MemoryReuse.
+  [[nodiscard]] virtual bool reuses_memory() const { return false; }
+
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
   JoinGroup join_group;      ///< Null in a process that runs alone.
+
+  /// What a caller in the same process can give, and no flag can: data for `train` and `eval`, and a last word on the
+  /// options of `train` and `adapt`.
+  std::shared_ptr<const std::vector<OrderedJson>> records;
+  std::function<void(TrainOptions&)> adjust_training;
 };
 
 struct CommandEntry {

@@ -47,28 +47,19 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
   }
   check_target(output.path, base, output.save_options());
   corpus = {.files = files.paths, .columns = files.columns};
-  if (init.is("distill")) corpus = corpus.rereadable();
+
   return base;
 }
 
-InitOptions EditFlags::planned_init() const {
-  auto options = init;
-  if (!init.is("distill")) return options;
-  if (corpus_data.paths.empty())
-    fail(ErrorKind::usage, "--init distill needs --corpus, text that holds the new tokens.");
-  options.method = "pieces";
-  return options;
-}
-
-Result EditFlags::carry_out(VocabEdit edit, const Checkpoint& base) const {
-  if (init.is("distill") && !dry_run) {
-    ProgressBar bar("Distilling");
-    DistillOptions options{.seed = init.seed,
-                           .load = {.device = parse_device(device)},
-                           .on_progress = [&](double fraction) { bar.update(fraction); }};
-    options.snippets = snippets.value_or(options.snippets);
-    edit = distill(std::move(edit), base, corpus, options);
-  }
+Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) const {
+  std::optional<ProgressBar> bar;
+  DistillOptions options{
+      .load = {.device = parse_device(device)},
+      .on_progress = [&](double fraction) { (bar ? *bar : bar.emplace("Distilling")).update(fraction); },
+      .dry_run = dry_run};
+  options.snippets = snippets.value_or(options.snippets);
+  const auto edit = plan_edit(base, corpus, init, plan, options);
+  bar.reset();
   return finish(edit, apply(edit, base));
 }
 

@@ -5,15 +5,12 @@
 
 #include "tokengraft/surgery/corpus.h"
 #include "tokengraft/surgery/row_init.h"
+#include "tokengraft/train/distill.h"
 
 #include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "table_flags.h"
-
-namespace tokengraft {
-struct VocabEdit;
-}
 
 namespace tokengraft::cli {
 
@@ -37,14 +34,11 @@ struct EditFlags {
   /// Those, and what new tokens can start from. A command that needs --donor or --corpus declares it first.
   void declare_for_tokens(Flags& flags);
 
-  /// `init`, but for distill the recipe that it starts from. Call it after `open`.
-  [[nodiscard]] InitOptions planned_init() const;
-
   /// Opens the model and any donor. Refuses an output that cannot be written before any long work.
   [[nodiscard]] Checkpoint open(const ModelFlags& model);
 
-  /// Applies `edit` to `base`, and finishes.
-  [[nodiscard]] Result carry_out(VocabEdit edit, const Checkpoint& base) const;
+  /// Applies to `base` the edit that `plan` gives, and finishes.
+  [[nodiscard]] Result carry_out(const Checkpoint& base, const EditPlanner& plan) const;
 
   /// Saves `edited`, unless this is a dry run, and reports `edit`.
   [[nodiscard]] Result finish(const VocabEdit& edit, const Checkpoint& edited) const;

@@ -3,13 +3,17 @@
 #include <iostream>
 #include <list>
 #include <new>
+#include <utility>
 
 #include <ATen/Parallel.h>
 #include <CLI/CLI.hpp>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 
 #include "command.h"
+#include "memory_reuse.h"
+#include "spelling.h"
 #include "stop_signals.h"
 
 namespace tokengraft::cli {
@@ -92,8 +96,29 @@ CLI::App* add_subcommand(CLI::App& program, const CommandEntry& entry) {
   return group->add_subcommand(name, entry.summary);
 }
 
+/// While it lives, warnings and notes go to stderr with their options spelled as flags.
+class Messages {
+ public:
+  Messages() = default;
+  Messages(const Messages&) = delete;
+  Messages& operator=(const Messages&) = delete;
+  ~Messages() {
+    set_warning_handler(std::move(earlier_warnings_));
+    set_notice_handler(std::move(earlier_notices_));
+  }
+
+ private:
+  static WarningHandler printer(const char* label) {
+    return [label](const std::string& message) { std::cerr << label << with_flags(message) << '\n'; };
+  }
+
+  WarningHandler earlier_warnings_ = set_warning_handler(printer("warning: "));
+  WarningHandler earlier_notices_ = set_notice_handler(printer("note: "));
+};
+
 int execute(const Subcommand& chosen) {
   const StopSignals signals;
+  const Messages messages;
   std::string problem;
   try {
     if (chosen.threads) {
@@ -104,6 +129,8 @@ int execute(const Subcommand& chosen) {
     }
     if (chosen.command->join_group && !chosen.command->shares_work())
       fail(ErrorKind::usage, "Only 'train' runs in many processes. Start this command without torchrun.");
+    std::optional<MemoryReuse> reuse;
+    if (chosen.command->reuses_memory()) reuse.emplace();
     const Result result = chosen.command->run();
     if (result.silent) return result.exit_code;
     std::cout << (chosen.command->json_output ? dump_json(result.json) + '\n' : result.text) << std::flush;
@@ -118,7 +145,7 @@ int execute(const Subcommand& chosen) {
   } catch (const std::exception& error) {
     problem = error.what();
   }
-  std::cerr << chosen.name << ": " << problem << '\n';
+  std::cerr << chosen.name << ": " << with_flags(problem) << '\n';
   return kFailure;
 }
 

@@ -12,11 +12,14 @@ namespace tokengraft::cli {
 inline constexpr const char* kForeignSpecialsHelp =
     "For LLoPA specials that another program trained: slots, to run them as ours, or ignore";
 
+inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op, as other devices do";
+
 /// The flags of every command that runs a model.
 struct RunFlags {
   std::optional<std::string> adapter;
   std::string dtype = "f32";
   std::string device = "cpu";
+  std::string ops = "tuned";
   bool low_memory = false;
   bool engrams_on_host = false;
   std::optional<std::int64_t> lower_k;
@@ -27,6 +30,7 @@ struct RunFlags {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
     flags.add("--dtype", &dtype, dtype_help);
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
+    flags.add("--ops", &ops, kOpsHelp);
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
     flags.add("--foreign-specials", &foreign_specials, kForeignSpecialsHelp);
@@ -35,11 +39,12 @@ struct RunFlags {
               "What the other layers keep: full (default), no_system or no_bos_system");
   }
 
+  /// All but the dtype.
   [[nodiscard]] LoadOptions load_options() const {
-    return {.dtype = scalar_type_of(parse_float_dtype(dtype)),
-            .device = parse_device(device),
+    return {.device = parse_device(device),
             .low_memory = low_memory,
-            .engrams_on_host = engrams_on_host};
+            .engrams_on_host = engrams_on_host,
+            .ops = parse_ops(ops)};
   }
 
   [[nodiscard]] LlopaChoice llopa() const {
@@ -52,7 +57,9 @@ struct RunFlags {
   }
 
   [[nodiscard]] OpenModel open(const Checkpoint& base) const {
-    return open_model(base, adapter_files(), load_options(), llopa());
+    auto load = load_options();
+    load.dtype = scalar_type_of(parse_float_dtype(dtype));
+    return open_model(base, adapter_files(), load, llopa());
   }
 };
 

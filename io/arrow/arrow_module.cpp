@@ -1,4 +1,4 @@
-#include "records/arrow_module.h"
+#include "data/arrow_module.h"
 
 #include <algorithm>
 #include <array>

@@ -4,52 +4,24 @@
 #include <random>
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "tokengraft/core/detail/products.h"
+#include "tokengraft/core/detail/matmul.h"
 #include "tokengraft/core/generation.h"
 
 #include "support/assertions.h"
+#include "support/random_model.h"
 
 namespace tokengraft {
 namespace {
 
-constexpr auto kGpt2 = R"({"model_type": "gpt2", "vocab_size": 50, "n_embd": 20, "n_head": 2, "n_layer": 4})";
-constexpr auto kLlama = R"({"model_type": "llama", "vocab_size": 50, "hidden_size": 21, "intermediate_size": 19,
-  "num_hidden_layers": 4, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 74})";
-constexpr auto kGemma = R"({"model_type": "gemma3_text", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
-  "num_hidden_layers": 4, "head_dim": 8, "sliding_window": 5, "sliding_window_pattern": 2})";
-constexpr auto kMoth = R"({"vocab_size": 50, "d_model": 16, "n_layers": 4, "n_heads": 4, "head_dim": 6, "kv_group": 2,
-  "swa_window": 4})";
-
-DecoderConfig config_of(const char* json) { return read_decoder_config(parse_config(json, "config")); }
-
-/// The same bf16 weights for the same config, whatever it computes in.
-std::shared_ptr<Decoder> random_model(const DecoderConfig& config, at::ScalarType dtype = at::kFloat) {
-  auto generator = at::detail::createCPUGenerator(1);
-  const auto read = [&](const std::string&, const std::vector<std::int64_t>& shape) {
-    return (at::randn(shape, generator) * 0.3).to(at::kBFloat16);
-  };
-  return std::make_shared<Decoder>(config, read, dtype);
-}
-
-std::vector<std::int64_t> some_ids(std::int64_t count) {
-  std::vector<std::int64_t> ids(count);
-  for (std::int64_t i = 0; i < count; ++i) ids[i] = (i * i + count) % 47;
-  return ids;
-}
-
-double error(const at::Tensor& ours, const at::Tensor& right) {
-  REQUIRE(ours.sizes() == right.sizes());
-  return ((ours - right).abs().max() / right.abs().max()).item<double>();
-}
+using namespace testing;
 
 TEST_CASE("a cached pass in parts of any size equals the whole pass in f64", "[kernels]") {
   const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
   const auto ids = some_ids(340);
   const auto whole = random_model(config, at::kDouble)->forward(PackedTokens::of(ids));
-  const auto model = random_model(config);
+  const auto model = random_model(config, at::kFloat, GENERATE(Ops::tuned, Ops::reference));
   KvCache cache;
   std::int64_t first = 0;
   for (const std::int64_t count : {1, 2, 1, 1, 1, 7, 1, 3, 60, 1, 260, 1, 1}) {
@@ -67,9 +39,11 @@ TEST_CASE("moth's cache is one growing pair a group and one ring a layer") {
 }
 
 TEST_CASE("packed documents do not see each other") {
-  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth)));
+  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
+  const auto model = random_model(config, at::kFloat, GENERATE(Ops::tuned, Ops::reference));
   using Documents = std::vector<std::vector<std::int64_t>>;
-  for (const auto& documents : {Documents{some_ids(9), some_ids(1), some_ids(12)}, Documents{{1, 2, 3}, {6, 5, 4}}}) {
+  for (const auto& documents : {Documents{some_ids(9), some_ids(1), some_ids(300), some_ids(12), some_ids(270)},
+                                Documents{{1, 2, 3}, {6, 5, 4}}}) {
     std::vector<at::Tensor> alone;
     for (const auto& ids : documents) alone.push_back(model->forward(PackedTokens::of(ids)));
     CHECK(error(model->forward(PackedTokens::pack(documents)), at::cat(alone)) < 1e-4);
@@ -89,14 +63,22 @@ TEST_CASE("ranges of layers add up to the whole, and never split layers that sha
 TEST_CASE("gradients reach every seam through frozen weights, and equal finite differences", "[kernels]") {
   const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
   const auto tokens = PackedTokens::pack({some_ids(9), some_ids(6)});
+  const auto ops = GENERATE(Ops::tuned, Ops::reference);
   const auto loss_at = [&](const at::Tensor& knobs) {
-    const auto model = random_model(config, knobs.scalar_type());
-    model->input_table().adapter = [&](const auto& base, const auto& ids) { return base.rows(ids) * knobs[0]; };
-    model->linears(1)[0]->adapter = [&](const auto& base, const auto& x) { return base.product(x) * knobs[1]; };
+    const auto model = random_model(config, knobs.scalar_type(), ops);
+    const auto scaled = [&](std::int64_t knob) {
+      return LinearHook{
+          [&, knob](const auto& base, const auto& x, const auto&) { return base.forward(x.values) * knobs[knob]; }};
+    };
+    const auto hooks = std::make_shared<Hooks>(Hooks{model.get()});
+    hooks->tables[&model->input_table()] = [&](const auto& base, const auto& ids) {
+      return base.forward(ids) * knobs[0];
+    };
+    hooks->linears = {{model->linears(1)[0], scaled(1)}, {&model->head(), scaled(3)}};
     model->additions(2)["x"] = [&](const auto& hidden, const auto&, auto*) { return hidden.sin() * knobs[2]; };
-    model->head().adapter = [&](const auto& base, const auto& x) { return base.product(x) * knobs[3]; };
-    return model->logits(model->forward(tokens)).logsumexp(1).sum();
+    return model->logits(model->forward(tokens, {hooks}), {hooks}).logsumexp(1).sum();
   };
+
   const auto knobs = at::ones({4}).set_requires_grad(true);
   loss_at(knobs).backward();
   std::vector<at::Tensor> slopes;
@@ -110,14 +92,16 @@ TEST_CASE("gradients reach every seam through frozen weights, and equal finite d
 TEST_CASE("adjacent-pair RoPE is half-split RoPE on reordered queries and keys") {
   auto config = config_of(kLlama);
   const auto halves = random_model(config);
-  config.position = PositionKind::rope_pairs;
+  for (auto& layer : config.layers) layer.attention().rope->layout = RopeLayout::pairs;
   const auto pairs = random_model(config);
   const auto tokens = PackedTokens::of(some_ids(12));
   REQUIRE(error(pairs->forward(tokens), halves->forward(tokens)) > 1e-3);
   for (std::int64_t layer = 0; layer < config.layer_count(); ++layer) {
     for (const int projection : {0, 1}) {
       const auto& weight = pairs->linears(layer)[0]->projections()[projection].weight;
-      weight.copy_(weight.view({-1, 2, config.head_dim / 2, config.width}).transpose(1, 2).reshape(weight.sizes()));
+      weight.copy_(weight.view({-1, 2, config.layers[0].attention().head_dim / 2, config.hidden_size})
+                       .transpose(1, 2)
+                       .reshape(weight.sizes()));
     }
   }
   CHECK(error(pairs->forward(tokens), halves->forward(tokens)) < 1e-4);
@@ -135,8 +119,8 @@ TEST_CASE("products with frozen weights equal LibTorch's, in any shape, dtype an
     const FrozenLinear linear({{.weight = rows, .bias = bias}, {.weight = second}});
     const auto stacked = at::cat({rows.to(at::kDouble), second.to(at::kDouble)});
     const auto right = x.to(at::kDouble).mm(stacked.t()) + at::cat({bias, at::zeros({35})});
-    CHECK(error(linear.product(x.contiguous()), right) < 1e-5);
-    CHECK(error(linear.product(x), right) < 1e-5);
+    CHECK(error(linear.forward(x.contiguous()), right) < 1e-5);
+    CHECK(error(linear.forward(x), right) < 1e-5);
     CHECK(error(linear.input_gradient(right.to(at::kFloat)), right.mm(stacked)) < 1e-5);
   }
 }
@@ -154,9 +138,9 @@ TEST_CASE("thin products equal LibTorch's in any layout, and write only their ow
     const auto right = a.to(at::kDouble).mm(b.to(at::kDouble));
     const auto frame = at::ones({a.size(0) + 1, b.size(1) + 1});
     const auto output = frame.slice(0, 0, -1).slice(1, 0, -1);
-    detail::add_product(output, a, b);
+    detail::add_matmul(output, a, b);
     CHECK(error(output, right + 1) < 1e-5);
-    detail::set_product(output.fill_(NAN), a, b);
+    detail::matmul_into(output.fill_(NAN), a, b);
     CHECK(error(output, right) < 1e-5);
     CHECK(at::cat({frame[-1], frame.select(1, -1)}).eq(1).all().item<bool>());
   }

@@ -36,12 +36,13 @@ def forward(tg, tmp_path):
 @pytest.fixture
 def assert_parity(forward):
     def check(folder, ids=IDS):
-        ours = forward(folder, ids, "--hidden")
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         with torch.no_grad():
             theirs = model(torch.tensor([ids]), output_hidden_states=True)
-        assert error(ours["logits"], theirs.logits[0]) < 1e-4
-        assert error(ours["hidden"], theirs.hidden_states[-1][0]) < 1e-4
+        for ops in "tuned", "reference":
+            ours = forward(folder, ids, "--hidden", "--ops", ops)
+            assert error(ours["logits"], theirs.logits[0]) < 1e-4
+            assert error(ours["hidden"], theirs.hidden_states[-1][0]) < 1e-4
 
     return check
 

@@ -145,7 +145,7 @@ def test_what_llama_cpp_would_run_otherwise_is_refused_or_told(tg, tiny, around,
     assert "<0xE0>" in tg.fails("convert", around("some-bytes"), "-o", out)
     changed = copy_of(tiny("llama"), tmp_path / "changed")
     update_json(changed / "config.json", hidden_act="gelu")
-    assert "SiLU" in tg.fails("convert", changed, "-o", out)
+    assert "activation" in tg.fails("convert", changed, "-o", out)
     update_json(changed / "config.json", hidden_act="silu", num_hidden_layers=2)
     assert "unexpected tensor" in tg.fails("convert", changed, "-o", out)
     assert not out.exists()

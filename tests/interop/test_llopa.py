@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from folders import copy_of, digest, read_json, weights
 from llopa_reference import CHATS, MODES, TEMPLATE, Conversation, assistant_loss, chat, logits_of_turns
-from training import distance, load, load_peft, write_lines
+from training import distance, gradient_pairs, load, load_peft, write_lines
 
 FAST = ["--threads", 1, "--no-sync"]
 SIZES = ["--seq-len", 256, "--batch-size", 1]
@@ -72,10 +72,10 @@ def conversations(folder, chats=CHATS):
     + [("gpt2", "full", 20), ("mistral", "full", 3), ("gemma3", "no_system", 3)],
 )
 def test_logits_and_gradients_match_dense_masks(tg, chat_model, trained, chats, tmp_path, kind, mode, count):
-    base, adapter = chat_model(kind), trained(kind, count)
+    base, adapter, ops = chat_model(kind), trained(kind, count), "tuned" if mode == "full" else "reference"
     model = load_peft(base, adapter / "lora", is_trainable=True)
     specials = [layer.requires_grad_() for layer in read_specials(adapter)] if count else []
-    ours = [base, "--adapter", adapter, "--system-prefill", mode, *FAST]
+    ours = [base, "--adapter", adapter, "--system-prefill", mode, "--ops", ops, *FAST]
 
     (tmp_path / "chat.json").write_text(json.dumps(CHATS[0]))
     tg.run("forward", *ours, "--messages", tmp_path / "chat.json", "-o", tmp_path / "out.safetensors")
@@ -84,18 +84,13 @@ def test_logits_and_gradients_match_dense_masks(tg, chat_model, trained, chats, 
     assert written["positions"].equal(positions)
     assert distance(written["logits"], logits.detach()) < 1e-4
 
-    # After one step that moves nothing, Adam's mean is a tenth of the gradient.
     run = tg.json("train", *ours, "--data", chats, "-o", tmp_path / "run", "--steps", 1, "--lr", 0, "--clip", 0, *SIZES)
     loss = assistant_loss(model, conversations(base), 1, mode, specials)
     loss.backward()
     assert run["first_loss"] == pytest.approx(loss.item(), rel=1e-5)
     theirs = [parameter for parameter in [*model.parameters(), *specials] if parameter.requires_grad]
-    state = load_file(tmp_path / "run" / "training_state.safetensors")
-    values = [state[f"parameter.{i}"] for i in range(len(theirs))]
-    for value, mean in zip(values, state["adamw.mean"].split([value.numel() for value in values]), strict=True):
-        (match,) = (parameter for parameter in theirs if parameter.equal(value))
-        # Where a window hides the slots, both gradients are zero.
-        assert (10 * mean - match.grad.flatten()).abs().max() <= 1e-3 * match.grad.abs().max()
+    for gradient, right in gradient_pairs(tmp_path / "run", theirs):
+        assert (gradient - right).abs().max() <= 1e-3 * right.abs().max()  # Where a window hides the slots, both are 0.
 
 
 def test_eval_scores_the_assistant_as_the_reference_does(tg, chat_model, chats):

@@ -13,6 +13,7 @@ from folders import copy_of, digest, read_json, update_json, weights
 from training import (
     IDS,
     distance,
+    gradient_pairs,
     id_lists,
     load,
     load_peft,
@@ -62,22 +63,18 @@ def assert_all_agree(tg, base, adapter, merged):
     assert distance(their_logits(load(merged)), theirs) < 1e-4
 
 
+@pytest.mark.parametrize("ops", ["tuned", "reference"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_loss_and_gradients_equal_pefts(tg, tiny, trained, lines, tmp_path, kind):
-    flags = ["--steps", 1, "--lr", 0, "--clip", 0, "--batch-size", 1, "--seq-len", 512]
+def test_loss_and_gradients_equal_pefts(tg, tiny, trained, lines, tmp_path, kind, ops):
+    flags = ["--ops", ops, "--steps", 1, "--lr", 0, "--clip", 0, "--batch-size", 1, "--seq-len", 512]
     tg.run("train", tiny(kind), "--adapter", trained(kind), "--data", lines, "-o", tmp_path, *flags)
     model = load_peft(tiny(kind), trained(kind), is_trainable=True)
     loss = their_loss(model, [(ids, 1) for ids in EXAMPLES])
     loss.backward()
     assert metrics(tmp_path)[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
 
-    # After one step that moves nothing, Adam's mean is a tenth of the gradient.
-    theirs = [parameter for parameter in model.parameters() if parameter.grad is not None]
-    state = load_file(tmp_path / "training_state.safetensors")
-    values = [state[f"parameter.{i}"] for i in range(len(theirs))]
-    for value, mean in zip(values, state["adamw.mean"].split([value.numel() for value in values]), strict=True):
-        (match,) = (parameter for parameter in theirs if parameter.equal(value))
-        assert distance(10 * mean, match.grad.flatten()) < 1e-4
+    for ours, theirs in gradient_pairs(tmp_path, [each for each in model.parameters() if each.grad is not None]):
+        assert distance(ours, theirs) < 1e-4
 
 
 def test_steps_follow_pytorchs_adamw_with_warm_up_decay_clipping_and_a_rate_for_rows(

@@ -9,7 +9,7 @@ import transformers
 
 import check_edit
 import tokengraft
-from edit_cases import SMOL, TINY, faults
+from edit_cases import GPT2, SMOL, TINY, faults, prose
 from training import IDS, load, their_logits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -50,6 +50,43 @@ def test_adding_in_place_is_adding_to_the_folder(tg, tiny, tmp_path, kind):
         "add-tokens", tiny(kind), "--token", "<tool>", "--token", "raining", "--multiple-of", 32, "-o", tmp_path / "f"
     )
     torch.testing.assert_close(state(model), state(check_edit.load(tmp_path / "f")[0]))
+
+
+PLANS = {
+    "prune": lambda base, donor: tokengraft.prune(base, size=400),
+    "transplant": lambda base, donor: tokengraft.transplant(base, donor),
+    "extend": lambda base, donor: tokengraft.extend(base, texts=[prose()], count=20),
+    "resize": lambda base, donor: tokengraft.resize(base, 720),
+}
+
+
+@pytest.mark.parametrize("kind", ["llama", "llama-untied-sharded"])
+@pytest.mark.parametrize("name", PLANS)
+def test_every_edit_does_to_a_live_model_what_it_does_to_the_folder(tiny, around, tmp_path, kind, name):
+    folder, donor = tiny(kind), around(GPT2)
+    tokengraft.save(tokengraft.apply(PLANS[name](folder, donor), folder), tmp_path / "stored")
+    right, right_tokenizer, _ = check_edit.load(tmp_path / "stored")
+
+    model, tokenizer, _ = check_edit.load(folder)
+    assert tokengraft.apply(PLANS[name](tokengraft.checkpoint_of(model, tokenizer), donor), model, tokenizer) is model
+    assert tokenizer.get_vocab() == right_tokenizer.get_vocab()
+    for live in model, tokengraft.apply(PLANS[name](folder, donor), check_edit.load(folder)[0]):
+        torch.testing.assert_close(state(live), state(right), atol=1e-2, rtol=1e-2)
+        assert live.get_input_embeddings().padding_idx == right.get_input_embeddings().padding_idx
+        assert live.generation_config.eos_token_id == right.generation_config.eos_token_id
+        assert live.config.vocab_size == right.config.vocab_size
+
+
+def test_a_peft_model_is_pruned_with_its_lora_unless_its_trained_rows_would_move(tiny):
+    folder = tiny("llama-untied-sharded")
+    edit, model = tokengraft.prune(folder, size=400), adapted(folder, "lora-on-tables")
+    kept = [old for old, new in enumerate(edit.old_to_new) if new >= 0]
+    before = their_logits(model, [697, 5])[:, kept]
+    torch.testing.assert_close(their_logits(tokengraft.apply(edit, model), [edit.old_to_new[697], 5]), before)
+
+    rows = peft.get_peft_model(load(folder), peft.LoraConfig(target_modules=["q_proj"], trainable_token_indices=[698]))
+    with pytest.raises(tokengraft.Error, match="rows that PEFT trains"):
+        tokengraft.apply(edit, rows)
 
 
 def test_a_real_model_takes_a_new_end_token(real):

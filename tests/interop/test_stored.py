@@ -1,4 +1,6 @@
-"""What version 1 of each format of our own looked like, which every release must open. Never write these again."""
+"""What each version of each format of our own looked like, which every release must open. Never write these again."""
+
+import shutil
 
 import pytest
 from safetensors.torch import load_file
@@ -34,7 +36,10 @@ def test_an_adapter_with_engram_and_llopa(tg, stored):
     assert distance(load_file("now.safetensors")["logits"], load_file("logits.safetensors")["logits"]) < 1e-4
 
 
-def test_a_run_resumes(tg, stored):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_resumes(tg, data, stored, version):
+    if version > 1:  # The state of the same command.
+        shutil.copy(data / f"stored/v{version}/training_state.safetensors", stored / "run")
     before = metrics(stored / "run")
     tg.run(*TRAIN, "--steps", 5, "--resume")
     after = metrics(stored / "run")

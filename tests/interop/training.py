@@ -36,6 +36,19 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def gradient_pairs(run, theirs):
+    """Our gradient and theirs for each parameter, after a run of one step at a rate of 0 with no clipping.
+
+    Adam's mean is then a tenth of the gradient, and the weights, which have not moved, say which is which.
+    """
+    state = load_file(run / "training_state.safetensors")
+    names = [name.removeprefix("weight.") for name in state if name.startswith("weight.")]
+    assert len(names) == len(theirs)
+    for name in names:
+        (match,) = (parameter for parameter in theirs if parameter.equal(state[f"weight.{name}"]))
+        yield 10 * state[f"mean.{name}"], match.grad
+
+
 def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
 

@@ -54,7 +54,7 @@ TEST_CASE("a BLZT header that disagrees with itself or the file is refused") {
 
 TEST_CASE("a version 3 BLZT file is refused until its variant is named") {
   CHECK(Checkpoint::open(data_path("blzt/v3.bin"), {.blzt = {.variant = "RoPE"}}).metadata["blzt_variant"] == "rope");
-  CHECK_FAILS(Checkpoint::open(data_path("blzt/v3.bin")), "--blzt-variant");
+  CHECK_FAILS(Checkpoint::open(data_path("blzt/v3.bin")), "`blzt.variant");
 
   CHECK_FAILS(Checkpoint::open(data_path("blzt/v3.bin"), {.blzt = {.variant = "x"}}), "plain, rope, scaled");
   CHECK_FAILS(Checkpoint::open(data_path("blzt/v4.bin"), {.blzt = {.grouping = "x"}}), "blocks, cyclic");

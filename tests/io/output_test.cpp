@@ -42,7 +42,7 @@ TEST_CASE("an output never replaces its source, however the two are named") {
        {"models/a", "models/a/", "link", "models", "models/x/../a", "link/config.json", "models/a/new"}) {
     CHECK_FAILS(tg::StagedOutput(scratch / target, {.force = true}, {scratch / "models/a"}), "its own source");
   }
-  CHECK_FAILS(tg::StagedOutput(scratch / "models", {}), "--force");
+  CHECK_FAILS(tg::StagedOutput(scratch / "models", {}), "`force`");
   CHECK_FAILS(tg::StagedOutput(".", {.force = true}), "current folder");
   CHECK_FAILS(tg::save_file({}, scratch / "models", {.force = true}), "is a folder");
   CHECK(fs::exists(scratch / "models/a/config.json"));

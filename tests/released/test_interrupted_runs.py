@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from folders import cache_as, copy_of, read_json
 from training import distance, metrics
@@ -51,7 +51,7 @@ def test_a_run_ends_on_the_released_weights(tg, runs, name):
         theirs, ours = tensors(file), tensors(runs / file.relative_to(runs / "ends" / name))
         assert ours.keys() == theirs.keys()
         for key, tensor in theirs.items():
-            assert ours[key].equal(tensor) or distance(ours[key], tensor) < 1e-3, (file.name, key)
+            assert ours[key].equal(tensor) or distance(ours[key], tensor) < 1e-4, (file.name, key)
 
 
 @pytest.mark.parametrize("name", MISREAD)
@@ -61,3 +61,11 @@ def test_a_run_that_misread_its_data_goes_on_with_the_right_reading(tg, runs, na
     after = metrics(runs / name)
     assert "read its data differently" in done.stderr
     assert 0 < len(before) < len(after) == STEPS and after[: len(before)] == before
+
+
+def test_a_run_refuses_another_model_with_the_same_shapes(tg, runs):
+    other = copy_of(STORED / "v1/grown", runs / "other")
+    weights = load_file(other / "model.safetensors")
+    weights["model.layers.1.mlp.up_proj.weight"] *= 2
+    save_file(weights, other / "model.safetensors")
+    assert "in its model." in tg.fails("train", other, *COMMANDS["lora"][2:], "--resume")

@@ -6,52 +6,18 @@
 #include "tokengraft/train/loss.h"
 
 #include "support/assertions.h"
-#include "support/random_model.h"
+#include "support/random_adapter.h"
 
 namespace tokengraft {
 namespace {
 
 using namespace testing;
 
-constexpr auto kCapped = R"({"model_type": "gemma3_text", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
-  "num_hidden_layers": 2, "head_dim": 8, "final_logit_softcapping": 2.0})";
-
-AdapterOptions rows_and_lora(double dropout = 0) {
-  return {.rows = {9, 3, 13, 49}, .lora = Lora{.rank = 3, .dropout = dropout}};
-}
-
-/// Moves every parameter, since a new adapter's B is zero and hides most gradients.
-std::shared_ptr<Adapter> moved_adapter(const std::shared_ptr<Decoder>& model, const AdapterOptions& options) {
-  auto adapter = attach(model, options);
-  auto generator = at::detail::createCPUGenerator(2);
-  for (const auto& each : adapter->parameters()) each.detach().add_(at::randn(each.sizes(), generator) * 0.1);
-  return adapter;
-}
-
-Batch some_batch(const std::vector<std::int64_t>& lengths = {9, 1, 12}) {
-  std::vector<std::vector<std::int64_t>> documents;
-  for (const auto length : lengths) documents.push_back(some_ids(length));
-  auto batch = Batch::of(PackedTokens::pack(documents));
-  batch.labels.narrow(0, 2, 3).fill_(kNoLabel);
-  return batch;
-}
-
-at::Tensor gradient_of(Adapter& adapter, const at::Tensor& value) {
-  adapter.zero_grad();
-  value.backward();
-  std::vector<at::Tensor> parts;
-  for (const auto& each : adapter.parameters()) parts.push_back(each.grad().flatten());
-  return at::cat(parts);
-}
-
-double error(const at::Tensor& ours, const at::Tensor& right) {
-  return ((ours - right).abs().max() / right.abs().max()).item<double>();
-}
-
 at::Tensor logits_of(const Decoder& model) { return model.logits(model.forward(PackedTokens::of(some_ids(9)))); }
 
 TEST_CASE("every gradient of the loss equals its finite difference in f64") {
-  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kCapped, kMoth)), at::kDouble);
+  const auto ops = GENERATE(Ops::tuned, Ops::reference);
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kCapped, kMoth)), at::kDouble, ops);
   const auto adapter = moved_adapter(model, rows_and_lora(GENERATE(0.0, 0.3)));
   const auto batch = some_batch();
   const auto value = [&] { return loss(model, batch, {.dropout_seed = 5}); };
@@ -71,12 +37,13 @@ TEST_CASE("every gradient of the loss equals its finite difference in f64") {
 
 TEST_CASE("the f32 kernels give each parameter the gradient that passes that check in f64", "[kernels]") {
   auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
-  for (auto& layer : config.layers) layer.window *= 15;  // Past one block of queries.
+  for (auto& layer : config.layers) layer.attention().window *= 15;  // Past one block of queries.
   const auto [lengths, dropout] =
       GENERATE(table<std::vector<std::int64_t>, double>({{{9, 1, 12}, 0.0}, {{9, 1, 12}, 0.3}, {{170, 3, 67}, 0.0}}));
   std::vector<std::shared_ptr<Adapter>> adapters;
+  const auto ops = GENERATE(Ops::tuned, Ops::reference);
   for (const auto dtype : {at::kFloat, at::kDouble}) {
-    const auto model = random_model(config, dtype);
+    const auto model = random_model(config, dtype, dtype == at::kFloat ? ops : Ops::tuned);
     adapters.push_back(moved_adapter(model, rows_and_lora(dropout)));
     loss(model, some_batch(lengths), {.dropout_seed = 5}).backward();
   }

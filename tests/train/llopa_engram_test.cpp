@@ -20,19 +20,25 @@ std::vector<TokenPart> parts_of(std::string_view letters) {
   return parts;
 }
 
+PackedTokens with_parts(const std::vector<std::int64_t>& ids, std::vector<TokenPart> parts) {
+  auto tokens = PackedTokens::of(ids);
+  tokens.parts = std::move(parts);
+  return tokens;
+}
+
 constexpr std::string_view kChat = "bssppppAaaapppAaaaaaa";
 
 Batch chats() {
   auto batch = Batch::of(PackedTokens::pack({some_ids(std::ssize(kChat)), some_ids(5)}));
-  batch.parts = parts_of(concat(kChat, "pAaaa"));
+  batch.tokens.parts = parts_of(concat(kChat, "pAaaa"));
   for (std::int64_t i = 0; i < batch.tokens.size(); ++i) {
-    if (!is_in_turn(batch.parts[i])) batch.labels[i] = kNoLabel;
+    if (!is_in_turn(batch.tokens.parts[i])) batch.labels[i] = kNoLabel;
   }
   return batch;
 }
 
 std::vector<at::Tensor> specials_for(const Decoder& model, std::int64_t count) {
-  return at::randn({model.config().layer_count(), count, model.config().width}, at::detail::createCPUGenerator(3))
+  return at::randn({model.config().layer_count(), count, model.config().hidden_size}, at::detail::createCPUGenerator(3))
       .unbind();
 }
 
@@ -90,9 +96,7 @@ TEST_CASE("LLoPA with all layers lower and no specials changes no bit of the ass
   const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth)));
   const auto batch = chats();
   const auto rows = batch.labels.ne(kNoLabel);
-  const auto logits = [&] {
-    return model->logits(model->final_norm(run_all_layers(*model, batch.tokens, batch.parts))).index({rows});
-  };
+  const auto logits = [&] { return model->logits(model->forward(batch.tokens)).index({rows}); };
   const auto before = model->logits(model->forward(batch.tokens)).index({rows});
   install_llopa(*model, std::make_shared<Llopa>(*model, LlopaOptions{.lower_k = 4}));
   CHECK(logits().equal(before));
@@ -106,17 +110,21 @@ TEST_CASE("cached decoding equals the full LLoPA pass, with Engram and specials"
   const auto adapter = everything(model, mode, GENERATE(0, 3, 20));
   const at::NoGradGuard no_grad;
   const auto ids = some_ids(std::ssize(kChat));
-  const auto full = model->final_norm(run_all_layers(*model, PackedTokens::of(ids), parts_of(kChat)));
+  const auto full = model->forward(with_parts(ids, parts_of(kChat)));
 
   constexpr std::int64_t kPrompt = 16;
   KvCache cache;
   const auto first = llopa_prefill(*model, parts_of(kChat.substr(0, kPrompt)))(std::span(ids).first(kPrompt), cache);
   CHECK(first[0].allclose(full[kPrompt - 1], 1e-8, 1e-9));
   const auto prefix = mode == SystemPrefill::full ? 3 : mode == SystemPrefill::no_system ? 1 : 0;
-  if (model->config().layers[3].window == 0) {
-    CHECK(cache.layers[1].own.size() == kPrompt + model->llopa->slot_count());
-    CHECK(cache.layers[3].own.size() == prefix + model->llopa->slot_count() + 2);
+  if (const auto& attention = model->config().layers[3].attention(); attention.window == 0) {
+    const auto tokens_in = [&](std::int64_t layer) {
+      return cache.layers[layer].mixer->bytes() / (2 * attention.kv_heads * attention.head_dim * 8);
+    };
+    CHECK(tokens_in(1) == kPrompt + adapter->llopa()->slot_count());
+    CHECK(tokens_in(3) == prefix + adapter->llopa()->slot_count() + 2);
   }
+
   for (auto i = kPrompt; i < std::ssize(ids); ++i)
     CHECK(model->forward(PackedTokens::of(std::span(ids).subspan(i, 1), i), &cache)[0].allclose(full[i], 1e-8, 1e-9));
 }
@@ -130,7 +138,7 @@ TEST_CASE("a prompt that is read in several chunks gives the full LLoPA pass") {
   const auto parts = parts_of("bs" + std::string(4092, 'p') + "Aaa");  // The slots straddle two chunks.
   const auto ids = some_ids(std::ssize(parts));
   KvCache cache;
-  const auto full = model->final_norm(run_all_layers(*model, PackedTokens::of(ids), parts));
+  const auto full = model->forward(with_parts(ids, parts));
   CHECK(llopa_prefill(*model, parts)(ids, cache)[0].allclose(full[-1], 1e-8, 1e-9));
 }
 
@@ -179,12 +187,12 @@ TEST_CASE("Engram and specials that do not fit are refused, and the model stays 
   CHECK_FAILS(with(engrams_at(*other, {1}), {.lower_k = 2}), "width 21, but the model has 16");
   CHECK_FAILS(with({{4, good.at(1)}}, {.lower_k = 2}), "the model has 4 layers");
   CHECK_FAILS(engrams_at(*model, {1, 1}), "twice");
-  CHECK_FAILS(make_engrams({}, *model, {.layers = {1}, .rows = 4'000'000'000, .head_width = 4096}), "--engram-rows");
+  CHECK_FAILS(make_engrams({}, *model, {.layers = {1}, .rows = 4'000'000'000, .head_width = 4096}), "`engram.rows`");
   CHECK(loss(model, chats()).equal(before));
 
   const auto adapter = with(good, {.lower_k = 2});
   CHECK_FAILS(loss(model, Batch::of(PackedTokens::of(some_ids(4)))), "a prompt and an answer");
-  CHECK_FAILS(generate(*model, some_ids(4)), "llopa_prefill");
+  CHECK_FAILS(generate(*model, some_ids(4)), "the tokens' parts");
   adapter->detach();
   CHECK(loss(model, chats()).equal(before));
 }

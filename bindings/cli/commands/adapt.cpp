@@ -4,22 +4,16 @@
 #include <iostream>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/doctor.h"
 
 #include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
+#include "run_flags.h"
 #include "training_progress.h"
 
 namespace tokengraft::cli {
 namespace {
-
-Json json_of(const HeldOutScore& score) {
-  return {{"bits_per_byte", score.bits_per_byte ? Json(*score.bits_per_byte) : Json()},
-          {"tokens_per_word", score.tokens_per_word},
-          {"tokens", score.tokens}};
-}
 
 Json json_of(const AdaptResult& result) {
   const auto& run = result.training.summary;
@@ -27,9 +21,9 @@ Json json_of(const AdaptResult& result) {
                {"new_rows", result.new_rows},
                {"added", Json::object()},
                {"held_out_bytes", result.held_out_bytes},
-               {"before", json_of(result.before)},
-               {"untrained", json_of(result.untrained)},
-               {"after", result.after ? json_of(*result.after) : Json()},
+               {"before", Json(result.before)},
+               {"untrained", Json(result.untrained)},
+               {"after", result.after ? Json(*result.after) : Json()},
                {"worse", result.got_worse()},
                {"steps", run.steps},
                {"first_loss", run.first_loss},
@@ -85,21 +79,24 @@ class Adapt final : public Command {
     flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
     flags.add("--stored-dtype", &stored_dtype_, "Store the result as bf16, f16 or f32 (default: as merge chooses)");
     flags.add("--device", &device_, "Any LibTorch device, such as cuda:0");
+    flags.add("--ops", &ops_, kOpsHelp);
     flags.add("--seed", &trainer.seed, "Seeds the new rows, LoRA and the order of the data");
   }
 
+  [[nodiscard]] bool reuses_memory() const override { return true; }
+
   Result run() override {
     auto& training = options_.training;
-    options_.extend.init.seed = training.adapter.seed = training.data.seed = training.trainer.seed;
+    options_.set_seed(training.trainer.seed);
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
     if (training.adapter.lora->rank == 0) training.adapter.lora.reset();
     if (eval_data_) training.eval_data = *eval_data_;
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
-    training.choose_dtype = lower_case(dtype_) == "auto";
-    training.load = {.dtype = training.choose_dtype ? at::kFloat : scalar_type_of(parse_float_dtype(dtype_)),
-                     .device = parse_device(device_)};
+    training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
+    training.set_dtype(dtype_);
     training.write = output_.write_options();
     TrainingProgress progress(training);
+    if (adjust_training) adjust_training(training);
     options_.on_stage = [&](const std::string& stage) {
       progress.finish();
       std::cerr << stage << "...\n";
@@ -129,6 +126,7 @@ class Adapt final : public Command {
   std::optional<std::string> stored_dtype_;
   std::string dtype_ = "auto";
   std::string device_ = "cpu";
+  std::string ops_ = "tuned";
   AdaptOptions options_;
 };
 

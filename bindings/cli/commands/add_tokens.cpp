@@ -62,8 +62,11 @@ class AddTokens final : public Command {
     if (vectors_) options_.vectors = open_matrix(*vectors_).values.load();
     if (chat_template_) options_.chat_template = NewChatTemplate::open(*chat_template_);
     const auto base = edit_.open(model_);
-    options_.init = edit_.planned_init();
-    auto result = edit_.carry_out(add_tokens(Vocabulary::of(base, edit_.tables.hints()), tokens_, options_), base);
+    auto result = edit_.carry_out(base, [&](const InitOptions& init, const Corpus&) {
+      options_.init = init;
+      return add_tokens(Vocabulary::of(base, edit_.tables.hints()), tokens_, options_);
+    });
+
     if (chat_template_) list_markers(result);
     return result;
   }

@@ -7,6 +7,7 @@
 
 #include "model_flags.h"
 #include "output_flags.h"
+#include "spelling.h"
 #include "table_flags.h"
 
 namespace tokengraft::cli {
@@ -62,6 +63,7 @@ class Doctor final : public Command {
       if (!diagnosis.trained_ids.empty()) report_.new_ids = diagnosis.trained_ids;
       if (report_file_) report_.losses = logged_losses(*adapter_);
     }
+    for (auto& finding : findings) finding.message = with_flags(finding.message);
     result.json["findings"] = json_of(findings);
     result.text += text_of(findings);
     result.exit_code = has_error(findings) ? 1 : 0;

@@ -21,9 +21,11 @@ class Eval final : public Command {
     run_.declare(flags);
   }
 
+  [[nodiscard]] bool reuses_memory() const override { return true; }
+
   Result run() override {
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
-    ExampleReader examples(data_.files(), checkpoint, model->config().vocab_size);
+    ExampleReader examples(data_.files(records), checkpoint, model->config().vocab_size);
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));

@@ -18,8 +18,10 @@ class Extend final : public Command {
 
   Result run() override {
     const auto base = edit_.open(model_);
-    options_.init = edit_.planned_init();
-    return edit_.carry_out(extend(Vocabulary::of(base, edit_.tables.hints()), edit_.corpus, options_), base);
+    return edit_.carry_out(base, [&](const InitOptions& init, const Corpus& corpus) {
+      options_.init = init;
+      return extend(Vocabulary::of(base, edit_.tables.hints()), corpus, options_);
+    });
   }
 
   ModelFlags model_;

@@ -33,16 +33,15 @@ class Forward final : public Command {
     const at::NoGradGuard no_grad;
     const auto input = ids_ ? MarkedIds{parse_ids(*ids_)} : marked_record(checkpoint);
 
-    if (model->llopa && ids_) fail(ErrorKind::usage, "LLoPA needs a prompt and an answer: give --messages, not --ids.");
-    const auto tokens = PackedTokens::of(input.ids);
-    auto hidden = model->final_norm(run_all_layers(*model, tokens, input.parts));
+    auto tokens = PackedTokens::of(input.ids);
+    tokens.parts = input.parts;
+    const auto places = at::tensor(model->computed_places(tokens));
+    const auto hidden = model->forward(tokens).index_select(0, places.to(model->device()));
+
     Safetensors file;
     if (messages_) file.tensors["ids"] = LazyTensor(tokens.ids);
-    if (model->llopa) {
-      const auto rows = turn_rows(input.parts);
-      hidden = hidden.index_select(0, rows.to(hidden.device()));
-      file.tensors["positions"] = LazyTensor(rows);
-    }
+    if (model->schedule()) file.tensors["positions"] = LazyTensor(places);
+
     file.tensors["logits"] = LazyTensor(model->logits(hidden).to(at::kCPU, at::kFloat));
     if (hidden_) file.tensors["hidden"] = LazyTensor(hidden.to(at::kCPU, at::kFloat));
     save_safetensors(file, output_.path, output_.write_options());

@@ -50,7 +50,7 @@ class Generate final : public Command {
     if (continues_ && !messages_) fail(ErrorKind::usage, "--continue-final-message needs --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
-    const bool with_parts = model->llopa != nullptr;
+    const bool with_parts = model->schedule() != nullptr;
     auto [prompt, parts] =
         ids_ ? mark_prompt(checkpoint, tokenizer, parse_ids(*ids_))
         : messages_
@@ -59,7 +59,7 @@ class Generate final : public Command {
                             continues_ ? RecordUse::to_continue : RecordUse::to_answer, with_parts)
         : with_parts ? mark_prompt(checkpoint, *tokenizer, *prompt_, form_)
                      : MarkedIds{encode_prompt(checkpoint, *tokenizer, *prompt_, form_)};
-    if (with_parts) options_.prefill = llopa_prefill(*model, std::move(parts));
+    options_.parts = std::move(parts);
 
     std::optional<StreamDecoder> decoder;
     if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);

@@ -22,7 +22,8 @@ class Prune final : public Command {
       options_.keep_ids = read_id_list(*id_file_);
       base.other_sources.emplace_back(*id_file_);
     }
-    return edit_.carry_out(prune(base, options_, edit_.tables.hints()), base);
+    const auto edit = prune(base, options_, edit_.tables.hints());
+    return edit_.finish(edit, apply(edit, base));
   }
 
   ModelFlags model_;

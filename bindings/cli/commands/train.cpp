@@ -103,37 +103,34 @@ class Train final : public Command {
     }
     engram_.layers = parse_ids(*engram_layers_, "a layer's index");
     if (engram_orders_) engram_.orders = parse_ids(*engram_orders_, "an n-gram's length");
-    engram_.seed = options_.trainer.seed;
+
     options_.engram = engram_;
   }
 
-  void choose_dtype() {
-    options_.choose_dtype = run_.dtype.empty() ? !parse_device(run_.device).is_cpu() : lower_case(run_.dtype) == "auto";
-    if (options_.choose_dtype || run_.dtype.empty()) run_.dtype = "f32";
-    options_.load = run_.load_options();
-  }
-
   [[nodiscard]] bool shares_work() const override { return true; }
+  [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
     // First, as it chooses this process's GPU.
     if (join_group) options_.trainer.group = join_group(lower_case(run_.device));
     choose_adapter();
     choose_engram();
-    choose_dtype();
+    options_.load = run_.load_options();
+    options_.set_dtype(run_.dtype);
     options_.llopa = run_.llopa();
-    options_.adapter.seed = options_.data.seed = options_.trainer.seed;
+    options_.set_seed(options_.trainer.seed);
     if (eval_data_) options_.eval_data = *eval_data_;
     options_.write = output_.write_options();
     options_.data.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
-      const auto preview = preview_training(model_.open(), data_.files(), options_);
+      const auto preview = preview_training(model_.open(), data_.files(records), options_);
       return {json_of(preview), text_of(preview), 0, !reports};
     }
     if (output_.path.empty()) fail(ErrorKind::usage, "--output is required, unless this is a --dry-run.");
     TrainingProgress progress(options_, reports);
-    const auto result = train(model_.open(), data_.files(), output_.path, options_);
+    if (adjust_training) adjust_training(options_);
+    const auto result = train(model_.open(), data_.files(records), output_.path, options_);
     if (!result.stopped) progress.finish();
 
     const auto ending = result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : "";

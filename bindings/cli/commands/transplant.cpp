@@ -19,8 +19,9 @@ class Transplant final : public Command {
   Result run() override {
     if (edit_.donor.empty()) fail(ErrorKind::usage, "--donor must name a model.");
     const auto base = edit_.open(model_);
-    return edit_.carry_out(
-        transplant(base, *edit_.init.donor, {edit_.planned_init(), multiple_of_, edit_.tables.hints()}), base);
+    return edit_.carry_out(base, [&](const InitOptions& init, const Corpus&) {
+      return transplant(base, *init.donor, {init, multiple_of_, edit_.tables.hints()});
+    });
   }
 
   ModelFlags model_;

@@ -5,9 +5,11 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/train.h"
 
-#include "binding.h"
 #include "command.h"
+#include "loaded_model.h"
+#include "spelling.h"
 
 namespace tokengraft::python {
 namespace {
@@ -94,8 +96,33 @@ cli::JoinGroup joiner_of(const std::function<std::string(std::string)>& group_na
   return [group_name](const std::string& device) { return c10d::resolve_process_group(group_name(device)).get(); };
 }
 
+std::optional<std::string> keyword_for(const std::string& option) {
+  auto flag = cli::flag_of(option);
+  if (flag) std::ranges::replace(*flag, '-', '_');
+  return flag;
+}
+
+/// Gives a command what no flag can. `stop` is set once the callback has asked for that.
+void set_extras(cli::Command& command, const py::dict& extras, bool& stop) {
+  const auto given = [&](const char* name) -> py::object { return extras.attr("get")(name); };
+  command.join_group = joiner_of(given("group").cast<std::function<std::string(std::string)>>());
+  command.records = records_of(given("examples"));
+  const auto terms = given("terms").is_none() ? std::nullopt : std::optional(terms_of(given("terms")));
+  // `extras` outlives the command, so the callback needs no reference of its own.
+  command.adjust_training = [terms, callback = py::handle(given("callback")), &stop](TrainOptions& options) {
+    if (terms) options.terms = *terms;
+    auto& callbacks = options.callbacks;
+    callbacks.should_stop = [earlier = callbacks.should_stop, &stop] { return stop || earlier(); };
+    callbacks.on_step = [earlier = callbacks.on_step, callback, &stop](const auto& step, const auto& so_far) {
+      if (earlier) earlier(step, so_far);
+      const py::gil_scoped_acquire gil;
+      if (!callback.is_none()) stop = callback(dict_of(step)).is(py::bool_(true));
+    };
+  };
+}
+
 py::object run_command(const std::string& name, const py::tuple& arguments, const py::dict& keywords,
-                       const std::function<std::string(std::string)>& group_name) {
+                       const py::dict& extras) {
   const auto entry = std::ranges::find(cli::registered_commands(), name, &cli::CommandEntry::name);
   if (entry == cli::registered_commands().end())
     fail(ErrorKind::usage, "There is no command ", in_quotes(name), ". 'tokengraft --help' lists them.");
@@ -104,10 +131,19 @@ py::object run_command(const std::string& name, const py::tuple& arguments, cons
   command->declare(flags);
   set_flags(name, flags, arguments, keywords);
   command->json_output = true;
-  command->join_group = joiner_of(group_name);
-  const auto result = released([&] { return command->run(); });
+  bool stop = false;
+  set_extras(*command, extras, stop);
+
+  const auto result = released([&] {
+    try {
+      return command->run();
+    } catch (const Error& error) {
+      throw Error(error.kind(), with_keywords(error.what(), keyword_for));
+    }
+  });
+
   // Training caught a signal to save first. It is Python's now.
-  if (result.exit_code > cli::kSignalled) std::raise(result.exit_code - cli::kSignalled);
+  if (result.exit_code > cli::kSignalled && !stop) std::raise(result.exit_code - cli::kSignalled);
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   return from_json(dump_json(result.json));
 }
@@ -117,10 +153,7 @@ int run_program(const std::vector<std::string>& arguments, const std::function<s
   for (const auto& argument : arguments) words.push_back(argument.c_str());
   const auto join_group = joiner_of(group_name);
   const py::gil_scoped_release no_gil;
-  const auto handler = set_warning_handler(print_warning);
-  const int code = cli::run_program(static_cast<int>(words.size()), words.data(), join_group);
-  set_warning_handler(handler);
-  return code;
+  return cli::run_program(static_cast<int>(words.size()), words.data(), join_group);
 }
 
 }  // namespace

@@ -10,7 +10,6 @@
 namespace tokengraft::python {
 namespace {
 
-using Ids = std::vector<std::int64_t>;
 using Texts = std::vector<std::string>;
 using TextMap = std::map<std::string, std::string>;
 using Init = std::variant<std::string, InitOptions>;
@@ -77,24 +76,30 @@ void bind_edits(py::module_& module) {
       },
       "base"_a, "tokens"_a = py::tuple(), py::kw_only(), "special"_a = false, "single_word"_a = false,
       "init"_a = method, "multiple_of"_a = 1, "roles"_a = TextMap(), "renames"_a = TextMap(), "inside_words"_a = false,
-      "ranges"_a = py::tuple(), "descriptions"_a = TextMap(), "vectors"_a = py::none(), "chat_template"_a = py::none());
+      "ranges"_a = py::tuple(), "descriptions"_a = TextMap(), "vectors"_a = py::none(), "chat_template"_a = py::none(),
+      "Plans new tokens.");
 
   module.def(
       "resize",
       [](const Source& base, std::optional<std::int64_t> rows, std::int64_t multiple_of, const Init& init) {
         return released([&] { return resize(opened(base), {rows, multiple_of, options_of(init)}); });
       },
-      "base"_a, "rows"_a = py::none(), py::kw_only(), "multiple_of"_a = 1, "init"_a = method);
+      "base"_a, "rows"_a = py::none(), py::kw_only(), "multiple_of"_a = 1, "init"_a = method,
+      "Plans another number of rows.");
   module.def(
       "extend",
       [](const Source& base, const Files& corpus, const Texts& texts, std::int64_t count, const Texts& scripts,
          const Init& init, std::int64_t multiple_of) {
         return released([&] {
-          return extend(opened(base), corpus_of(corpus, texts), {count, scripts, options_of(init), multiple_of});
+          const auto model = opened(base);
+          return plan_edit(model, corpus_of(corpus, texts), options_of(init), [&](const auto& start, const auto& text) {
+            return extend(model, text, {count, scripts, start, multiple_of});
+          });
         });
       },
       "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(), "count"_a = ExtendOptions{}.count,
-      "scripts"_a = py::tuple(), "init"_a = method, "multiple_of"_a = 1);
+      "scripts"_a = py::tuple(), "init"_a = method, "multiple_of"_a = 1,
+      "Plans the tokens that shorten a corpus most.");
   module.def(
       "prune",
       [](const Source& base, const Files& corpus, const Texts& texts, const Ids& keep_ids,
@@ -104,7 +109,7 @@ void bind_edits(py::module_& module) {
         return released([&] { return prune(opened(base), options); });
       },
       "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(), "keep_ids"_a = py::tuple(),
-      "size"_a = py::none());
+      "size"_a = py::none(), "Plans a smaller vocabulary.");
   module.def(
       "transplant",
       [](const Source& base, const Source& donor, const Init& init, std::int64_t multiple_of) {
@@ -112,7 +117,8 @@ void bind_edits(py::module_& module) {
         return released(
             [&] { return transplant(opened(base), opened(donor, {.weights = options.init.is("omp")}), options); });
       },
-      "base"_a, "donor"_a, py::kw_only(), "init"_a = method, "multiple_of"_a = 1);
+      "base"_a, "donor"_a, py::kw_only(), "init"_a = method, "multiple_of"_a = 1,
+      "Plans giving a model the tokenizer of another.");
   module.def(
       "distill",
       [](const VocabEdit& edit, const Source& base, const Files& corpus, const Texts& texts, std::int64_t snippets,
@@ -123,7 +129,8 @@ void bind_edits(py::module_& module) {
         });
       },
       "edit"_a, "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(),
-      "snippets"_a = DistillOptions{}.snippets, "seed"_a = 0, "device"_a = "cpu");
+      "snippets"_a = DistillOptions{}.snippets, "seed"_a = 0, "device"_a = "cpu",
+      "The edit, with its new input rows trained to be read as their old pieces were.");
   module.def(
       "apply",
       [](const VocabEdit& edit, const Source& base) {

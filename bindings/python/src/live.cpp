@@ -38,6 +38,12 @@ void bind_tables(py::module_& module) {
                for (const auto& [name, content] : files) checkpoint.files[name] = Bytes::of_text(content);
                return checkpoint;
              });
+  module.def("planned_files_of", [](const VocabEdit& edit) {
+    py::dict files;
+    for (const auto& [name, content] : edit.planned_for.value_or(std::map<std::string, Bytes>()))
+      files[py::str(name)] = py::bytes(content.text());
+    return files;
+  });
   module.def("files_of", [](const Checkpoint& checkpoint) {
     py::dict files;
     for (const auto& [name, content] : checkpoint.files) files[py::str(name)] = py::bytes(content.text());

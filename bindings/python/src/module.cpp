@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/core/option_names.h"
 
 #include "binding.h"
 
@@ -17,9 +19,15 @@ std::vector<std::string> waiting_warnings;
 
 py::object ours(const char* name) { return py::module_::import("tokengraft._errors").attr(name); }
 
+std::optional<std::string> own_keyword(std::string option) {
+  if (option == "blzt.vocab") return "vocab";
+  std::ranges::replace(option, '.', '_');
+  return option;
+}
+
 /// A path in a message need not be UTF-8.
 py::object text_of(const std::string& message) {
-  return py::bytes(message).attr("decode")("utf-8", "backslashreplace");
+  return py::bytes(with_keywords(message, own_keyword)).attr("decode")("utf-8", "backslashreplace");
 }
 
 void give_warnings() {
@@ -84,6 +92,27 @@ void run_released(const std::function<void()>& work) {
 
 py::object from_json(const std::string& text) { return py::module_::import("json").attr("loads")(text); }
 
+OrderedJson to_json(const py::handle& value) {
+  const auto text = py::module_::import("tokengraft._json").attr("dumps")(value).cast<std::string>();
+  return parse_config("{\"value\": " + text + '}', "A Python value")["value"];
+}
+
+std::shared_ptr<const std::vector<OrderedJson>> records_of(const py::handle& items) {
+  if (items.is_none()) return nullptr;
+  auto records = std::make_shared<std::vector<OrderedJson>>();
+  for (const auto item : items) records->push_back(to_json(item));
+  return records;
+}
+
+std::string with_keywords(const std::string& message,
+                          const std::function<std::optional<std::string>(const std::string&)>& keyword) {
+  return spell_options(message, [&](const OptionMention& option) -> std::optional<std::string> {
+    const auto name = keyword(option.name);
+    if (!name) return std::nullopt;
+    return concat('`', *name, option.value.empty() ? "" : "=", option.value, '`');
+  });
+}
+
 void bind_errors() {
   py::register_local_exception_translator(translate);
   set_warning_handler([](const std::string& message) {
@@ -100,6 +129,8 @@ PYBIND11_MODULE(_core, module) {
   bind_checkpoints(module);
   bind_edits(module);
   bind_live(module);
+  bind_batches(module);
   bind_models(module);
+  bind_training(module);
   bind_commands(module);
 }

@@ -7,17 +7,17 @@ from ._build import VERSION as __version__
 from ._commands import adapt, convert, evaluate, merge, run, train
 from ._core import (
     Adapter,
+    Batch,
     Checkpoint,
     Init,
-    Model,
+    Pass,
     Tokenizer,
+    TrainingData,
     VocabEdit,
     add_tokens,
-    apply,
     distill,
     doctor,
     extend,
-    load_model,
     load_tokenizer,
     prune,
     resize,
@@ -25,7 +25,7 @@ from ._core import (
     transplant,
 )
 from ._errors import Error, TokengraftWarning
-from ._in_place import add_tokens_in_place
+from ._in_place import add_tokens_in_place, apply, checkpoint_of
 from ._llopa import (
     init_llopa_specials_with_mean,
     load_embedding_layer,
@@ -35,27 +35,41 @@ from ._llopa import (
     save_llopa_specials,
     write_backbone_ref,
 )
+from ._model import Model, load_model
+from ._training import BatchSource, LossTerm, Objective, Trainer, cross_entropy_term, kl_term
+from ._types import StepReport
 
 __all__ = [
     "Adapter",
+    "Batch",
+    "BatchSource",
     "Checkpoint",
     "Error",
     "Init",
+    "LossTerm",
     "Model",
+    "Objective",
+    "Pass",
+    "StepReport",
     "TokengraftWarning",
     "Tokenizer",
+    "Trainer",
+    "TrainingData",
     "VocabEdit",
     "__version__",
     "adapt",
     "add_tokens",
     "add_tokens_in_place",
     "apply",
+    "checkpoint_of",
     "convert",
+    "cross_entropy_term",
     "distill",
     "doctor",
     "evaluate",
     "extend",
     "init_llopa_specials_with_mean",
+    "kl_term",
     "load_embedding_layer",
     "load_llopa_specials",
     "load_model",

@@ -2,12 +2,16 @@ import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 
+from ._types import StepReport
+
 _Path: TypeAlias = str | os.PathLike[str]
 _Source: TypeAlias = Checkpoint | _Path
+_Ids: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | Tensor
+_Reduction: TypeAlias = Literal["mean", "sum", "none"]
 _Files: TypeAlias = _Path | Sequence[_Path]
 
 class Checkpoint:
@@ -41,6 +45,26 @@ class Tokenizer:
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]: ...
     def encode_batch(self, texts: Sequence[str], *, add_special_tokens: bool = True) -> list[list[int]]: ...
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = False) -> str: ...
+    def render_chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        variables: dict[str, Any] | None = None,
+    ) -> str:
+        """The text that the chat template makes of the messages. `variables` are whatever else it reads."""
+    def encode_chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        variables: dict[str, Any] | None = None,
+    ) -> list[int]:
+        """The ids of that text. A token that frames turns is plain text inside a message."""
     def id_of(self, token: str) -> int | None: ...
     def token_of(self, id: int) -> str | None: ...
     def __len__(self) -> int: ...
@@ -71,39 +95,68 @@ class VocabEdit:
     def existing(self) -> dict[str, int]: ...
 
 class Adapter:
+    """What trains on a frozen model."""
+
     def parameters(self) -> list[Tensor]:
         """The very tensors that the model computes with, for an optimiser."""
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """The same, with their names. Those named engram.N.table have sparse gradients."""
     def save(self, folder: _Path, *, force: bool = False) -> None:
-        """Writes a folder that PEFT loads."""
-    def detach(self) -> None: ...
+        """Writes a folder that PEFT, or for Engram and LLoPA tokengraft, loads."""
+    def train(self, mode: bool = True) -> None: ...
+    def eval(self) -> None: ...
+    def attach(self) -> None:
+        """Makes it the adapter of passes that name none."""
+    def detach(self) -> None:
+        """Undoes that. A pass can still name it."""
 
-class Model:
-    """A frozen decoder. Its results carry gradients to an attached adapter."""
+class Batch:
+    """Documents to score, packed end to end with no padding."""
 
-    def hidden(self, ids: Sequence[int]) -> Tensor: ...
-    def logits(self, ids: Sequence[int]) -> Tensor: ...
-    def loss(self, documents: Sequence[Sequence[int]]) -> Tensor:
-        """The mean cross-entropy of every token but each document's first."""
-    def generate(
+    def __init__(self, ids: _Ids, labels: _Ids | None = None, *, attention_mask: _Ids | None = None) -> None:
+        """`labels` are as transformers takes them: not shifted, and -100 where nothing is scored."""
+    @property
+    def ids(self) -> Tensor: ...
+    @property
+    def positions(self) -> Tensor: ...
+    @property
+    def lengths(self) -> list[int]: ...
+    @property
+    def labels(self) -> Tensor:
+        """Already shifted: the id that should come after each token, or -100."""
+    @property
+    def items(self) -> list[int]:
+        """In a Trainer, the numbers that its source was asked for."""
+    @property
+    def label_count(self) -> int: ...
+
+class Pass:
+    """One run of a model over a batch. It remembers its adapter."""
+
+    @property
+    def batch(self) -> Batch: ...
+    @property
+    def hidden(self) -> Tensor: ...
+    def logits(self) -> Tensor: ...
+    def without_adapter(self) -> Pass:
+        """The same batch through the model alone, with no gradient."""
+    def cross_entropy(self, reduction: _Reduction = "mean") -> Tensor: ...
+    def kl_divergence(
         self,
-        ids: Sequence[int],
+        teacher: Pass,
+        reduction: _Reduction = "mean",
         *,
-        steps: int = 64,
-        temperature: float = 0.8,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        seed: int = 0,
-    ) -> list[int]:
-        """The continuation, with the end id if one stopped it."""
-    def attach(
-        self,
-        *,
-        rows: Sequence[int] = (),
-        lora_rank: int | None = None,
-        lora_alpha: float | None = None,
-        lora_targets: Sequence[str] = (),
-        seed: int = 0,
-    ) -> Adapter: ...
+        temperature: float = 1.0,
+        unknown_ids: Sequence[int] = (),
+    ) -> Tensor:
+        """KL(teacher || self) where there is a label. `unknown_ids` are left out of the teacher's softmax."""
+
+class TrainingData:
+    """Data, tokenized once and packed into sequences. See Model.data."""
+
+    def __len__(self) -> int: ...
+    def batch(self, sequences: Sequence[int]) -> Batch: ...
+    def order(self, epoch: int) -> list[int]: ...
 
 def add_tokens(
     base: _Source,
@@ -163,9 +216,6 @@ def save(
 ) -> None: ...
 def doctor(model: _Source, *, quick: bool = False) -> list[dict[str, Any]]: ...
 def load_tokenizer(model: _Source) -> Tokenizer: ...
-def load_model(
-    base: _Source, *, adapter: _Path | None = None, dtype: str = "f32", device: str = "cpu", low_memory: bool = False
-) -> Model: ...
 
 # For the package's own modules.
 
@@ -176,6 +226,22 @@ class Role(enum.Enum):
     other = ...
     compressed_ids = ...
 
+class LoadedModel:
+    def __init__(self, base: _Source, options: dict[str, Any], /) -> None: ...
+    loaded_adapter: Adapter | None
+    def attach(self, options: dict[str, Any], /) -> Adapter: ...
+    def generate(self, prompt: list[int] | str, options: dict[str, Any], /) -> list[int]: ...
+    def batch(self, examples: Any, /) -> Batch: ...
+    def forward(self, batch: Batch, adapter: Adapter | str | None, checkpoint_activations: bool, /) -> Pass: ...
+
+class Trainer:
+    def __init__(self, adapter: Adapter, objectives: list[Any], options: dict[str, Any], /) -> None: ...
+    def done(self) -> bool: ...
+    def step(self) -> StepReport: ...
+    def validate(self, data: Any, /) -> float: ...
+    def save_state(self, file: _Path, force: bool, /) -> None: ...
+    def restore(self, file: _Path, /) -> None: ...
+
 class LiveTable:
     def __init__(self, tensor: Tensor, role: Role, axis: int, /) -> None: ...
     tensor: Tensor
@@ -183,6 +249,10 @@ class LiveTable:
     axis: int
 
 def checkpoint_of(tensors: Mapping[str, Tensor], files: Mapping[str, bytes], /) -> Checkpoint: ...
+def planned_files_of(edit: VocabEdit, /) -> dict[str, bytes]: ...
+def read_data(
+    model: LoadedModel, paths: Sequence[_Path], examples: Any, options: dict[str, Any], /
+) -> TrainingData: ...
 def files_of(checkpoint: Checkpoint, /) -> dict[str, bytes]: ...
 def find_tables(checkpoint: Checkpoint, input: str, axes: Mapping[str, int], /) -> list[tuple[str, Role, int]]: ...
 def add_tokens_live(
@@ -208,6 +278,6 @@ def save_specials(specials: Sequence[Tensor], folder: _Path, /) -> bool: ...
 def load_specials(specials: Sequence[Tensor], folder: _Path, /) -> bool: ...
 def init_specials(specials: Sequence[Tensor], table: Tensor, seed: int, /) -> bool: ...
 def run_command(
-    name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], group_name: Callable[[str], str] | None, /
+    name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], extras: dict[str, Any], /
 ) -> dict[str, Any]: ...
 def run_program(arguments: Sequence[bytes], group_name: Callable[[str], str] | None, /) -> int: ...

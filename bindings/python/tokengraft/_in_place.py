@@ -1,15 +1,18 @@
-"""Adds tokens to a live model and its tokenizer."""
+"""Carries edits out, on a checkpoint or on a live model and its tokenizer."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import torch
 
 from . import _core
 from ._errors import Error
 from ._live import LiveModel, follow_config, main_tables
+from ._types import StrPath
+
+Live = TypeVar("Live", bound=torch.nn.Module)
 
 RUNTIME_SETTINGS = ("name_or_path", "padding_side", "truncation_side", "model_max_length")
 
@@ -30,6 +33,52 @@ def tokenizer_from(files: dict[str, bytes]) -> Any:
         return AutoTokenizer.from_pretrained(scratch, trust_remote_code=False)
 
 
+def live_model(model: torch.nn.Module) -> LiveModel:
+    if not main_tables(model):
+        raise Error("The model has no get_input_embeddings() that gives its table.", "not_found")
+    return LiveModel(model)
+
+
+def checkpoint_of(model: torch.nn.Module, tokenizer: Any) -> _core.Checkpoint:
+    """A transformers or PEFT model and its tokenizer, to plan an edit on. It shares the model's tensors."""
+    return live_model(model).checkpoint(tokenizer_files(tokenizer))
+
+
+def apply_in_place(edit: _core.VocabEdit, live: LiveModel, base: _core.Checkpoint, tokenizer: Any) -> None:
+    edited = _core.apply(edit, base)
+    if tokenizer is not None:  # It becomes the one that the edited folder would load as, whose class may differ.
+        changed = tokenizer_from(_core.files_of(edited))
+        for name in RUNTIME_SETTINGS:
+            setattr(changed, name, getattr(tokenizer, name))
+
+    with live.resizing(edit.old_to_new) as tables:
+        _core.apply_live(edit, tables)
+    for file, config in live.configs().items():
+        follow_config(config, base.config(file), edited.config(file))
+    if tokenizer is not None:
+        tokenizer.__class__, tokenizer.__dict__ = type(changed), vars(changed)
+
+
+@overload
+def apply(edit: _core.VocabEdit, base: _core.Checkpoint | StrPath) -> _core.Checkpoint: ...
+@overload
+def apply(edit: _core.VocabEdit, base: Live, tokenizer: Any = None) -> Live: ...
+def apply(edit: _core.VocabEdit, base: Any, tokenizer: Any = None) -> Any:
+    """Carries an edit out. For a stored model it gives a lazy Checkpoint, to `save`.
+
+    A transformers or PEFT model is changed in place, with its configs and `tokenizer`, and returned. Parameters stay
+    the same objects, and ties hold. On an error nothing changes. Make the optimiser afterwards.
+    """
+    if not isinstance(base, torch.nn.Module):
+        if tokenizer is not None:
+            raise TypeError("A stored model has its own tokenizer. Give one only with a live model.")
+        return _core.apply(edit, base)
+    live = live_model(base)
+    files = _core.planned_files_of(edit) if tokenizer is None else tokenizer_files(tokenizer)
+    apply_in_place(edit, live, live.checkpoint(files), tokenizer)
+    return base
+
+
 def add_tokens_in_place(
     model: torch.nn.Module,
     tokenizer: Any,
@@ -43,27 +92,12 @@ def add_tokens_in_place(
     inside_words: bool = False,
     vectors: torch.Tensor | None = None,
 ) -> _core.VocabEdit:
-    """Does to a transformers or PEFT model, its configs and its tokenizer what add-tokens does to their folder.
-
-    Parameters stay the same objects, and ties hold. On an error nothing changes. Make the optimiser afterwards.
-    """
-    if not main_tables(model):
-        raise Error("The model has no get_input_embeddings() that gives its table.", "not_found")
-    live = LiveModel(model)
+    """`add_tokens` and `apply` on a live model, whose table may have any name."""
+    live = live_model(model)
     base = live.checkpoint(tokenizer_files(tokenizer))
     recipe = _core.Init(init) if isinstance(init, str) else init
     edit = _core.add_tokens_live(
         base, *live.hints(), tokens, special, single_word, recipe, multiple_of, roles or {}, inside_words, vectors
     )
-    edited = _core.apply(edit, base)
-    # The tokenizer becomes the one that the edited folder would load as, whose class may differ.
-    grown = tokenizer_from(_core.files_of(edited))
-    for name in RUNTIME_SETTINGS:
-        setattr(grown, name, getattr(tokenizer, name))
-
-    with live.resizing() as tables:
-        _core.apply_live(edit, tables)
-    for file, config in live.configs().items():
-        follow_config(config, base.config(file), edited.config(file))
-    tokenizer.__class__, tokenizer.__dict__ = type(grown), vars(grown)
+    apply_in_place(edit, live, base, tokenizer)
     return edit

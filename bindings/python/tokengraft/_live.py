@@ -1,7 +1,7 @@
 """Finds the tensors of a live transformers or PEFT model that have a slice for each token."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -91,17 +91,28 @@ class LiveModel:
         return table, dict.fromkeys(others, 0)
 
     @contextmanager
-    def resizing(self) -> Iterator[list[LiveTable]]:
-        """Gives the tables to change. Afterwards the modules and the config agree with their size."""
+    def resizing(self, old_to_new: Sequence[int] | None = None) -> Iterator[list[LiveTable]]:
+        """Gives the tables to change. Afterwards the modules and the config agree with their size.
+
+        `old_to_new` is an edit's. Without it, rows keep their ids.
+        """
         own, lora = self.tables()
         before = len(own[0].tensor)
+        moves = list(range(before) if old_to_new is None else old_to_new)
+        trained = [ids for module in self.model.modules() for ids in vars(module).get("token_indices", {}).values()]
+        if any(moves[row] != row for ids in trained for row in ids):
+            raise Error("The edit moves or drops rows that PEFT trains. Merge the adapter first.", "unsupported")
         yield own + lora
         rows = len(own[0].tensor)
+        fresh = sorted(set(range(rows)) - set(moves))
         for table in lora:  # An adapter leaves new rows as they are.
-            table.tensor.detach().movedim(table.axis, 0)[before:] = 0
+            table.tensor.detach().movedim(table.axis, 0)[fresh] = 0
         resized = {id(table.tensor) for table in own + lora}
         for module in self.model.modules():
             inner = innermost(module)
+            padding = vars(module).get("padding_idx")
+            if id(module._parameters.get("weight")) in resized and padding is not None:
+                module.padding_idx = moves[padding] if 0 <= moves[padding] < rows else None
             if id(inner._parameters.get("weight")) in resized:
                 is_table = isinstance(inner, torch.nn.Embedding)
                 set_sizes(module, ("num_embeddings", "in_features") if is_table else ("out_features",), before, rows)
@@ -119,10 +130,10 @@ def set_sizes(holder: Any, names: tuple[str, ...], before: int, now: int) -> Non
 
 def follow_config(config: Any, before: dict[str, Any], after: dict[str, Any]) -> None:
     """Makes the changes between two JSON forms of a config to the object itself."""
-    for key, value in after.items():
-        if value == before.get(key):
+    for key in before | after:
+        if (value := after.get(key)) == before.get(key):
             continue
         if hasattr(inner := getattr(config, key, None), "to_json_string"):
-            follow_config(inner, before[key], value)
+            follow_config(inner, before[key], after[key])
         else:
             setattr(config, key, value)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from . import _core
-from ._commands import StrPath
 from ._errors import Error
 from ._live import LiveModel, main_tables
+from ._types import StrPath
 
 
 def write_backbone_ref(dir: StrPath, backbone: str | None) -> None:

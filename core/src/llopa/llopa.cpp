@@ -5,6 +5,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
@@ -16,12 +17,12 @@ constexpr const char* kAdditionName = "specials";
 
 void require_split(const DecoderConfig& config, std::int64_t lower_k) {
   if (lower_k < 0 || lower_k > config.layer_count()) {
-    fail(ErrorKind::usage, "LLoPA's lower_k (--lower-k) must be from 0 to the model's ", config.layer_count(),
-         " layers, not ", lower_k, ".");
+    fail(ErrorKind::usage, "LLoPA's `lower_k` must be from 0 to the model's ", config.layer_count(), " layers, not ",
+         lower_k, ".");
   }
-  if (lower_k == config.layer_count() || config.layers[lower_k].shared_keys_from.value_or(lower_k) == lower_k) return;
+  if (config.start_of_group(lower_k) == lower_k) return;
   fail(ErrorKind::unsupported, "LLoPA cannot split this model at layer ", lower_k, ", which reads the keys of layer ",
-       *config.layers[lower_k].shared_keys_from, ". Give --lower-k the first layer of such a group.");
+       config.start_of_group(lower_k), ". Give `lower_k` the first layer of such a group.");
 }
 
 void require_shapes(const std::vector<at::Tensor>& specials, const DecoderConfig& model) {
@@ -32,8 +33,8 @@ void require_shapes(const std::vector<at::Tensor>& specials, const DecoderConfig
   for (const auto& layer : specials) {
     if (!layer.defined() || layer.dim() != 2 || layer.numel() == 0 || layer.sizes() != specials.front().sizes())
       fail(ErrorKind::usage, "Specials must be matrices of one shape, [count, width], one a layer.");
-    if (layer.size(1) != model.width) {
-      fail(ErrorKind::mismatch, "The specials have width ", layer.size(1), ", but the model has ", model.width,
+    if (layer.size(1) != model.hidden_size) {
+      fail(ErrorKind::mismatch, "The specials have width ", layer.size(1), ", but the model has ", model.hidden_size,
            ". Use the model that they were made for.");
     }
   }
@@ -41,11 +42,17 @@ void require_shapes(const std::vector<at::Tensor>& specials, const DecoderConfig
 
 ResidualAddition to_slots(const at::Tensor& vectors) {
   return [vectors](const at::Tensor& hidden, const PackedTokens& tokens, std::any*) {
-    const auto rows = tokens.ids.lt(0).nonzero().squeeze(1);
-    if (rows.numel() == 0) return hidden.new_zeros({});
-    const auto slots = tokens.ids.index_select(0, rows).bitwise_not().to(hidden.device());
-    return at::zeros_like(hidden).index_copy_(0, rows.to(hidden.device()),
-                                              vectors.index_select(0, slots).to(hidden.dtype()));
+    const auto ids = tokens.ids.accessor<std::int64_t, 1>();
+    std::vector<std::int64_t> rows;
+    std::vector<std::int64_t> slots;
+    for (std::int64_t row = 0; row < ids.size(0); ++row) {
+      if (ids[row] >= 0) continue;
+      rows.push_back(row);
+      slots.push_back(~ids[row]);
+    }
+    if (rows.empty()) return hidden.new_zeros({});
+    const auto values = vectors.index_select(0, detail::upload(slots, hidden.device()));
+    return at::zeros_like(hidden).index_copy_(0, detail::upload(rows, hidden.device()), values.to(hidden.dtype()));
   };
 }
 
@@ -57,7 +64,7 @@ SystemPrefill parse_system_prefill(std::string_view name) {
   for (std::size_t i = 0; i < kModeNames.size(); ++i) {
     if (given == kModeNames[i]) return static_cast<SystemPrefill>(i);
   }
-  fail(ErrorKind::unsupported, "Unknown system_prefill (--system-prefill) ", in_quotes(name),
+  fail(ErrorKind::unsupported, "Unknown `system_prefill` ", in_quotes(name),
        ". Supported: full, no_system, no_bos_system.");
 }
 
@@ -77,14 +84,23 @@ Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
   }
 }
 
-void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa) {
+void Llopa::add_specials(std::int64_t layer, Additions& additions) const {
+  if (slot_count() > 0) additions[kAdditionName] = to_slots(specials_[layer]);
+}
+
+void install_llopa(Decoder& model, const std::shared_ptr<const Llopa>& llopa) {
   if (llopa) LlopaOptions{.lower_k = llopa->lower_k(), .specials = llopa->specials()}.require_fit(model.config());
+  if (model.default_hooks() && model.default_hooks()->schedule)
+    fail(ErrorKind::usage, "The model's adapter has LLoPA settings of its own. Detach it first.");
   for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
-    auto& additions = model.additions(layer);
-    additions.erase(kAdditionName);
-    if (llopa && llopa->slot_count() > 0) additions[kAdditionName] = to_slots(llopa->specials()[layer]);
+    model.additions(layer).erase(kAdditionName);
+    if (llopa) llopa->add_specials(layer, model.additions(layer));
   }
-  model.llopa = std::move(llopa);
+  model.set_own_schedule(llopa);
+}
+
+std::shared_ptr<const Llopa> llopa_of(const Decoder& model, const PassOptions& pass) {
+  return std::dynamic_pointer_cast<const Llopa>(model.schedule(pass));
 }
 
 }  // namespace tokengraft

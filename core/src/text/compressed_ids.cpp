@@ -10,7 +10,7 @@
 #include "tokengraft/core/tokenizer.h"
 
 #include "text/tokenizer/characters.h"
-#include "text/tokenizer/normalizers.h"
+#include "text/tokenizer/stages/normalizers.h"
 
 namespace tokengraft {
 namespace {

@@ -30,7 +30,7 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
                                         const std::string& text, const PromptOptions& options) {
   if (!options.chat) {
     require_utf8(text, "The prompt");
-    if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add --chat.");
+    if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add `chat`.");
     auto ids = tokenizer.encode(text);
     if (ids.size() > 1 && ids[0] == ids[1] && ids[0] == leading_id(tokenizer))
       ids.erase(ids.begin());  // The text brought its own.
@@ -83,7 +83,7 @@ MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer
   if (use == RecordUse::to_answer && record.is_bare_list && is_answered(messages)) {
     fail(ErrorKind::usage,
          "The last message is the assistant's, so there is nothing to answer. Add the user's next, or pass ",
-         "--continue-final-message.");
+         "`continue_final_message`.");
   }
   if (use == RecordUse::to_answer && messages.size() > 1 && is_answered(messages)) messages.erase(messages.size() - 1);
   const ChatOptions options{opens_turn, with_parts,

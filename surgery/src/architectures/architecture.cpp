@@ -5,8 +5,8 @@
 
 #include "tokengraft/core/error.h"
 
-#include "model_config.h"
-#include "table_names.h"
+#include "architectures/model_config.h"
+#include "architectures/table_names.h"
 
 namespace tokengraft {
 namespace {

@@ -7,7 +7,7 @@
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/surgery/architecture.h"
 
-#include "model_config.h"
+#include "architectures/model_config.h"
 
 namespace tokengraft {
 namespace {
@@ -74,7 +74,7 @@ void require_same_anchors(const VocabEdit& edit, const OrderedJson& before, cons
   };
   if (changed("pad_token_id") && (counts(before) || counts(before[text_config_path(before)]))) {
     fail(ErrorKind::unsupported, "This architecture counts positions from its padding id, so that id cannot change. ",
-         edit.swap ? "Use a donor with the same one." : "Use --rename to respell the token.");
+         edit.swap ? "Use a donor with the same one." : "Use `renames` to respell the token.");
   }
   if (has_trait(before, Trait::pools_there_if_end_is_2) && changed("eos_token_id") &&
       text_setting(after, "eos_token_id") == kClipLegacyEnd)

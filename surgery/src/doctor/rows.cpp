@@ -6,10 +6,10 @@
 
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "apply/edit_table.h"
+#include "architectures/model_config.h"
 #include "doctor/checks.h"
 #include "doctor/row_survey.h"
-#include "edit_table.h"
-#include "model_config.h"
 
 namespace tokengraft {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "tokengraft/surgery/architecture.h"
 
+#include "architectures/model_config.h"
 #include "doctor/checks.h"
-#include "model_config.h"
 
 // The ids in config.json and generation_config.json.
 

@@ -1,15 +1,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tokengraft/core/decoder_config.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/resize.h"
 
+#include "apply/edit_table.h"
+#include "apply/unchecked_apply.h"
+#include "architectures/model_config.h"
+#include "architectures/table_names.h"
 #include "doctor/checks.h"
-#include "edit_table.h"
-#include "model_config.h"
-#include "table_names.h"
-#include "unchecked_apply.h"
 
 namespace tokengraft {
 namespace {
@@ -78,14 +77,7 @@ bool check_config_size(Examination& exam) {
 /// What the config says, or the default of an architecture that we know.
 std::optional<bool> config_ties(const OrderedJson& config) {
   // transformers 5 writes true for every T5, and goes by the tensors.
-  if (has_trait(config, Trait::needs_tie_flag)) return std::nullopt;
-
-  if (const auto stated = text_setting(config, kTieKey); stated.is_boolean()) return stated.get<bool>();
-  try {
-    return read_decoder_config(config).tied_head;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  return has_trait(config, Trait::needs_tie_flag) ? std::nullopt : config_ties_head(config);
 }
 
 bool predicts_tokens(const OrderedJson& config) {

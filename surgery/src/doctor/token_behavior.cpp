@@ -6,7 +6,7 @@
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "doctor/checks.h"
-#include "round_trip.h"
+#include "plan/round_trip.h"
 
 // Checks that run the tokenizer.
 

@@ -9,10 +9,10 @@
 
 #include "doctor/examination.h"
 #include "doctor/row_survey.h"
+#include "plan/spelling.h"
 #include "report/charts.h"
 #include "report/row_geometry.h"
 #include "report/style.h"
-#include "spelling.h"
 
 namespace tokengraft {
 namespace {

@@ -9,8 +9,8 @@
 #include "tokengraft/train/merge.h"
 
 #include "adapt/run_record.h"
-#include "loop/run_folder.h"
 #include "loop/stopwatch.h"
+#include "run/run_folder.h"
 
 namespace tokengraft {
 namespace {
@@ -69,7 +69,8 @@ class Adaptation {
   void check() const {
     const auto& trainer = training_.trainer;
     if (!trainer.steps && !trainer.minutes && !trainer.epochs)
-      fail(ErrorKind::usage, "Give a budget: --minutes M or --steps N.");
+      fail(ErrorKind::usage, "Give a budget: `minutes=M` or `steps=N`.");
+    if (corpus_.records) fail(ErrorKind::unsupported, "adapt reads its corpus from files, so that it can resume.");
     if (trainer.group != nullptr || training_.start_from || has_own_adapter(base_))
       fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
     training_.validate();
@@ -78,11 +79,12 @@ class Adaptation {
     RunFolder earlier(run_ / "adapter", training_.write);
     earlier.lock();
     if (!training_.resume && !saving_.force && RunRecord::is_in(run_) && earlier.holds_weights())
-      fail(ErrorKind::usage, run_, " holds a run already. Pass --resume to go on with it, or --force to replace it.");
+      fail(ErrorKind::usage, run_, " holds a run already. Pass `resume` to go on with it, or `force` to replace it.");
     check_target(folder_, base_, {.force = saving_.force || (resumes_ && fs::is_directory(folder_))});
-    // --force was given for OUT, and is no licence to delete a folder that is not ours.
+    // `force` was given for the model's folder, and is no licence to delete a folder that is not ours.
     if (!RunRecord::is_in(run_) && fs::exists(run_))
-      fail(ErrorKind::usage, "adapt keeps its work in ", run_, ", which holds something else. Move it, or change -o.");
+      fail(ErrorKind::usage, "adapt keeps its work in ", run_,
+           ", which holds something else. Move it, or choose another output.");
     if (!resumes_) check_target(run_, {.force = true}, base_.sources());
     if (!resumes_) check_target(report_, training_.write, base_.sources());
     if (training_.resume && !resumes_) warn(concat("There is no saved run in ", run_, ", so this one starts afresh."));
@@ -95,10 +97,12 @@ class Adaptation {
   }
 
   [[nodiscard]] VocabEdit plan(const Corpus& text) const {
-    auto options = options_.extend;
-    if (!options.init.is("distill")) return extend(base_, text, options);
-    options.init.method = "pieces";
-    return distill(extend(base_, text, options), base_, text, {.seed = options.init.seed, .load = training_.load});
+    const auto learn = [&](const InitOptions& init, const Corpus& corpus) {
+      auto options = options_.extend;
+      options.init = init;
+      return extend(base_, corpus, options);
+    };
+    return plan_edit(base_, text, options_.extend.init, learn, {.load = training_.load});
   }
 
   /// Reads the saved run, and refuses if what it began from, or what it wrote, has changed.
@@ -121,12 +125,12 @@ class Adaptation {
     warn("The release that started this run read its corpus differently. It goes on with the right reading.");
   }
 
-  /// Without --force, a run replaces only the model and the report that it wrote itself.
+  /// Without `force`, a run replaces only the model and the report that it wrote itself.
   void require_own_output(const Checkpoint& extended) const {
     check_target(report_, {.force = saving_.force || !record_.written.empty()}, base_.sources());
     if (saving_.force || !fs::exists(folder_ / "config.json") || record_.wrote(folder_, extended)) return;
     fail(ErrorKind::usage, folder_,
-         " holds a model that this run did not write. Move it, or add --force to replace it.");
+         " holds a model that this run did not write. Move it, or add `force` to replace it.");
   }
 
   /// Everything before training. The run's folder appears only when all of it is done.

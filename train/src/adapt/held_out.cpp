@@ -11,7 +11,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/evaluate.h"
 
-#include "loop/fingerprint.h"
+#include "data/fingerprint.h"
 
 namespace tokengraft {
 namespace {
@@ -101,7 +101,7 @@ std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::
   write_up_to(keeps_end ? start_of_end(rest, wanted, plain) : rest.size());
   if (written == 0) {
     fail(ErrorKind::usage, in_quotes(source.string()),
-         " has too little text to hold some out. Give more lines, or text to judge by with --eval-data.");
+         " has too little text to hold some out. Give more lines, or text to judge by with `eval_data`.");
   }
   return {part.name(), rest};
 }

@@ -6,6 +6,8 @@
 #include "tokengraft/io/checksum.h"
 #include "tokengraft/surgery/tables.h"
 
+#include "folder/is_there.h"
+
 namespace tokengraft {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr int kVersion = 1;
 
 [[noreturn]] void fail_to_resume(const std::string& differences) {
   fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
-       ". Resume with the command that started it, or start again with --force instead of --resume.");
+       ". Resume with the command that started it, or start again with `force` instead of `resume`.");
 }
 
 Bytes tokenizer_of(const Checkpoint& model) {
@@ -37,10 +39,7 @@ void from_json(const Json& json, HeldOutScore& score) {
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before, untrained, other_seconds)
 
-bool RunRecord::is_in(const std::filesystem::path& folder) {
-  std::error_code reported_by_the_write;
-  return std::filesystem::exists(folder / kFile, reported_by_the_write);
-}
+bool RunRecord::is_in(const std::filesystem::path& folder) { return is_there(folder / kFile); }
 
 RunRecord RunRecord::read(const std::filesystem::path& folder) {
   const auto json = parse_json(read_text(folder / kFile), concat(folder / kFile));
@@ -53,7 +52,7 @@ RunRecord RunRecord::read(const std::filesystem::path& folder) {
     record.written = json.value("written", record.written);
     return record;
   } catch (const Json::exception& error) {
-    fail(ErrorKind::damaged, folder / kFile, " is damaged: ", printable(error.what()), ". Start again with --force.");
+    fail(ErrorKind::damaged, folder / kFile, " is damaged: ", printable(error.what()), ". Start again with `force`.");
   }
 }
 
@@ -67,8 +66,11 @@ void RunRecord::write(const std::filesystem::path& folder, const WriteOptions& o
 void RunRecord::require_settings(const Json& given) const {
   std::string differences;
   for (const auto& item : given.items()) {
-    if (!settings.contains(item.key()) || settings[item.key()] != item.value())
-      differences += (differences.empty() ? "" : ", ") + item.key();
+    if (settings.contains(item.key()) && settings[item.key()] == item.value()) continue;
+    // The file's keys for options start with two dashes.
+    auto name = item.key().starts_with("--") ? concat('`', item.key().substr(2), '`') : item.key();
+    std::ranges::replace(name, '-', '_');
+    differences += (differences.empty() ? "" : ", ") + name;
   }
   if (!differences.empty()) fail_to_resume(differences);
 }

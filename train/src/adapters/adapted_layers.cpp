@@ -6,12 +6,11 @@
 #include "tokengraft/core/error.h"
 
 #include "adapters/lora_layer.h"
+#include "adapters/parts.h"
 #include "adapters/row_overlay.h"
 
 namespace tokengraft {
 namespace {
-
-at::ScalarType trained_dtype(const at::Tensor& weight) { return at::promote_types(weight.scalar_type(), at::kFloat); }
 
 void freeze(const torch::nn::Module& layer) {
   for (auto& parameter : layer.parameters()) {
@@ -26,22 +25,23 @@ LoraLinearImpl::LoraLinearImpl(torch::nn::Linear base, Lora lora, std::uint64_t 
     : base_(std::move(base)), lora_(std::move(lora)) {
   validate(lora_);
   auto generator = at::detail::createCPUGenerator(seed);
-  const auto factors = initial_factors({.weight = base_->weight}, lora_, trained_dtype(base_->weight), generator);
+  const auto factors =
+      initial_factors({.weight = base_->weight}, lora_, trained_dtype(base_->weight.scalar_type()), generator);
   a = register_parameter("a", factors.a);
   b = register_parameter("b", factors.b);
   freeze(*base_);
 }
 
 at::Tensor LoraLinearImpl::forward(const at::Tensor& input) {
-  return base_(input) + low_rank_update(input, a, b, lora_, is_training(), /*dropout_stream=*/0);
+  return base_(input) + low_rank_update(input, a, b, lora_, is_training(), {});
 }
 
 TokenRowsImpl::TokenRowsImpl(torch::nn::Embedding table, const std::vector<std::int64_t>& ids, torch::nn::Linear head)
     : table_(std::move(table)), head_(std::move(head)) {
   if (ids.empty()) fail(ErrorKind::usage, "There is nothing to train. Name some rows.");
   const auto overlay = [&](const char* name, const at::Tensor& weight) {
-    return register_module(name,
-                           std::make_shared<RowOverlay>(Projection{.weight = weight}, ids, trained_dtype(weight)));
+    return register_module(
+        name, std::make_shared<RowOverlay>(Projection{.weight = weight}, ids, trained_dtype(weight.scalar_type())));
   };
   over_table_ = overlay("table", table_->weight);
   if (head_) {

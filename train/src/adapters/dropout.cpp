@@ -9,8 +9,6 @@
 namespace tokengraft {
 namespace {
 
-thread_local std::optional<std::uint64_t> scope_seed;
-
 std::uint32_t mixed(std::uint64_t seed, std::uint64_t stream) {
   std::array<std::uint32_t, 1> result{};
   std::seed_seq{seed, seed >> 32, stream}.generate(result.begin(), result.end());
@@ -19,17 +17,11 @@ std::uint32_t mixed(std::uint64_t seed, std::uint64_t stream) {
 
 }  // namespace
 
-DropoutScope::DropoutScope(std::optional<std::uint64_t> seed) : previous_(std::exchange(scope_seed, seed)) {}
-
-DropoutScope::~DropoutScope() { scope_seed = previous_; }
-
-bool is_training_pass() { return scope_seed || at::GradMode::is_enabled(); }
-
-at::Tensor kept_mask(const at::Tensor& input, double probability, std::uint64_t stream) {
+at::Tensor kept_mask(const at::Tensor& input, double probability, const DropoutDraw& draw) {
   std::optional<at::Generator> generator;
-  if (scope_seed) {
+  if (draw.seed) {
     generator = at::globalContext().defaultGenerator(input.device()).clone();
-    generator->set_current_seed(mixed(*scope_seed, stream));
+    generator->set_current_seed(mixed(*draw.seed, draw.stream));
   }
   return at::empty(input.sizes(), input.options().dtype(at::kBool)).bernoulli_(1 - probability, std::move(generator));
 }

@@ -19,20 +19,20 @@ namespace {
 constexpr double kTrainingBytesPerEntry = 12;
 
 void require_layers(const std::vector<std::int64_t>& layers, std::int64_t count) {
-  if (layers.empty()) fail(ErrorKind::usage, "--engram-layers names no layer.");
+  if (layers.empty()) fail(ErrorKind::usage, "`engram.layers` names no layer.");
   std::set<std::int64_t> seen;
   for (const auto layer : layers) {
     if (layer < 0 || layer >= count)
-      fail(ErrorKind::usage, "--engram-layers: there is no layer ", layer, ". The model's are 0 to ", count - 1, ".");
-    if (!seen.insert(layer).second) fail(ErrorKind::usage, "--engram-layers lists layer ", layer, " twice.");
+      fail(ErrorKind::usage, "`engram.layers`: there is no layer ", layer, ". The model's are 0 to ", count - 1, ".");
+    if (!seen.insert(layer).second) fail(ErrorKind::usage, "`engram.layers` lists layer ", layer, " twice.");
   }
 }
 
 EngramShape shape_for(const DecoderConfig& model, const EngramRecipe& recipe) {
-  EngramShape shape{.rows_per_head = recipe.rows.value_or(model.vocab_size), .width = model.width};
+  EngramShape shape{.rows_per_head = recipe.rows.value_or(model.vocab_size), .width = model.hidden_size};
   shape.orders = recipe.orders.value_or(shape.orders);
   shape.heads_per_order = recipe.heads.value_or(shape.heads_per_order);
-  const auto share = model.width / std::max<std::int64_t>(std::ssize(shape.orders), 1) /
+  const auto share = model.hidden_size / std::max<std::int64_t>(std::ssize(shape.orders), 1) /
                      std::max<std::int64_t>(shape.heads_per_order, 1);
   shape.head_width = recipe.head_width.value_or(std::max<std::int64_t>(share / 8 * 8, 8));
   return shape;
@@ -46,7 +46,7 @@ void require_memory(const std::vector<EngramConfig>& configs) {
   if (bytes <= memory) return;
   fail(ErrorKind::limit, "Training these Engram tables takes ", std::llround(bytes / 0x1p30),
        " GiB, and this machine has ", std::llround(memory / 0x1p30),
-       ". Lower --engram-rows, --engram-heads or --engram-width.");
+       ". Lower `engram.rows`, `engram.heads` or `engram.head_width`.");
 }
 
 /// The compressed id of the pad token, else of the end token, else 0.
@@ -61,8 +61,8 @@ std::int64_t pad_id(const Checkpoint& base, const std::optional<Tokenizer>& toke
 Engram trainable_copy(const Engram& own, at::ScalarType dtype, const EngramOptions& options) {
   if (!own->named_parameters().contains("table")) {
     fail(ErrorKind::usage,
-         "With --low-mem the model's Engram tables are a read-only mapping, which cannot be trained. ",
-         "Drop --low-mem.");
+         "With `low_memory` the model's Engram tables are a read-only mapping, which cannot be trained. ",
+         "Drop `low_memory`.");
   }
   require_memory({own->config()});
   auto weights = own->weights();
@@ -117,11 +117,11 @@ void require_engram_fit(const EngramConfig& config, std::int64_t layer, const De
   };
   if (layer < 0 || layer >= model.layer_count())
     refuse(" has no place: the model has ", model.layer_count(), " layers");
-  if (config.width != model.width) refuse(" has width ", config.width, ", but the model has ", model.width);
+  if (config.width != model.hidden_size) refuse(" has width ", config.width, ", but the model has ", model.hidden_size);
   const auto& own = model.engrams;
   if (std::ranges::count(own.layers, layer) > 0 &&
-      config !=
-          moth_engram_config({own.orders, own.heads_per_order, own.rows_per_head, own.head_width, model.width}, layer))
+      config != moth_engram_config(
+                    {own.orders, own.heads_per_order, own.rows_per_head, own.head_width, model.hidden_size}, layer))
     refuse(" differs in shape from the model's own there");
 }
 

@@ -8,6 +8,8 @@
 
 #include "tokengraft/train/adapter.h"
 
+#include "adapters/dropout.h"
+
 namespace tokengraft {
 
 /// Throws unless the rank, alpha and dropout make sense.
@@ -18,7 +20,7 @@ LoraFactors initial_factors(const Projection& base, const Lora& lora, at::Scalar
 
 /// scale * B A dropout(x) in autograd's own operators, for an input [..., in].
 at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, const Lora& lora,
-                           bool training, std::uint64_t dropout_stream);
+                           bool training, const DropoutDraw& draw);
 
 /// LoRA on some of the projections of one FrozenLinear.
 class LoraLayer : public torch::nn::Module {
@@ -26,17 +28,21 @@ class LoraLayer : public torch::nn::Module {
   /// Its projections take dropout streams from `first_stream` up.
   LoraLayer(std::vector<LoraFactors> factors, Lora lora, std::uint64_t first_stream);
 
-  [[nodiscard]] at::Tensor forward(const FrozenLinear& base, const at::Tensor& input) const;
-
-  /// Adds the updates to what the base gave.
-  [[nodiscard]] at::Tensor add_updates(const at::Tensor& output, const at::Tensor& input) const;
+  [[nodiscard]] at::Tensor forward(const FrozenLinear& base, const LinearInput& input, const PassOptions& pass) const;
 
  private:
-  [[nodiscard]] at::Tensor fused(const FrozenLinear& base, const at::Tensor& input) const;
+  /// What the backward of `fused` needs beside its saved tensors.
+  struct Step {
+    std::shared_ptr<const FrozenLinear> base;
+    double scale = 1;
+    bool input_needs_gradient = false;
+    std::function<at::Tensor(const at::Tensor&)> remake;  ///< Of the input from what was saved in its place, if it was.
+  };
 
-  /// The backward of `fused`: the input's gradient, then A's and B's for each projection.
-  [[nodiscard]] std::vector<at::Tensor> gradients(const std::shared_ptr<const FrozenLinear>& base, double scale,
-                                                  const at::Tensor& gradient,
+  [[nodiscard]] at::Tensor fused(const FrozenLinear& base, const LinearInput& input, const PassOptions& pass) const;
+
+  /// The input's gradient, then A's and B's for each projection.
+  [[nodiscard]] std::vector<at::Tensor> gradients(const Step& step, const at::Tensor& gradient,
                                                   const std::vector<at::Tensor>& saved) const;
 
   std::vector<LoraFactors> factors_;

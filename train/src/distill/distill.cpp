@@ -1,24 +1,21 @@
 #include "tokengraft/train/distill.h"
 
 #include <algorithm>
-#include <random>
 #include <set>
 
 #include <ATen/ATen.h>
-#include <torch/optim/adam.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/tokenizer_files.h"
-#include "tokengraft/train/adapter.h"
-#include "tokengraft/train/loss.h"
+#include "tokengraft/train/trainer.h"
 
-#include "snippets.h"
+#include "distill/snippets.h"
 
 namespace tokengraft {
 namespace {
 
-constexpr std::size_t kSnippetsPerStep = 4;
+constexpr std::int64_t kSnippetsPerStep = 4;
 constexpr std::int64_t kMaxSnippets = std::int64_t{1} << 24;
 
 /// Gives the input table the trained rows, and leaves everything else to the recipe that they started from.
@@ -70,34 +67,37 @@ struct Reader {
   std::optional<std::int64_t> start;
 };
 
-at::Tensor snippet_loss(const Reader& teacher, const Reader& student, std::span<const Snippet> snippets, bool tied) {
-  const auto [old_tokens, old_places] = teacher.pack(snippets, &Snippet::old_ids, &Snippet::old_places);
-  const auto [new_tokens, new_places] = student.pack(snippets, &Snippet::new_ids, &Snippet::new_places);
-  at::Tensor target;
-  {
-    const at::NoGradGuard no_grad;
-    target = teacher.model->forward(old_tokens).index_select(0, old_places).to(at::kFloat);
-  }
-  const auto hidden = student.model->forward(new_tokens);
-  auto loss = at::mse_loss(hidden.index_select(0, new_places).to(at::kFloat), target) / target.square().mean();
-  if (!tied) return loss;
-  const auto labels = Batch::of(new_tokens).labels.to(hidden.device());
-  const auto logits = student.model->logits(hidden).to(at::kFloat);
-  return loss + at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum, kNoLabel) / new_tokens.size();
+std::vector<Snippet> snippets_at(const std::vector<Snippet>& snippets, std::span<const std::int64_t> items) {
+  std::vector<Snippet> chosen;
+  for (const auto item : items) chosen.push_back(snippets[item]);
+  return chosen;
+}
+
+/// The squared distance between the two models' hidden states where both have read the same text, relative to the
+/// teacher's size. Each batch counts once.
+LossTerm matching_term(const Reader& teacher, const Reader& student, const std::vector<Snippet>& snippets) {
+  const auto distance = [&](const Pass& pass) {
+    const auto chosen = snippets_at(snippets, pass.batch().items);
+    const auto [old_tokens, old_places] = teacher.pack(chosen, &Snippet::old_ids, &Snippet::old_places);
+    const auto new_places = student.pack(chosen, &Snippet::new_ids, &Snippet::new_places).second;
+    const auto target = teacher.model->forward(old_tokens).index_select(0, old_places).to(at::kFloat);
+    return at::mse_loss(pass.hidden().index_select(0, new_places).to(at::kFloat), target) / target.square().mean();
+  };
+  return {.name = "hidden_states", .sum = distance, .count = [](const Batch&) { return 1.0; }};
 }
 
 }  // namespace
 
 VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, const DistillOptions& options) {
   if (options.snippets < 1 || options.snippets > kMaxSnippets)
-    fail(ErrorKind::usage, "--snippets must be from 1 to ", kMaxSnippets, ", not ", options.snippets, ".");
+    fail(ErrorKind::usage, "`snippets` must be from 1 to ", kMaxSnippets, ", not ", options.snippets, ".");
   if (options.snippets_per_token < 1 || options.snippet_tokens < 1 || !(options.learning_rate > 0))
     fail(ErrorKind::usage, "The snippets a token, their length and the learning rate must be positive.");
   std::vector<std::int64_t> ids;
   for (const auto& token : edit.added) ids.push_back(token.second);
   if (ids.empty()) return edit;
   if (has_own_adapter(base))
-    fail(ErrorKind::unsupported, "A model with an Engram or LLoPA part cannot be distilled. Use --init pieces.");
+    fail(ErrorKind::unsupported, "A model with an Engram or LLoPA part cannot be distilled. Use `init=pieces`.");
 
   const Reader teacher(base, options.load);
   const Reader student(apply(edit, base), options.load);
@@ -112,30 +112,42 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
   if (!unseen.empty())
     warn(concat(unseen.size(), " of the ", ids.size(),
                 " new tokens are in no snippet, so their rows are not distilled."));
-  std::mt19937_64 random(options.seed);
-  for (auto i = snippets.size(); i > 1; --i) std::swap(snippets[i - 1], snippets[random() % i]);
-
   const at::AutoGradMode with_gradients(true);
   const auto adapter = attach(student.model, {.rows = ids});
-  const bool tied = !adapter->head_rows();
   const auto& rows = adapter->table_rows()->values;
-  const auto rate = options.learning_rate * rows.detach().square().mean().sqrt().item<double>();
-  torch::optim::Adam optimizer({rows}, torch::optim::AdamOptions(rate));
-  const auto fraction = [&](std::size_t done) {
-    return static_cast<double>(done) / static_cast<double>(snippets.size());
+  std::vector terms = {matching_term(teacher, student, snippets)};
+  if (!adapter->head_rows()) terms.push_back(cross_entropy_term());
+  const auto batch_of = [&](std::span<const std::int64_t> items) {
+    return Batch::of(student.pack(snippets_at(snippets, items), &Snippet::new_ids, &Snippet::new_places).first);
   };
-  for (std::size_t done = 0; done < snippets.size(); done += kSnippetsPerStep) {
-    if (options.on_progress) options.on_progress(fraction(done));
-    optimizer.param_groups().front().options().set_lr(rate * (1 - fraction(done)));
-    optimizer.zero_grad();
-    const auto batch = std::span(snippets).subspan(done, std::min(kSnippetsPerStep, snippets.size() - done));
-    snippet_loss(teacher, student, batch, tied).backward();
-    optimizer.step();
+  Trainer trainer(adapter, BatchSource{std::ssize(snippets), batch_of},
+                  {.batch_size = kSnippetsPerStep,
+                   .learning_rate = options.learning_rate * rows.detach().square().mean().sqrt().item<double>(),
+                   .warmup = 0,
+                   .decay = "linear",
+                   .max_gradient_norm = 0,
+                   .seed = options.seed},
+                  std::move(terms));
+  while (!trainer.done()) {
+    const auto step = trainer.step();
+    if (options.on_progress) options.on_progress(static_cast<double>(step.step) / static_cast<double>(step.steps));
   }
+
   edit.sources.insert(edit.sources.end(), corpus.files.begin(), corpus.files.end());
   edit.initializer =
       std::make_shared<DistilledRows>(edit.initializer, std::move(ids), rows.detach().to(at::kCPU, at::kFloat));
   return edit;
+}
+
+VocabEdit plan_edit(const Checkpoint& base, const Corpus& corpus, InitOptions init, const EditPlanner& plan,
+                    DistillOptions options) {
+  if (!init.is("distill")) return plan(init, corpus);
+  if (corpus.files.empty() && corpus.texts.empty())
+    fail(ErrorKind::usage, "`init=distill` needs `corpus`, text that holds the new tokens.");
+  init.method = "pieces";
+  options.seed = init.seed;
+  const auto text = corpus.rereadable();
+  return options.dry_run ? plan(init, text) : distill(plan(init, text), base, text, options);
 }
 
 }  // namespace tokengraft

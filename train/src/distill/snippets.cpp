@@ -1,4 +1,4 @@
-#include "snippets.h"
+#include "distill/snippets.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -12,6 +12,7 @@
 #include "tokengraft/train/adapter_files.h"
 
 #include "folder/engram_file.h"
+#include "folder/is_there.h"
 #include "folder/trained_tables.h"
 #include "folder/tri_info.h"
 #include "peft/peft_config.h"
@@ -23,11 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string in_lora(const char* name) { return concat("lora/", name); }
-
-bool is_there(const fs::path& path) {
-  std::error_code reported_on_use;
-  return fs::exists(path, reported_on_use);
-}
 
 /// Whether an adapter was saved there, and not just embeddings or specials.
 bool holds_adapter(const fs::path& folder) {
@@ -66,7 +62,7 @@ void read_llopa(AdapterFiles& adapter, const std::set<std::string>& names, Forei
   if (!are_ours && foreign == ForeignSpecials::refuse) {
     fail(ErrorKind::unsupported, adapter.path / kSpecialsFile,
          " is another program's, and nothing says where its specials entered the model. ",
-         "Pass --foreign-specials slots to run them as tokengraft defines them, or --foreign-specials ignore to run "
+         "Pass `foreign_specials=slots` to run them as tokengraft defines them, or `foreign_specials=ignore` to run "
          "without.");
   }
   if (are_ours || foreign == ForeignSpecials::slots) adapter.llopa->specials = std::move(specials);
@@ -104,7 +100,7 @@ ForeignSpecials parse_foreign_specials(std::string_view name) {
   if (name.empty()) return ForeignSpecials::refuse;
   if (lower_case(name) == "slots") return ForeignSpecials::slots;
   if (lower_case(name) == "ignore") return ForeignSpecials::ignore;
-  fail(ErrorKind::usage, "--foreign-specials takes slots or ignore, not ", in_quotes(name), ".");
+  fail(ErrorKind::usage, "`foreign_specials` takes slots or ignore, not ", in_quotes(name), ".");
 }
 
 AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials specials) {
@@ -131,7 +127,7 @@ AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials speci
 }
 
 AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
-  const auto& llopa = adapter.model()->llopa;
+  const auto llopa = adapter.llopa();
   auto files = peft_files_of(adapter, base, /*with_rows=*/!llopa);
   files.backbone = printable(base.name);
   if (!adapter.engrams().empty()) files.engram = engram_file(store_engrams(adapter.engrams()));
@@ -152,7 +148,7 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
   }
   if (engram) files[kEngramFile] = safetensors_bytes(*engram);
   if (llopa && !llopa->specials.empty()) files[kSpecialsFile] = specials_bytes(llopa->specials);
-  if (tables) files[kEmbeddingsFile] = trained_tables_bytes(*tables);
+  if (tables) files[kEmbeddingsFile] = pt_bytes(tables->content());
   if (llopa_folder) {
     TriInfo info{.files = std::set<std::string>()};
     if (llopa) std::tie(info.lower_k, info.system_prefill) = std::tie(llopa->lower_k, llopa->system_prefill);

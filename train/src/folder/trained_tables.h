@@ -10,11 +10,9 @@
 namespace tokengraft {
 
 /// The model's tables with the adapter's rows in them, and in those rows' dtype. Nothing if no row trains.
-std::optional<TrainedTables> trained_tables_of(const Adapter& adapter);
+std::optional<StoredEmbeddings> trained_tables_of(const Adapter& adapter);
 
 /// Nothing if the file is missing.
-std::optional<TrainedTables> read_trained_tables(const std::filesystem::path& folder);
-
-Bytes trained_tables_bytes(const TrainedTables& tables);
+std::optional<StoredEmbeddings> read_trained_tables(const std::filesystem::path& folder);
 
 }  // namespace tokengraft

@@ -74,11 +74,16 @@ void AdamW::step(double rate_factor) {
 }
 
 std::map<std::string, at::Tensor> AdamW::named_state() const {
-  std::map<std::string, at::Tensor> state = {
-      {"adamw.mean", mean_}, {"adamw.variance", variance_}, {"adamw.steps", steps_}};
+  std::map<std::string, at::Tensor> state = {{"adamw.steps", steps_}};
   std::size_t index = 0;
+  std::int64_t offset = 0;
   for (const auto& group : groups_) {
-    for (const auto& parameter : group.parameters) state[concat("parameter.", index++)] = parameter.detach();
+    const auto means = views_of(mean_, group, offset);
+    const auto variances = views_of(variance_, group, offset);
+    for (std::size_t i = 0; i < means.size(); ++i, ++index)
+      add_state(state, i < group.names.size() ? group.names[i] : concat(index),
+                {group.parameters[i], means[i], variances[i]});
+    offset += size_of(group);
   }
   return state;
 }

@@ -8,6 +8,19 @@
 
 namespace tokengraft {
 
+struct ParameterState {
+  at::Tensor weight;
+  at::Tensor mean;
+  at::Tensor variance;
+};
+
+inline void add_state(std::map<std::string, at::Tensor>& state, const std::string& name, const ParameterState& own) {
+  if (!state.emplace("weight." + name, own.weight.detach()).second)
+    fail(ErrorKind::usage, "Two of the optimiser's parameters are named ", in_quotes(name), ".");
+  state["mean." + name] = own.mean;
+  state["variance." + name] = own.variance;
+}
+
 inline TensorMap stored_state(const std::map<std::string, at::Tensor>& own) {
   TensorMap state;
   for (const auto& [name, tensor] : own) state[name] = LazyTensor(tensor);

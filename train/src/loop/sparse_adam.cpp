@@ -10,8 +10,13 @@
 
 namespace tokengraft {
 
-SparseAdam::SparseAdam(std::vector<at::Tensor> tables, double learning_rate, const AdamWOptions& options)
-    : tables_(std::move(tables)), learning_rate_(learning_rate), options_(options), steps_(at::zeros({}, at::kLong)) {
+SparseAdam::SparseAdam(std::vector<at::Tensor> tables, double learning_rate, const AdamWOptions& options,
+                       std::vector<std::string> names)
+    : tables_(std::move(tables)),
+      names_(std::move(names)),
+      learning_rate_(learning_rate),
+      options_(options),
+      steps_(at::zeros({}, at::kLong)) {
   for (const auto& table : tables_) {
     if (table.dim() != 2) fail(ErrorKind::usage, "SparseAdam trains matrices, not a tensor of ", table.sizes(), ".");
     means_.push_back(at::zeros_like(table));
@@ -63,9 +68,7 @@ void SparseAdam::step(double rate_factor, double gradient_scale) {
 std::map<std::string, at::Tensor> SparseAdam::named_state() const {
   std::map<std::string, at::Tensor> state;
   for (std::size_t i = 0; i < tables_.size(); ++i) {
-    state[concat("table.", i)] = tables_[i].detach();
-    state[concat("sparse_adam.mean.", i)] = means_[i];
-    state[concat("sparse_adam.variance.", i)] = variances_[i];
+    add_state(state, i < names_.size() ? names_[i] : concat("table.", i), {tables_[i], means_[i], variances_[i]});
     state["sparse_adam.steps"] = steps_;
   }
   return state;

@@ -9,8 +9,10 @@
 
 #include "tokengraft/core/error.h"
 
-#include "loop/fingerprint.h"
-#include "loop/members.h"
+#include "data/fingerprint.h"
+#include "loop/collectives.h"
+#include "loop/data_mix.h"
+#include "loop/step_loss.h"
 #include "loop/stopwatch.h"
 
 namespace tokengraft {
@@ -19,32 +21,43 @@ namespace {
 constexpr double kTableRateFactor = 5;
 constexpr std::int64_t kMaxPassTokens = 1 << 20;
 
-Members members_of(const TrainerOptions& options, const Adapter& adapter) {
+Collectives world_of(const TrainerOptions& options, const Adapter& adapter) {
   return {options.group, adapter.model()->device()};
 }
 
+ParameterGroup group_of(const Adapter& adapter, RateGroup wanted, double rate, double weight_decay) {
+  ParameterGroup group{.learning_rate = rate, .weight_decay = weight_decay};
+  for (const auto& tensor : adapter.trained_tensors()) {
+    if (tensor.group != wanted) continue;
+    group.parameters.push_back(tensor.values);
+    group.names.push_back(tensor.name);
+  }
+  return group;
+}
+
 SparseAdam table_optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
-  std::vector<at::Tensor> tables;
-  for (auto [layer, engram] : adapter.engrams()) tables.push_back(engram->train_table());
-  return {std::move(tables), kTableRateFactor * options.engram_rate(), options.adamw};
+  const auto tables = group_of(adapter, RateGroup::engram_tables, kTableRateFactor * options.engram_rate(), 0);
+  return {tables.parameters, tables.learning_rate, options.adamw, tables.names};
 }
 
 AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
-  ParameterGroup table{{}, options.row_rate(), options.weight_decay};
-  ParameterGroup head{{}, options.head_rate(), options.weight_decay};
-  ParameterGroup rest{{}, options.rate(), options.weight_decay};
-  ParameterGroup engram{{}, options.engram_rate(), options.weight_decay};
-  for (const auto& named : adapter.named_parameters()) {
-    const auto& parameter = named.value();
-    if (named.key().starts_with("engram")) {
-      if (!named.key().ends_with(".table")) engram.parameters.push_back(parameter);
-      continue;
-    }
-    const auto holds = [&](const std::optional<TrainedRows>& some) { return some && some->values.is_same(parameter); };
-    (holds(adapter.table_rows()) ? table : holds(adapter.head_rows()) ? head : rest).parameters.push_back(parameter);
+  const auto group = [&](RateGroup wanted, double rate) {
+    return group_of(adapter, wanted, rate, options.weight_decay);
+  };
+  return AdamW({group(RateGroup::table_rows, options.row_rate()), group(RateGroup::head_rows, options.head_rate()),
+                group(RateGroup::general, options.rate()), group(RateGroup::engram, options.engram_rate())},
+               options.adamw);
+}
+
+BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {
+  options.validate();
+  data.require_fit(*adapter.model(), adapter.hooks());
+  if (options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
+    fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
+         " tokens in one pass. `grad_accum` gives the same update in less memory.");
   }
-  return AdamW({table, head, rest, engram}, options.adamw);
+  return data;
 }
 
 /// For the step with index `step`. Never 0, which would waste the step.
@@ -59,45 +72,35 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 
 [[noreturn]] void fail_not_finite(const char* what, std::int64_t step) {
   fail(ErrorKind::limit, "The ", what, " is not finite at step ", step,
-       ", so training stops; any checkpoint saved before is kept. Try a lower --lr.");
+       ", so training stops; any checkpoint saved before is kept. Try a lower `learning_rate`.");
 }
 
 }  // namespace
 
-struct Trainer::Totals {
-  double nats = 0;
-  double labels = 0;
-  double tokens = 0;
-
-  void add(const Batch& batch, const at::Tensor& summed_loss) {
-    nats += summed_loss.item<double>();
-    labels += static_cast<double>(batch.label_count());
-    tokens += static_cast<double>(batch.tokens.size());
-  }
-
-  [[nodiscard]] Totals over(const Members& members) const {
-    const auto sums = members.sums({nats, labels, tokens});
-    return {sums[0], sums[1], sums[2]};
-  }
-};
-
-Trainer::Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOptions options)
+Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> objectives, TrainerOptions options)
     : adapter_(std::move(adapter)),
-      data_(std::move(data)),
+      data_(std::make_shared<DataMix>(std::move(objectives), options.seed)),
       options_(std::move(options)),
       table_optimizer_(table_optimizer_for(*adapter_, options_)),
-      optimizer_(optimizer_for(*adapter_, options_)) {
-  if (adapter_->model()->llopa) data_.require_turns();
-  if (options_.pass_sequences() * data_.seq_len() > kMaxPassTokens) {
-    fail(ErrorKind::limit, "--batch-size times --seq-len is over the limit of ", kMaxPassTokens,
-         " tokens in one pass. --grad-accum gives the same update in less memory.");
-  }
-  const auto members = members_of(options_, *adapter_);
+      optimizer_(optimizer_for(*adapter_, options_)),
+      step_sequences_(options_.step_sequences()),
+      run_sequences_(options_.run_sequences(data_->epoch_size())),
+      steps_(options_.run_steps(data_->epoch_size())) {
+  if (options_.group == nullptr) return;
+  const auto world = world_of(options_, *adapter_);
   const auto text = dump_json(settings());
-  if (!members.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
+  if (!world.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
     fail(ErrorKind::mismatch, "The processes of the group were not all given the same model, data and options.");
-  for (const auto& parameter : adapter_->parameters()) members.copy_from_first(parameter);
+  for (const auto& parameter : adapter_->parameters()) world.copy_from_first(parameter);
 }
+
+Trainer::Trainer(std::shared_ptr<Adapter> adapter, BatchSource data, TrainerOptions options,
+                 std::vector<LossTerm> terms)
+    : Trainer(std::move(adapter), std::vector{Objective{std::move(data), std::move(terms)}}, std::move(options)) {}
+
+Trainer::Trainer(const std::shared_ptr<Adapter>& adapter, const TrainingData& data, const TrainerOptions& options,
+                 std::vector<LossTerm> terms)
+    : Trainer(adapter, checked_source(data, *adapter, options), options, std::move(terms)) {}
 
 std::int64_t Trainer::planned_steps() const {
   if (!options_.minutes || losses_.empty()) return steps_;
@@ -108,65 +111,58 @@ std::int64_t Trainer::planned_steps() const {
       std::min(done + left * done / std::max(seconds_, 1e-9), static_cast<double>(steps_)));
 }
 
-std::int64_t Trainer::sequence_at(std::int64_t position) {
-  if (const auto epoch = position / data_.size(); epoch != epoch_) order_ = data_.order(epoch_ = epoch);
-  return order_[position % data_.size()];
-}
+/// Fills in the report's losses and tokens. Returns the number by which the gradients are still to be divided.
+double Trainer::accumulate_gradients(StepReport& report) {
+  const auto world = world_of(options_, *adapter_);
+  std::vector<StepBatch> batches;
+  for (std::int64_t pass = 0; pass < options_.grad_accum; ++pass) {
+    const auto begin =
+        std::ssize(losses_) * step_sequences_ + (pass * world.world_size() + world.rank()) * options_.pass_sequences();
+    if (begin >= run_sequences_) break;  // The last step of the last epoch may be short.
+    auto made = data_->batches(begin, std::min(begin + options_.pass_sequences(), run_sequences_));
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      const PassOptions how{adapter_, options_.checkpoint_activations,
+                            Fingerprint().add(options_.seed).add(begin).value + i};
+      if (!made[i].items.empty()) batches.push_back({i, std::move(made[i]), how});
+    }
+  }
 
-Trainer::Totals Trainer::accumulate_gradients() {
-  const auto members = members_of(options_, *adapter_);
   const at::AutoGradMode with_gradients(true);
   adapter_->train();
   optimizer_.zero_grad();
   table_optimizer_.zero_grad();
-  Totals totals;
-  for (std::int64_t pass = 0; pass < options_.grad_accum; ++pass) {
-    const auto begin =
-        std::ssize(losses_) * step_sequences_ + (pass * members.size() + members.rank()) * options_.pass_sequences();
-    std::vector<std::int64_t> sequences;
-    for (auto i = begin; i < std::min(begin + options_.pass_sequences(), run_sequences_); ++i)
-      sequences.push_back(sequence_at(i));
-    if (sequences.empty()) break;  // The last step of the last epoch may be short.
-    const auto batch = data_.batch(sequences);
-    const auto sum = loss(adapter_->model(), batch,
-                          {.reduction = Reduction::sum,
-                           .checkpoint_activations = options_.checkpoint_activations,
-                           .dropout_seed = Fingerprint().add(options_.seed).add(begin).value});
-    sum.backward();
-    totals.add(batch, sum);
-  }
-  members.sum(optimizer_.gradient());
+  const double divisor = backward_step(adapter_->model(), data_->objectives(), batches, world, report);
+  world.sum(optimizer_.gradient());
   table_optimizer_.coalesce();
-  for (const auto& table : table_optimizer_.tables()) table.mutable_grad() = members.sum_of_sparse(table.grad());
-  return totals.over(members);
+  for (const auto& table : table_optimizer_.tables()) table.mutable_grad() = world.sum_of_sparse(table.grad());
+  return divisor;
 }
 
 StepReport Trainer::step() {
   if (done()) fail(ErrorKind::usage, "All ", losses_.size(), " steps are done.");
   const Stopwatch clock;
-  const auto totals = accumulate_gradients();
-  // Losses are summed, and divided once by the labels of all passes, so the split into passes changes nothing.
+  StepReport report{.step = std::ssize(losses_) + 1};
+  const double divisor = accumulate_gradients(report);
+
   const auto& gradient = optimizer_.gradient();
   const double factor = rate_factor(options_, std::ssize(losses_), planned_steps());
   const double rate = adapter_->lora().empty() ? options_.row_rate() : options_.rate();
   const double squared_norm = gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm();
-  StepReport report{.step = std::ssize(losses_) + 1,
-                    .loss = totals.nats / totals.labels,
-                    .learning_rate = rate * factor,
-                    .gradient_norm = std::sqrt(squared_norm) / totals.labels,
-                    .tokens = std::llround(totals.tokens)};
+  report.learning_rate = rate * factor;
+  report.gradient_norm = std::sqrt(squared_norm) / divisor;
+
   if (!std::isfinite(report.loss)) fail_not_finite("loss", report.step);
   if (!std::isfinite(report.gradient_norm)) fail_not_finite("loss's gradient", report.step);
   const double limit = options_.max_gradient_norm;
-  const double scale = (limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / totals.labels;
+  const double scale = (limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / divisor;
   gradient.mul_(scale);
   optimizer_.step(factor);
   table_optimizer_.step(factor, scale);
 
   report.seconds = clock.seconds();
   if (options_.minutes) {  // The members must agree on when the time is up.
-    const auto members = members_of(options_, *adapter_);
-    report.seconds = members.sums({report.seconds}).front() / static_cast<double>(members.size());
+    const auto world = world_of(options_, *adapter_);
+    report.seconds = world.sums({report.seconds}).front() / static_cast<double>(world.world_size());
   }
   losses_.push_back(report.loss);
   tokens_ += report.tokens;
@@ -175,26 +171,32 @@ StepReport Trainer::step() {
   return report;
 }
 
-double Trainer::validate(const TrainingData& held_out) const {
-  const auto members = members_of(options_, *adapter_);
+double Trainer::validate(const BatchSource& held_out) const {
+  const auto world = world_of(options_, *adapter_);
   const at::NoGradGuard no_grad;
-  Totals totals;
-  for (auto begin = members.rank() * options_.pass_sequences(); begin < held_out.size();
-       begin += members.size() * options_.pass_sequences()) {
-    std::vector<std::int64_t> sequences(std::min(options_.pass_sequences(), held_out.size() - begin));
-    std::iota(sequences.begin(), sequences.end(), begin);
-    const auto batch = held_out.batch(sequences);
-    totals.add(batch, loss(adapter_->model(), batch, {.reduction = Reduction::sum}));
+  double nats = 0;
+  double labels = 0;
+  for (auto begin = world.rank() * options_.pass_sequences(); begin < held_out.size;
+       begin += world.world_size() * options_.pass_sequences()) {
+    std::vector<std::int64_t> items(std::min(options_.pass_sequences(), held_out.size - begin));
+    std::iota(items.begin(), items.end(), begin);
+    const auto batch = held_out.batch(items);
+    nats += loss(adapter_->model(), batch, {.reduction = Reduction::sum, .adapter = adapter_}).item<double>();
+    labels += static_cast<double>(batch.label_count());
   }
-  totals = totals.over(members);
-  return totals.nats / totals.labels;
+  const auto sums = world.sums({nats, labels});
+  return sums[0] / sums[1];
 }
 
 void Trainer::require_finite() {
   const at::NoGradGuard no_grad;
   const auto is_finite = [](const at::Tensor& tensor) { return tensor.isfinite().all().item<bool>(); };
-  const std::vector next = {sequence_at(std::ssize(losses_) * step_sequences_)};
-  if (!std::ranges::all_of(adapter_->parameters(), is_finite) || !is_finite(loss(adapter_->model(), data_.batch(next))))
+  const auto scores = [&](const Batch& batch) {
+    return batch.items.empty() || is_finite(loss(adapter_->model(), batch, {.adapter = adapter_}));
+  };
+  const auto next = std::ssize(losses_) * step_sequences_;
+  if (!std::ranges::all_of(adapter_->parameters(), is_finite) ||
+      !std::ranges::all_of(data_->batches(next, next + 1), scores))
     fail_not_finite("loss of the updated weights", std::ssize(losses_));
 }
 

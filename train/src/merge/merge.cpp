@@ -115,7 +115,7 @@ void tell_of(const Merger& merger, const AdapterFiles& rest, const MergeReport& 
   }
   if (report.relative_rounding > kNotableRounding) {
     warn(concat("Rounding to the stored dtype is ", std::llround(100 * report.relative_rounding),
-                "% the size of what the adapter changed. Merge with --dtype f32 to keep all of it."));
+                "% the size of what the adapter changed. Merge with `dtype=f32` to keep all of it."));
   }
 }
 
@@ -142,7 +142,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& given, const std::
   const auto names = BaseTables::of(fitted);
   const StoredWeights stored(adapter, names);
   if (options.rows_only && stored.table.ids.empty() && stored.head.ids.empty())
-    fail(ErrorKind::usage, "The adapter has no token rows. Drop --rows-only to merge it.");
+    fail(ErrorKind::usage, "The adapter has no token rows. Drop `rows_only` to merge it.");
   const bool leaves_lora = options.rows_only && !stored.factors.empty();
   auto rest = leaves_lora ? lora_alone(adapter, folder) : AdapterFiles();
   const auto merged_into = [&](const Checkpoint& start) {

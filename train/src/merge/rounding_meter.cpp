@@ -22,7 +22,7 @@ LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& bef
     row_sizes.select(1, 1).copy_(at::linalg_vector_norm(error, 2, 1));
     if (!row_sizes.select(1, 2).copy_(error.amax(1)).isfinite().all().item<bool>()) {
       fail(ErrorKind::mismatch, "With the adapter, ", in_quotes(name), " holds NaN, or values too large for ",
-           dtype_name(dtype), ". Check the adapter, or choose a --dtype with a wider range.");
+           dtype_name(dtype), ". Check the adapter, or choose a `dtype` with a wider range.");
     }
     return rounded;
   };

@@ -128,7 +128,7 @@ std::optional<std::string> named_base(const std::string& source) {
   const auto name = folder.config(kPeftConfigFile).value("base_model_name_or_path", OrderedJson());
   if (!name.is_string() || name.get<std::string>().empty()) {
     fail(ErrorKind::usage, in_quotes(source),
-         " is an adapter that names no base. Give the model, and the adapter with --adapter.");
+         " is an adapter that names no base. Give the model, and the adapter with `adapter`.");
   }
   return located(name);
 }

@@ -14,15 +14,12 @@
 namespace tokengraft {
 namespace {
 
-void check_factors(Decoder& model, const StoredWeights& stored) {
+void check_factors(const Decoder& model, const StoredWeights& stored) {
   std::map<std::string, at::Tensor> weights;
-  const auto add = [&](const FrozenLinear& linear) {
-    for (const auto& projection : linear.projections()) weights[projection.module] = projection.weight;
-  };
-  add(model.head());
-  for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
-    for (const auto* linear : model.linears(layer)) add(*linear);
+  for (const auto* linear : model.linears()) {
+    for (const auto& projection : linear->projections()) weights[projection.module] = projection.weight;
   }
+
   for (const auto& [module, factors] : stored.factors) {
     const auto weight = weights.find(module);
     if (weight == weights.end()) {
@@ -67,25 +64,21 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
   auto parts = options_of(stored, tables);
   parts.engrams = load_engrams(adapter, *model, base, options);
   parts.llopa = adapter.llopa;
-  auto attached = attach(model, std::move(parts));
+  auto loaded = std::make_shared<Adapter>(model, std::move(parts));
   const auto fill = [](const at::Tensor& parameter, const LazyTensor& values) {
     const at::NoGradGuard no_grad;
     if (!parameter.copy_(values.map()).isfinite().all().item<bool>())
       fail(ErrorKind::damaged, "The adapter holds NaN or infinity. Use an earlier checkpoint of its training.");
   };
-  try {
-    if (attached->table_rows()) fill(attached->table_rows()->values, stored.table.values);
-    if (attached->head_rows()) fill(attached->head_rows()->values, stored.head.values);
-    for (const auto& factors : attached->lora()) {
-      fill(factors.a, stored.factors.at(factors.base.module).a);
-      fill(factors.b, stored.factors.at(factors.base.module).b);
-    }
-  } catch (...) {
-    attached->detach();
-    throw;
+  if (loaded->table_rows()) fill(loaded->table_rows()->values, stored.table.values);
+  if (loaded->head_rows()) fill(loaded->head_rows()->values, stored.head.values);
+  for (const auto& factors : loaded->lora()) {
+    fill(factors.a, stored.factors.at(factors.base.module).a);
+    fill(factors.b, stored.factors.at(factors.base.module).b);
   }
-  attached->eval();
-  return attached;
+  loaded->eval();
+  loaded->attach();
+  return loaded;
 }
 
 }  // namespace tokengraft

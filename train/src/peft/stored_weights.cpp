@@ -85,7 +85,7 @@ void store(TableParts& parts, Part part, const std::string& module, const LazyTe
   }
 }
 
-void store(TableParts& of_table, TableParts& of_head, const TrainedTables& tables, const BaseTables& base) {
+void store(TableParts& of_table, TableParts& of_head, const StoredEmbeddings& tables, const BaseTables& base) {
   require_width(tables.input, base);
   if (base.tied && tables.head && !same_bytes(tables.head->to(tables.input.dtype()).bytes(), tables.input.bytes()))
     fail(ErrorKind::mismatch,
@@ -121,7 +121,7 @@ BaseTables BaseTables::of(const Checkpoint& base) {
 BaseTables BaseTables::of(const Decoder& model) {
   const auto& config = model.config();
   return {model.input_table().table().tensor, config.names.head + ".weight", config.tied_head, config.vocab_size,
-          config.width};
+          config.hidden_size};
 }
 
 std::int64_t StoredRows::end() const { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }

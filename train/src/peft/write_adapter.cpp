@@ -66,7 +66,7 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
   const bool head_has_rows = head || (table && model.tied_head && !adapter.options().head_rows);
   if (head_has_rows && !adapter.lora().empty() && adapter.lora().back().base.module == model.names.head) {
     fail(ErrorKind::unsupported, "PEFT's files cannot give the head both LoRA and token rows. Leave ", model.names.head,
-         " out of --lora-targets.");
+         " out of `lora.targets`.");
   }
   const auto add = with_lora ? add_rows_beside_lora : add_rows_alone;
   if (table) add(files, table->base.module, *table);

@@ -8,16 +8,15 @@
 
 namespace tokengraft {
 
+/// Of the addition that runs an Engram module, so that an adapter's stands in for the model's own.
+inline constexpr const char* kEngramAddition = "engram";
+
 /// An entry for Decoder::additions that runs `engram`, with a cache or without. It passes over LLoPA's slots.
 ResidualAddition as_addition(const Engram& engram);
 
-/// Makes `engram` a part of the model itself, as moth's are: a submodule, and the layer's addition named "engram".
+/// Makes `engram` a part of the model itself, as moth's are: a submodule, and one of the layer's additions.
 void install_engram(Decoder& model, std::int64_t layer, const Engram& engram);
 
 std::optional<Engram> installed_engram(const Decoder& model, std::int64_t layer);
-
-/// Runs `engram` at a layer in place of the model's own, if it has one there. An empty module undoes that.
-void override_engram(Decoder& model, std::int64_t layer, const Engram& engram);
-bool is_engram_overridden(Decoder& model, std::int64_t layer);
 
 }  // namespace tokengraft

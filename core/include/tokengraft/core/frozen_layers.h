@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include <torch/nn/module.h>
+#include "tokengraft/core/ops.h"
 
 namespace tokengraft {
+
+struct LinearWeights;
 
 /// One matrix of a checkpoint.
 struct Projection {
@@ -20,47 +22,39 @@ struct Projection {
 };
 
 /// Projections of one input with their outputs side by side: q, k and v, or gate and up, or just one.
-class FrozenLinear : public torch::nn::Module {
+class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
  public:
   /// Sets the offsets.
-  explicit FrozenLinear(std::vector<Projection> projections);
+  explicit FrozenLinear(std::vector<Projection> projections, Ops ops = Ops::tuned);
 
-  /// [T, in] to [T, out], through the adapter if there is one.
-  [[nodiscard]] at::Tensor forward(const at::Tensor& input) const {
-    return adapter ? adapter(*this, input) : product(input);
-  }
+  /// input W^T + b: [T, in] to [T, out], in a new tensor of the input's dtype. Differentiable in the input.
+  [[nodiscard]] at::Tensor forward(const at::Tensor& input) const;
 
-  /// input W^T + b, in a new tensor of the input's dtype. Differentiable, and saves no activation for a frozen weight.
-  [[nodiscard]] at::Tensor product(const at::Tensor& input) const;
+  /// Whether `forward` takes its tuned version for this input.
+  [[nodiscard]] bool is_tuned_for(const at::Tensor& input) const;
 
-  /// gradient W, [T, out] to [T, in]: the backward of `product`, for an adapter that writes its own.
+  /// gradient W, [T, out] to [T, in]: the tuned version's backward, for an adapter that writes its own.
   [[nodiscard]] at::Tensor input_gradient(const at::Tensor& gradient) const;
 
   [[nodiscard]] const std::vector<Projection>& projections() const { return projections_; }
 
-  /// If set, it stands in for `product`, which it may call.
-  std::function<at::Tensor(const FrozenLinear& base, const at::Tensor& input)> adapter;
-
  private:
   std::vector<Projection> projections_;
+  std::shared_ptr<const LinearWeights> weights_;
+  Ops ops_;
 };
 
-/// The input table.
-class FrozenTable : public torch::nn::Module {
+/// A table with a row for each id.
+class FrozenTable {
  public:
-  FrozenTable(Projection table, at::ScalarType dtype);
+  FrozenTable(Projection table, at::ScalarType dtype) : table_(std::move(table)), dtype_(dtype) {}
 
-  /// [T] ids, on the table's device, to [T, d], through the adapter if there is one.
-  [[nodiscard]] at::Tensor forward(const at::Tensor& ids) const { return adapter ? adapter(*this, ids) : rows(ids); }
-
-  /// The stored rows, in the dtype that the model computes in and before any embedding scale.
-  [[nodiscard]] at::Tensor rows(const at::Tensor& ids) const;
+  /// [T] ids, on the table's device, to the stored rows [T, d], in the dtype that the model computes in and before any
+  /// embedding scale.
+  [[nodiscard]] at::Tensor forward(const at::Tensor& ids) const;
 
   /// Its names, and its weight [V, d].
   [[nodiscard]] const Projection& table() const { return table_; }
-
-  /// If set, it stands in for `rows`, which it may call.
-  std::function<at::Tensor(const FrozenTable& base, const at::Tensor& ids)> adapter;
 
  private:
   Projection table_;

@@ -21,6 +21,9 @@ struct GenerateOptions {
   /// If set, it fills the cache from the prompt in place of the ordinary pass, and returns the last hidden state [1,
   /// d].
   std::function<at::Tensor(std::span<const std::int64_t> prompt, KvCache& cache)> prefill;
+
+  AdapterChoice adapter;
+  std::vector<TokenPart> parts;  ///< The prompt's, which LLoPA needs. See `mark_prompt`.
 };
 
 enum class StopReason : std::uint8_t { end_id, steps, context };

@@ -32,12 +32,9 @@ struct LlopaOptions {
   void require_fit(const DecoderConfig& model) const;
 };
 
-/// Takes a residual stream through some layers, as Decoder::run_layers does.
-using LayerRunner = std::function<at::Tensor(at::Tensor hidden, const PackedTokens& tokens, LayerRange range)>;
-
 /// Low-only prefill (arXiv 2605.06105): the upper layers see only a prefix and the assistant's turn. Its parameters are
 /// the specials, one [n, d] a layer, in f32 (f64 for a model in f64).
-class Llopa : public torch::nn::Module {
+class Llopa final : public torch::nn::Module, public Schedule {
  public:
   /// Throws if the options do not fit `model`, which is left as it is: see `install_llopa`.
   Llopa(const Decoder& model, const LlopaOptions& options);
@@ -47,26 +44,30 @@ class Llopa : public torch::nn::Module {
   [[nodiscard]] const std::vector<at::Tensor>& specials() const { return specials_; }
   [[nodiscard]] std::int64_t slot_count() const { return specials_.empty() ? 0 : specials_.front().size(0); }
 
+  /// Computes the assistants' turns. An empty cache takes a prompt, which must end in the turn to be continued, and
+  /// whose earlier turns count as prompt. Later tokens belong to that turn, and need no parts.
+  [[nodiscard]] at::Tensor run(const Decoder& model, const PackedTokens& tokens, KvCache* cache,
+                               const PassOptions& pass) const override;
+  [[nodiscard]] bool computes(TokenPart part) const override { return is_in_turn(part); }
+
+  /// Puts what gives a layer's specials to the slots among that layer's `additions`.
+  void add_specials(std::int64_t layer, Additions& additions) const;
+
  private:
   std::int64_t lower_k_;
   SystemPrefill system_prefill_;
   std::vector<at::Tensor> specials_;
 };
 
-/// From now on `loss`, `evaluate` and `generate` take the LLoPA pass, and refuse input that has no parts. Null undoes
+/// Makes LLoPA the model's own schedule: every pass then follows it, and refuses tokens that have no parts. Null undoes
 /// it.
-void install_llopa(Decoder& model, std::shared_ptr<const Llopa> llopa);
+void install_llopa(Decoder& model, const std::shared_ptr<const Llopa>& llopa);
 
-/// The residual stream after the last layer, [T, d]: by the LLoPA pass if the model has one, and then zero outside the
-/// assistant's turns. `parts` has an entry for each token; the ordinary pass does not read it.
-at::Tensor run_all_layers(const Decoder& model, const PackedTokens& tokens, std::span<const TokenPart> parts,
-                          const LayerRunner& run = {});
+/// The LLoPA that such a pass follows, its adapter's or the model's own; null if there is none.
+std::shared_ptr<const Llopa> llopa_of(const Decoder& model, const PassOptions& pass = {});
 
-/// The rows of that stream which LLoPA computes: I64, on the CPU.
-at::Tensor turn_rows(std::span<const TokenPart> parts);
-
-/// For GenerateOptions::prefill, given the prompt's parts, which must end in the turn to be continued. Earlier turns
-/// count as prompt. For a model without LLoPA it is null, which leaves the ordinary pass. `model` must outlive it.
+/// For GenerateOptions::prefill, given the prompt's parts. For a model without LLoPA it is null, which leaves the
+/// ordinary pass. `model` must outlive it.
 decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts);
 
 }  // namespace tokengraft

@@ -6,6 +6,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "tokengraft/core/token_parts.h"
+
 namespace tokengraft {
 
 /// Documents laid end to end, with no padding. A token attends to those before it in its own document.
@@ -13,6 +15,7 @@ struct PackedTokens {
   at::Tensor ids;                     ///< I64 [T], on the CPU. Within LLoPA's pass, slot i has id -1 - i.
   at::Tensor positions;               ///< I64 [T], on the CPU. They may skip or repeat: windows count tokens.
   std::vector<std::int64_t> lengths;  ///< Of the documents: each positive, T in all.
+  std::vector<TokenPart> parts;       ///< One for each token, or none. Only LLoPA reads them.
 
   /// One document, or with a cache the part of one that starts at `first_position`.
   static PackedTokens of(std::span<const std::int64_t> ids, std::int64_t first_position = 0);

@@ -7,9 +7,9 @@
 #include "tokengraft/core/utf8.h"
 
 #include "text/template/limits.h"
+#include "text/template/parser/syntax.h"
 #include "text/template/python_text.h"
 #include "text/template/renderer.h"
-#include "text/template/syntax.h"
 #include "text/template/turns.h"
 
 namespace tokengraft {

@@ -9,7 +9,7 @@
 
 #include "tokengraft/core/chat_template.h"
 
-#include "text/template/syntax.h"
+#include "text/template/parser/syntax.h"
 #include "text/template/value.h"
 
 namespace tokengraft::jinja {

@@ -7,8 +7,8 @@
 
 #include "tokengraft/core/tokenizer_spec.h"
 
+#include "text/tokenizer/models/trie.h"
 #include "text/tokenizer/piece.h"
-#include "text/tokenizer/trie.h"
 
 namespace tokengraft::tokenizing {
 

@@ -9,7 +9,7 @@
 #include "tokengraft/core/tokenizer.h"
 
 #include "text/tokenizer/characters.h"
-#include "text/tokenizer/component.h"
+#include "text/tokenizer/stages/component.h"
 
 namespace tokengraft::tokenizing {
 

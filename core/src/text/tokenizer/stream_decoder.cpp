@@ -3,7 +3,7 @@
 
 #include "tokengraft/core/tokenizer.h"
 
-#include "text/tokenizer/decoders.h"
+#include "text/tokenizer/stages/decoders.h"
 
 // A token's text depends on what precedes it, so each is decoded behind the last ids given, whose text is cut off.
 namespace tokengraft {

@@ -10,13 +10,13 @@
 
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/characters.h"
-#include "text/tokenizer/decoders.h"
-#include "text/tokenizer/model.h"
-#include "text/tokenizer/normalizers.h"
-#include "text/tokenizer/post_processor.h"
-#include "text/tokenizer/pre_tokenizers.h"
-#include "text/tokenizer/vocabulary.h"
-#include "text/tokenizer/word_cache.h"
+#include "text/tokenizer/models/model.h"
+#include "text/tokenizer/models/vocabulary.h"
+#include "text/tokenizer/models/word_cache.h"
+#include "text/tokenizer/stages/decoders.h"
+#include "text/tokenizer/stages/normalizers.h"
+#include "text/tokenizer/stages/post_processor.h"
+#include "text/tokenizer/stages/pre_tokenizers.h"
 
 namespace tokengraft {
 

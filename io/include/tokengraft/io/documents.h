@@ -23,11 +23,20 @@ Columns parse_columns(std::string_view list);
 struct DataFiles {
   std::vector<std::filesystem::path> paths;  ///< Files, pipes, and folders of shards.
   Columns columns;
+  std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In memory. They are one more source, after the paths.
+
+  /// Records in any form that a line of JSON Lines may have.
+  static DataFiles of_records(std::vector<OrderedJson> list, Columns names = {});
 
   DataFiles(std::vector<std::filesystem::path> files, Columns names = {})
       : paths(std::move(files)), columns(std::move(names)) {}
   template <std::convertible_to<std::filesystem::path> Path>
   DataFiles(const Path& file) : paths{std::filesystem::path(file)} {}
+
+  [[nodiscard]] std::size_t source_count() const { return paths.size() + (records ? 1 : 0); }
+
+  /// For messages.
+  [[nodiscard]] std::string source_name(std::size_t source) const;
 };
 
 /// An `instruction` is a chat of one exchange where the model has a template, and a `completion` where it has none.
@@ -65,7 +74,7 @@ class DocumentReader {
   /// Plain text comes in pieces of about 64 KiB, cut between characters.
   std::optional<Document> next();
 
-  /// Which of the paths the last document came from.
+  /// Which of the sources the last document came from.
   [[nodiscard]] std::size_t source() const;
 
   /// How much of the data `next` has given, less the last `unused_bytes`: from 0 to 1. Always 0 for a pipe.

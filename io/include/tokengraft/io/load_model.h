@@ -13,6 +13,7 @@ struct LoadOptions {
   at::Device device = at::kCPU;
   bool low_memory = false;       ///< Engram tables stay frozen in their file, and only the rows used are read.
   bool engrams_on_host = false;  ///< Engram tables stay on the CPU whatever the device.
+  Ops ops = Ops::tuned;
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.

@@ -2,8 +2,10 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/pt.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 // embeddings.pt, in an LLoPA folder: a model's input table, and its head if that is untied.
@@ -11,9 +13,18 @@
 namespace tokengraft {
 
 inline constexpr const char* kEmbeddingsFile = "embeddings.pt";
-inline constexpr const char* kEmbeddingsInputKey = "input_embeddings";
-inline constexpr const char* kEmbeddingsHeadKey = "lm_head";
-inline constexpr const char* kEmbeddingsBiasKey = "lm_head_bias";
+/// What an embeddings.pt holds.
+struct StoredEmbeddings {
+  LazyTensor input;
+  std::optional<LazyTensor> head;                ///< If it is untied.
+  std::optional<LazyTensor> bias;                ///< The head's: [rows].
+  std::optional<std::vector<std::int64_t>> ids;  ///< The rows that trained, which alone an adapter uses. Unset: all.
+
+  /// Nothing if `folder` has no such file. NaN or infinity in a table is an error when that row is read.
+  static std::optional<StoredEmbeddings> open(const std::filesystem::path& folder);
+
+  [[nodiscard]] PtValue::Dict content() const;
+};
 
 struct SaveEmbeddingsOptions {
   bool lm_head = true;  ///< Include an untied head, and a head's bias.

@@ -13,6 +13,7 @@ struct ParameterGroup {
   std::vector<at::Tensor> parameters;  ///< Contiguous. All groups share one dtype and one device.
   double learning_rate = 1e-3;
   double weight_decay = 0;
+  std::vector<std::string> names;  ///< For the state: one for each parameter, or none to number them.
 };
 
 struct AdamWOptions {
@@ -35,7 +36,8 @@ class AdamW {
   /// One update, at each group's rate times `rate_factor`.
   void step(double rate_factor = 1);
 
-  /// The parameters, both moments and the number of steps. It shares their memory: write it before the next step.
+  /// "weight.NAME", "mean.NAME" and "variance.NAME" for each parameter, and the number of steps. It shares their
+  /// memory: write it before the next step.
   [[nodiscard]] TensorMap state() const;
 
   /// A state of other shapes is an error, which changes nothing.

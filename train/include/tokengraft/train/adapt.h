@@ -25,6 +25,12 @@ struct AdaptOptions {
   std::string sample;                                ///< The report's sentence. By default one that is held out.
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
   std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
+
+  /// Seeds the new rows, and their training.
+  void set_seed(std::uint64_t seed) {
+    extend.init.seed = seed;
+    training.set_seed(seed);
+  }
 };
 
 /// Of one model on the held-out text.
@@ -57,5 +63,7 @@ struct AdaptResult {
 /// corpus lies beside that: FOLDER.report.html, and FOLDER.run, from which it can resume or train longer.
 AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const std::filesystem::path& folder,
                   const AdaptOptions& options);
+
+void to_json(Json& json, const HeldOutScore& score);
 
 }  // namespace tokengraft

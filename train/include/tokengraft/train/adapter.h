@@ -45,12 +45,29 @@ struct LoraFactors {
   at::Tensor b;  ///< [out, rank]
 };
 
+/// Tensors that share an optimiser and a learning rate.
+enum class RateGroup : std::uint8_t {
+  table_rows,
+  head_rows,
+  general,  ///< LoRA and specials.
+  engram,
+  engram_tables,  ///< Their gradients are sparse.
+};
+
+struct TrainedTensor {
+  std::string name;  ///< "lora.model.layers.0.mlp.up_proj.a". Saved runs hold it, so it never changes.
+  at::Tensor values;
+  RateGroup group = RateGroup::general;
+};
+
+class AdapterPart;
+
 /// What trains on a frozen model. `parameters()` are exactly those tensors: in f32 (f64 for a model in f64), on the
 /// model's device, in an order that the options fix. The accessors share them, so `copy_` into one loads it.
 /// Engram tables have sparse gradients (see SparseAdam), and may lie on the host.
 class Adapter : public torch::nn::Module {
  public:
-  /// See `attach`.
+  /// Leaves the model as it is: only a pass that names the adapter goes through it. See `attach`.
   Adapter(std::shared_ptr<Decoder> model, AdapterOptions options);
 
   [[nodiscard]] const AdapterOptions& options() const { return options_; }
@@ -68,21 +85,34 @@ class Adapter : public torch::nn::Module {
   /// By layer.
   [[nodiscard]] const std::map<std::int64_t, Engram>& engrams() const { return options_.engrams; }
 
-  /// Makes the model its base again, free to take another adapter.
+  /// Its own LLoPA, or else its model's; null if there is neither.
+  [[nodiscard]] std::shared_ptr<const Llopa> llopa() const { return llopa_of(*model_, {hooks_}); }
+
+  /// `parameters()`, with their names and groups. Throws if an Engram table is read-only.
+  [[nodiscard]] std::vector<TrainedTensor> trained_tensors() const;
+
+  [[nodiscard]] const std::shared_ptr<const Hooks>& hooks() const { return hooks_; }
+
+  /// Makes it the adapter of every pass that names none. Throws if the model has another.
+  void attach();
+
+  /// Undoes that, and does nothing if it is not attached.
   void detach();
 
  private:
   std::shared_ptr<Decoder> model_;
   AdapterOptions options_;
+  std::vector<std::shared_ptr<AdapterPart>> parts_;
+  std::shared_ptr<const Hooks> hooks_;
   std::optional<TrainedRows> table_rows_;
   std::optional<TrainedRows> head_rows_;
   std::vector<LoraFactors> lora_;
-  bool attached_ = true;
 };
 
-/// From now until `detach`, every pass of `model` goes through the adapter, whether or not the result is kept.
-/// New rows, LoRA and Engram change no logit. Naming nothing, a target that matches no layer, a repeated or absent id,
-/// a shape that does not fit and a model that has an adapter already are errors, which leave the model as it was.
+/// From now until `detach`, a pass of `model` that names no adapter goes through this one, whether or not the result is
+/// kept. New rows, LoRA and Engram change no logit. Naming nothing, a target that matches no layer, a repeated or
+/// absent id, a shape that does not fit and a model that has an adapter already are errors, which leave the model as it
+/// was.
 std::shared_ptr<Adapter> attach(std::shared_ptr<Decoder> model, AdapterOptions options);
 
 }  // namespace tokengraft

@@ -9,16 +9,10 @@
 
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/load_model.h"
+#include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/train/adapter.h"
 
 namespace tokengraft {
-
-/// An LLoPA folder's embeddings.pt.
-struct TrainedTables {
-  LazyTensor input;
-  std::optional<LazyTensor> head;                ///< If it is untied.
-  std::optional<std::vector<std::int64_t>> ids;  ///< The rows that trained, which alone are used. Unset: all.
-};
 
 /// What to do with LLoPA specials that another program wrote. No file says where they entered its model.
 enum class ForeignSpecials : std::uint8_t { refuse, slots, ignore };
@@ -42,7 +36,7 @@ struct AdapterFiles {
 
   std::optional<Safetensors> engram;  ///< engram.safetensors
   std::optional<LlopaOptions> llopa;  ///< tri_info.txt and llopa_specials.pt
-  std::optional<TrainedTables> tables;
+  std::optional<StoredEmbeddings> tables;
   std::string backbone;  ///< The name to write in an LLoPA folder's backbone.json.
 
   [[nodiscard]] bool has_rows_or_lora() const { return !config.is_null() || tables; }

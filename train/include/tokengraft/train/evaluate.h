@@ -29,6 +29,8 @@ struct EvaluateOptions {
 
   /// Called after each pass with the share of the data done. Its `bytes` are not yet in step with its `tokens`.
   std::function<void(double fraction, const Evaluation& so_far)> on_progress;
+
+  AdapterChoice adapter;
 };
 
 /// Scores every scored token of the examples once. A longer document than `seq_len` is taken in windows that overlap by

@@ -12,6 +12,7 @@
 #include "tokengraft/core/token_parts.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
+#include "tokengraft/train/batch.h"
 
 namespace tokengraft {
 
@@ -76,5 +77,8 @@ class ExampleReader {
   class State;
   std::unique_ptr<State> state_;
 };
+
+/// All that is left in `examples`, in order and whole, as one batch.
+Batch read_batch(ExampleReader& examples);
 
 }  // namespace tokengraft

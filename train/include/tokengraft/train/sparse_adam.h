@@ -12,8 +12,9 @@ namespace tokengraft {
 /// does not depend on a table's size. There is no weight decay.
 class SparseAdam {
  public:
-  /// Matrices with sparse gradients, each on any device. There may be none.
-  SparseAdam(std::vector<at::Tensor> tables, double learning_rate, const AdamWOptions& options = {});
+  /// Matrices with sparse gradients, each on any device. There may be none. `names` are as a ParameterGroup's.
+  SparseAdam(std::vector<at::Tensor> tables, double learning_rate, const AdamWOptions& options = {},
+             std::vector<std::string> names = {});
 
   [[nodiscard]] const std::vector<at::Tensor>& tables() const { return tables_; }
 
@@ -36,6 +37,7 @@ class SparseAdam {
   [[nodiscard]] std::map<std::string, at::Tensor> named_state() const;
 
   std::vector<at::Tensor> tables_;
+  std::vector<std::string> names_;
   double learning_rate_;
   AdamWOptions options_;
   std::vector<at::Tensor> means_;

@@ -49,6 +49,13 @@ struct TrainOptions {
   bool resume = false;
   WriteOptions write;
   TrainCallbacks callbacks;
+  std::vector<LossTerm> terms = {cross_entropy_term()};
+
+  /// Seeds all that is drawn: the adapter, any `engram` that is set already, the order of the data and dropout.
+  void set_seed(std::uint64_t seed);
+
+  /// "f32", "bf16", or "auto" for `choose_dtype`. Empty is the default for `load.device`: f32 on the CPU, else auto.
+  void set_dtype(std::string_view name);
 
   /// Throws, naming the option, if one is out of range or two conflict.
   void validate() const;

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "tokengraft/core/memory_reuse.h"
 #include "tokengraft/train/adamw.h"
 #include "tokengraft/train/adapter.h"
 #include "tokengraft/train/sparse_adam.h"
@@ -43,7 +43,7 @@ struct TrainerOptions {
   AdamWOptions adamw;
 
   bool checkpoint_activations = false;
-  std::uint64_t seed = 0;  ///< Of dropout.
+  std::uint64_t seed = 0;  ///< Of dropout, and of the order of a source that has none.
 
   /// For data parallelism; it must outlive the trainer. Every member gives the same data and options, makes the same
   /// calls, and ends with the same weights: those of one process with all the members' batches.
@@ -74,12 +74,13 @@ struct TrainerOptions {
 struct StepReport {
   std::int64_t step = 0;     ///< From 1.
   std::int64_t steps = 0;    ///< An estimate, if the budget is in minutes.
-  double loss = 0;           ///< The mean over the step's labels, before its update.
+  double loss = 0;           ///< The weighted sum of `terms`, before the step's update.
   double learning_rate = 0;  ///< LoRA's, or the rows' if they train alone.
   double gradient_norm = 0;  ///< Before clipping.
   std::int64_t tokens = 0;
   double seconds = 0;
-  std::optional<double> eval_loss;  ///< After the update, where `train` validated.
+  std::optional<double> eval_loss;      ///< After the update, where `train` validated.
+  std::map<std::string, double> terms;  ///< Each one's mean, without its weight. One with nothing to count is absent.
 };
 
 struct TrainingSummary {
@@ -92,23 +93,34 @@ struct TrainingSummary {
   [[nodiscard]] double tokens_per_second() const { return seconds > 0 ? static_cast<double>(tokens) / seconds : 0; }
 };
 
+class DataMix;
+
 /// Updates an adapter a step at a time. It writes no file: `train` adds those.
 ///
 ///     Trainer trainer(adapter, data, {.steps = 100});
 ///     while (!trainer.done()) std::cout << trainer.step().loss << '\n';
 class Trainer {
  public:
-  Trainer(std::shared_ptr<Adapter> adapter, TrainingData data, TrainerOptions options = {});
+  /// Its passes name `adapter`, which need not be attached.
+  Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> objectives, TrainerOptions options = {});
+
+  /// With one objective.
+  Trainer(std::shared_ptr<Adapter> adapter, BatchSource data, TrainerOptions options = {},
+          std::vector<LossTerm> terms = {cross_entropy_term()});
+
+  /// The same, once it has refused data that does not fit the model or the options.
+  Trainer(const std::shared_ptr<Adapter>& adapter, const TrainingData& data, const TrainerOptions& options = {},
+          std::vector<LossTerm> terms = {cross_entropy_term()});
 
   [[nodiscard]] bool done() const { return std::ssize(losses_) >= planned_steps(); }
 
   /// A loss or a gradient that is not finite is an error, thrown before any weight changes.
   StepReport step();
 
-  /// The mean loss over all labels of `held_out`.
-  [[nodiscard]] double validate(const TrainingData& held_out) const;
+  /// The mean cross-entropy over all labels of `held_out`.
+  [[nodiscard]] double validate(const BatchSource& held_out) const;
 
-  /// Throws unless the weights, and their loss on the next sequence, are finite: the test of a good checkpoint.
+  /// Throws unless the weights, and their cross-entropy on the next item, are finite: the test of a good checkpoint.
   void require_finite();
 
   [[nodiscard]] TrainingSummary summary() const;
@@ -117,27 +129,24 @@ class Trainer {
   [[nodiscard]] Safetensors state() const;
 
   /// Refuses, naming the difference, the state of a run with another model, adapter, data or options.
-  /// Only the budget may change, and the way in which a step's sequences are split into passes.
-  void restore(const Safetensors& state);
+  /// Only the budget may change, and the way in which a step's sequences are split into passes. It takes a state of any
+  /// version.
+  void restore(const Safetensors& saved);
 
  private:
-  struct Totals;
-  [[nodiscard]] Totals accumulate_gradients();
-  [[nodiscard]] std::int64_t sequence_at(std::int64_t position);
+  [[nodiscard]] double accumulate_gradients(StepReport& report);
   [[nodiscard]] std::int64_t planned_steps() const;
   [[nodiscard]] Json settings() const;
 
   std::shared_ptr<Adapter> adapter_;
-  TrainingData data_;
+  std::shared_ptr<DataMix> data_;
   TrainerOptions options_;
   SparseAdam table_optimizer_;
   AdamW optimizer_;
-  MemoryReuse memory_reuse_;
-  std::int64_t step_sequences_ = options_.step_sequences();
-  std::int64_t run_sequences_ = options_.run_sequences(data_.size());
-  std::int64_t steps_ = options_.run_steps(data_.size());
-  std::int64_t epoch_ = -1;
-  std::vector<std::int64_t> order_;  ///< Of `epoch_`.
+  std::int64_t step_sequences_;
+  std::int64_t run_sequences_;
+  std::int64_t steps_;
+
   std::vector<double> losses_;
   std::int64_t tokens_ = 0;
   double seconds_ = 0;

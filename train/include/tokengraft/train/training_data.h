@@ -12,7 +12,7 @@
 
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
-#include "tokengraft/train/loss.h"
+#include "tokengraft/train/objective.h"
 
 namespace tokengraft {
 
@@ -66,8 +66,8 @@ class TrainingData {
   [[nodiscard]] const DataCounts& counts() const;
   [[nodiscard]] std::int64_t seq_len() const;
 
-  /// Throws, naming a line, unless all examples have a prompt and an answer, as LLoPA needs.
-  void require_turns() const;
+  /// Throws, naming a line, if such a pass needs a prompt and an answer, as LLoPA's does, and an example has none.
+  void require_fit(const Decoder& model, const AdapterChoice& adapter = {}) const;
 
   /// Whether any example has that id.
   [[nodiscard]] bool holds(std::int64_t id) const { return occurrences(id) > 0; }
@@ -81,8 +81,8 @@ class TrainingData {
   /// Whether release 0.1 read any of it in another way, so that its fingerprint then was another.
   [[nodiscard]] bool revised() const;
 
-  /// Changes with the ids, their labels, `seq_len` and the seed.
-  [[nodiscard]] std::uint64_t fingerprint() const;
+  /// Its items are the sequences. Its settings change with the ids, their labels, `seq_len` and the seed.
+  operator BatchSource() const;
 
  private:
   struct Store;

@@ -8,7 +8,7 @@
 
 namespace tokengraft {
 
-/// The angle by which each pair of coordinates turns from one position to the next: F32 [head_dim / 2].
-at::Tensor rope_frequencies(const Rope& rope, std::int64_t head_dim);
+/// The angle by which each pair of coordinates turns from one position to the next: F32 [dims / 2].
+at::Tensor rope_frequencies(const Rope& rope, at::Device device = at::kCPU);
 
 }  // namespace tokengraft

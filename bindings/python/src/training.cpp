@@ -1,0 +1,108 @@
+#include <pybind11/functional.h>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
+#include "tokengraft/io/safetensors.h"
+
+#include "loaded_model.h"
+
+namespace tokengraft::python {
+namespace {
+
+/// A TrainingData, or (size, batch), where `batch` takes a list of numbers.
+BatchSource source_of(const py::handle& data) {
+  if (py::isinstance<TrainingData>(data)) return data.cast<TrainingData>();
+  const auto [size, batch] = data.cast<std::pair<std::int64_t, std::function<Batch(Ids)>>>();
+  return {size, [batch](std::span<const std::int64_t> items) { return batch({items.begin(), items.end()}); }};
+}
+
+TrainerOptions trainer_options(const py::dict& given) {
+  TrainerOptions options;
+  // None leaves the library's default.
+  const auto take = [&]<class Value>(const char* name, Value& target) {
+    if (!given[name].is_none()) target = field<Value>(given, name);
+  };
+  take("steps", options.steps);
+  take("epochs", options.epochs);
+  take("minutes", options.minutes);
+  take("batch_size", options.batch_size);
+  take("grad_accum", options.grad_accum);
+  take("learning_rate", options.learning_rate);
+  take("row_learning_rate", options.row_learning_rate);
+  take("head_learning_rate", options.head_learning_rate);
+  take("engram_learning_rate", options.engram_learning_rate);
+  take("warmup", options.warmup);
+  take("decay", options.decay);
+  take("weight_decay", options.weight_decay);
+  take("max_gradient_norm", options.max_gradient_norm);
+  take("checkpoint_activations", options.checkpoint_activations);
+  take("seed", options.seed);
+  if (!given["group"].is_none()) options.group = c10d::resolve_process_group(field<std::string>(given, "group")).get();
+  return options;
+}
+
+/// `listed` has (data, terms, share).
+std::unique_ptr<Trainer> make_trainer(const BoundAdapter& bound, const py::list& listed, const py::dict& given) {
+  std::vector<Objective> objectives;
+  for (const auto entry : listed) {
+    const auto [data, terms, share] = entry.cast<std::tuple<py::object, py::object, double>>();
+    if (py::isinstance<TrainingData>(data))
+      data.cast<TrainingData>().require_fit(*bound.adapter->model(), bound.adapter);
+    objectives.push_back({source_of(data), terms_of(terms), share});
+  }
+  const auto options = trainer_options(given);
+  return released([&] { return std::make_unique<Trainer>(bound.adapter, objectives, options); });
+}
+
+}  // namespace
+
+std::vector<LossTerm> terms_of(const py::handle& terms) {
+  using Listed = std::tuple<std::string, decltype(LossTerm::sum), double, decltype(LossTerm::count)>;
+  std::vector<LossTerm> result;
+  for (const auto& [name, sum, weight, count] : terms.cast<std::vector<Listed>>())
+    result.push_back({name, sum, weight, count});
+  return result;
+}
+
+py::dict dict_of(const StepReport& step) {
+  return py::dict("step"_a = step.step, "steps"_a = step.steps, "loss"_a = step.loss, "terms"_a = step.terms,
+                  "learning_rate"_a = step.learning_rate, "gradient_norm"_a = step.gradient_norm,
+                  "tokens"_a = step.tokens, "seconds"_a = step.seconds, "eval_loss"_a = step.eval_loss);
+}
+
+void bind_training(py::module_& module) {
+  py::class_<TrainingData>(module, "TrainingData", "Data, tokenized once and packed into sequences. See Model.data.")
+      .def("__len__", &TrainingData::size)
+      .def(
+          "batch", [](const TrainingData& self, const Ids& sequences) { return self.batch(sequences); }, "sequences"_a,
+          "The examples of those sequences.")
+      .def("order", &TrainingData::order, "epoch"_a, "Every sequence's number, shuffled for that epoch.");
+  module.def("read_data", [](const LoadedModel& model, const std::vector<Path>& paths, const py::object& examples,
+                             const py::dict& given) {
+    DataFiles files(paths, field<Columns>(given, "columns"));
+    files.records = records_of(examples);
+    const DataOptions options{.seq_len = field<std::optional<std::int64_t>>(given, "seq_len"),
+                              .seed = field<std::uint64_t>(given, "seed"),
+                              .max_len = field<std::optional<std::int64_t>>(given, "max_len"),
+                              .mix = field<std::vector<double>>(given, "mix")};
+    return released([&] { return TrainingData(files, model.open.checkpoint, model.open.model->config(), options); });
+  });
+
+  // _training.py gives these their signatures.
+  py::class_<Trainer>(module, "Trainer")
+      .def(py::init(&make_trainer))
+      .def("done", &Trainer::done)
+      .def("step", [](Trainer& self) { return dict_of(released([&] { return self.step(); })); })
+      .def("validate",
+           [](const Trainer& self, const py::object& data) {
+             const auto source = source_of(data);
+             return released([&] { return self.validate(source); });
+           })
+      .def("save_state",
+           [](const Trainer& self, const Path& file, bool force) {
+             run_released([&] { save_safetensors(self.state(), file, {.force = force}); });
+           })
+      .def("restore",
+           [](Trainer& self, const Path& file) { run_released([&] { self.restore(open_safetensors(file)); }); });
+}
+
+}  // namespace tokengraft::python

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tokengraft/core/decoder_config.h"
+
+#include "config/config_fields.h"
+
+// A family is one of these functions and a line in families.cpp. Defaults are those of its original program.
+namespace tokengraft {
+
+DecoderConfig read_gpt2(const ConfigFields& fields);
+DecoderConfig read_llama(const ConfigFields& fields);
+DecoderConfig read_mistral(const ConfigFields& fields);
+DecoderConfig read_qwen2(const ConfigFields& fields);
+DecoderConfig read_qwen3(const ConfigFields& fields);
+DecoderConfig read_gemma3(const ConfigFields& fields);
+DecoderConfig read_moth(const ConfigFields& fields);
+DecoderConfig read_plain_blzt(const ConfigFields& fields);
+
+/// By transformers' names for them.
+Activation read_activation(const ConfigFields& fields, const std::string& key, const std::string& fallback);
+
+}  // namespace tokengraft

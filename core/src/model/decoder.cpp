@@ -1,0 +1,198 @@
+#include "tokengraft/core/decoder.h"
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
+
+#include "model/checkpointing.h"
+#include "model/layer.h"
+
+namespace tokengraft {
+namespace {
+
+void require_consistent(const PackedTokens& tokens) {
+  const auto is_list = [](const at::Tensor& list) {
+    return list.defined() && list.dim() == 1 && list.scalar_type() == at::kLong && list.is_cpu();
+  };
+  if (!is_list(tokens.ids) || !is_list(tokens.positions) || tokens.positions.size(0) != tokens.size()) {
+    fail(ErrorKind::usage, "Ids and positions must be I64 vectors of one length, on the CPU.");
+  }
+  if (tokens.size() == 0) fail(ErrorKind::usage, "There are no tokens to run the model on.");
+  if (std::reduce(tokens.lengths.begin(), tokens.lengths.end()) != tokens.size() ||
+      std::ranges::min(tokens.lengths) < 1) {
+    fail(ErrorKind::usage, "The documents' lengths must be positive and add up to the ", tokens.size(), " tokens.");
+  }
+  if (!tokens.parts.empty() && std::ssize(tokens.parts) != tokens.size())
+    fail(ErrorKind::usage, "There are ", tokens.parts.size(), " parts for ", tokens.size(), " tokens.");
+}
+
+/// The first entry of `list` that is not in [0, end).
+std::optional<std::int64_t> first_outside(const at::Tensor& list, std::int64_t end) {
+  const auto entries = list.accessor<std::int64_t, 1>();
+  for (std::int64_t i = 0; i < entries.size(0); ++i) {
+    if (entries[i] < 0 || entries[i] >= end) return entries[i];
+  }
+  return std::nullopt;
+}
+
+std::uint64_t drawn_seed() {
+  auto generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  return at::check_generator<at::CPUGeneratorImpl>(generator)->random64();
+}
+
+at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, at::Tensor hidden, LayerRun run) {
+  for (const auto& layer : layers) {
+    check_interrupt();
+    hidden = layer->forward(std::move(hidden), run);
+  }
+  return hidden;
+}
+
+}  // namespace
+
+Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops)
+    : config_(std::move(config)),
+      dtype_(dtype),
+      ops_(ops),
+      // The scale is rounded to the dtype, as it was in training.
+      embedding_scale_(at::scalar_tensor(config_.embedding_scale, dtype).item<double>()) {
+  const auto& names = config_.names;
+  const auto width = config_.hidden_size;
+  const ModuleReader top{*this, config_, read, dtype, ops, ""};
+  table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
+  if (config_.learned_positions)
+    positions_ = std::make_shared<FrozenTable>(top.table(names.positions, config_.context, width), dtype);
+  for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
+    const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.')};
+    layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
+  }
+  final_norm_ = std::make_shared<Norm>(top.norm(names.final_norm, width));
+
+  Projection head = table_->table();
+  head.module = names.head;
+  if (!config_.tied_head) {
+    head.tensor = names.head + ".weight";
+    head.weight = top.keep(head.tensor, read(head.tensor, {config_.vocab_size, width}));
+  }
+  head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops);
+}
+
+std::shared_ptr<const Hooks> Decoder::hooks_of(const PassOptions& pass) const {
+  auto hooks = pass.adapter.hooks().value_or(default_hooks_);
+  if (hooks && hooks->model != this) fail(ErrorKind::mismatch, "This adapter was made for another loaded model.");
+  return hooks;
+}
+
+void Decoder::set_default_hooks(const std::shared_ptr<const Hooks>& hooks) {
+  default_hooks_ = hooks_of({.adapter = hooks});
+}
+
+PassOptions Decoder::pinned(PassOptions pass) const {
+  pass.adapter = hooks_of(pass);
+  if (!at::GradMode::is_enabled()) pass.dropout_seed.reset();
+  if (at::GradMode::is_enabled() && !pass.dropout_seed) pass.dropout_seed = drawn_seed();
+  return pass;
+}
+
+std::shared_ptr<const Schedule> Decoder::schedule(const PassOptions& pass) const {
+  const auto hooks = hooks_of(pass);
+  return hooks && hooks->schedule ? hooks->schedule : schedule_;
+}
+
+std::vector<std::int64_t> Decoder::computed_places(const PackedTokens& tokens, const PassOptions& pass) const {
+  require_consistent(tokens);
+  const auto followed = schedule(pass);
+  std::vector<std::int64_t> places;
+  for (std::int64_t i = 0; i < tokens.size(); ++i) {
+    if (!followed || tokens.parts.empty() || followed->computes(tokens.parts[i])) places.push_back(i);
+  }
+  return places;
+}
+
+at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) const {
+  require_consistent(tokens);
+  if (const auto id = first_outside(tokens.ids, config_.vocab_size)) {
+    fail(ErrorKind::usage, "Id ", *id, " is out of range: the model has ids from 0 to ", config_.vocab_size - 1, ".");
+  }
+  if (const auto position = first_outside(tokens.positions, config_.context)) {
+    fail(ErrorKind::limit, "The input has ", tokens.size(), " tokens and reaches position ", *position,
+         ", but the model's context holds ", config_.context, ". Shorten it; 'eval' takes longer text in windows.");
+  }
+  auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks_of(pass).get());
+  if (embedding_scale_ != 1) hidden = hidden * embedding_scale_;
+  return positions_ ? hidden + positions_->forward(tokens.positions.to(device())) : hidden;
+}
+
+at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, KvCache* cache,
+                               const PassOptions& pass) const {
+  require_consistent(tokens);
+  if (range.begin < 0 || range.begin > range.end || range.end > config_.layer_count()) {
+    fail(ErrorKind::usage, "Layers ", range.begin, " to ", range.end, " are not a range of the model's ",
+         config_.layer_count(), ".");
+  }
+  if (const auto start = config_.start_of_group(range.begin); start != range.begin) {
+    fail(ErrorKind::unsupported, "Layer ", range.begin, " reads the keys of layer ", start,
+         ", so the layers cannot be split there. Split them at the latter.");
+  }
+  if (hidden.sizes() != at::IntArrayRef{tokens.size(), config_.hidden_size} || hidden.scalar_type() != dtype_) {
+    fail(ErrorKind::mismatch, "The hidden state must be ", dtype_, " [", tokens.size(), ", ", config_.hidden_size,
+         "], not ", hidden.scalar_type(), " ", hidden.sizes(), ".");
+  }
+  if (cache != nullptr && tokens.lengths.size() != 1) fail(ErrorKind::usage, "A cache holds one document only.");
+
+  const at::AutoGradMode grad_mode(cache == nullptr && at::GradMode::is_enabled());
+  const auto plan = std::make_shared<PassPlan>(tokens, pinned(pass), ops_, hidden);
+  if (!pass.checkpoint_activations || !at::GradMode::is_enabled())
+    return run_through(std::span(layers_).subspan(range.begin, range.end - range.begin), std::move(hidden),
+                       {*plan, cache});
+
+  for (auto begin = range.begin, end = begin + 1; end <= range.end; ++end) {
+    if (end < range.end && config_.start_of_group(end) != end) continue;
+    const std::vector group(layers_.begin() + begin, layers_.begin() + end);
+    hidden =
+        checkpointed([group, plan](const at::Tensor& input) { return run_through(group, input, {*plan}); }, hidden);
+    begin = end;
+  }
+  return hidden;
+}
+
+at::Tensor Decoder::forward(const PackedTokens& tokens, KvCache* cache, const PassOptions& pass) const {
+  require_consistent(tokens);
+  const at::AutoGradMode grad_mode(cache == nullptr && at::GradMode::is_enabled());
+  const auto fixed = pinned(pass);
+  if (const auto followed = schedule(fixed)) return final_norm(followed->run(*this, tokens, cache, fixed));
+  return final_norm(run_layers(embed(tokens, fixed), tokens, {0, config_.layer_count()}, cache, fixed));
+}
+
+at::Tensor Decoder::final_norm(const at::Tensor& hidden) const { return (*final_norm_)(hidden).values; }
+
+at::Tensor Decoder::logits(const at::Tensor& hidden, const PassOptions& pass) const {
+  const auto raw = run_hooked(*head_, hidden, hooks_of(pass).get(), pass);
+  return config_.logit_cap == 0 ? raw : (raw / config_.logit_cap).tanh_() * config_.logit_cap;
+}
+
+DecoderLayer& Decoder::layer_at(std::int64_t layer) const {
+  if (layer < 0 || layer >= config_.layer_count()) {
+    fail(ErrorKind::usage, "There is no layer ", layer, ": the model's are 0 to ", config_.layer_count() - 1, ".");
+  }
+  return *layers_[layer];
+}
+
+std::vector<const FrozenLinear*> Decoder::linears(std::int64_t layer) const { return layer_at(layer).linears(); }
+
+std::vector<const FrozenLinear*> Decoder::linears() const {
+  std::vector<const FrozenLinear*> all;
+  for (const auto& layer : layers_) std::ranges::copy(layer->linears(), std::back_inserter(all));
+  all.push_back(head_.get());
+  return all;
+}
+
+Additions& Decoder::additions(std::int64_t layer) { return layer_at(layer).additions; }
+
+}  // namespace tokengraft

@@ -1,0 +1,49 @@
+#include "tokengraft/core/frozen_layers.h"
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+
+#include "ops/cpu/cpu_linear.h"
+#include "ops/linear.h"
+
+namespace tokengraft {
+
+FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops)
+    : projections_(std::move(projections)), ops_(ops) {
+  LinearWeights weights;
+  std::int64_t offset = 0;
+  for (auto& projection : projections_) {
+    projection.offset = offset;
+    offset += projection.weight.size(0);
+    weights.matrices.push_back(projection.weight);
+    weights.biases.push_back(projection.bias);
+  }
+  weights_ = std::make_shared<const LinearWeights>(std::move(weights));
+}
+
+at::Tensor FrozenLinear::forward(const at::Tensor& input) const {
+  const auto& first = projections_.front();
+  if (input.dim() != 2 || input.size(1) != first.weight.size(1)) {
+    fail(ErrorKind::mismatch, first.module, " takes [T, ", first.weight.size(1), "], not ", input.sizes(), ".");
+  }
+  if (first.weight.requires_grad())
+    fail(ErrorKind::unsupported, first.module, " is frozen, and cannot train. Attach an adapter instead.");
+  return linear(input, *weights_, ops_);
+}
+
+bool FrozenLinear::is_tuned_for(const at::Tensor& input) const { return suits_cpu_linear(ops_, input); }
+
+at::Tensor FrozenLinear::input_gradient(const at::Tensor& gradient) const {
+  const auto rows = projections_.back().offset + projections_.back().weight.size(0);
+  if (gradient.dim() != 2 || gradient.size(1) != rows || !gradient.is_cpu()) {
+    fail(ErrorKind::mismatch, projections_.front().module, " takes a gradient [T, ", rows, "] on the CPU, not ",
+         gradient.sizes(), " on ", gradient.device(), ".");
+  }
+  const at::NoGradGuard no_grad;
+  return cpu_linear_gradient(gradient, weights_->matrices);
+}
+
+at::Tensor FrozenTable::forward(const at::Tensor& ids) const { return at::embedding(table_.weight, ids).to(dtype_); }
+
+}  // namespace tokengraft

@@ -1,0 +1,68 @@
+#include "model/key_store.h"
+
+#include <algorithm>
+
+#include <ATen/ATen.h>
+
+namespace tokengraft {
+
+void KeyStore::reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window) {
+  if (slots_.keys.defined() && slots_.keys.size(0) >= tokens) return;
+  auto capacity = tokens + std::max<std::int64_t>(tokens / 4, 64);
+  if (window > 0) capacity = std::min(capacity, window);
+  for (at::Tensor* slots : {&slots_.keys, &slots_.values}) {
+    // A head's tokens lie together, as attention reads them.
+    auto grown = at::empty({like.size(1), capacity, like.size(2)}, like.options()).transpose(0, 1);
+    if (kept_ > 0) grown.narrow(0, 0, kept_).copy_(slots->narrow(0, 0, kept_));
+    *slots = std::move(grown);
+  }
+}
+
+void KeyStore::append(const KeysValues& added, std::int64_t window) {
+  const auto count = added.keys.size(0);
+  const auto kept = window > 0 ? std::min(seen_ + count, window) : seen_ + count;
+  reserve(added.keys, kept, window);
+  // Token n of the document has slot n mod `kept`, so this takes two turns at most.
+  for (auto first = std::max<std::int64_t>(count - kept, 0); first < count;) {
+    const auto slot = (seen_ + first) % kept;
+    const auto run = std::min(count - first, kept - slot);
+    slots_.keys.narrow(0, slot, run).copy_(run == count ? added.keys : added.keys.narrow(0, first, run));
+    slots_.values.narrow(0, slot, run).copy_(run == count ? added.values : added.values.narrow(0, first, run));
+    first += run;
+  }
+  seen_ += count;
+  kept_ = kept;
+}
+
+KeysValues KeyStore::in_any_order() const {
+  if (kept_ == 0) return {};
+  return {slots_.keys.narrow(0, 0, kept_), slots_.values.narrow(0, 0, kept_)};
+}
+
+KeysValues KeyStore::in_order() const {
+  if (seen_ == kept_) return in_any_order();
+  const auto shift = -(seen_ % kept_);
+  return {slots_.keys.roll(shift, 0), slots_.values.roll(shift, 0)};
+}
+
+std::int64_t KeyStore::bytes() const {
+  return kept_ == 0 ? 0 : 2 * static_cast<std::int64_t>(in_any_order().keys.nbytes());
+}
+
+KeysValues KeyStore::remember(const KeysValues& added, std::int64_t window) {
+  if (kept_ == 0) {
+    append(added, window);
+    return added;
+  }
+  if (window == 0 || added.keys.size(0) == 1) {
+    append(added, window);
+    return in_any_order();
+  }
+  // The ring is about to lose keys that the first of these queries still see.
+  const auto earlier = in_order();
+  KeysValues all{at::cat({earlier.keys, added.keys}), at::cat({earlier.values, added.values})};
+  append(added, window);
+  return all;
+}
+
+}  // namespace tokengraft

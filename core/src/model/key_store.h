@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ops/attention.h"
+
+namespace tokengraft {
+
+/// The keys and values that one layer has seen: all of them, or the last few in a ring.
+class KeyStore {
+ public:
+  /// Adds to the store, and returns the keys that the added tokens' queries may need. It keeps the last `window`
+  /// tokens; 0 keeps all. Every call must give the same window.
+  KeysValues remember(const KeysValues& added, std::int64_t window);
+
+  [[nodiscard]] std::int64_t bytes() const;
+
+ private:
+  void reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
+  void append(const KeysValues& added, std::int64_t window);
+  [[nodiscard]] KeysValues in_order() const;
+  /// As it lies in the ring: never a copy.
+  [[nodiscard]] KeysValues in_any_order() const;
+
+  KeysValues slots_;
+  std::int64_t seen_ = 0;
+  std::int64_t kept_ = 0;
+};
+
+}  // namespace tokengraft

@@ -1,0 +1,53 @@
+#include "model/layer.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace tokengraft {
+
+DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
+    : index_(index), residual_scale_(reader.config.residual_scale) {
+  const auto& config = reader.config.layers[index];
+  const auto& names = reader.config.names;
+  const auto norm_if = [&](bool present, const std::string& name) {
+    return present ? std::optional(reader.norm(name, reader.config.hidden_size)) : std::nullopt;
+  };
+  const auto make = [&](const auto& kind) { return make_sublayer(kind, reader, index); };
+  mixer_ = {norm_if(config.mixer_norms.input, names.mixer_norm), std::visit(make, config.mixer),
+            norm_if(config.mixer_norms.output, names.mixer_output_norm)};
+  feed_forward_ = {norm_if(config.feed_forward_norms.input, names.feed_forward_norm),
+                   std::visit(make, config.feed_forward),
+                   norm_if(config.feed_forward_norms.output, names.feed_forward_output_norm)};
+}
+
+at::Tensor DecoderLayer::Branch::forward(const at::Tensor& hidden, LayerRun& run) const {
+  const auto output = sublayer->forward(input_norm ? (*input_norm)(hidden) : hidden, run);
+  return output_norm ? (*output_norm)(output).values : output;
+}
+
+at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) const {
+  std::map<std::string, const ResidualAddition*> all;
+  for (const auto& [name, addition] : additions) all[name] = &addition;
+  if (const auto* hooks = run.plan.hooks(); hooks != nullptr && hooks->additions.contains(index_)) {
+    for (const auto& [name, addition] : hooks->additions.at(index_)) all[name] = &addition;
+  }
+  for (const auto& [name, addition] : all) {
+    std::any* state = run.cache != nullptr ? &run.cache->layers[index_].states[name] : nullptr;
+    hidden = hidden + (*addition)(hidden, run.plan.tokens, state);
+  }
+  return hidden;
+}
+
+at::Tensor DecoderLayer::forward(at::Tensor hidden, LayerRun& run) const {
+  hidden = with_additions(std::move(hidden), run);
+  hidden = hidden.add(mixer_.forward(hidden, run), residual_scale_);
+  return hidden.add(feed_forward_.forward(hidden, run), residual_scale_);
+}
+
+std::vector<const FrozenLinear*> DecoderLayer::linears() const {
+  auto all = mixer_.sublayer->linears();
+  std::ranges::copy(feed_forward_.sublayer->linears(), std::back_inserter(all));
+  return all;
+}
+
+}  // namespace tokengraft

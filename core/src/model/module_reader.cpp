@@ -1,0 +1,51 @@
+#include "model/module_reader.h"
+
+#include <algorithm>
+
+namespace tokengraft {
+
+std::string ModuleReader::stored_name(const std::string& name, const char* ending) const {
+  return config.names.stored_prefix() + scope + name + ending;
+}
+
+at::Tensor ModuleReader::keep(std::string name, const at::Tensor& values) const {
+  std::ranges::replace(name, '.', '/');
+  return owner.register_parameter(std::move(name), values, /*requires_grad=*/false);
+}
+
+Projection ModuleReader::table(const std::string& name, std::int64_t rows, std::int64_t columns) const {
+  const auto tensor = stored_name(name, ".weight");
+  return {config.names.prefix + scope + name, tensor, keep(tensor, read(tensor, {rows, columns}))};
+}
+
+std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<WantedMatrix>& matrices, std::int64_t inputs,
+                                                         bool bias) const {
+  std::vector<Projection> projections;
+  for (const auto& [name, outputs] : matrices) {
+    if (name.empty()) continue;
+    Projection projection{config.names.prefix + scope + name, stored_name(name, ".weight")};
+    projection.transposed = config.names.transposed;
+    auto weight = projection.transposed ? read(projection.tensor, {inputs, outputs}).t().detach()
+                                        : read(projection.tensor, {outputs, inputs});
+    // A weight that must be converted each time it is used is read by rows, so it is worth turning once.
+    if (weight.scalar_type() != at::kFloat) weight = weight.contiguous();
+    projection.weight = keep(projection.tensor, weight);
+    if (const auto stored = stored_name(name, ".bias"); bias)
+      projection.bias = keep(stored, read(stored, {outputs}).to(dtype));
+    projections.push_back(std::move(projection));
+  }
+  return std::make_shared<FrozenLinear>(std::move(projections), ops);
+}
+
+Norm ModuleReader::norm(const std::string& name, std::int64_t size) const {
+  const auto vector = [&](const char* ending, bool offset) {
+    const auto values = read(stored_name(name, ending), {size}).to(at::promote_types(dtype, at::kFloat));
+    return keep(stored_name(name, ending), offset ? values + 1 : values);
+  };
+  Norm result{.centred = config.norm == NormKind::layer, .epsilon = config.norm_epsilon, .ops = ops};
+  if (config.norm != NormKind::rms) result.weight = vector(".weight", config.norm == NormKind::rms_offset);
+  if (result.centred) result.bias = vector(".bias", false);
+  return result;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tokengraft/core/decoder.h"
+
+#include "ops/norm.h"
+
+namespace tokengraft {
+
+/// A matrix to read: its name in TensorNames, and its outputs.
+struct WantedMatrix {
+  std::string name;
+  std::int64_t outputs = 0;
+};
+
+/// Reads the modules that TensorNames lists under one scope, "" or "layers.3.", and makes them parameters of `owner`.
+struct ModuleReader {
+  torch::nn::Module& owner;
+  const DecoderConfig& config;
+  const WeightReader& read;
+  at::ScalarType dtype;
+  Ops ops;
+  std::string scope;
+
+  /// A matrix stored as [rows, columns].
+  [[nodiscard]] Projection table(const std::string& name, std::int64_t rows, std::int64_t columns) const;
+
+  /// A layer's matrices of one input, which the family may store transposed. Those without a name are left out.
+  [[nodiscard]] std::shared_ptr<const FrozenLinear> linear(const std::vector<WantedMatrix>& matrices,
+                                                           std::int64_t inputs, bool bias) const;
+
+  [[nodiscard]] Norm norm(const std::string& name, std::int64_t size) const;
+
+  /// Makes `values` the parameter for the stored tensor `name`.
+  at::Tensor keep(std::string name, const at::Tensor& values) const;
+
+ private:
+  [[nodiscard]] std::string stored_name(const std::string& name, const char* ending) const;
+};
+
+}  // namespace tokengraft

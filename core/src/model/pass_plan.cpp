@@ -1,0 +1,32 @@
+#include "model/pass_plan.h"
+
+#include <algorithm>
+
+namespace tokengraft {
+
+at::Tensor run_hooked(const FrozenLinear& linear, const LinearInput& input, const Hooks* hooks,
+                      const PassOptions& pass) {
+  if (hooks == nullptr || !hooks->linears.contains(&linear)) return linear.forward(input.values);
+  return hooks->linears.at(&linear).forward(linear, input, pass);
+}
+
+at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hooks* hooks) {
+  return hooks == nullptr || !hooks->tables.contains(&table) ? table.forward(ids)
+                                                             : hooks->tables.at(&table)(table, ids);
+}
+
+PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like)
+    : tokens(std::move(packed)),
+      ops(chosen),
+      attention(tokens.lengths, like.device()),
+      options_(std::move(options)),
+      dtype_(like.scalar_type()),
+      positions_(tokens.positions.to(like.device())) {}
+
+const RopeTable& PassPlan::rope_table(const Rope& rope) {
+  const auto found = std::ranges::find(rope_tables_, rope, &std::pair<Rope, RopeTable>::first);
+  if (found != rope_tables_.end()) return found->second;
+  return rope_tables_.emplace_back(rope, RopeTable(rope, positions_, dtype_)).second;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,30 @@
+#include "ops/activation.h"
+
+#include "ops/cpu/token_kernels.h"
+
+namespace tokengraft {
+
+at::Tensor activate(const at::Tensor& x, Activation activation) {
+  switch (activation) {
+    case Activation::silu:
+      return at::silu(x);
+    case Activation::gelu:
+      return at::gelu(x);
+    case Activation::gelu_tanh:
+      return at::gelu(x, "tanh");
+    case Activation::relu:
+      return at::relu(x);
+    case Activation::relu_squared:
+      break;
+  }
+  return at::relu(x).square();
+}
+
+LinearInput activate_gated(const at::Tensor& x, Activation activation, Ops ops) {
+  if (activation == Activation::silu && suits_kernels(ops, x)) return cpu_swiglu(x);
+
+  const auto parts = x.chunk(2, 1);
+  return activate(parts[0], activation) * parts[1];
+}
+
+}  // namespace tokengraft

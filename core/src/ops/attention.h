@@ -1,0 +1,27 @@
+#pragma once
+
+#include "tokengraft/core/decoder_config.h"
+#include "tokengraft/core/ops.h"
+
+#include "ops/attention_plan.h"
+
+namespace tokengraft {
+
+/// Each [tokens, kv_heads, head_dim].
+struct KeysValues {
+  at::Tensor keys;
+  at::Tensor values;
+};
+
+/// For a single document, `own` and `shared` may start with earlier tokens. A single query sees all that it is given,
+/// in any order.
+struct AttentionInput {
+  at::Tensor queries;  ///< [T, heads, head_dim]
+  KeysValues own;
+  KeysValues shared;  ///< May be undefined.
+};
+
+/// Causal attention within documents: [T, heads * head_dim].
+at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, AttentionPlan& plan, Ops ops);
+
+}  // namespace tokengraft

@@ -1,0 +1,59 @@
+#include "ops/attention_plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/detail/upload.h"
+
+namespace tokengraft {
+
+void AttentionPlan::group_documents() {
+  if (!groups_.empty()) return;
+  if (std::ranges::count(lengths_, lengths_.front()) == std::ssize(lengths_)) {
+    groups_.push_back({std::ssize(lengths_), lengths_.front()});
+    return;
+  }
+  std::vector<std::int64_t> starts(lengths_.size());
+  std::exclusive_scan(lengths_.begin(), lengths_.end(), starts.begin(), std::int64_t{0});
+  std::vector<std::size_t> longest_first(lengths_.size());
+  std::iota(longest_first.begin(), longest_first.end(), 0);
+  std::ranges::stable_sort(longest_first, std::greater(), [&](std::size_t i) { return lengths_[i]; });
+
+  std::vector<std::int64_t> places(starts.back() + lengths_.back());
+  std::int64_t placed = 0;
+  for (auto next = longest_first.begin(); next != longest_first.end();) {
+    Group group{.length = lengths_[*next]};
+    std::vector<std::int64_t> rows;
+    for (; next != longest_first.end() && 2 * lengths_[*next] > group.length; ++next, ++group.documents) {
+      for (std::int64_t i = 0; i < group.length; ++i, ++placed) {
+        rows.push_back(starts[*next] + std::min(i, lengths_[*next] - 1));
+        if (i < lengths_[*next]) places[rows.back()] = placed;
+      }
+    }
+    group.rows = detail::upload(rows, device_);
+    groups_.push_back(std::move(group));
+  }
+  places_ = detail::upload(places, device_);
+}
+
+const std::vector<AttentionPlan::Group>& AttentionPlan::groups() {
+  group_documents();
+  return groups_;
+}
+
+const at::Tensor& AttentionPlan::places() {
+  group_documents();
+  return places_;
+}
+
+const at::Tensor& AttentionPlan::mask(std::int64_t queries, std::int64_t keys, std::int64_t window) {
+  auto& mask = masks_[{queries, keys, window}];
+  if (mask.defined()) return mask;
+  mask = at::ones({queries, keys}, at::dtype(at::kBool).device(device_)).tril_(keys - queries);
+  if (window > 0) mask.triu_(keys - queries - window + 1);
+  return mask;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,211 @@
+#include "ops/cpu/cpu_kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include <ATen/Version.h>
+
+#include "ops/cpu/lanes.h"
+
+namespace tokengraft::kernels {
+namespace {
+
+/// Weights come from main memory, faster when they are asked for this many bytes early.
+constexpr std::int64_t kPrefetchBytes = 4096;
+
+/// out[r] = x . rows[r], for `Count` rows that lie `stride` apart.
+template <int Count, class Element>
+TOKENGRAFT_INLINE void dots(const float* x, const Element* rows, std::int64_t stride, std::int64_t width, float* out) {
+  Floats sums[Count] = {};
+  const char* ahead = reinterpret_cast<const char*>(rows + Count * stride) + kPrefetchBytes;
+  std::int64_t i = 0;
+  for (; i + kLanes <= width; i += kLanes) {
+    __builtin_prefetch(ahead + i * Count * sizeof(Element));
+    if constexpr (sizeof(Element) > 2) __builtin_prefetch(ahead + i * Count * sizeof(Element) + 64);
+    const Floats lanes = load(x + i);
+#pragma GCC unroll 4
+    for (int r = 0; r < Count; ++r) sums[r] += lanes * load(rows + r * stride + i);
+  }
+#pragma GCC unroll 4
+  for (int r = 0; r < Count; ++r) {
+    if (i < width) sums[r] += load_tail(x + i, width - i) * load_tail(rows + r * stride + i, width - i);
+    out[r] = sum(sums[r]);
+  }
+}
+
+template <class Element>
+TOKENGRAFT_INLINE void dot_rows(const Rows<const float>& x, const Element* rows, std::int64_t stride,
+                                const Rows<float>& out) {
+  std::int64_t n = 0;
+  for (; n + 4 <= out.width; n += 4) {
+    for (std::int64_t t = 0; t < x.count; ++t) dots<4>(x[t], rows + n * stride, stride, x.width, out[t] + n);
+  }
+  for (; n < out.width; ++n) {
+    for (std::int64_t t = 0; t < x.count; ++t) dots<1>(x[t], rows + n * stride, stride, x.width, out[t] + n);
+  }
+}
+
+TOKENGRAFT_INLINE float inverse_rms(const float* x, float epsilon, std::int64_t width) {
+  return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
+}
+
+TOKENGRAFT_INLINE void rms_norm_row(const float* x, const float* weight, float epsilon, std::int64_t width,
+                                    float* out) {
+  const float scale = inverse_rms(x, epsilon, width);
+#pragma omp simd
+  for (std::int64_t j = 0; j < width; ++j) out[j] = x[j] * scale;
+  if (weight == nullptr) return;
+#pragma omp simd
+  for (std::int64_t j = 0; j < width; ++j) out[j] *= weight[j];
+}
+
+TOKENGRAFT_INLINE void swiglu_row(const float* gate, const float* up, std::int64_t width, float* out) {
+  std::int64_t i = 0;
+  for (; i + kLanes <= width; i += kLanes) {
+    const Floats x = load(gate + i);
+    store(out + i, x / (1.0F + exponential(-x)) * load(up + i));
+  }
+  for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
+}
+
+/// With g = gradient * weight and s = 1 / rms(x): s (g - x s^2 mean(g x)).
+TOKENGRAFT_INLINE void rms_norm_gradient_row(const float* x, const float* weight, float epsilon, const float* gradient,
+                                             std::int64_t width, float* out) {
+  if (weight != nullptr) {
+#pragma omp simd
+    for (std::int64_t j = 0; j < width; ++j) out[j] = gradient[j] * weight[j];
+    gradient = out;
+  }
+  const float scale = inverse_rms(x, epsilon, width);
+  const float along = dot(gradient, x, width) * scale * scale / static_cast<float>(width);
+#pragma omp simd
+  for (std::int64_t j = 0; j < width; ++j) out[j] = (gradient[j] - x[j] * along) * scale;
+}
+
+/// With s = sigmoid(gate), the slope of silu is s (1 + gate (1 - s)).
+TOKENGRAFT_INLINE void swiglu_gradient_row(const float* x, const float* gradient, std::int64_t width, float* out) {
+  const auto step = [&](std::int64_t i, std::int64_t count) TOKENGRAFT_INLINE_LAMBDA {
+    const Floats gate = load_tail(x + i, count);
+    const Floats sigmoid = 1.0F / (1.0F + exponential(-gate));
+    const Floats scaled = load_tail(gradient + i, count) * sigmoid;
+    store(out + i, scaled * load_tail(x + width + i, count) * (1.0F + gate * (1.0F - sigmoid)), count);
+    store(out + width + i, scaled * gate, count);
+  };
+  std::int64_t i = 0;
+  for (; i + kLanes <= width; i += kLanes) step(i, kLanes);
+  if (i < width) step(i, width - i);
+}
+
+/// Adds weights . values to `Count` vectors of `out`, from column `first`.
+template <int Count>
+TOKENGRAFT_INLINE void add_values(const float* weights, const Rows<const float>& values, std::int64_t first,
+                                  float* out) {
+  Floats sums[Count] = {};
+  for (std::int64_t n = 0; n < values.count; ++n) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Count; ++v) sums[v] += weights[n] * load(values[n] + first + v * kLanes);
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < Count; ++v) store(out + first + v * kLanes, load(out + first + v * kLanes) + sums[v]);
+}
+
+}  // namespace
+
+InstructionSet instruction_set() {
+  static const auto chosen = [] {
+    const auto name = at::get_cpu_capability();
+    if (name == "AVX512") return InstructionSet::avx512;
+    return name == "AVX2" ? InstructionSet::avx2 : InstructionSet::generic;
+  }();
+  return chosen;
+}
+
+bool has_bf16_products() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
+
+void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { dot_rows(x, weights, x.width, out); });
+}
+
+void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { dot_rows(x, weights, x.width, out); });
+}
+
+void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) rms_norm_row(x[row], weight, epsilon, x.width, out[row]);
+  });
+}
+
+void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
+                       const Rows<const float>& gradient, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) {
+      rms_norm_gradient_row(x[row], weight, epsilon, gradient[row], x.width, out[row]);
+    }
+  });
+}
+
+void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    const auto half = x.width / 2;
+    for (std::int64_t row = 0; row < x.count; ++row) {
+      const float* from = x[row];
+      float* to = out[row];
+#pragma omp simd
+      for (std::int64_t i = 0; i < half; ++i) {
+        to[i] = from[i] * cos[i] - from[half + i] * sin[i];
+        to[half + i] = from[half + i] * cos[i] + from[i] * sin[i];
+      }
+    }
+  });
+}
+
+void swiglu(const Rows<const float>& x, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row) swiglu_row(x[row], x[row] + out.width, out.width, out[row]);
+  });
+}
+
+void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < x.count; ++row)
+      swiglu_gradient_row(x[row], gradient[row], gradient.width, out[row]);
+  });
+}
+
+void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out) {
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    const auto width = sets.front().keys.width;
+    std::int64_t count = 0;
+    for (const auto& set : sets) count += set.keys.count;
+    std::vector<float> scores((count + kLanes - 1) / kLanes * kLanes, -std::numeric_limits<float>::infinity());
+    float* next = scores.data();
+    for (const auto& set : sets) {
+      dot_rows({query, 1, width, width}, set.keys.data, set.keys.stride, {next, 1, set.keys.count, 0});
+      next += set.keys.count;
+    }
+    softmax(scores.data(), count, scale);
+
+    std::fill_n(out, width, 0.0F);
+    const float* weights = scores.data();
+    for (const auto& set : sets) {
+      std::int64_t i = 0;
+      for (; i + 8 * kLanes <= width; i += 8 * kLanes) add_values<8>(weights, set.values, i, out);
+      for (; i + kLanes <= width; i += kLanes) add_values<1>(weights, set.values, i, out);
+      for (; i < width; ++i) {
+        for (std::int64_t n = 0; n < set.values.count; ++n) out[i] += weights[n] * set.values[n][i];
+      }
+      weights += set.values.count;
+    }
+  });
+}
+
+}  // namespace tokengraft::kernels

@@ -1,0 +1,173 @@
+#include "ops/cpu/cpu_linear.h"
+
+#include <algorithm>
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include "tokengraft/core/detail/matmul.h"
+
+#include "ops/cpu/cpu_kernels.h"
+#include "ops/cpu/panel_product.h"
+
+namespace tokengraft {
+namespace {
+
+/// Up to here a product is bound by reading the weights, so they are read once, as stored.
+constexpr std::int64_t kFewTokens = 8;
+
+/// How many weights are converted at a time, so that they are still in cache when they are used.
+constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
+
+/// Threads that share a product by rows each pack the whole factor, which this many rows repay.
+constexpr std::int64_t kRowsOfThread = 256;
+
+std::int64_t total_rows(at::TensorList weights) {
+  std::int64_t rows = 0;
+  for (const auto& weight : weights) rows += weight.size(0);
+  return rows;
+}
+
+/// Without bf16 instructions, LibTorch multiplies bf16 many times slower than f32.
+at::ScalarType product_dtype(const at::Tensor& input) {
+  const bool widen = input.scalar_type() == at::kBFloat16 && !kernels::has_bf16_products();
+  return widen ? at::kFloat : input.scalar_type();
+}
+
+/// Calls `use(first, block)` on runs of the stacked matrix's rows, in `wanted` if it is given.
+template <class Use>
+void for_each_block(at::TensorList weights, std::optional<at::ScalarType> wanted, const Use& use) {
+  std::int64_t first = 0;
+  for (const auto& weight : weights) {
+    const auto rows = weight.size(0);
+    const auto dtype = wanted.value_or(weight.scalar_type());
+    const auto step =
+        weight.scalar_type() == dtype ? rows : std::max<std::int64_t>(kBlockElements / weight.size(1), 256);
+    for (std::int64_t row = 0; row < rows; row += step) {
+      use(first + row, weight.narrow(0, row, std::min(step, rows - row)).to(dtype));
+    }
+    first += rows;
+  }
+}
+
+bool kernel_reads(const at::Tensor& matrix) {
+  return matrix.is_cpu() && (matrix.scalar_type() == at::kFloat || matrix.scalar_type() == at::kBFloat16) &&
+         matrix.is_contiguous();
+}
+
+at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
+  const auto tokens = input.size(0);
+  const auto columns = input.size(1);
+  const auto rows = total_rows(weights);
+  auto output = at::empty({tokens, rows}, input.options());
+  const kernels::Rows<const float> x{input.const_data_ptr<float>(), tokens, columns, columns};
+  float* const y = output.data_ptr<float>();
+  at::parallel_for(0, rows, at::divup(at::internal::GRAIN_SIZE, columns), [&](std::int64_t begin, std::int64_t end) {
+    std::int64_t first = 0;
+    for (const auto& weight : weights) {
+      const auto from = std::max(begin, first);
+      const auto count = std::min(end, first + weight.size(0)) - from;
+      const auto skipped = (from - first) * columns;
+      first += weight.size(0);
+      if (count <= 0) continue;
+      const kernels::Rows<float> out{y + from, tokens, count, rows};
+      if (weight.scalar_type() == at::kFloat) {
+        kernels::dot_rows_f32(x, weight.const_data_ptr<float>() + skipped, out);
+      } else {
+        kernels::dot_rows_bf16(x, static_cast<const std::uint16_t*>(weight.const_data_ptr()) + skipped, out);
+      }
+    }
+  });
+  return output;
+}
+
+bool suits_panels(const at::Tensor& x, at::TensorList weights) {
+  return x.scalar_type() == at::kFloat && x.is_cpu() && kernels::suits_panels() &&
+         std::ranges::all_of(weights,
+                             [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
+}
+
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
+}
+
+/// output = x factor, or output += x factor. Threads take a grid of blocks, whose shape changes no sum.
+void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accumulate, const at::Tensor& output) {
+  const auto left = matrix_of(x);
+  const auto right = matrix_of(factor);
+  const kernels::Rows<float> to{output.data_ptr<float>(), output.size(0), output.size(1), output.stride(0)};
+  const std::int64_t threads = at::get_num_threads();
+  const auto strips = at::divup(to.width, kernels::kStripColumns);
+  auto down = std::clamp(std::max(to.count / kRowsOfThread, 2 * threads / strips), std::int64_t{1}, threads);
+  while (threads % down != 0) --down;
+  const auto across = threads / down;
+  const auto column_at = [&](std::int64_t part) {
+    return std::min(strips * part / across * kernels::kStripColumns, to.width);
+  };
+  at::parallel_for(0, threads, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (auto block = begin; block < end; ++block) {
+      const auto row = to.count * (block / across) / down;
+      const auto rows = to.count * (block / across + 1) / down - row;
+      const auto column = column_at(block % across);
+      const auto columns = column_at(block % across + 1) - column;
+      kernels::panel_product(left.block(row, rows, 0, left.columns), right.block(0, right.rows, column, columns),
+                             accumulate, {to[row] + column, rows, columns, to.stride});
+    }
+  });
+}
+
+void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+  if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
+      a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
+    return multiply_by_panels(a, b, accumulate, output);
+  }
+  output.addmm_(a, b, /*beta=*/accumulate ? 1 : 0);
+}
+
+}  // namespace
+
+at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights) {
+  if (input.size(0) <= kFewTokens && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
+    if (input.scalar_type() == at::kFloat) return few_tokens_linear(input, weights);
+    return few_tokens_linear(input.to(at::kFloat), weights).to(input.dtype());
+  }
+  const auto x = input.to(product_dtype(input)).contiguous();
+  auto output = at::empty({x.size(0), total_rows(weights)}, x.options());
+  const bool panels = x.size(0) > kFewTokens && suits_panels(x, weights);
+  for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
+                 [&](std::int64_t first, const at::Tensor& block) {
+                   auto part = output.narrow(1, first, block.size(0));
+                   if (panels) return multiply_by_panels(x, block.t(), /*accumulate=*/false, part);
+                   at::mm_out(part, x, block.t());
+                 });
+  return output.to(input.dtype());
+}
+
+at::Tensor cpu_linear_gradient(const at::Tensor& input, at::TensorList weights) {
+  const auto x = input.to(product_dtype(input)).contiguous();
+  auto output = at::empty({x.size(0), weights.front().size(1)}, x.options());
+  const bool panels = suits_panels(x, weights);
+  for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
+                 [&](std::int64_t first, const at::Tensor& block) {
+                   const auto part = x.narrow(1, first, block.size(0));
+                   if (panels) return multiply_by_panels(part, block, /*accumulate=*/first > 0, output);
+                   output.addmm_(part, block, /*beta=*/first > 0 ? 1 : 0);
+                 });
+  return output.to(input.dtype());
+}
+
+void detail::matmul_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b) {
+  multiply_into(output, a, b, /*accumulate=*/false);
+}
+
+void detail::add_matmul(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b) {
+  multiply_into(output, a, b, /*accumulate=*/true);
+}
+
+at::Tensor detail::matmul(const at::Tensor& a, const at::Tensor& b) {
+  auto output = at::empty({a.size(0), b.size(1)}, a.options());
+  matmul_into(output, a, b);
+  return output;
+}
+
+}  // namespace tokengraft

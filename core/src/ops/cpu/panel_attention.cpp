@@ -1,0 +1,187 @@
+#include "ops/cpu/panel_attention.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <limits>
+#include <vector>
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include "tokengraft/core/detail/with_backward.h"
+
+#include "ops/cpu/lanes.h"
+#include "ops/cpu/panel_product.h"
+#include "ops/cpu/token_kernels.h"
+
+namespace tokengraft {
+namespace {
+
+using detail::Tensors;
+using kernels::Matrix;
+using kernels::panel_product;
+using kernels::Rows;
+
+/// Queries whose weights exist at one time.
+constexpr std::int64_t kBlock = 64;
+
+/// A run of queries, and all the keys that they see. The last query belongs to the last key.
+struct Block {
+  std::int64_t query;
+  std::int64_t queries;
+  std::int64_t key;
+  std::int64_t keys;
+};
+
+struct Plan {
+  std::vector<Block> blocks;
+  std::vector<std::size_t> starts = {0};  ///< Document i has blocks [starts[i], starts[i + 1]).
+  std::int64_t window;
+  float scale;
+
+  /// `earlier` keys come before the first query's.
+  Plan(std::span<const std::int64_t> lengths, std::int64_t earlier, const AttentionConfig& config)
+      : window(config.window > 0 ? config.window : std::numeric_limits<std::int32_t>::max()),
+        scale(static_cast<float>(config.scale)) {
+    std::int64_t first = 0;
+    for (const auto length : lengths) {
+      for (auto query = first; query < first + length; query += kBlock) {
+        const auto queries = std::min(kBlock, first + length - query);
+        const auto key = std::max(first, earlier + query - window + 1);
+        blocks.push_back({query, queries, key, earlier + query + queries - key});
+      }
+      first += length;
+      starts.push_back(blocks.size());
+    }
+  }
+};
+
+/// [T, heads, head_dim], as one matrix for each of `query_heads`.
+class Heads {
+ public:
+  Heads(const at::Tensor& x, std::int64_t query_heads)
+      : first_{x.data_ptr<float>(), x.size(0), x.size(2), x.stride(0)},
+        step_(x.stride(1)),
+        group_(query_heads / x.size(1)) {}
+
+  [[nodiscard]] Rows<float> rows(std::int64_t head, std::int64_t token, std::int64_t count) const {
+    return {first_[token] + head / group_ * step_, count, first_.width, first_.stride};
+  }
+  [[nodiscard]] Rows<float> at_queries(std::int64_t head, const Block& b) const {
+    return rows(head, b.query, b.queries);
+  }
+  [[nodiscard]] Rows<float> at_keys(std::int64_t head, const Block& b) const { return rows(head, b.key, b.keys); }
+
+ private:
+  Rows<float> first_;
+  std::int64_t step_;
+  std::int64_t group_;
+};
+
+/// a b^T in `space`. Rows have room for whole vectors, and lie an odd number of cache lines apart.
+Rows<float> dots(const Rows<float>& a, const Rows<float>& b, std::vector<float>& space) {
+  const auto stride = (at::divup(b.count, kernels::kStripColumns) | 1) * kernels::kStripColumns;
+  space.resize(std::max<std::size_t>(space.size(), a.count * stride));
+  const Rows<float> result{space.data(), a.count, b.count, stride};
+  panel_product(Matrix::of(a), Matrix::of(b).transposed(), /*accumulate=*/false, result);
+  return result;
+}
+
+Rows<float> weights_of(const Rows<float>& queries, const Rows<float>& keys, const Plan& plan,
+                       std::vector<float>& space) {
+  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
+  const auto weights = dots(queries, keys, space);
+  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < weights.count; ++row) {
+      const auto end = keys.count - queries.count + row + 1;
+      const auto padded = at::divup(end, kernels::kLanes) * kernels::kLanes;
+      std::fill_n(weights[row], std::max<std::int64_t>(end - plan.window, 0), kUnseen);
+      std::fill(weights[row] + end, weights[row] + padded, kUnseen);
+      kernels::softmax(weights[row], end, plan.scale);
+      std::fill(weights[row] + end, weights[row] + weights.width, 0.0F);
+    }
+  });
+  return weights;
+}
+
+/// Turns the weights' gradient g into the scores': scale w (g - w . g).
+void through_softmax(const Rows<float>& weights, float scale, const Rows<float>& gradient) {
+  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    const auto width = weights.width;
+    for (std::int64_t row = 0; row < weights.count; ++row) {
+      const float* w = weights[row];
+      float* g = gradient[row];
+      const float mean = kernels::dot(w, g, width);
+#pragma omp simd
+      for (std::int64_t i = 0; i < width; ++i) g[i] = scale * w[i] * (g[i] - mean);
+    }
+  });
+}
+
+/// Tasks differ in size, so each thread takes the next one. `run(task, space)` gets two buffers of the thread's own.
+template <class Run>
+void share_tasks(std::int64_t count, const Run& run) {
+  std::atomic<std::int64_t> next = 0;
+  at::parallel_for(0, count, 1, [&](std::int64_t, std::int64_t) {
+    std::array<std::vector<float>, 2> space;
+    for (auto task = next++; task < count; task = next++) run(task, space);
+  });
+}
+
+at::Tensor forward(const Tensors& inputs, const Plan& plan) {
+  const auto heads = inputs[0].size(1);
+  auto result = at::empty({inputs[0].size(0), heads * inputs[0].size(2)}, at::kFloat);
+  const Heads q(inputs[0], heads), k(inputs[1], heads), v(inputs[2], heads), out(result.view_as(inputs[0]), heads);
+  share_tasks(heads * std::ssize(plan.blocks), [&](std::int64_t task, auto& space) {
+    const auto head = task % heads;
+    const auto& block = plan.blocks[task / heads];
+    const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, space[0]);
+    panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), /*accumulate=*/false,
+                  out.at_queries(head, block));
+  });
+  return result;
+}
+
+/// Each head of the queries gets key and value gradients of its own, so that no two threads add to one.
+Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& plan) {
+  const auto heads = inputs[0].size(1);
+  const auto dense = gradient.contiguous().view_as(inputs[0]);
+  const std::array by_head{inputs[1].size(0), heads, inputs[1].size(2)};
+  Tensors results{at::empty_like(dense), at::zeros(by_head, at::kFloat), at::zeros(by_head, at::kFloat)};
+  const Heads q(inputs[0], heads), k(inputs[1], heads), v(inputs[2], heads), g(dense, heads);
+  const Heads dq(results[0], heads), dk(results[1], heads), dv(results[2], heads);
+  share_tasks(heads * (std::ssize(plan.starts) - 1), [&](std::int64_t task, auto& space) {
+    const auto head = task % heads;
+    for (auto i = plan.starts[task / heads]; i < plan.starts[task / heads + 1]; ++i) {
+      const auto& block = plan.blocks[i];
+      const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, space[0]);
+      const auto scores = dots(g.at_queries(head, block), v.at_keys(head, block), space[1]);
+      through_softmax(weights, plan.scale, scores);
+      panel_product(Matrix::of(scores), Matrix::of(k.at_keys(head, block)), /*accumulate=*/false,
+                    dq.at_queries(head, block));
+      panel_product(Matrix::of(scores).transposed(), Matrix::of(q.at_queries(head, block)), /*accumulate=*/true,
+                    dk.at_keys(head, block));
+      panel_product(Matrix::of(weights).transposed(), Matrix::of(g.at_queries(head, block)), /*accumulate=*/true,
+                    dv.at_keys(head, block));
+    }
+  });
+  for (const int i : {1, 2}) results[i] = results[i].unflatten(1, {inputs[i].size(1), -1}).sum(2);
+  return results;
+}
+
+}  // namespace
+
+at::Tensor attend_by_panels(const at::Tensor& queries, const KeysValues& own, std::span<const std::int64_t> lengths,
+                            const AttentionConfig& config) {
+  const Plan plan(lengths, own.keys.size(0) - queries.size(0), config);
+  const Tensors inputs{queries, own.keys, own.values};
+  Tensors kept{queries.detach(), own.keys.detach(), own.values.detach()};
+  // As a view, the values would keep alive the unrotated queries and keys beside them.
+  if (needs_gradient(own.values)) kept[2] = kept[2].contiguous();
+  return detail::with_backward(
+      forward(kept, plan), inputs, kept,
+      [plan](const at::Tensor& gradient, const Tensors& saved) { return backward(gradient, saved, plan); });
+}
+
+}  // namespace tokengraft

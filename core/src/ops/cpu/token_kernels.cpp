@@ -1,0 +1,102 @@
+#include "ops/cpu/token_kernels.h"
+
+#include <ATen/Parallel.h>
+
+#include "tokengraft/core/detail/with_backward.h"
+
+#include "ops/cpu/cpu_kernels.h"
+
+namespace tokengraft {
+namespace {
+
+using detail::Tensors;
+
+/// The tokens of [T, d], which have one row each, or of [T, heads, head_dim], which have one a head.
+class TokenRows {
+ public:
+  explicit TokenRows(const at::Tensor& x)
+      : first_{x.const_data_ptr<float>(), x.dim() == 3 ? x.size(1) : 1, x.size(-1), x.stride(-2)}, step_(x.stride(0)) {}
+
+  kernels::Rows<const float> operator[](std::int64_t token) const {
+    return {first_.data + token * step_, first_.count, first_.width, first_.stride};
+  }
+
+ private:
+  kernels::Rows<const float> first_;
+  std::int64_t step_;
+};
+
+/// A new f32 tensor of `shape`, filled by `kernel(token, its rows in the result)`.
+template <class Kernel>
+at::Tensor fill_tokens(at::IntArrayRef shape, const Kernel& kernel) {
+  auto result = at::empty(shape, at::kFloat);
+  const auto rows = shape.size() == 3 ? shape[1] : 1;
+  const auto width = shape.back();
+  float* to = result.data_ptr<float>();
+  at::parallel_for(0, shape[0], at::divup(at::internal::GRAIN_SIZE, rows * width), [&](auto begin, auto end) {
+    for (auto token = begin; token < end; ++token) {
+      kernel(token, kernels::Rows<float>{to + token * rows * width, rows, width, width});
+    }
+  });
+  return result;
+}
+
+/// A step that keeps only its input: whoever needs its result in the backward pass can compute that again.
+/// `forward(x, out)` and `backward(x, gradient, out)` take the rows of one token.
+template <class Forward, class Backward>
+LinearInput kernel_step(const at::Tensor& input, std::int64_t width, const Forward& forward, const Backward& backward) {
+  const auto make = [forward, width](const at::Tensor& source) {
+    auto shape = source.sizes().vec();
+    shape.back() = width;
+    const TokenRows x(source);
+    return fill_tokens(shape, [&](std::int64_t token, const auto& out) { forward(x[token], out); });
+  };
+  if (!needs_gradient(input)) return make(input);
+
+  const auto differentiate = [backward](const at::Tensor& gradient, const Tensors& saved) {
+    const auto dense = gradient.contiguous();
+    const TokenRows x(saved[0]);
+    const TokenRows g(dense);
+    return Tensors{
+        fill_tokens(saved[0].sizes(), [&](std::int64_t token, const auto& out) { backward(x[token], g[token], out); })};
+  };
+  LinearInput result = detail::with_backward(make(input), {input}, {input}, differentiate);
+  result.source = input.detach();
+  result.remake = make;
+  return result;
+}
+
+at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, const at::Tensor& sines) {
+  const auto half = cosines.size(2);
+  const float* cos = cosines.const_data_ptr<float>();
+  const float* sin = sines.const_data_ptr<float>();
+  const TokenRows x(input);
+  return fill_tokens(input.sizes(), [&](std::int64_t token, const auto& out) {
+    kernels::rotate_halves(x[token], cos + token * half, sin + token * half, out);
+  });
+}
+
+}  // namespace
+
+LinearInput cpu_rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+  const auto scales = [weight] { return weight.defined() ? weight.const_data_ptr<float>() : nullptr; };
+  const auto small = static_cast<float>(epsilon);
+  return kernel_step(
+      x, x.size(-1), [=](const auto& from, const auto& out) { kernels::rms_norm(from, scales(), small, out); },
+      [=](const auto& from, const auto& gradient, const auto& out) {
+        kernels::rms_norm_gradient(from, scales(), small, gradient, out);
+      });
+}
+
+LinearInput cpu_swiglu(const at::Tensor& x) {
+  return kernel_step(x, x.size(1) / 2, &kernels::swiglu, &kernels::swiglu_gradient);
+}
+
+at::Tensor cpu_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines) {
+  return detail::with_backward(rotated_halves(x, cosines, sines), {x}, {cosines, sines},
+                               [](const at::Tensor& gradient, const Tensors& saved) {
+                                 return Tensors{rotated_halves(gradient.contiguous(), saved[0], -saved[1])};
+                               });
+}
+
+}  // namespace tokengraft

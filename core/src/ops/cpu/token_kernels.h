@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/ops.h"
+
+// The tuned versions of the ops that take each token alone.
+
+namespace tokengraft {
+
+/// The gate of the f32 kernels.
+inline bool suits_kernels(Ops ops, const at::Tensor& x) {
+  return ops == Ops::tuned && x.is_cpu() && x.scalar_type() == at::kFloat && x.stride(-1) == 1;
+}
+
+/// Where LibTorch's operators would widen it anyway, it is faster to widen it once for the kernels.
+inline bool widens_for_kernels(Ops ops, const at::Tensor& x) {
+  return ops == Ops::tuned && x.is_cpu() && x.scalar_type() == at::kBFloat16;
+}
+
+inline bool needs_gradient(const at::Tensor& x) { return x.requires_grad() && at::GradMode::is_enabled(); }
+
+// Each takes [T, d] or [T, heads, head_dim], and is differentiable in `x`.
+
+/// `weight` is frozen, and may be undefined.
+LinearInput cpu_rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+LinearInput cpu_swiglu(const at::Tensor& x);
+at::Tensor cpu_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines);
+
+}  // namespace tokengraft

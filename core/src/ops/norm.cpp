@@ -1,0 +1,18 @@
+#include "ops/norm.h"
+
+#include "ops/cpu/token_kernels.h"
+
+namespace tokengraft {
+
+LinearInput Norm::operator()(const at::Tensor& x) const {
+  if (widens_for_kernels(ops, x)) return (*this)(x.to(at::kFloat)).values.to(at::kBFloat16);
+  if (!centred && suits_kernels(ops, x)) return cpu_rms_norm(x, weight, epsilon);
+
+  const auto wide = x.to(at::promote_types(x.scalar_type(), at::kFloat));
+  const auto normed =
+      centred ? at::layer_norm(wide, x.size(-1), weight, bias, epsilon)
+              : at::rms_norm(wide, x.size(-1), weight.defined() ? std::optional(weight) : std::nullopt, epsilon);
+  return normed.to(x.dtype());
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tokengraft/core/decoder_config.h"
+#include "tokengraft/core/ops.h"
+
+namespace tokengraft {
+
+/// RoPE at the positions of one pass.
+class RopeTable {
+ public:
+  /// `positions` is I64 [T], on the device to compute on.
+  RopeTable(const Rope& rope, const at::Tensor& positions, at::ScalarType dtype);
+
+  /// Turns [T, heads, head_dim].
+  [[nodiscard]] at::Tensor apply(const at::Tensor& x, Ops ops) const;
+
+ private:
+  RopeLayout layout_;
+  at::Tensor cos_;  ///< [T, 1, dims / 2]
+  at::Tensor sin_;
+};
+
+}  // namespace tokengraft

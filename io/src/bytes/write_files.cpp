@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <atomic>
+#include <future>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/interrupt.h"
+#include "tokengraft/io/output.h"
+
+#include "bytes/descriptor.h"
+
+namespace tokengraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint64_t kBlockBytes = 8 << 20;
+
+/// At most kBlockBytes, and where they go.
+struct Block {
+  Extent from;
+  std::size_t file;
+  std::uint64_t offset;
+};
+
+/// Writes blocks of the planned files, from any thread. Files are opened for each block, so that a folder may hold
+/// more of them than a process may have open.
+class BlockWriter {
+ public:
+  BlockWriter(const std::vector<PlannedFile>& files, bool sync) : files_(files), sync_(sync) {}
+
+  /// Takes blocks from `next` until none is left, or a thread has failed.
+  void drain(const std::vector<Block>& blocks, std::atomic<std::size_t>& next) {
+    std::vector<std::byte> buffer;
+    try {
+      for (auto i = next++; i < blocks.size() && !failed_; i = next++) write(blocks[i], buffer);
+    } catch (...) {
+      failed_ = true;
+      throw;
+    }
+  }
+
+ private:
+  void write(const Block& block, std::vector<std::byte>& buffer) const {
+    check_interrupt();
+    const fs::path& path = files_[block.file].path;
+    Descriptor out(path, O_WRONLY);
+    const auto copied = copy_in_kernel(block, out.get());
+    buffer.resize(std::max<std::size_t>(buffer.size(), block.from.size - copied));
+    auto rest = std::span(buffer).first(block.from.size - copied);
+    if (!rest.empty()) block.from.source->read(block.from.offset + copied, rest);
+    while (!rest.empty()) {
+      const auto count = ::pwrite(out.get(), rest.data(), rest.size(),
+                                  static_cast<off_t>(block.offset + block.from.size - rest.size()));
+      if (count < 0 && errno != EINTR) fail_system("write", path);
+      rest = rest.subspan(std::max<ssize_t>(count, 0));
+    }
+    // The disk starts now, so that the final flush finds little left to do.
+    if (sync_)
+      ::sync_file_range(out.get(), static_cast<off_t>(block.offset), static_cast<off_t>(block.from.size),
+                        SYNC_FILE_RANGE_WRITE);
+    if (::close(out.release()) != 0) fail_system("write", path);
+  }
+
+  /// Returns how much it copied. The plain path takes the rest, and reports what is really wrong.
+  static std::uint64_t copy_in_kernel(const Block& block, int out) {
+    std::uint64_t copied = 0;
+    while (block.from.file() != nullptr && copied < block.from.size) {
+      auto from = static_cast<off_t>(block.from.offset + copied);
+      auto to = static_cast<off_t>(block.offset + copied);
+      const auto count =
+          ::copy_file_range(block.from.file()->descriptor(), &from, out, &to, block.from.size - copied, 0);
+      if (count <= 0) break;
+      copied += count;
+    }
+    return copied;
+  }
+
+  const std::vector<PlannedFile>& files_;
+  bool sync_;
+  std::atomic<bool> failed_ = false;
+};
+
+/// Reserving the space finds a full disk at once, and spares the file system its accounting for each page.
+void create(const PlannedFile& file) {
+  with_system_errors("create", [&] { fs::create_directories(file.path.parent_path()); });
+  const Descriptor out(file.path, O_WRONLY | O_CREAT | O_EXCL);
+  if (::fallocate(out.get(), 0, 0, static_cast<off_t>(file.content.size())) == 0) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
+    fail_system(concat("write ", file.content.size(), " bytes to"), file.path);
+}
+
+}  // namespace
+
+void write_files(const std::vector<PlannedFile>& files, const WriteOptions& options) {
+  std::vector<Block> stored;
+  std::vector<Block> computed;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    create(files[i]);
+    std::uint64_t offset = 0;
+    for (const auto& extent : files[i].content.extents()) {
+      for (std::uint64_t done = 0; done < extent.size;) {
+        const auto size = std::min(kBlockBytes - offset % kBlockBytes, extent.size - done);
+        (extent.file() != nullptr ? stored : computed)
+            .push_back({{extent.source, extent.offset + done, size}, i, offset});
+        done += size;
+        offset += size;
+      }
+    }
+  }
+
+  BlockWriter writer(files, options.sync);
+  std::atomic<std::size_t> next_stored = 0;
+  std::atomic<std::size_t> next_computed = 0;
+  auto copier = std::async(std::launch::async, [&] { writer.drain(stored, next_stored); });
+  writer.drain(computed, next_computed);
+  writer.drain(stored, next_stored);
+  copier.get();
+}
+
+}  // namespace tokengraft

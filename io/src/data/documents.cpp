@@ -1,0 +1,183 @@
+#include "tokengraft/io/documents.h"
+
+#include <deque>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "data/forms.h"
+#include "data/record_file.h"
+#include "data/shards.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr std::size_t kPieceBytes = std::size_t{64} << 10;
+
+/// A file that is one document.
+class PlainText {
+ public:
+  explicit PlainText(TextInput text) : input(std::move(text)) {}
+
+  std::optional<Document> next() {
+    constexpr std::size_t kLongestCharacter = 4;
+    const auto text = input.peek(kPieceBytes + kLongestCharacter);
+    if (text.empty()) return std::nullopt;
+    Document piece{.line = input.line()};
+    std::size_t size = 0;
+    for (auto line = piece.line; size < std::min(text.size(), kPieceBytes);) {
+      const auto character = first_character(text.substr(size));
+      if (character.code < 0) {
+        fail(ErrorKind::damaged, input.place(line), " is not valid UTF-8, at offset ", column_,
+             " of the line. Save the file as UTF-8.");
+      }
+      line += character.code == '\n' ? 1 : 0;
+      column_ = character.code == '\n' ? 0 : column_ + character.size;
+      size += character.size;
+    }
+    piece.text = text.substr(0, size);
+    input.skip(size);
+    piece.last = input.peek(1).empty();
+    return piece;
+  }
+
+  TextInput input;
+
+ private:
+  std::size_t column_ = 0;
+};
+
+class ListedRecords final : public RecordFile {
+ public:
+  explicit ListedRecords(std::shared_ptr<const std::vector<OrderedJson>> list) : list_(std::move(list)) {}
+
+  std::optional<Record> next() override {
+    if (given_ == std::ssize(*list_)) return std::nullopt;
+    ++given_;
+    return Record{(*list_)[given_ - 1], given_};
+  }
+  [[nodiscard]] std::string place(std::int64_t line) const override { return concat("Example ", line); }
+  [[nodiscard]] double progress() const override {
+    return static_cast<double>(given_) / static_cast<double>(std::max<std::size_t>(list_->size(), 1));
+  }
+
+ private:
+  std::shared_ptr<const std::vector<OrderedJson>> list_;
+  std::int64_t given_ = 0;
+};
+
+struct Shard {
+  std::filesystem::path path;
+  std::size_t source = 0;
+  std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In place of a file.
+};
+
+}  // namespace
+
+DataFiles DataFiles::of_records(std::vector<OrderedJson> list, Columns names) {
+  DataFiles data(std::vector<std::filesystem::path>(), std::move(names));
+  data.records = std::make_shared<const std::vector<OrderedJson>>(std::move(list));
+  return data;
+}
+
+std::string DataFiles::source_name(std::size_t source) const {
+  return source < paths.size() ? in_quotes(paths[source].string()) : "The list of examples";
+}
+
+struct DocumentReader::State {
+  Columns columns;
+  std::optional<std::string> key;
+  std::vector<Shard> shards;
+  std::size_t opened = 0;
+  std::unique_ptr<RecordFile> records;
+  std::optional<PlainText> plain;
+  bool revised = false;  ///< Release 0.1 took this file for plain text, or learned a record of it that has no weight.
+  std::deque<Document> waiting;
+  std::set<std::string> found_columns;
+
+  void open_next() {
+    const auto& [path, source, listed] = shards[opened++];
+    plain.reset();
+    revised = false;
+    records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, columns);
+    if (records) return;
+    TextInput input(path);
+    const auto ending = input.ending();
+    const bool named_json = ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
+    const bool named_table = ending == ".csv" || ending == ".tsv";
+    revised = !named_json;
+    const bool is_json = named_json || starts_like_json(input);
+    if (!is_json && (named_table || starts_like_table(input, columns))) {
+      records = open_table_records(std::move(input), columns);
+    } else if (is_json || key) {
+      records = open_json_records(std::move(input));
+    } else {
+      plain.emplace(std::move(input));
+    }
+  }
+
+  std::optional<Document> next_in_shard() {
+    if (plain) return plain->next();
+    while (waiting.empty()) {
+      auto record = records->next();
+      if (!record) return std::nullopt;
+      auto documents =
+          documents_of(std::move(record->value), records->place(record->line), columns, found_columns, key);
+      revised = revised || documents.empty();
+      for (auto& document : documents) {
+        document.line = record->line;
+        document.revised = document.revised || revised;
+        waiting.push_back(std::move(document));
+      }
+    }
+    auto document = std::move(waiting.front());
+    waiting.pop_front();
+    return document;
+  }
+
+  void require_columns_found() const {
+    for (const auto& [ours, theirs] : columns) {
+      if (ours != "role" && ours != "content" && !found_columns.contains(ours))
+        fail(ErrorKind::not_found, "`columns` names ", in_quotes(theirs), ", which no record has.");
+    }
+  }
+};
+
+DocumentReader::DocumentReader(DataFiles data, std::optional<std::string> key)
+    : state_(std::make_unique<State>(State{std::move(data.columns), std::move(key)})) {
+  if (data.source_count() == 0) fail(ErrorKind::usage, "No data file was given.");
+  for (std::size_t source = 0; source < data.paths.size(); ++source) {
+    if (std::error_code error; !std::filesystem::exists(data.paths[source], error))
+      fail(ErrorKind::not_found, "Cannot open ", in_quotes(data.paths[source].string()), ": ",
+           error ? error.message() : "No such file or directory", ".");
+    for (auto& path : shards_of(data.paths[source])) state_->shards.push_back({std::move(path), source});
+  }
+  if (data.records) state_->shards.push_back({{}, data.paths.size(), data.records});
+  state_->open_next();
+}
+
+DocumentReader::DocumentReader(DocumentReader&&) noexcept = default;
+DocumentReader& DocumentReader::operator=(DocumentReader&&) noexcept = default;
+DocumentReader::~DocumentReader() = default;
+
+std::optional<Document> DocumentReader::next() {
+  for (auto& state = *state_;; state.open_next()) {
+    if (auto document = state.next_in_shard()) return document;
+    if (state.opened < state.shards.size()) continue;
+    state.require_columns_found();
+    return std::nullopt;
+  }
+}
+
+std::size_t DocumentReader::source() const { return state_->shards[state_->opened - 1].source; }
+
+double DocumentReader::progress(std::size_t unused_bytes) const {
+  const double within = state_->plain ? state_->plain->input.progress(unused_bytes) : state_->records->progress();
+  return (static_cast<double>(state_->opened - 1) + within) / static_cast<double>(state_->shards.size());
+}
+
+std::string DocumentReader::place(std::int64_t line) const {
+  return state_->plain ? state_->plain->input.place(line) : state_->records->place(line);
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,154 @@
+#include "folder/tokenizer/sentencepiece_spec.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/tokenizer_update.h"
+
+namespace tokengraft {
+namespace {
+
+using Kind = SentencePieceModel::Kind;
+using Pieces = std::vector<SentencePieceModel::Piece>;
+
+std::string base64(std::string_view bytes) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    const auto group = bytes.substr(at, 3);
+    std::uint32_t bits = 0;
+    for (std::size_t i = 0; i < 3; ++i)
+      bits = bits << 8 | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0);
+    for (std::size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
+OrderedJson step(const char* type) { return {{"type", type}}; }
+OrderedJson replacing(const char* kind, const char* from, const char* to) {
+  return {{"type", "Replace"}, {"pattern", {{kind, from}}}, {"content", to}};
+}
+OrderedJson metaspace(const char* scheme, bool split) {
+  return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
+}
+
+OrderedJson character_map_step(const SentencePieceModel& model) {
+  return {{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}};
+}
+
+/// SentencePiece joins whichever neighbours make the best piece, so every cut of a piece into two is a merge.
+void derive_merges(TokenizerSpec& spec) {
+  std::unordered_set<std::string_view> pieces;
+  for (const auto& entry : spec.vocab) pieces.insert(entry.text);
+  for (const auto& entry : spec.vocab) {
+    const std::string_view text = entry.text;
+    for (auto cut = text.empty() ? 0 : first_character(text).size; cut < text.size();
+         cut += first_character(text.substr(cut)).size) {
+      if (pieces.contains(text.substr(0, cut)) && pieces.contains(text.substr(cut)))
+        spec.merges.emplace_back(text.substr(0, cut), text.substr(cut));
+    }
+  }
+}
+
+/// Some classes put pieces of their own around the model's.
+void renumber(Pieces& pieces, const std::string& family, const Checkpoint& checkpoint, const TokenizerConfig& config) {
+  if (family == "T5") {
+    const auto count = checkpoint.config("tokenizer_config.json").value("extra_ids", OrderedJson(100));
+    if (!count.is_number_integer() || count < 0 || count > kMaxTokenIds)
+      fail(ErrorKind::damaged, "tokenizer_config.json has no count as its extra_ids.");
+    for (auto n = count.get<std::int64_t>(); n-- > 0;)
+      pieces.push_back({concat("<extra_id_", n, '>'), 0, Kind::control});
+  }
+  if (family != "XLMRoberta") return;
+  auto roles = config.roles();
+  pieces.erase(pieces.begin(), pieces.begin() + std::min<std::ptrdiff_t>(3, std::ssize(pieces)));
+  pieces.insert(pieces.begin(), {{roles["bos"]}, {roles["pad"]}, {roles["eos"]}, {roles["unk"], 0, Kind::unknown}});
+  pieces.push_back({roles["mask"]});
+}
+
+void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, const Checkpoint& checkpoint,
+                        const TokenizerConfig& config) {
+  auto steps = OrderedJson::array();
+  const auto& family = config.family();
+  const bool lowers = config.flag("do_lower_case").value_or(family == "Albert");
+  if (family == "Albert") steps.insert(steps.end(), {replacing("String", "``", "\""), replacing("String", "''", "\"")});
+  if (family == "Albert" && config.flag("keep_accents") != true)
+    steps.insert(steps.end(), {step("NFKD"), step("StripAccents")});
+  if (lowers && (family == "Albert" || family == "Deberta")) steps.push_back(step("Lowercase"));
+  spec.pipeline.update(stages_of_tokenizer_class(checkpoint));
+  if (family == "Deberta") {
+    steps.insert(steps.end(), {replacing("Regex", R"(\s{2,}|[\n\r\t])", " "),
+                               step("NFC"),
+                               {{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}}});
+    spec.pipeline["pre_tokenizer"] = metaspace("always", true);
+  } else if (!model.character_map.empty()) {
+    steps.push_back(character_map_step(model));
+  }
+  if (!steps.empty()) set_steps(spec, "normalizer", steps);
+  spec.pipeline["decoder"] = metaspace("always", true);
+}
+
+void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, const Checkpoint& checkpoint,
+                      const TokenizerConfig& config) {
+  const auto stages = stages_of_tokenizer_class(checkpoint);
+  auto decoders = OrderedJson::array({replacing("String", "▁", " "), step("ByteFallback"), step("Fuse")});
+  if (!stages.empty() && config.flag("add_prefix_space") != false)
+    decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  set_steps(spec, "decoder", decoders);
+  if (!stages.empty()) return spec.pipeline.update(stages);
+  // Neither Gemma's class nor the generic one puts a space before a text.
+  auto steps = OrderedJson::array({replacing("String", " ", "▁")});
+  if (config.family() != "Gemma" && !model.character_map.empty())
+    steps.insert(steps.begin(), character_map_step(model));
+  set_steps(spec, "normalizer", steps);
+}
+
+}  // namespace
+
+std::optional<TokenizerSpec> spec_of_sentencepiece(SentencePieceModel model, const Checkpoint& checkpoint,
+                                                   const TokenizerConfig& config) {
+  const auto& family = config.family();
+  const bool is_unigram_class = family == "T5" || family == "XLMRoberta" || family == "Albert" || family == "Deberta";
+  const bool is_bpe_class = family == "Llama" || family == "Gemma";
+  if (!is_unigram_class && !is_bpe_class && !family.empty() && family != "PreTrained" && family != "TokenizersBackend")
+    return std::nullopt;
+  if (model.pieces.empty() || (model.algorithm != 1 && model.algorithm != 2))
+    fail(ErrorKind::unsupported, "The SentencePiece model of ", checkpoint.name,
+         " is neither BPE nor Unigram, or has no pieces.");
+  renumber(model.pieces, family, checkpoint, config);
+
+  TokenizerSpec spec;
+  spec.pipeline = {{"version", "1.0"},      {"truncation", nullptr},    {"padding", nullptr},
+                   {"normalizer", nullptr}, {"pre_tokenizer", nullptr}, {"post_processor", nullptr},
+                   {"decoder", nullptr}};
+  for (const auto& piece : model.pieces) {
+    const auto id = std::ssize(spec.vocab);
+    spec.vocab.push_back({piece.text, id, piece.score});
+    if (piece.kind == Kind::control || piece.kind == Kind::user_defined)
+      spec.added_tokens.push_back({.id = id, .content = piece.text, .special = piece.kind == Kind::control});
+  }
+  const auto unknown = std::ranges::find(model.pieces, Kind::unknown, &SentencePieceModel::Piece::kind);
+  const bool has_unknown = unknown != model.pieces.end();
+  if (is_bpe_class || (!is_unigram_class && model.algorithm == 2)) {
+    spec.pipeline["model"] = {
+        {"type", "BPE"},
+        {"unk_token", has_unknown && family != "Llama" ? OrderedJson(unknown->text) : OrderedJson()},
+        {"fuse_unk", true},
+        {"byte_fallback", is_bpe_class || model.byte_fallback}};
+    derive_merges(spec);
+  } else {
+    spec.pipeline["model"] = {{"type", "Unigram"},
+                              {"unk_id", has_unknown ? OrderedJson(unknown - model.pieces.begin()) : OrderedJson()},
+                              {"byte_fallback", !is_unigram_class && model.byte_fallback}};
+  }
+  is_unigram_class ? set_unigram_stages(spec, model, checkpoint, config)
+                   : set_llama_stages(spec, model, checkpoint, config);
+  config.add_tokens_to(spec);
+  std::ranges::stable_sort(spec.added_tokens, {}, &AddedToken::id);
+  return spec;
+}
+
+}  // namespace tokengraft

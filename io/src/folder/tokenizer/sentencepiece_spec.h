@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+
+#include "tokengraft/io/sentencepiece.h"
+
+#include "folder/tokenizer/tokenizer_config.h"
+
+namespace tokengraft {
+
+/// The tokenizer that transformers makes of a SentencePiece model, but for its post-processor. Nothing for a class that
+/// we do not follow.
+std::optional<TokenizerSpec> spec_of_sentencepiece(SentencePieceModel model, const Checkpoint& checkpoint,
+                                                   const TokenizerConfig& config);
+
+}  // namespace tokengraft

@@ -1,0 +1,225 @@
+#include "formats/gguf/gguf_tokenizer.h"
+
+#include <algorithm>
+
+#include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/chat.h"
+#include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/tokenizer_files.h"
+
+namespace tokengraft {
+namespace {
+
+enum TokenType : std::int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
+[[noreturn]] void refuse(const std::string& what) {
+  fail(ErrorKind::unsupported, "llama.cpp would give other ids than this tokenizer, because of ", what,
+       ". GGUF export takes the tokenizers of GPT-2, SmolLM, Llama 2 and 3, Mistral 7B and Qwen, extended or not.");
+}
+
+/// A stage's steps in a few words, with just the settings that change the ids.
+std::string outline(const TokenizerSpec& spec, const char* stage) {
+  std::string text;
+  for (const auto& step : steps_of(spec, stage)) {
+    if (is_word_gap_step(step)) continue;
+    const auto type = step["type"].get<std::string>();
+    text += (text.empty() ? "" : ", ") + type;
+    if (step.contains("pattern")) text += ' ' + step["pattern"].front().get<std::string>();
+    for (const char* key : {"prepend", "content", "behavior", "replacement"}) {
+      if (step.contains(key)) text += ' ' + step[key].get<std::string>();
+    }
+    for (const char* key : {"invert", "individual_digits"}) {
+      if (step.value(key, OrderedJson()) == true) text += concat(' ', key);
+    }
+    for (const char* key : {"add_prefix_space", "use_regex"}) {
+      if (type == "ByteLevel" && step.value(key, OrderedJson()) != false) text += concat(' ', key);
+    }
+  }
+  return text;
+}
+
+/// llama.cpp's name for the splitting. It follows the pipeline and not the ids, so new merges cannot change it.
+std::string pre_tokenizer_name(const TokenizerSpec& spec) {
+  const auto split = [](const char* digits) {
+    return concat(R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)", digits,
+                  R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+ Isolated, ByteLevel)");
+  };
+  const auto steps = outline(spec, "pre_tokenizer");
+  const bool whole_words = spec.pipeline["model"].value("ignore_merges", OrderedJson()) == true;
+  if (steps == split(R"(\p{N}{1,3})")) return whole_words ? "llama-bpe" : "smaug-bpe";
+  if (whole_words) refuse("ignore_merges");
+  if (steps == split(R"(\p{N})")) return "qwen2";
+  if (steps == "Digits individual_digits, ByteLevel use_regex") return "smollm";
+  if (steps == "ByteLevel use_regex") return "gpt-2";
+  refuse("its pre-tokenizer, " + in_quotes(steps));
+}
+
+void set_byte_level(GgufFile& file, const TokenizerSpec& spec) {
+  // Qwen composes characters first. llama.cpp does not, which changes nothing for text that is composed already.
+  if (const auto steps = outline(spec, "normalizer"); !steps.empty() && steps != "NFC")
+    refuse("its normalizer, " + in_quotes(steps));
+  std::vector<std::string> merges;
+  merges.reserve(spec.merges.size());
+  for (const auto& [left, right] : spec.merges) merges.push_back(left + ' ' + right);
+  file.set<std::string>("tokenizer.ggml.model", "gpt2");
+  file.set("tokenizer.ggml.pre", pre_tokenizer_name(spec));
+  file.set("tokenizer.ggml.merges", merges);
+}
+
+bool adds_space_prefix(const TokenizerSpec& spec) {
+  const auto normalizer = outline(spec, "normalizer");
+  const auto splitter = outline(spec, "pre_tokenizer");
+  if (splitter.empty() && normalizer == "Prepend ▁, Replace   ▁") return true;
+  if (normalizer.empty() && splitter == "Metaspace ▁") {
+    const auto& step = *find_step(spec, "pre_tokenizer", "Metaspace");
+    // llama.cpp does not split at spaces, which is the same only if no merge joins two words.
+    const auto joins_words = [](const auto& merge) { return merge.second.starts_with("▁"); };
+    if (step.value("split", OrderedJson()) != false && std::ranges::any_of(spec.merges, joins_words))
+      refuse("merges across the spaces that it splits at");
+    return step.value("prepend_scheme", OrderedJson()) != "never" &&
+           step.value("add_prefix_space", OrderedJson()) != false;
+  }
+  refuse(concat("its normalizer, ", in_quotes(normalizer), ", and pre-tokenizer, ", in_quotes(splitter)));
+}
+
+/// As SentencePiece does, llama.cpp joins the neighbours that make the token with the highest score.
+void set_byte_fallback(GgufFile& file, const TokenizerSpec& spec, const Tokenizer& tokenizer,
+                       std::vector<std::int32_t>& types) {
+  if (spec.pipeline["model"].value("ignore_merges", OrderedJson()) == true) refuse("ignore_merges");
+  for (int byte = 0; byte < 256; ++byte) {
+    const auto name = fallback_token(static_cast<char>(byte));
+    const auto id = tokenizer.id_of(name);
+    if (!id) refuse("its lack of the token " + name);
+    types[*id] = kByte;
+  }
+  std::vector<float> scores(types.size(), -static_cast<float>(spec.merges.size()));
+  for (auto rank = spec.merges.size(); rank-- > 0;)
+    scores[*tokenizer.id_of(spec.merges[rank].first + spec.merges[rank].second)] = -static_cast<float>(rank);
+  file.set<std::string>("tokenizer.ggml.model", "llama");
+  file.set("tokenizer.ggml.scores", scores);
+  file.set("tokenizer.ggml.add_space_prefix", adds_space_prefix(spec));
+}
+
+void warn_of_matching_rules(const TokenizerSpec& spec) {
+  const bool prepends = find_step(spec, "normalizer", "Prepend") != nullptr;
+  const bool marks_spaces = find_step(spec, "pre_tokenizer", "Metaspace") != nullptr;
+  const auto has_rule = [&](const AddedToken& token) {
+    return token.single_word || token.lstrip || token.rstrip || (token.normalized && prepends) ||
+           (marks_spaces && !token.special);
+  };
+  const auto first = std::ranges::find_if(spec.added_tokens, has_rule);
+  if (first == spec.added_tokens.end()) return;
+  warn(
+      concat("GGUF has no place for how an added token treats the spaces and letters beside it, so llama.cpp may give "
+             "other ids around ",
+             in_quotes(first->content),
+             ". Tokens with such a rule: ", std::ranges::count_if(spec.added_tokens, has_rule), "."));
+}
+
+/// llama.cpp stops on the ids in three roles, and on tokens of some names.
+void set_end_ids(const std::function<void(const char*, std::optional<std::int64_t>)>& set_id,
+                 const Checkpoint& checkpoint, const Tokenizer& tokenizer, const BoundaryIds& ends) {
+  if (!ends.eos) {
+    fail(ErrorKind::mismatch, "The model names no end token, so llama.cpp would stop at a default id of its own. ",
+         "Give it one with 'tokengraft add-tokens --role eos=TOKEN'.");
+  }
+  set_id("eos", ends.eos);
+  auto turn = turn_end_id(checkpoint, tokenizer);
+  auto rest = ends.end_ids;
+  std::erase_if(rest, [&](std::int64_t id) { return id == ends.eos || id == turn; });
+  const auto is_named = [&](std::int64_t id, std::string_view name) { return tokenizer.token_of(id) == name; };
+  const auto stops_anyway = [&](std::int64_t id) {
+    return is_named(id, "<|end_of_text|>") || is_named(id, "<|endoftext|>");
+  };
+  std::ranges::stable_sort(rest, {},
+                           [&](std::int64_t id) { return std::pair(stops_anyway(id), !is_named(id, "<|eom_id|>")); });
+  auto next = rest.begin();
+  if (next != rest.end()) set_id("eom", *next++);
+  if ((!turn || turn == ends.eos) && next != rest.end() && !stops_anyway(*next)) turn = *next++;
+  set_id("eot", turn);
+  if (next != rest.end() && !stops_anyway(*next))
+    warn(concat("GGUF holds three end ids, so llama.cpp may not stop on ", *next, "."));
+}
+
+/// llama.cpp prints an added token as it is written, where the decoder would put a space for SentencePiece's mark.
+void spell_out_added_tokens(std::vector<std::string>& tokens, const TokenizerSpec& spec, const Tokenizer& tokenizer) {
+  constexpr std::string_view kMark = "▁";
+  for (const auto& token : spec.added_tokens) {
+    if (token.special) continue;
+    auto text =
+        token.normalized && find_step(spec, "normalizer", "Prepend") != nullptr ? ' ' + token.content : token.content;
+    for (auto at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at))
+      text.replace(at, kMark.size(), " ");
+    if (!tokenizer.id_of(text)) tokens[token.id] = std::move(text);
+  }
+}
+
+void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t rows) {
+  const auto set_id = [&](const char* role, std::optional<std::int64_t> id) {
+    if (!id) return;
+    if (*id >= rows)
+      fail(ErrorKind::mismatch, "The ", role, " id, ", *id, ", has no row. See 'tokengraft doctor MODEL'.");
+    file.set_size(concat("tokenizer.ggml.", role, "_token_id"), *id);
+  };
+  const auto ends = boundary_ids(checkpoint, tokenizer);
+  const auto leading = leading_id(tokenizer);
+  const auto frame = tokenizer.encode("");
+  const bool closes = frame.size() > (leading ? 1 : 0);
+  if (frame.size() > (leading ? 2 : 1) || (closes && frame.back() != ends.eos))
+    refuse("the special tokens that it puts around a text");
+  file.set("tokenizer.ggml.add_bos_token", leading.has_value());
+  file.set("tokenizer.ggml.add_eos_token", closes);
+  set_id("bos", leading ? leading : start_id(checkpoint, tokenizer));
+  set_end_ids(set_id, checkpoint, tokenizer, ends);
+
+  const auto roles = special_token_roles(checkpoint);
+  if (roles.contains("unk")) set_id("unknown", tokenizer.id_of(roles.at("unk")));
+  if (roles.contains("pad")) set_id("padding", tokenizer.id_of(roles.at("pad")));
+}
+
+}  // namespace
+
+void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows) {
+  const auto spec = load_tokenizer_spec(checkpoint);
+  if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, and a GGUF file needs one.");
+  const Tokenizer tokenizer(*spec);
+  if (spec->id_count() > rows) {
+    fail(ErrorKind::mismatch, "The tokenizer has ", spec->id_count(), " ids, but the table only ", rows,
+         " rows. See 'tokengraft doctor MODEL'.");
+  }
+  const auto& model = spec->pipeline["model"];
+  if (model["type"] != "BPE") refuse("its model, " + model["type"].dump());
+  for (const char* mark : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (const auto value = model.value(mark, OrderedJson()); value.is_string() && !value.get<std::string>().empty())
+      refuse(mark);
+  }
+
+  auto tokens = spec->tokens_by_id();
+  tokens.resize(rows);
+  std::vector<std::int32_t> types(rows, kNormal);
+  for (std::int64_t id = 0; id < rows; ++id) {
+    if (!tokens[id].empty()) continue;
+    types[id] = kUnused;
+    tokens[id] = concat("[PAD", id, ']');
+    while (tokenizer.id_of(tokens[id])) tokens[id] += '_';  // llama.cpp aborts on two tokens with one text.
+  }
+  for (const auto& token : spec->added_tokens) types[token.id] = token.special ? kControl : kUserDefined;
+  if (model.value("byte_fallback", OrderedJson()) == true) {
+    if (const auto id = spec->unknown_id()) types[*id] = kUnknown;
+    set_byte_fallback(file, *spec, tokenizer, types);
+    spell_out_added_tokens(tokens, *spec, tokenizer);
+  } else {
+    set_byte_level(file, *spec);
+  }
+  file.set("tokenizer.ggml.tokens", tokens);
+  file.set("tokenizer.ggml.token_type", types);
+  set_special_ids(file, checkpoint, tokenizer, rows);
+  warn_of_matching_rules(*spec);
+  for (const auto& [name, source] : chat_template_sources(checkpoint))
+    file.set(name == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + name, source.text);
+}
+
+}  // namespace tokengraft

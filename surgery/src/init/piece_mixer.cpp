@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+
+#include "tokengraft/core/byte_level.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/utf8.h"
+
+#include "init/row_mixtures.h"
+#include "plan/round_trip.h"
+#include "plan/spelling.h"
+
+namespace tokengraft {
+namespace {
+
+using Ids = std::vector<std::int64_t>;
+
+/// Cuts new tokens into old ones.
+class PieceCutter {
+ public:
+  explicit PieceCutter(const TokenizerSpec& spec) : tokenizer_(spec), spelling_(spec), unknown_(spec.unknown_id()) {}
+
+  [[nodiscard]] Ids cut(const NewToken& token) const {
+    auto ids = token.kind == TokenKind::entry ? cut_entry(token.text)
+                                              : tokenizer_.encode(token.text, {.add_special_tokens = false});
+    if (unknown_) std::erase(ids, *unknown_);
+    return ids;
+  }
+
+ private:
+  /// An entry may be the middle of a word, so it gets no space that it does not have.
+  [[nodiscard]] Ids cut_entry(std::string bytes) const {
+    if (!spelling_.suffix.empty() && bytes.ends_with(' ')) bytes.pop_back();
+    if (spelling_.byte_level) return tokenizer_.encode_pre_token(to_byte_level(bytes));
+    Ids ids;
+    if (!is_utf8(bytes)) {
+      for (const char byte : bytes) {
+        if (const auto id = tokenizer_.id_of(fallback_token(byte))) ids.push_back(*id);
+      }
+      return ids;
+    }
+    if (!spelling_.space.empty()) {
+      std::string word;
+      for (const char byte : bytes) word += byte == ' ' ? spelling_.space : std::string(1, byte);
+      return tokenizer_.encode_pre_token(word);
+    }
+    auto words = tokenizer_.pre_tokens(bytes);
+    if (spelling_.model == "WordPiece" && !words.empty() && is_word(bytes)) words.front().insert(0, spelling_.prefix);
+    for (const auto& word : words) std::ranges::copy(tokenizer_.encode_pre_token(word), std::back_inserter(ids));
+    return ids;
+  }
+
+  Tokenizer tokenizer_;
+  Spelling spelling_;
+  std::optional<std::int64_t> unknown_;
+};
+
+/// Cuts the tokens when the first table asks, which `save` overlaps with copying the other tensors.
+class LazyPieces {
+ public:
+  LazyPieces(TokenizerSpec spec, std::vector<NewToken> tokens) : spec_(std::move(spec)), tokens_(std::move(tokens)) {}
+
+  /// Empty for an id that is not among the tokens.
+  Ids of(std::int64_t id) {
+    std::call_once(once_, [&] { cut(); });
+    const auto* token = find_token(tokens_, id);
+    return token == nullptr ? Ids{} : pieces_[token - tokens_.data()];
+  }
+
+ private:
+  void cut() {
+    pieces_.resize(tokens_.size());
+    try {
+      const PieceCutter cutter(spec_);
+      for (std::size_t i = 0; i < tokens_.size(); ++i) pieces_[i] = cutter.cut(tokens_[i]);
+    } catch (const Error& error) {
+      warn(concat("New rows start as by `init=blend`, since their tokens cannot be cut into pieces. ", error.what()));
+    }
+    spec_ = {};
+  }
+
+  TokenizerSpec spec_;
+  std::vector<NewToken> tokens_;
+  std::once_flag once_;
+  std::vector<Ids> pieces_;
+};
+
+/// How much each piece counts against the one before it.
+double decay_for(const RowRequest& request) { return request.predicts() ? 0.5 : 1; }
+
+Mixture weigh(const Ids& pieces, double decay) {
+  double total = 0;
+  for (std::size_t i = 0; i < pieces.size(); ++i) total += std::pow(decay, i);
+  Mixture mixture;
+  for (const auto id : pieces) mixture.push_back({id, static_cast<float>(std::pow(decay, mixture.size()) / total)});
+  return mixture;
+}
+
+}  // namespace
+
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, bool in_any_order) {
+  return [in_any_order, pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+    std::vector<Mixture> mixtures;
+    for (const auto id : request.ids) {
+      auto ids = pieces->of(id);
+      std::erase_if(ids, [&](std::int64_t piece) { return piece >= request.old_rows.rows; });
+      mixtures.push_back(weigh(ids, in_any_order ? 1 : decay_for(request)));
+    }
+    return mixtures;
+  };
+}
+
+}  // namespace tokengraft

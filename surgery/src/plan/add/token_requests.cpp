@@ -1,0 +1,97 @@
+#include "plan/add/token_requests.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "tokengraft/core/notice.h"
+#include "tokengraft/core/utf8.h"
+
+namespace tokengraft {
+namespace {
+
+std::vector<std::string> tokens_of(const TokenRange& range) {
+  const auto gap = range.pattern.find("{}");
+  if (gap == std::string::npos || gap != range.pattern.rfind("{}"))
+    fail(ErrorKind::usage, "The pattern of a range needs one {} for the number, as in '<a{}>', and ",
+         in_quotes(range.pattern), " has not.");
+  if (range.count < 1) fail(ErrorKind::usage, "A range needs a count of at least 1, not ", range.count, ".");
+  if (range.count > kMaxRows)
+    fail(ErrorKind::limit, "A range of ", range.count, " tokens is over the limit of ", kMaxRows, " rows.");
+  std::vector<std::string> tokens;
+  tokens.reserve(range.count);
+  for (std::int64_t n = 0; n < range.count; ++n)
+    tokens.push_back(std::string(range.pattern).replace(gap, 2, std::to_string(n)));
+  return tokens;
+}
+
+void require_vectors_fit(const at::Tensor& vectors, std::int64_t tokens) {
+  if (vectors.dim() != 2 || !vectors.is_floating_point() || vectors.size(1) == 0)
+    fail(ErrorKind::usage, "The vectors must be a matrix of floating-point numbers, but have shape ", vectors.sizes(),
+         " and type ", vectors.scalar_type(), ".");
+  if (vectors.size(0) != tokens)
+    fail(ErrorKind::mismatch, "There are ", vectors.size(0), " vectors for ", tokens,
+         " tokens. Give one for each, in order.");
+  if (!vectors.isfinite().all().item<bool>()) fail(ErrorKind::damaged, "The vectors hold NaN or infinity.");
+}
+
+}  // namespace
+
+void require_valid_token(const std::string& token) {
+  if (token.empty()) fail(ErrorKind::usage, "A token cannot be empty.");
+  if (token.size() > kMaxTokenBytes)
+    fail(ErrorKind::limit, "The token ", in_quotes(token.substr(0, 40)), "... has ", token.size(),
+         " bytes, over the limit of ", kMaxTokenBytes, ".");
+  require_utf8(token, concat("The token ", in_quotes(token)));
+}
+
+std::vector<TokenRequest> token_requests(const std::vector<std::string>& tokens, const AddTokensOptions& options) {
+  std::vector<TokenRequest> requests;
+  std::unordered_map<std::string, std::size_t> places;
+  const auto request = [&](const std::string& text) -> TokenRequest& {
+    require_valid_token(text);
+    const auto [place, is_new] = places.try_emplace(text, requests.size());
+    return is_new ? requests.emplace_back(TokenRequest{text, options.special}) : requests[place->second];
+  };
+  std::vector<std::string> repeated;
+  std::int64_t listed = 0;
+  const auto list = [&](const std::string& text, bool in_block) {
+    if (places.contains(text)) repeated.push_back(text);
+    auto& token = request(text);
+    token.is_marker = token.in_block = in_block;
+    token.vector = options.vectors.defined() ? listed : -1;
+    ++listed;
+  };
+  for (const auto& token : tokens) list(token, false);
+  for (const auto& range : options.ranges)
+    std::ranges::for_each(tokens_of(range), [&](const auto& token) { list(token, true); });
+  if (!repeated.empty() && options.vectors.defined())
+    fail(ErrorKind::usage, "Listed more than once, and so given several vectors: ", some_of(repeated), ".");
+  if (!repeated.empty()) warn(concat("Listed more than once, and added once: ", some_of(repeated), "."));
+  if (options.vectors.defined()) require_vectors_fit(options.vectors, listed);
+
+  for (const auto& [token, text] : options.descriptions) {
+    require_utf8(text, concat("The description of ", in_quotes(token)));
+    if (text.find_first_not_of(" \t\n") == std::string::npos)
+      fail(ErrorKind::usage, "The description of ", in_quotes(token), " is empty.");
+    if (request(token).vector >= 0)
+      fail(ErrorKind::usage, in_quotes(token), " has both a vector and a description. Give one.");
+  }
+  const auto mark = [&](const std::string& text, bool special) {
+    auto& token = request(text);
+    token.special = token.special || special;
+    token.is_marker = token.may_exist = true;
+  };
+  for (const auto& [role, token] : options.roles) {
+    if (role != "eos" && role != "bos" && role != "pad")
+      fail(ErrorKind::usage, "Unknown role ", in_quotes(role), ". Supported: eos, bos, pad.");
+    mark(token, true);
+  }
+  if (!options.chat_template) return requests;
+  for (const auto& marker : options.chat_template->markers) mark(marker.content, marker.special);
+  for (const auto& token : tokens) {
+    if (options.chat_template->sources.at("default").find(token) != std::string::npos) mark(token, true);
+  }
+  return requests;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,83 @@
+#include "plan/swap_files.h"
+
+#include <algorithm>
+
+#include "tokengraft/core/error.h"
+
+#include "architectures/model_config.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kConfigFile = "tokenizer_config.json";
+
+OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, const TokenizerUpdate& update) {
+  // A named class would rebuild the pipeline of its own family, and bring that family's model inputs.
+  OrderedJson config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
+                        {"model_input_names", {"input_ids", "attention_mask"}}};
+  if (const auto types = text_setting(base.config(), "type_vocab_size"); types.is_number() && types > 1)
+    config["model_input_names"].push_back("token_type_ids");
+  const auto ours = base.config(kConfigFile);
+  for (const char* key : {"model_input_names", "model_max_length", "padding_side", "truncation_side"}) {
+    if (ours.contains(key)) config[key] = ours[key];
+  }
+  const auto theirs = donor.config(kConfigFile);
+  for (const auto& [key, value] : theirs.items()) {
+    if ((key.ends_with("_token") && value.is_string()) || key.ends_with("_special_tokens") ||
+        key == "clean_up_tokenization_spaces")
+      config[key] = value;
+  }
+  // The model's own names, such as Gemma's `boi_token`, which its processor and template read.
+  const auto own = tokens_named_beside_tokenizer(base);
+  const auto now = [&](const OrderedJson& token) {
+    return token.is_string() && update.renames.contains(token) ? OrderedJson(update.renames.at(token)) : token;
+  };
+  for (const auto& [key, value] : ours.items()) {
+    if (key.ends_with("_token") && value.is_string() && own.contains(value) && !config.contains(key))
+      config[key] = now(value);
+    if (key == "processor_class") config[key] = value;
+    if (!key.ends_with("_special_tokens") || !value.is_object() || value.empty()) continue;
+    if (config[key].is_array()) config["additional_special_tokens"] = OrderedJson(config[key]);
+    if (!config[key].is_object()) config[key] = OrderedJson::object();
+    for (const auto& named : value.items()) config[key][named.key()] = now(named.value());
+  }
+  for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
+  return config;
+}
+
+}  // namespace
+
+std::map<std::string, Bytes> swapped_tokenizer_files(const Checkpoint& base, const Checkpoint& donor,
+                                                     const TokenizerUpdate& update, const ChatTemplates& templates) {
+  if (base.config().value("model_type", OrderedJson()) == "qwen2" &&
+      donor.config().value("model_type", OrderedJson()) != "qwen2") {
+    warn(
+        "transformers rebuilds the tokenizer of any qwen2 model as Qwen2Tokenizer, which splits text in its own way. "
+        "Load "
+        "this one with PreTrainedTokenizerFast.from_pretrained.");
+  }
+  Checkpoint folder;
+  folder.set_config(swapped_config(base, donor, update), kConfigFile);
+  folder.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
+  std::map<std::string, std::string> texts;
+  for (const auto& [name, source] : templates) texts[name] = source.text;
+  store_chat_templates(folder, texts);
+
+  return std::move(folder.files);
+}
+
+void respell_templates(ChatTemplates& templates, const std::map<std::string, std::string>& respellings) {
+  for (auto& [name, source] : templates) {
+    std::string text;
+    for (std::string_view rest = source.text; !rest.empty();) {
+      // Backwards, so that a token is met before any that it starts with.
+      const auto found = std::find_if(respellings.rbegin(), respellings.rend(),
+                                      [&](const auto& item) { return rest.starts_with(item.first); });
+      text += found == respellings.rend() ? rest.substr(0, 1) : found->second;
+      rest.remove_prefix(found == respellings.rend() ? 1 : found->first.size());
+    }
+    source.text = std::move(text);
+  }
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,35 @@
+#include "tokengraft/core/error.h"
+
+#include "adapters/parts.h"
+
+namespace tokengraft {
+namespace {
+
+class LlopaPart final : public AdapterPart {
+ public:
+  LlopaPart(const Decoder& model, const LlopaOptions& options)
+      : llopa_(register_module("specials", std::make_shared<Llopa>(model, options))) {}
+
+  void hook_into(Hooks& hooks) const override {
+    hooks.schedule = llopa_;
+    for (std::int64_t layer = 0; layer < hooks.model->config().layer_count(); ++layer)
+      llopa_->add_specials(layer, hooks.additions[layer]);
+  }
+
+  [[nodiscard]] std::vector<TrainedTensor> trained_tensors() const override {
+    std::vector<TrainedTensor> all;
+    for (const auto& layer : llopa_->specials()) all.push_back({concat("specials.", all.size()), layer});
+    return all;
+  }
+
+ private:
+  std::shared_ptr<Llopa> llopa_;
+};
+
+}  // namespace
+
+std::shared_ptr<AdapterPart> make_llopa_part(const Decoder& model, const AdapterOptions& options) {
+  return options.llopa ? std::make_shared<LlopaPart>(model, *options.llopa) : nullptr;
+}
+
+}  // namespace tokengraft

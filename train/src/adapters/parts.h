@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tokengraft/train/adapter.h"
+
+namespace tokengraft {
+
+/// One kind of thing that an adapter trains. It knows where it enters a pass, and how its tensors train.
+class AdapterPart : public torch::nn::Module {
+ public:
+  virtual void hook_into(Hooks& hooks) const = 0;
+  [[nodiscard]] virtual std::vector<TrainedTensor> trained_tensors() const = 0;
+};
+
+// Each makes the part that `options` ask for, or null, and throws if it does not fit the model.
+
+/// Sets `table` and `head` to the rows that each has of its own. It builds on the head's hook, so it hooks in last.
+std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options,
+                                            std::optional<TrainedRows>& table, std::optional<TrainedRows>& head);
+
+/// Lists its matrices in `factors`.
+std::shared_ptr<AdapterPart> make_lora_part(const Decoder& model, const AdapterOptions& options,
+                                            std::vector<LoraFactors>& factors);
+
+std::shared_ptr<AdapterPart> make_engram_part(const Decoder& model, const AdapterOptions& options);
+std::shared_ptr<AdapterPart> make_llopa_part(const Decoder& model, const AdapterOptions& options);
+
+/// What trains is at least f32.
+inline at::ScalarType trained_dtype(at::ScalarType computed) { return at::promote_types(computed, at::kFloat); }
+
+}  // namespace tokengraft

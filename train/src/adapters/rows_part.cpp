@@ -1,0 +1,75 @@
+#include <numeric>
+
+#include "adapters/parts.h"
+#include "adapters/row_overlay.h"
+
+namespace tokengraft {
+namespace {
+
+std::vector<std::int64_t> table_ids(const AdapterOptions& options, std::int64_t vocab_size) {
+  if (!options.all_rows) return options.rows;
+  std::vector<std::int64_t> ids(vocab_size);
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
+/// `under` is the head's hook so far, whose function may be empty.
+LinearHook over_head(const std::shared_ptr<const RowOverlay>& rows, LinearHook under) {
+  under.parameters.push_back(rows->rows().values);
+  under.forward = [rows, inner = under.forward](const FrozenLinear& head, const LinearInput& input,
+                                                const PassOptions& pass) {
+    const auto& hidden = input.values;
+    if (rows->whole() && !inner)
+      return at::linear(hidden, rows->rows().values.to(hidden.dtype()), head.projections().front().bias);
+    return rows->correct_logits(inner ? inner(head, input, pass) : head.forward(hidden), hidden);
+  };
+  return under;
+}
+
+struct RowsPart final : AdapterPart {
+  RowsPart(const Decoder& model, const AdapterOptions& options) {
+    const auto overlay = [&](const char* name, const Projection& base, const std::vector<std::int64_t>& ids) {
+      return ids.empty() ? nullptr
+                         : register_module(name, std::make_shared<RowOverlay>(base, ids, trained_dtype(model.dtype())));
+    };
+    const auto ids = table_ids(options, model.config().vocab_size);
+    table = overlay("table", model.input_table().table(), ids);
+    head_follows = model.config().tied_head && !options.head_rows;
+    if (!head_follows) head = overlay("head", model.head().projections().front(), options.head_rows.value_or(ids));
+  }
+
+  void hook_into(Hooks& hooks) const override {
+    if (table) {
+      hooks.tables[&hooks.model->input_table()] = [rows = table](const FrozenTable& base, const at::Tensor& ids) {
+        return rows->embed(ids, base.forward(ids));
+      };
+    }
+    if (const auto& rows = head_follows ? table : head) {
+      auto& hook = hooks.linears[&hooks.model->head()];
+      hook = over_head(rows, hook);
+    }
+  }
+
+  [[nodiscard]] std::vector<TrainedTensor> trained_tensors() const override {
+    std::vector<TrainedTensor> all;
+    if (table) all.push_back({"rows.table", table->rows().values, RateGroup::table_rows});
+    if (head) all.push_back({"rows.head", head->rows().values, RateGroup::head_rows});
+    return all;
+  }
+
+  std::shared_ptr<RowOverlay> table;
+  std::shared_ptr<RowOverlay> head;
+  bool head_follows = false;
+};
+
+}  // namespace
+
+std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options,
+                                            std::optional<TrainedRows>& table, std::optional<TrainedRows>& head) {
+  auto part = std::make_shared<RowsPart>(model, options);
+  if (part->table) table = part->table->rows();
+  if (part->head) head = part->head->rows();
+  return part->table || part->head ? part : nullptr;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "tokengraft/train/loss.h"
+
+namespace tokengraft {
+
+/// Given the logits [n, V] of a pass's labelled tokens from the `first` on, in at least f32, returns their losses [n].
+/// It may write over the logits. With `differentiate`, it must leave in their place each loss's gradient by them.
+using ChunkLoss = std::function<at::Tensor(at::Tensor& logits, std::int64_t first, bool differentiate)>;
+
+/// Takes the head a chunk of tokens at a time. For a mean or a sum, gradients are taken at once, so no logits are kept
+/// and none are computed twice.
+at::Tensor reduce_over_head(const Pass& pass, const ChunkLoss& chunk_loss, Reduction reduction);
+
+}  // namespace tokengraft

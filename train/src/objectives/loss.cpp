@@ -1,0 +1,72 @@
+#include "tokengraft/train/loss.h"
+
+#include <cmath>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/detail/upload.h"
+#include "tokengraft/core/error.h"
+
+#include "objectives/head_reducer.h"
+
+namespace tokengraft {
+namespace {
+
+/// Stands for minus infinity, which would make 0 times it NaN.
+constexpr double kBarred = -1e30;
+
+at::Tensor log_softmax_in_place(at::Tensor logits) { return at::log_softmax_out(logits, logits, 1); }
+
+void require_comparable(const Pass& student, const Pass& teacher, const KlOptions& options) {
+  const auto ids = student.model()->config().vocab_size;
+  if (const auto theirs = teacher.model()->config().vocab_size; theirs != ids)
+    fail(ErrorKind::mismatch, "The student has ", ids, " ids and the teacher ", theirs, ", so KL cannot compare them.");
+  if (student.labelled_places().numel() != teacher.labelled_places().numel()) {
+    fail(ErrorKind::mismatch, "The student's batch has ", student.labelled_places().numel(),
+         " labels and the teacher's ", teacher.labelled_places().numel(), ", so KL cannot pair them.");
+  }
+  if (!(options.temperature > 0) || std::isinf(options.temperature))
+    fail(ErrorKind::usage, "KL's `temperature` must be a positive number, not ", options.temperature, ".");
+  for (const auto id : options.unknown_ids) {
+    if (id < 0 || id >= ids) fail(ErrorKind::usage, "`unknown_ids` has ", id, ", but ids are from 0 to ", ids - 1, ".");
+  }
+}
+
+}  // namespace
+
+at::Tensor cross_entropy(const Pass& pass, Reduction reduction) {
+  const auto labels =
+      pass.batch().labels.to(pass.model()->device()).index_select(0, pass.labelled_places()).unsqueeze(1);
+  const auto chunk_loss = [labels](at::Tensor& logits, std::int64_t first, bool differentiate) {
+    const auto targets = labels.narrow(0, first, logits.size(0));
+    auto losses = log_softmax_in_place(logits).gather(1, targets).squeeze(1).neg_();
+    if (differentiate) logits.exp_().scatter_add_(1, targets, at::full_like(targets, -1, logits.options()));
+    return losses;
+  };
+  return reduce_over_head(pass, chunk_loss, reduction);
+}
+
+at::Tensor kl_divergence(const Pass& student, const Pass& teacher, Reduction reduction, const KlOptions& options) {
+  require_comparable(student, teacher, options);
+  const auto chunk_loss =
+      [model = teacher.model(), pass = teacher.options(), hidden = teacher.labelled_hidden().detach(),
+       unknown = detail::upload(options.unknown_ids, student.model()->device()),
+       temperature = options.temperature](at::Tensor& logits, std::int64_t first, bool differentiate) {
+        const at::NoGradGuard no_grad;
+        auto target = model->logits(hidden.narrow(0, first, logits.size(0)), pass).to(logits.options());
+        log_softmax_in_place(target.div_(temperature).index_fill_(1, unknown, kBarred));
+        log_softmax_in_place(logits.div_(temperature));
+        const auto wanted = target.exp();
+        auto losses = target.sub_(logits).mul_(wanted).sum(1).mul_(temperature * temperature);
+        if (differentiate) logits.exp_().sub_(wanted).mul_(temperature);
+        return losses;
+      };
+  return reduce_over_head(student, chunk_loss, reduction);
+}
+
+at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const LossOptions& options) {
+  return cross_entropy({model, batch, {options.adapter, options.checkpoint_activations, options.dropout_seed}},
+                       options.reduction);
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,92 @@
+#include "run/new_rows.h"
+
+#include <algorithm>
+#include <set>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/doctor.h"
+#include "tokengraft/surgery/vocab_edit.h"
+
+namespace tokengraft {
+namespace {
+
+using Ids = std::vector<std::int64_t>;
+
+Ids held_by(const TrainingData& data, Ids ids) {
+  std::erase_if(ids, [&](std::int64_t id) { return !data.holds(id); });
+  return ids;
+}
+
+void copy_rows(const std::optional<TrainedRows>& from, const std::optional<TrainedRows>& to) {
+  if (from) to->values.narrow(0, 0, from->values.size(0)).copy_(from->values);
+}
+
+}  // namespace
+
+void append_missing(Ids& list, std::span<const std::int64_t> ids) {
+  const std::set<std::int64_t> listed(list.begin(), list.end());
+  std::ranges::copy_if(ids, std::back_inserter(list), [&](std::int64_t id) { return !listed.contains(id); });
+}
+
+NewRows::NewRows(const Checkpoint& base, const TrainingData& data)
+    : recorded(held_by(data, recorded_new_ids(base))), chat(held_by(data, untrained_chat_ids(base))) {}
+
+Ids NewRows::all() const {
+  Ids ids;
+  std::ranges::set_union(recorded, chat, std::back_inserter(ids));
+  return ids;
+}
+
+Ids frozen_among(Ids ids, const Adapter& adapter) {
+  const auto& options = adapter.options();
+  const std::set<std::int64_t> trained(options.rows.begin(), options.rows.end());
+  std::erase_if(ids, [&](std::int64_t id) { return options.all_rows || trained.contains(id); });
+  return ids;
+}
+
+std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std::span<const std::int64_t> ids) {
+  auto options = adapter->options();
+  const auto& model = adapter->model()->config();
+  const bool head_has_lora = !adapter->lora().empty() && adapter->lora().back().base.module == model.names.head;
+  if (ids.empty() || options.all_rows || (head_has_lora && model.tied_head)) return adapter;
+  if (head_has_lora) options.head_rows = options.head_rows.value_or(options.rows);
+  if (options.head_rows && !head_has_lora) append_missing(*options.head_rows, ids);
+  append_missing(options.rows, ids);
+
+  adapter->detach();
+  auto wider = attach(adapter->model(), std::move(options));
+  const at::NoGradGuard no_grad;
+  copy_rows(adapter->table_rows(), wider->table_rows());
+  copy_rows(adapter->head_rows(), wider->head_rows());
+  for (std::size_t i = 0; i < adapter->lora().size(); ++i) {
+    wider->lora()[i].a.copy_(adapter->lora()[i].a);
+    wider->lora()[i].b.copy_(adapter->lora()[i].b);
+  }
+  return wider;
+}
+
+void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter, const NewRows& rows) {
+  if (rows.chat.empty() || adapter.options().all_rows) return;
+  const auto& trained = adapter.options().rows;
+  auto ids = untrained_chat_ids(base, {trained, adapter.options().head_rows.value_or(trained)});
+  std::erase_if(ids, [&](std::int64_t id) { return !std::ranges::binary_search(rows.chat, id); });
+  if (ids.empty()) return;
+  const auto tokenizer = load_tokenizer(base);
+  std::string names;
+  for (const auto id : ids) names += (names.empty() ? "" : ", ") + in_quotes(tokenizer.token_of(id).value_or(""));
+  const auto recorded = recorded_new_ids(base);
+  std::set<std::int64_t> wanted(trained.begin(), trained.end());
+  wanted.insert(ids.begin(), ids.end());
+  std::string list = rows.recorded.empty() ? "" : "new";
+  for (const auto id : wanted) {
+    if (rows.recorded.empty() || !std::ranges::binary_search(recorded, id)) list += concat(list.empty() ? "" : ",", id);
+  }
+  fail(ErrorKind::mismatch, "The chat template uses ", names,
+       ", whose rows were never trained and would not train now, so the model might never learn to stop. Pass `rows` ",
+       list, " to train them, or `allow_untrained_tokens` to go on without.");
+}
+
+}  // namespace tokengraft

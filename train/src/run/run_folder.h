@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <vector>
+
+#include "tokengraft/train/adapter_files.h"
+#include "tokengraft/train/trainer.h"
+
+#include "run/saved_run.h"
+
+namespace tokengraft {
+
+/// The files of a training run.
+class RunFolder {
+ public:
+  RunFolder(std::filesystem::path path, const WriteOptions& options);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  /// Whether a run saved any weights here.
+  [[nodiscard]] bool holds_weights() const;
+
+  /// Keeps other runs out for as long as this lives, or throws if one is at work. Does nothing until the folder exists.
+  void lock();
+
+  /// Nothing if a run began here and saved no checkpoint. Throws if none began.
+  [[nodiscard]] std::optional<SavedRun> saved_run() const;
+
+  /// Refuses to write over `sources` or into a model. Without `force`, also over files other than those of the run that
+  /// is resumed, or of one that saved nothing.
+  void check(const Checkpoint& base, const std::vector<std::filesystem::path>& sources, bool resume) const;
+
+  /// Opens the metrics, dropping what was logged after step `steps_done`.
+  void begin(std::int64_t steps_done);
+
+  void log(const StepReport& step);
+  void save_checkpoint(const Safetensors& state, const AdapterFiles& adapter) const;
+
+ private:
+  std::filesystem::path path_;
+  WriteOptions options_;
+  std::ofstream metrics_;
+  int lock_ = -1;
+};
+
+}  // namespace tokengraft

@@ -1,0 +1,91 @@
+#include "run/saved_run.h"
+
+#include <algorithm>
+
+#include "tokengraft/core/error.h"
+
+#include "loop/collectives.h"
+#include "loop/state_format.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kName = "The saved training state";
+constexpr const char* kOriginEntry = "origin";
+
+/// Nothing for a key that is absent or null.
+std::optional<double> number_of(const Json& object, const char* key) {
+  if (!object.contains(key) || object[key].is_null()) return std::nullopt;
+  if (!object[key].is_number()) fail(ErrorKind::damaged, kName, " has no number for its ", key, ".");
+  return object[key].get<double>();
+}
+
+std::optional<RunOrigin> origin_of(const Safetensors& state) {
+  if (!state.metadata.contains(kOriginEntry)) return std::nullopt;
+  try {
+    const auto json = parse_json(entry_of(state, kOriginEntry), kName);
+    RunOrigin origin{json.at("weights"), json.at("adds_new_rows")};
+    if (json.contains("steps")) origin.steps = json["steps"].get<std::int64_t>();
+    return origin;
+  } catch (const Json::exception& error) {
+    fail(ErrorKind::damaged, kName, " is damaged: ", printable(error.what()), ".");
+  }
+}
+
+Json data_setting(const BatchSource& data) { return data.settings.at("data"); }
+
+}  // namespace
+
+void RunOrigin::store_in(Safetensors& state) const {
+  Json json = {{"weights", weights}, {"adds_new_rows", adds_new_rows}};
+  if (steps) json["steps"] = *steps;
+  state.metadata[kOriginEntry] = dump_json(json);
+}
+
+SavedRun::SavedRun(Safetensors state)
+    : state_(std::move(state)), settings_(settings_of(state_)), origin_(origin_of(state_)) {}
+
+at::ScalarType SavedRun::dtype() const { return entry_of(state_, "dtype") == "BF16" ? at::kBFloat16 : at::kFloat; }
+
+bool SavedRun::misread(const TrainingData& data) const {
+  return !origin_ && data.revised() && settings_.value("data", Json()) != data_setting(data);
+}
+
+TrainerOptions SavedRun::filled(TrainerOptions options, const TrainingData& data) const {
+  if (!options.learning_rate) options.learning_rate = number_of(settings_, "learning_rate");
+  if (!options.row_learning_rate) options.row_learning_rate = number_of(settings_, "row_learning_rate");
+  if (!options.head_learning_rate) options.head_learning_rate = number_of(settings_, "head_learning_rate");
+  if (const auto sequences = number_of(settings_, "step_sequences"); sequences && !options.batch_size) {
+    const auto passes = options.grad_accum * Collectives{options.group}.world_size();
+    options.batch_size = std::max<std::int64_t>(1, std::llround(*sequences) / passes);
+  }
+  options.validate();
+  if (options.steps || options.minutes) return options;
+  if (origin_ && !options.epochs) options.steps = origin_->steps;
+  // An epoch of the right reading may end before the step that the run has reached.
+  const auto losses = state_.tensors.find("losses");
+  if (misread(data) && losses != state_.tensors.end() && options.run_steps(data.size()) <= losses->second.numel()) {
+    options.epochs.reset();
+    options.steps = std::atoll(entry_of(state_, "planned_steps").c_str());
+  }
+  return options;
+}
+
+void SavedRun::restore(Trainer& trainer, const Adapter& adapter, const TrainingData& data,
+                       std::uint32_t weights) const {
+  if (origin_ && origin_->weights != weights) {
+    fail(ErrorKind::mismatch, "The saved run differs from this one in its model's weights. Resume with the model that ",
+         "started it, or start again with `force` instead of `resume`.");
+  }
+  if (!misread(data)) return trainer.restore(state_);
+  auto state = upgraded(state_, adapter);
+  auto settings = settings_of(state);
+  settings["data"] = data_setting(data);
+  state.metadata["settings"] = dump_json(settings);
+  trainer.restore(state);
+  warn(
+      "The release that started this run read its data differently. It goes on with the right reading, but keeps "
+      "what it learned from the other. To be rid of that, start again with `force` instead of `resume`.");
+}
+
+}  // namespace tokengraft

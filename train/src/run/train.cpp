@@ -1,0 +1,139 @@
+#include "tokengraft/train/train.h"
+
+#include <cmath>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/checksum.h"
+
+#include "loop/collectives.h"
+#include "loop/stopwatch.h"
+#include "run/choose_adapter.h"
+#include "run/new_token_scores.h"
+#include "run/out_of_memory.h"
+#include "run/run_folder.h"
+#include "run/run_plan.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kStartAdvice =
+    "The model, what trains and the optimiser's state must all fit. Lower `lora.rank` or `engram.rows`, or train fewer "
+    "`rows`. `dry_run` estimates the need.";
+
+std::string step_advice(const RunPlan& plan) {
+  const auto batch = plan.trainer.pass_sequences();
+  return concat("A pass has ", batch, " x ", plan.data.seq_len(), " tokens. Lower ",
+                batch > 1 ? "`batch_size`, and raise `grad_accum` to keep the same update; or lower " : "", "`seq_len`",
+                plan.trainer.checkpoint_activations ? "" : ", or add `checkpoint_activations`",
+                ". `dry_run` estimates the need.");
+}
+
+/// The steps of a run whose input has all been checked.
+struct Loop {
+  const TrainOptions& options;
+  const Checkpoint& base;
+  const RunPlan& plan;
+  Trainer& trainer;
+  const std::optional<TrainingData>& held_out;
+  RunFolder* files;  ///< Null in all but the first process of a group.
+  Stopwatch since_checkpoint;
+
+  void save_checkpoint() {
+    trainer.require_finite();
+    if (files != nullptr) {
+      auto state = trainer.state();
+      plan.origin.store_in(state);
+      files->save_checkpoint(state, AdapterFiles::of(*plan.adapter, base));
+    }
+    if (options.callbacks.on_checkpoint) options.callbacks.on_checkpoint(trainer.summary().steps);
+    since_checkpoint = {};
+  }
+
+  TrainResult run() {
+    const auto& callbacks = options.callbacks;
+    const Collectives world{options.trainer.group, options.load.device};
+    TrainResult result{.data = plan.data.counts(), .dtype = plan.model->dtype(), .settings = plan.trainer};
+    while (!trainer.done() && !result.stopped) {
+      auto step = trainer.step();
+      const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
+      if (held_out && (trainer.done() || is_due(options.eval_every))) step.eval_loss = trainer.validate(*held_out);
+      result.eval_loss = step.eval_loss;
+      if (files != nullptr) files->log(step);
+      if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
+      if (trainer.done()) break;
+      result.stopped = world.any(callbacks.should_stop && callbacks.should_stop());
+      const bool is_late = world.any(since_checkpoint.seconds() >= 60 * options.save_minutes);
+      if (!result.stopped && (is_late || is_due(options.save_every))) save_checkpoint();
+    }
+    save_checkpoint();
+    result.summary = trainer.summary();
+    if (result.stopped) return result;
+    if (held_out && !result.eval_loss) result.eval_loss = trainer.validate(*held_out);
+    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(plan, base, result.summary.steps);
+    return result;
+  }
+};
+
+}  // namespace
+
+void TrainOptions::set_seed(std::uint64_t seed) {
+  adapter.seed = data.seed = trainer.seed = seed;
+  if (engram) engram->seed = seed;
+}
+
+void TrainOptions::set_dtype(std::string_view name) {
+  choose_dtype = name.empty() ? !load.device.is_cpu() : lower_case(name) == "auto";
+  load.dtype = choose_dtype || name.empty() ? at::kFloat : scalar_type_of(parse_float_dtype(name));
+}
+
+void TrainOptions::validate() const {
+  trainer.validate();
+  require_distinct_parts(*this);
+  if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "`save_every` must be at least 1.");
+  if (!(save_minutes > 0)) fail(ErrorKind::usage, "`save_minutes` must be above 0.");
+  if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");
+  if (eval_every && !eval_data) fail(ErrorKind::usage, "`eval_every` needs `eval_data`.");
+}
+
+TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
+                  const TrainOptions& given) {
+  given.validate();
+  const auto [fitted, options] = starting_point(base, given);
+  if (!names_something(options)) {
+    fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
+         "`specials=N`; or any mix.");
+  }
+  const bool writes = options.trainer.rank() == 0;
+
+  RunFolder files(folder, options.write);
+  if (writes) files.lock();
+  const auto saved = options.resume ? files.saved_run() : std::nullopt;
+  auto sources = fitted.sources();
+  sources.insert(sources.end(), data.paths.begin(), data.paths.end());
+  sources.push_back(options.eval_data.value_or(""));
+  if (writes) files.check(fitted, sources, options.resume);
+
+  auto plan = with_memory_advice(kStartAdvice, [&] { return plan_run(fitted, data, folder, options, saved); });
+  plan.origin.weights = checksum(fitted.tensors);
+  std::optional<TrainingData> held_out;
+  if (options.eval_data) {
+    auto reading = options.data;
+    reading.mix.clear();
+    held_out.emplace(DataFiles({*options.eval_data}, data.columns), fitted, plan.model->config(), reading);
+  }
+  if (held_out) held_out->require_fit(*plan.model);
+  auto trainer =
+      with_memory_advice(kStartAdvice, [&] { return Trainer(plan.adapter, plan.data, plan.trainer, options.terms); });
+  if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.origin.weights);
+  // What the adapter's files cannot hold is refused now, not after the work.
+  const auto planned = AdapterFiles::of(*plan.adapter, fitted);
+  if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
+
+  if (options.callbacks.on_start) options.callbacks.on_start(*plan.adapter, plan.data);
+  if (writes) files.begin(trainer.summary().steps);
+  Loop loop{options, fitted, plan, trainer, held_out, writes ? &files : nullptr};
+  return with_memory_advice(step_advice(plan), [&] { return loop.run(); });
+}
+
+}  // namespace tokengraft
