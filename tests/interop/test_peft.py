@@ -6,7 +6,6 @@ import json
 import peft
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from folders import copy_of, digest, read_json, update_json, weights
