@@ -66,6 +66,26 @@ double ConfigFields::positive(const std::string& key, std::optional<double> fall
   return number;
 }
 
+double ConfigFields::nullable_positive(const std::string& key, double fallback) const {
+  return object_->contains(key) && !has(key) ? 0 : positive(key, fallback);
+}
+
+std::vector<double> ConfigFields::numbers(const std::string& key, std::int64_t count, double least) const {
+  const auto* value = find(key);
+  const auto fits = [&](const OrderedJson& item) {
+    return item.is_number() && std::isfinite(item.get<double>()) && item.get<double>() >= least;
+  };
+  if (value == nullptr || !value->is_array() || std::ssize(*value) != count || !std::ranges::all_of(*value, fits))
+    reject(key, concat("a list of ", count, " numbers, none below ", least));
+  return value->get<std::vector<double>>();
+}
+
+std::vector<std::string> ConfigFields::keys() const {
+  std::vector<std::string> all;
+  for (const auto& item : object_->items()) all.push_back(item.key());
+  return all;
+}
+
 bool ConfigFields::flag(const std::string& key, bool fallback) const {
   const auto* value = find(key);
   if (value == nullptr) return fallback;

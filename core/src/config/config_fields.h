@@ -34,6 +34,17 @@ class ConfigFields {
   /// A finite number above zero. Without a fallback it must be there.
   [[nodiscard]] double positive(const std::string& key, std::optional<double> fallback = std::nullopt) const;
 
+  /// As `positive`, where a null means 0.
+  [[nodiscard]] double nullable_positive(const std::string& key, double fallback) const;
+
+  /// A list of `count` finite numbers, none below `least`.
+  [[nodiscard]] std::vector<double> numbers(const std::string& key, std::int64_t count, double least) const;
+
+  [[nodiscard]] bool is(const std::string& key, const OrderedJson& value) const {
+    return has(key) && *find(key) == value;
+  }
+  [[nodiscard]] std::vector<std::string> keys() const;
+
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   [[nodiscard]] std::string text(const std::string& key, const std::string& fallback) const;
   [[nodiscard]] std::vector<std::string> texts(const std::string& key) const;

@@ -19,13 +19,32 @@ class Comparison {
 void compare(Comparison& same, const AttentionConfig& a, const AttentionConfig& b) {
   same("number of heads", std::pair(a.heads, a.kv_heads), std::pair(b.heads, b.kv_heads));
   same("head size", a.head_dim, b.head_dim)("attention scale", a.scale, b.scale)("sliding window", a.window, b.window);
-  same("RoPE", a.rope, b.rope)("query and key norms", a.head_norms, b.head_norms);
+  if (a.rope && b.rope) {
+    same("RoPE scaling", std::pair(a.rope->scaling, a.rope->factor), std::pair(b.rope->scaling, b.rope->factor));
+    same("partial RoPE", a.rope->dims, b.rope->dims)("RoPE theta", a.rope->theta, b.rope->theta);
+  }
+  same("use of RoPE", a.rope.has_value(), b.rope.has_value())("RoPE", a.rope, b.rope);
+  same("query and key norms", a.norms, b.norms)("soft cap on scores", a.score_cap, b.score_cap);
   same("biases in its attention", std::pair(a.qkv_bias, a.output_bias), std::pair(b.qkv_bias, b.output_bias));
 }
 
 void compare(Comparison& same, const MlpConfig& a, const MlpConfig& b) {
   same("intermediate size", a.intermediate_size, b.intermediate_size)("activation", a.activation, b.activation);
   same("biases in its MLP", a.bias, b.bias);
+}
+
+void compare(Comparison& same, const ConvolutionConfig& a, const ConvolutionConfig& b) {
+  same("biases in its convolution", a.bias, b.bias);
+}
+
+void compare(Comparison& same, const DeltaNetConfig& a, const DeltaNetConfig& b) {
+  same("linear head sizes", std::pair(a.key_dim, a.value_dim), std::pair(b.key_dim, b.value_dim));
+  same("activation", a.activation, b.activation);
+}
+
+void compare(Comparison& same, const ExpertsConfig& a, const ExpertsConfig& b) {
+  same("normalisation of the experts' weights (norm_topk_prob)", a.normalized, b.normalized);
+  same("activation", a.activation, b.activation);
 }
 
 template <class... Kinds>

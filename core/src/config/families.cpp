@@ -1,5 +1,6 @@
 #include "config/families.h"
 
+#include <algorithm>
 #include <map>
 
 #include "tokengraft/core/decoder_config.h"
@@ -23,9 +24,9 @@ void require_sound(const AttentionConfig& attention) {
     fail(ErrorKind::damaged, "The model's config has ", attention.heads, " attention heads, which its ",
          attention.kv_heads, " key heads do not divide.");
   }
-  if (attention.rope && attention.rope->dims % 2 != 0) {
+  if (attention.rope && (attention.rope->dims % 2 != 0 || attention.rope->dims == 0)) {
     fail(ErrorKind::damaged, "The model's config turns ", attention.rope->dims,
-         " coordinates of a head, but RoPE needs an even size.");
+         " coordinates of a head, but RoPE needs an even size above zero.");
   }
   if (attention.heads * attention.head_dim > ConfigFields::kMaxSize) {
     fail(ErrorKind::limit, "The model's config has ", attention.heads, " heads of size ", attention.head_dim,
@@ -38,14 +39,73 @@ struct Family {
   bool ties_head = false;  ///< Where the config does not say.
 };
 
+const std::map<std::string, Family>& families();
+
+/// The text model inside a larger one. transformers reads it as `type` whatever it calls itself, unless that is empty.
+DecoderConfig read_inner(const ConfigFields& fields, const std::string& type) {
+  const auto text = fields.object("text_config");
+  static const std::map<std::string, Family> mistrals = {{"ministral3", {read_ministral3}},
+                                                         {"mistral", {read_mistral}}};
+  auto config = (type.empty() ? choose(mistrals, text, "model_type", "mistral") : families().at(type)).read(text);
+  text.require_neutral("is_causal", true);
+  config.family = type.empty() ? text.text("model_type", "mistral") : type;
+  config.names.prefix = "model.language_model.";
+  config.names.towers = {"audio_tower",           "embed_audio",  "embed_vision", "mtp",
+                         "multi_modal_projector", "vision_tower", "visual"};
+  return config;
+}
+
+DecoderConfig read_whole_gemma3(const ConfigFields& fields) {
+  fields.object("text_config").require_neutral("final_logit_softcapping", nullptr);  // The whole model would skip it.
+  return read_inner(fields, "gemma3_text");
+}
+
 const std::map<std::string, Family>& families() {
   static const std::map<std::string, Family> all = {
-      {"blzt_plain", {read_plain_blzt}}, {"gemma3_text", {read_gemma3, true}},
-      {"gpt2", {read_gpt2, true}},       {"llama", {read_llama}},
-      {"mistral", {read_mistral}},       {"moth", {read_moth}},
-      {"qwen2", {read_qwen2}},           {"qwen3", {read_qwen3}},
+      {"blzt_plain", {read_plain_blzt}},
+      {"gemma2", {read_gemma2, true}},
+      {"gemma3", {read_whole_gemma3, true}},
+      {"gemma3_text", {read_gemma3, true}},
+      {"gemma4", {[](const ConfigFields& fields) { return read_inner(fields, "gemma4_text"); }, true}},
+      {"gemma4_text", {read_gemma4, true}},
+      {"glm", {read_glm}},
+      {"glm4", {read_glm4}},
+      {"gpt2", {read_gpt2, true}},
+      {"gpt_neox", {read_gpt_neox}},
+      {"gpt_oss", {read_gpt_oss}},
+      {"granite", {read_granite}},
+      {"granitemoehybrid", {read_granite4}},
+      {"lfm2", {read_lfm2, true}},
+      {"llama", {read_llama}},
+      {"ministral3", {read_ministral3}},
+      {"mistral", {read_mistral}},
+      {"mistral3", {[](const ConfigFields& fields) { return read_inner(fields, ""); }, true}},
+      {"mixtral", {read_mixtral}},
+      {"moth", {read_moth}},
+      {"olmo2", {read_olmo2}},
+      {"olmo3", {read_olmo3}},
+      {"phi3", {read_phi3}},
+      {"qwen2", {read_qwen2}},
+      {"qwen3", {read_qwen3}},
+      {"qwen3_5", {[](const ConfigFields& fields) { return read_inner(fields, "qwen3_5_text"); }}},
+      {"qwen3_5_text", {read_qwen35}},
+      {"qwen3_moe", {read_qwen3_moe}},
+      {"smollm3", {read_smollm3, true}},
   };
   return all;
+}
+
+/// LFM2's first configs have a key of their own, which wins.
+const char* tie_key(const ConfigFields& fields) {
+  return fields.is("model_type", "lfm2") && fields.has("tie_embedding") ? "tie_embedding" : "tie_word_embeddings";
+}
+
+/// A config that stretches RoPE need not say again how far that reaches, and dynamic scaling fits any length.
+std::int64_t context_of(const Rope& rope) {
+  if (rope.scaling == RopeScaling::dynamic) return ConfigFields::kMaxSize;
+  const double stretched =
+      rope.scaling == RopeScaling::yarn ? rope.factor * static_cast<double>(rope.original_context) : 0;
+  return static_cast<std::int64_t>(std::min<double>(stretched, ConfigFields::kMaxSize));
 }
 
 /// moth names no type, and leaves out what is at its default.
@@ -71,22 +131,44 @@ DecoderConfig read_decoder_config(const OrderedJson& config) {
   const ConfigFields fields(config);
   const auto family = choose(families(), fields, "model_type", unnamed_type(fields));
   auto result = family.read(fields);
-  result.family = fields.text("model_type", unnamed_type(fields));
-  result.tied_head = fields.flag("tie_word_embeddings", family.ties_head);
+  if (result.family.empty()) result.family = fields.text("model_type", unnamed_type(fields));
+  result.tied_head = fields.flag(tie_key(fields), family.ties_head);
+  result.names.stored_prefix = result.names.prefix;
+  if (result.names.stored_head.empty()) result.names.stored_head = result.names.head;
   if (fields.has("quantization_config")) fields.refuse("quantization_config", "weights in f32, f16 or bf16");
   fields.require_neutral("is_causal", true);
-  for (const auto& layer : result.layers) require_sound(layer.attention());
+  for (const auto& layer : result.layers) {
+    const auto* attention = layer.if_attention();
+    if (attention != nullptr) require_sound(*attention);
+    if (attention != nullptr && attention->rope)
+      result.context = std::max(result.context, context_of(*attention->rope));
+  }
   return result;
 }
 
 std::int64_t DecoderConfig::start_of_group(std::int64_t layer) const {
-  return layer < layer_count() ? layers[layer].attention().shared_keys_from.value_or(layer) : layer;
+  for (auto upper = layer_count() - 1; upper >= layer; --upper) {
+    if (const auto* attention = layers[upper].if_attention())
+      layer =
+          std::min({layer, attention->shared_keys_from.value_or(upper), attention->borrows_keys_from.value_or(upper)});
+  }
+  return layer;
 }
 
-std::optional<bool> ties_head_by_default(const OrderedJson& config) {
+bool DecoderConfig::switches_rope(std::int64_t before, std::int64_t after) const {
+  return std::ranges::any_of(layers, [&](const LayerConfig& layer) {
+    const auto* attention = layer.if_attention();
+    return attention != nullptr && attention->rope && attention->rope->scaling == RopeScaling::longrope &&
+           before <= attention->rope->original_context && attention->rope->original_context < after;
+  });
+}
+
+std::optional<bool> family_ties_head(const OrderedJson& config) {
   const auto type = config.contains("model_type") ? config["model_type"] : OrderedJson();
   const auto found = families().find(type.is_string() ? type.get<std::string>() : "");
-  return found == families().end() ? std::nullopt : std::optional(found->second.ties_head);
+  if (found == families().end()) return std::nullopt;
+  const ConfigFields fields(config);
+  return fields.is(tie_key(fields), !found->second.ties_head) != found->second.ties_head;
 }
 
 }  // namespace tokengraft

@@ -23,7 +23,7 @@ DecoderConfig read_moth(const ConfigFields& fields) {
                             .scale = 1 / std::sqrt(head_dim),
                             .window = fields.size("swa_window", 128),
                             .rope = Rope{.dims = head_dim, .theta = fields.positive("rope_base", 10000)},
-                            .head_norms = true};
+                            .norms = QueryKeyNorms::by_head};
 
   const auto group = fields.size("kv_group", 4);
   const auto layers = fields.size("n_layers", 16, 1, ConfigFields::kMaxLayers);

@@ -48,10 +48,13 @@ Generation generate(const Decoder& model, std::span<const std::int64_t> prompt, 
   Generation result{.stop = room < options.steps ? StopReason::context : StopReason::steps};
   const auto start = Clock::now();
   for (std::int64_t step = 0; step < std::min(options.steps, room); ++step) {
-    const auto hidden =
-        step == 0 ? read_prompt(model, prompt, options, cache)
-                  : model.forward(PackedTokens::of(std::span(result.ids).last(1), std::ssize(prompt) + step - 1),
-                                  &cache, pass);
+    const auto length = std::ssize(prompt) + step;
+    // Where the angles switch, all that the cache holds is out of date.
+    const bool afresh = step == 0 || model.config().switches_rope(length - 1, length);
+    if (afresh) cache = {.text_length = length};
+    auto hidden = afresh ? read_prompt(model, prompt, options, cache) : at::Tensor();
+    if (const auto unread = std::span(result.ids).last(afresh ? step : 1); !unread.empty())
+      hidden = model.forward(PackedTokens::of(unread, length - std::ssize(unread)), &cache, pass).narrow(0, -1, 1);
     const auto id = sampler.draw(model.logits(hidden, pass)[0]);
     result.ids.push_back(id);
     const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();

@@ -21,14 +21,20 @@ void require_split(const DecoderConfig& config, std::int64_t lower_k) {
          lower_k, ".");
   }
   if (config.start_of_group(lower_k) == lower_k) return;
-  fail(ErrorKind::unsupported, "LLoPA cannot split this model at layer ", lower_k, ", which reads the keys of layer ",
-       config.start_of_group(lower_k), ". Give `lower_k` the first layer of such a group.");
+  fail(ErrorKind::unsupported, "LLoPA cannot split this model at layer ", lower_k,
+       ", since it or a higher one reads the keys of layer ", config.start_of_group(lower_k),
+       ". Give `lower_k` the first layer of such a group.");
 }
 
 void require_shapes(const std::vector<at::Tensor>& specials, const DecoderConfig& model) {
   if (!specials.empty() && std::ssize(specials) != model.layer_count()) {
     fail(ErrorKind::mismatch, "The specials are for ", specials.size(), " layers, but the model has ",
          model.layer_count(), ". Use the model that they were made for.");
+  }
+  if (!specials.empty() && model.layer_input_size > 0) {
+    fail(ErrorKind::unsupported,
+         "LLoPA's specials cannot enter this model: each layer reads a row for every token, and a slot has none. Use "
+         "LLoPA without `specials`.");
   }
   for (const auto& layer : specials) {
     if (!layer.defined() || layer.dim() != 2 || layer.numel() == 0 || layer.sizes() != specials.front().sizes())

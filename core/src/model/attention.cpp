@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <optional>
 
 #include "model/key_store.h"
@@ -16,25 +17,36 @@ struct AttentionCache final : MixerCache {
 class Attention final : public Sublayer {
  public:
   Attention(const AttentionConfig& config, const ModuleReader& reader, std::int64_t layer)
-      : config_(config), layer_(layer) {
+      : config_(config), layer_(layer), by_head_(reader.config.names.qkv_by_head) {
     const auto& names = reader.config.names;
     const auto q = config.heads * config.head_dim;
     const auto k = config.kv_heads * config.head_dim;
+    const bool has_keys = !config.borrows_keys_from;
     qkv_ = reader.linear({{names.qkv, q + 2 * k},
-                          {names.query, q},
-                          {names.key, k},
-                          {names.value, k},
+                          {names.query, config.gated ? 2 * q : q},
+                          {has_keys ? names.key : "", k},
+                          {has_keys && !config.values_are_keys ? names.value : "", k},
                           {names.key_value, 2 * k},
                           {shares_keys() ? names.shared_key_value : "", 2 * k}},
                          reader.config.hidden_size, config.qkv_bias);
     output_ = reader.linear({{names.attention_output, reader.config.hidden_size}}, q, config.output_bias);
-    if (!config.head_norms) return;
-    query_norm_ = reader.norm(names.query_norm, config.head_dim);
-    key_norm_ = reader.norm(names.key_norm, config.head_dim);
+    if (config.norms != QueryKeyNorms::none) {
+      const bool whole = config.norms == QueryKeyNorms::whole;
+      query_norm_ = reader.norm(names.query_norm, whole ? q : config.head_dim);
+      if (has_keys) key_norm_ = reader.norm(names.key_norm, whole ? k : config.head_dim);
+    }
+    if (config.value_norm) value_norm_ = reader.norm("", config.head_dim, NormKind::rms);
+    if (config.sinks) sinks_ = reader.numbers("self_attn.sinks", {config.heads});
+    lends_keys_ = std::ranges::any_of(reader.config.layers, [&](const LayerConfig& other) {
+      return other.if_attention() != nullptr && other.attention().borrows_keys_from == layer;
+    });
   }
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
-    return run.plan.run(*output_, attend(project(input, run), config_, run.plan.attention, run.plan.ops));
+    at::Tensor gate;
+    auto mixed = attend(project(input, run, gate), config_, run.plan.documents, run.plan.ops);
+    if (gate.defined()) mixed = mixed * gate.sigmoid().flatten(1);
+    return run.plan.run(*output_, mixed);
   }
 
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const override { return {qkv_.get(), output_.get()}; }
@@ -43,32 +55,60 @@ class Attention final : public Sublayer {
   [[nodiscard]] bool shares_keys() const { return config_.shared_keys_from == layer_; }
 
   [[nodiscard]] at::Tensor placed(const at::Tensor& heads, const std::optional<Norm>& norm, PassPlan& plan) const {
-    const auto normed = norm ? (*norm)(heads).values : heads;
+    const auto normed = !norm                                   ? heads
+                        : config_.norms == QueryKeyNorms::whole ? (*norm)(heads.flatten(1)).values.view_as(heads)
+                                                                : (*norm)(heads).values;
     return config_.rope ? plan.rope_table(*config_.rope).apply(normed, plan.ops) : normed;
   }
 
-  [[nodiscard]] AttentionInput project(const LinearInput& input, LayerRun& run) const {
-    // Queries, keys, values, then any shared keys and values.
-    std::vector<std::int64_t> heads(shares_keys() ? 5 : 3, config_.kv_heads);
-    heads[0] = config_.heads;
-    const auto parts = run.plan.run(*qkv_, input).unflatten(1, {-1, config_.head_dim}).split_with_sizes(heads, 1);
+  /// Each [T, heads, head_dim]: queries, then any keys, values, shared keys and shared values.
+  [[nodiscard]] std::vector<at::Tensor> split(const at::Tensor& projected) const {
+    if (by_head_) return projected.unflatten(1, {config_.heads, 3, -1}).unbind(2);
+    const auto heads = projected.unflatten(1, {-1, config_.head_dim});
+    const auto of_queries = config_.gated ? 2 * config_.heads : config_.heads;
+    std::vector<std::int64_t> sizes(1 + (heads.size(1) - of_queries) / config_.kv_heads, config_.kv_heads);
+    sizes[0] = of_queries;
+    return heads.split_with_sizes(sizes, 1);
+  }
 
+  [[nodiscard]] at::Tensor queries_of(const at::Tensor& heads, PassPlan& plan) const {
+    auto queries = placed(heads, query_norm_, plan);
+    if (config_.query_growth == 0) return queries;
+    const auto rounds = plan.positions().to(at::kFloat).div(config_.rope->original_context).floor();
+    return queries * (1 + config_.query_growth * rounds.log1p()).to(queries.dtype()).view({-1, 1, 1});
+  }
+
+  [[nodiscard]] AttentionInput project(const LinearInput& input, LayerRun& run, at::Tensor& gate) const {
+    auto parts = split(run.plan.run(*qkv_, input));
+    if (config_.gated) {
+      const auto halves = parts[0].unflatten(1, {-1, 2}).unbind(2);
+      parts[0] = halves[0];
+      gate = halves[1];
+    }
     auto* cache = run.mixer_cache<AttentionCache>(layer_);
     const auto keys_values = [&](std::size_t first, KeyStore AttentionCache::* store, std::int64_t window) {
-      const KeysValues added{placed(parts[first], key_norm_, run.plan), parts[first + 1]};
+      const auto& values = parts[config_.values_are_keys ? first : first + 1];
+      const KeysValues added{placed(parts[first], key_norm_, run.plan),
+                             value_norm_ ? (*value_norm_)(values).values : values};
       return cache != nullptr ? (cache->*store).remember(added, window) : added;
     };
     if (shares_keys()) run.shared = keys_values(3, &AttentionCache::shared, 0);
-    return {placed(parts[0], query_norm_, run.plan), keys_values(1, &AttentionCache::own, config_.window),
-            config_.shared_keys_from ? run.shared : KeysValues{}};
+    const auto own = config_.borrows_keys_from ? run.lent.at(*config_.borrows_keys_from)
+                                               : keys_values(1, &AttentionCache::own, config_.window);
+    if (lends_keys_) run.lent[layer_] = own;
+    return {queries_of(parts[0], run.plan), own, config_.shared_keys_from ? run.shared : KeysValues{}, sinks_};
   }
 
   AttentionConfig config_;
   std::int64_t layer_;
+  bool by_head_;
+  bool lends_keys_ = false;
   std::shared_ptr<const FrozenLinear> qkv_;
   std::shared_ptr<const FrozenLinear> output_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
+  std::optional<Norm> value_norm_;
+  at::Tensor sinks_;
 };
 
 }  // namespace

@@ -2,11 +2,11 @@
 
 #include <functional>
 
-#include <ATen/core/Tensor.h>
+#include "tokengraft/core/detail/with_backward.h"
 
 namespace tokengraft {
 
-/// `step(hidden)`, which is run without a graph, and again with one when its gradient arrives.
-at::Tensor checkpointed(const std::function<at::Tensor(const at::Tensor&)>& step, const at::Tensor& hidden);
+/// `step(inputs)`, which is run without a graph, and again with one when its gradient arrives.
+at::Tensor checkpointed(const std::function<at::Tensor(const detail::Tensors&)>& step, const detail::Tensors& inputs);
 
 }  // namespace tokengraft

@@ -46,10 +46,13 @@ std::uint64_t drawn_seed() {
   return at::check_generator<at::CPUGeneratorImpl>(generator)->random64();
 }
 
-at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, at::Tensor hidden, LayerRun run) {
-  for (const auto& layer : layers) {
+/// `inputs` are the residual stream, and then each layer's own input, if they have any.
+at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, detail::Tensors inputs, LayerRun run) {
+  inputs.resize(1 + layers.size());
+  auto hidden = std::move(inputs[0]);
+  for (std::size_t i = 0; i < layers.size(); ++i) {
     check_interrupt();
-    hidden = layer->forward(std::move(hidden), run);
+    hidden = layers[i]->forward(std::move(hidden), inputs[1 + i], run);
   }
   return hidden;
 }
@@ -68,6 +71,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType 
   table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
   if (config_.learned_positions)
     positions_ = std::make_shared<FrozenTable>(top.table(names.positions, config_.context, width), dtype);
+  if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
     const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.')};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
@@ -77,7 +81,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType 
   Projection head = table_->table();
   head.module = names.head;
   if (!config_.tied_head) {
-    head.tensor = names.head + ".weight";
+    head.tensor = names.stored_head + ".weight";
     head.weight = top.keep(head.tensor, read(head.tensor, {config_.vocab_size, width}));
   }
   head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops);
@@ -137,7 +141,7 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
          config_.layer_count(), ".");
   }
   if (const auto start = config_.start_of_group(range.begin); start != range.begin) {
-    fail(ErrorKind::unsupported, "Layer ", range.begin, " reads the keys of layer ", start,
+    fail(ErrorKind::unsupported, "Layer ", range.begin, " or a higher one reads the keys of layer ", start,
          ", so the layers cannot be split there. Split them at the latter.");
   }
   if (hidden.sizes() != at::IntArrayRef{tokens.size(), config_.hidden_size} || hidden.scalar_type() != dtype_) {
@@ -147,16 +151,24 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
   if (cache != nullptr && tokens.lengths.size() != 1) fail(ErrorKind::usage, "A cache holds one document only.");
 
   const at::AutoGradMode grad_mode(cache == nullptr && at::GradMode::is_enabled());
-  const auto plan = std::make_shared<PassPlan>(tokens, pinned(pass), ops_, hidden);
+  const auto fixed = pinned(pass);
+  const auto plan = std::make_shared<PassPlan>(tokens, fixed, ops_, hidden, cache);
+  const auto own_inputs = layer_inputs_ ? layer_inputs_->forward(embed(tokens, fixed), *plan) : detail::Tensors();
+  const auto inputs_of = [&](std::int64_t begin, std::int64_t end) {
+    detail::Tensors inputs;
+    inputs.push_back(std::move(hidden));
+    if (layer_inputs_) inputs.insert(inputs.end(), own_inputs.begin() + begin, own_inputs.begin() + end);
+    return inputs;
+  };
   if (!pass.checkpoint_activations || !at::GradMode::is_enabled())
-    return run_through(std::span(layers_).subspan(range.begin, range.end - range.begin), std::move(hidden),
-                       {*plan, cache});
+    return run_through(std::span(layers_).subspan(range.begin, range.end - range.begin),
+                       inputs_of(range.begin, range.end), {*plan, cache});
 
   for (auto begin = range.begin, end = begin + 1; end <= range.end; ++end) {
     if (end < range.end && config_.start_of_group(end) != end) continue;
     const std::vector group(layers_.begin() + begin, layers_.begin() + end);
-    hidden =
-        checkpointed([group, plan](const at::Tensor& input) { return run_through(group, input, {*plan}); }, hidden);
+    hidden = checkpointed([group, plan](const detail::Tensors& inputs) { return run_through(group, inputs, {*plan}); },
+                          inputs_of(begin, end));
     begin = end;
   }
   return hidden;
@@ -173,7 +185,8 @@ at::Tensor Decoder::forward(const PackedTokens& tokens, KvCache* cache, const Pa
 at::Tensor Decoder::final_norm(const at::Tensor& hidden) const { return (*final_norm_)(hidden).values; }
 
 at::Tensor Decoder::logits(const at::Tensor& hidden, const PassOptions& pass) const {
-  const auto raw = run_hooked(*head_, hidden, hooks_of(pass).get(), pass);
+  auto raw = run_hooked(*head_, hidden, hooks_of(pass).get(), pass);
+  if (config_.logit_scale != 1) raw = raw * config_.logit_scale;
   return config_.logit_cap == 0 ? raw : (raw / config_.logit_cap).tanh_() * config_.logit_cap;
 }
 
@@ -188,10 +201,19 @@ std::vector<const FrozenLinear*> Decoder::linears(std::int64_t layer) const { re
 
 std::vector<const FrozenLinear*> Decoder::linears() const {
   std::vector<const FrozenLinear*> all;
+  if (layer_inputs_) all.push_back(layer_inputs_->projection.get());
   for (const auto& layer : layers_) std::ranges::copy(layer->linears(), std::back_inserter(all));
   all.push_back(head_.get());
   return all;
 }
+
+std::vector<const FrozenExperts*> Decoder::experts() const {
+  std::vector<const FrozenExperts*> all;
+  for (const auto& layer : layers_) std::ranges::copy(layer->experts(), std::back_inserter(all));
+  return all;
+}
+
+const FrozenTable* Decoder::per_layer_table() const { return layer_inputs_ ? &layer_inputs_->table : nullptr; }
 
 Additions& Decoder::additions(std::int64_t layer) { return layer_at(layer).additions; }
 

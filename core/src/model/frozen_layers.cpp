@@ -35,13 +35,26 @@ at::Tensor FrozenLinear::forward(const at::Tensor& input) const {
 bool FrozenLinear::is_tuned_for(const at::Tensor& input) const { return suits_cpu_linear(ops_, input); }
 
 at::Tensor FrozenLinear::input_gradient(const at::Tensor& gradient) const {
-  const auto rows = projections_.back().offset + projections_.back().weight.size(0);
+  const auto rows = outputs();
   if (gradient.dim() != 2 || gradient.size(1) != rows || !gradient.is_cpu()) {
     fail(ErrorKind::mismatch, projections_.front().module, " takes a gradient [T, ", rows, "] on the CPU, not ",
          gradient.sizes(), " on ", gradient.device(), ".");
   }
   const at::NoGradGuard no_grad;
   return cpu_linear_gradient(gradient, weights_->matrices);
+}
+
+at::Tensor FrozenExperts::forward(const at::Tensor& input, at::IntArrayRef counts) const {
+  std::vector<const FrozenLinear*> used;
+  std::vector<std::int64_t> sizes;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] == 0) continue;
+    used.push_back(experts_.at(i).get());
+    sizes.push_back(counts[i]);
+  }
+  auto parts = input.split_with_sizes(sizes);
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = used[i]->forward(parts[i]);
+  return at::cat(parts);
 }
 
 at::Tensor FrozenTable::forward(const at::Tensor& ids) const { return at::embedding(table_.weight, ids).to(dtype_); }

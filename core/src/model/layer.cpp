@@ -6,7 +6,7 @@
 namespace tokengraft {
 
 DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
-    : index_(index), residual_scale_(reader.config.residual_scale) {
+    : index_(index), residual_scale_(reader.config.residual_scale), parallel_(reader.config.layers[index].parallel) {
   const auto& config = reader.config.layers[index];
   const auto& names = reader.config.names;
   const auto norm_if = [&](bool present, const std::string& name) {
@@ -18,6 +18,8 @@ DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
   feed_forward_ = {norm_if(config.feed_forward_norms.input, names.feed_forward_norm),
                    std::visit(make, config.feed_forward),
                    norm_if(config.feed_forward_norms.output, names.feed_forward_output_norm)};
+  if (reader.config.layer_input_size > 0) input_step_.emplace(reader, config.mlp().activation);
+  if (config.scaled) scale_ = reader.numbers("layer_scalar", {1}).to(reader.dtype);
 }
 
 at::Tensor DecoderLayer::Branch::forward(const at::Tensor& hidden, LayerRun& run) const {
@@ -38,15 +40,19 @@ at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) 
   return hidden;
 }
 
-at::Tensor DecoderLayer::forward(at::Tensor hidden, LayerRun& run) const {
+at::Tensor DecoderLayer::forward(at::Tensor hidden, const at::Tensor& own_input, LayerRun& run) const {
   hidden = with_additions(std::move(hidden), run);
-  hidden = hidden.add(mixer_.forward(hidden, run), residual_scale_);
-  return hidden.add(feed_forward_.forward(hidden, run), residual_scale_);
+  auto mixed = hidden.add(mixer_.forward(hidden, run), residual_scale_);
+  if (!parallel_) hidden = mixed;
+  hidden = mixed.add(feed_forward_.forward(hidden, run), residual_scale_);
+  if (input_step_) hidden = hidden + input_step_->forward(hidden, own_input, run.plan);
+  return scale_.defined() ? hidden * scale_ : hidden;
 }
 
 std::vector<const FrozenLinear*> DecoderLayer::linears() const {
   auto all = mixer_.sublayer->linears();
   std::ranges::copy(feed_forward_.sublayer->linears(), std::back_inserter(all));
+  if (input_step_) all.insert(all.end(), {input_step_->gate.get(), input_step_->output.get()});
   return all;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "model/layer_inputs.h"
 #include "model/sublayer.h"
 
 namespace tokengraft {
@@ -12,8 +13,10 @@ class DecoderLayer {
  public:
   DecoderLayer(const ModuleReader& reader, std::int64_t index);
 
-  [[nodiscard]] at::Tensor forward(at::Tensor hidden, LayerRun& run) const;
+  /// `own_input` is undefined unless the model has per-layer embeddings.
+  [[nodiscard]] at::Tensor forward(at::Tensor hidden, const at::Tensor& own_input, LayerRun& run) const;
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
+  [[nodiscard]] std::vector<const FrozenExperts*> experts() const { return feed_forward_.sublayer->experts(); }
 
   Additions additions;
 
@@ -31,8 +34,11 @@ class DecoderLayer {
 
   std::int64_t index_;
   double residual_scale_;
+  bool parallel_;
   Branch mixer_;
   Branch feed_forward_;
+  std::optional<LayerInputStep> input_step_;
+  at::Tensor scale_;
 };
 
 }  // namespace tokengraft

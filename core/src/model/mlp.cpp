@@ -9,8 +9,8 @@ class Mlp final : public Sublayer {
   Mlp(const MlpConfig& config, const ModuleReader& reader) : config_(config) {
     const auto& names = reader.config.names;
     const auto inner = config.intermediate_size;
-    input_ = reader.linear({{config.gated ? names.gate : "", inner}, {names.up, inner}}, reader.config.hidden_size,
-                           config.bias);
+    input_ = reader.linear({{names.gate_up, 2 * inner}, {config.gated ? names.gate : "", inner}, {names.up, inner}},
+                           reader.config.hidden_size, config.bias);
     output_ = reader.linear({{names.down, reader.config.hidden_size}}, inner, config.bias);
   }
 

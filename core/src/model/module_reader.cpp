@@ -5,7 +5,7 @@
 namespace tokengraft {
 
 std::string ModuleReader::stored_name(const std::string& name, const char* ending) const {
-  return config.names.stored_prefix() + scope + name + ending;
+  return config.names.stored_prefix + scope + name + ending;
 }
 
 at::Tensor ModuleReader::keep(std::string name, const at::Tensor& values) const {
@@ -37,13 +37,23 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
   return std::make_shared<FrozenLinear>(std::move(projections), ops);
 }
 
-Norm ModuleReader::norm(const std::string& name, std::int64_t size) const {
+at::Tensor ModuleReader::numbers(const std::string& name, const std::vector<std::int64_t>& shape) const {
+  const auto stored = stored_name(name, "");
+  return keep(stored, read(stored, shape).to(at::promote_types(dtype, at::kFloat)));
+}
+
+at::Tensor ModuleReader::taps(const std::string& name, std::int64_t channels, std::int64_t count) const {
+  return numbers(name + ".weight", {channels, 1, count}).squeeze(1).t().contiguous();
+}
+
+Norm ModuleReader::norm(const std::string& name, std::int64_t size, std::optional<NormKind> kind) const {
+  kind = kind.value_or(config.norm);
   const auto vector = [&](const char* ending, bool offset) {
     const auto values = read(stored_name(name, ending), {size}).to(at::promote_types(dtype, at::kFloat));
     return keep(stored_name(name, ending), offset ? values + 1 : values);
   };
-  Norm result{.centred = config.norm == NormKind::layer, .epsilon = config.norm_epsilon, .ops = ops};
-  if (config.norm != NormKind::rms) result.weight = vector(".weight", config.norm == NormKind::rms_offset);
+  Norm result{.centred = kind == NormKind::layer, .epsilon = config.norm_epsilon, .ops = ops};
+  if (kind != NormKind::rms) result.weight = vector(".weight", kind == NormKind::rms_offset);
   if (result.centred) result.bias = vector(".bias", false);
   return result;
 }

@@ -32,12 +32,18 @@ struct ModuleReader {
   [[nodiscard]] std::shared_ptr<const FrozenLinear> linear(const std::vector<WantedMatrix>& matrices,
                                                            std::int64_t inputs, bool bias) const;
 
-  [[nodiscard]] Norm norm(const std::string& name, std::int64_t size) const;
+  /// Of the model's kind, unless another is given.
+  [[nodiscard]] Norm norm(const std::string& name, std::int64_t size, std::optional<NormKind> kind = {}) const;
+
+  /// A tensor by its whole name within the scope, in the dtype that the model computes in, but at least f32.
+  [[nodiscard]] at::Tensor numbers(const std::string& name, const std::vector<std::int64_t>& shape) const;
+
+  /// A convolution's weights, as `convolve` takes them.
+  [[nodiscard]] at::Tensor taps(const std::string& name, std::int64_t channels, std::int64_t count) const;
 
   /// Makes `values` the parameter for the stored tensor `name`.
   at::Tensor keep(std::string name, const at::Tensor& values) const;
 
- private:
   [[nodiscard]] std::string stored_name(const std::string& name, const char* ending) const;
 };
 

@@ -15,18 +15,31 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
                                                              : hooks->tables.at(&table)(table, ids);
 }
 
-PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like)
+PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, const KvCache* cache)
     : tokens(std::move(packed)),
       ops(chosen),
-      attention(tokens.lengths, like.device()),
+      documents(tokens.lengths, like.device()),
       options_(std::move(options)),
       dtype_(like.scalar_type()),
-      positions_(tokens.positions.to(like.device())) {}
+      positions_(tokens.positions.to(like.device())) {
+  const auto positions = tokens.positions.accessor<std::int64_t, 1>();
+  std::int64_t token = 0;
+  for (const auto length : tokens.lengths) {
+    auto reach = cache != nullptr ? cache->text_length : 0;
+    for (const auto end = token + length; token < end; ++token) reach = std::max(reach, positions[token] + 1);
+    texts_.push_back({length, reach});
+  }
+}
+
+at::Tensor PassPlan::run(const FrozenExperts& experts, const at::Tensor& input, at::IntArrayRef counts) const {
+  if (hooks() == nullptr || !hooks()->experts.contains(&experts)) return experts.forward(input, counts);
+  return hooks()->experts.at(&experts)(experts, input, counts);
+}
 
 const RopeTable& PassPlan::rope_table(const Rope& rope) {
   const auto found = std::ranges::find(rope_tables_, rope, &std::pair<Rope, RopeTable>::first);
   if (found != rope_tables_.end()) return found->second;
-  return rope_tables_.emplace_back(rope, RopeTable(rope, positions_, dtype_)).second;
+  return rope_tables_.emplace_back(rope, RopeTable(rope, positions_, texts_, dtype_)).second;
 }
 
 }  // namespace tokengraft

@@ -21,7 +21,7 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
 class PassPlan {
  public:
   /// `options` name their adapter. The residual stream is `like` in its dtype and device.
-  PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like);
+  PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, const KvCache* cache);
 
   [[nodiscard]] const Hooks* hooks() const { return options_.adapter.hooks()->get(); }
 
@@ -29,16 +29,22 @@ class PassPlan {
     return run_hooked(linear, input, hooks(), options_);
   }
 
+  [[nodiscard]] at::Tensor run(const FrozenExperts& experts, const at::Tensor& input, at::IntArrayRef counts) const;
+
   const RopeTable& rope_table(const Rope& rope);
+
+  /// On the device.
+  [[nodiscard]] const at::Tensor& positions() const { return positions_; }
 
   const PackedTokens tokens;
   const Ops ops;
-  AttentionPlan attention;
+  DocumentPlan documents;
 
  private:
   PassOptions options_;
   at::ScalarType dtype_;
   at::Tensor positions_;
+  std::vector<RopeTable::Document> texts_;
   std::list<std::pair<Rope, RopeTable>> rope_tables_;
 };
 
@@ -46,7 +52,8 @@ class PassPlan {
 struct LayerRun {
   PassPlan& plan;
   KvCache* cache = nullptr;
-  KeysValues shared;  ///< Those of the current group of layers.
+  KeysValues shared;                        ///< Those of the current group of layers.
+  std::map<std::int64_t, KeysValues> lent;  ///< By layer: those that a higher one borrows.
 
   /// The cache of a layer's mixer, made on first use. Null in a pass without a cache.
   template <class Cache>

@@ -18,10 +18,15 @@ class Sublayer {
 
   /// In the order in which it runs them.
   [[nodiscard]] virtual std::vector<const FrozenLinear*> linears() const = 0;
+  [[nodiscard]] virtual std::vector<const FrozenExperts*> experts() const { return {}; }
 };
 
 /// One for each kind that a LayerConfig can name, in a file of that name.
 std::unique_ptr<Sublayer> make_sublayer(const AttentionConfig& config, const ModuleReader& reader, std::int64_t layer);
+std::unique_ptr<Sublayer> make_sublayer(const ConvolutionConfig& config, const ModuleReader& reader,
+                                        std::int64_t layer);
+std::unique_ptr<Sublayer> make_sublayer(const DeltaNetConfig& config, const ModuleReader& reader, std::int64_t layer);
+std::unique_ptr<Sublayer> make_sublayer(const ExpertsConfig& config, const ModuleReader& reader, std::int64_t layer);
 std::unique_ptr<Sublayer> make_sublayer(const MlpConfig& config, const ModuleReader& reader, std::int64_t layer);
 
 }  // namespace tokengraft

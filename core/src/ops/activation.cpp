@@ -27,4 +27,10 @@ LinearInput activate_gated(const at::Tensor& x, Activation activation, Ops ops) 
   return activate(parts[0], activation) * parts[1];
 }
 
+at::Tensor activate_limited(const at::Tensor& x, double limit) {
+  const auto parts = x.unflatten(1, {-1, 2}).unbind(2);
+  const auto gate = parts[0].clamp_max(limit);
+  return (parts[1].clamp(-limit, limit) + 1) * (gate * at::sigmoid(gate * 1.702));
+}
+
 }  // namespace tokengraft

@@ -1,6 +1,7 @@
 #include "ops/attention.h"
 
 #include <algorithm>
+#include <limits>
 
 #include <ATen/ATen.h>
 
@@ -15,8 +16,19 @@ constexpr std::int64_t kQueryBlock = 256;
 /// In what follows, tensors are [documents, heads, tokens, head_dim].
 constexpr std::int64_t kTokenAxis = 2;
 
-at::Tensor joined(const std::vector<at::Tensor>& parts, std::int64_t axis) {
-  return parts.size() == 1 ? parts.front() : at::cat(parts, axis);
+/// With the scores in sight, for what the fused operator lacks.
+at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set, const at::Tensor& mask,
+                               const at::Tensor& sinks, const AttentionConfig& config) {
+  const auto for_each_head = [&](const at::Tensor& x) {
+    return x.unsqueeze(2).expand({-1, -1, config.heads / config.kv_heads, -1, -1}).flatten(1, 2);
+  };
+  auto scores = queries.matmul(for_each_head(set.keys).mT()).to(at::promote_types(queries.scalar_type(), at::kFloat)) *
+                config.scale;
+  if (config.score_cap > 0) scores = (scores / config.score_cap).tanh() * config.score_cap;
+  scores = scores.masked_fill(mask.logical_not(), -std::numeric_limits<float>::infinity());
+  if (sinks.defined())
+    scores = at::cat({scores, sinks.view({-1, 1, 1}).expand({scores.size(0), -1, scores.size(2), 1})}, 3);
+  return scores.softmax(3).narrow(3, 0, mask.size(1)).to(queries.dtype()).matmul(for_each_head(set.values));
 }
 
 /// Without a mask it is causal.
@@ -34,18 +46,19 @@ struct Reach {
 };
 
 /// The keys that `count` queries can see, where the last of those queries has `later` tokens after it.
-Reach reach_of(const KeysValues& set, std::int64_t count, std::int64_t later, std::int64_t window,
-               AttentionPlan& plan) {
+Reach reach_of(const KeysValues& set, std::int64_t count, std::int64_t later, std::int64_t window, DocumentPlan& plan) {
   const auto end = set.keys.size(kTokenAxis) - later;
   const auto begin = window > 0 ? std::max<std::int64_t>(end - count - window + 1, 0) : 0;
   return {{set.keys.slice(kTokenAxis, begin, end), set.values.slice(kTokenAxis, begin, end)},
           plan.mask(count, end - begin, window)};
 }
 
-at::Tensor attend_batch(const AttentionInput& batch, const AttentionConfig& config, AttentionPlan& plan) {
+at::Tensor attend_batch(const AttentionInput& batch, const AttentionConfig& config, DocumentPlan& plan) {
   auto later = batch.queries.size(kTokenAxis);
   const auto keys = batch.own.keys.size(kTokenAxis);
-  if (!batch.shared.keys.defined() && (later == 1 || later == keys) && (config.window == 0 || keys <= config.window))
+  const bool openly = config.score_cap > 0 || config.sinks;
+  if (!openly && !batch.shared.keys.defined() && (later == 1 || later == keys) &&
+      (config.window == 0 || keys <= config.window))
     return weigh_values(batch.queries, batch.own, {}, config);
 
   std::vector<at::Tensor> results;
@@ -59,31 +72,27 @@ at::Tensor attend_batch(const AttentionInput& batch, const AttentionConfig& conf
                 at::cat({more.set.values, reach.set.values}, kTokenAxis)},
                at::cat({more.mask, reach.mask}, 1)};
     }
-    results.push_back(weigh_values(block, reach.set, reach.mask, config));
+    results.push_back(openly ? weigh_values_openly(block, reach.set, reach.mask, batch.sinks, config)
+                             : weigh_values(block, reach.set, reach.mask, config));
   }
-  return joined(results, kTokenAxis);
+  return results.size() == 1 ? results.front() : at::cat(results, kTokenAxis);
 }
 
-at::Tensor plain_attend(const AttentionInput& input, const AttentionConfig& config, AttentionPlan& plan) {
+at::Tensor plain_attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan) {
   std::vector<at::Tensor> results;
   for (const auto& group : plan.groups()) {
-    const auto batched = [&](const at::Tensor& x) {
-      if (!x.defined()) return x;
-      return (group.rows.defined() ? x.index_select(0, group.rows) : x)
-          .unflatten(0, {group.documents, -1})
-          .transpose(1, 2);
-    };
-    const AttentionInput batch{batched(input.queries),
-                               {batched(input.own.keys), batched(input.own.values)},
-                               {batched(input.shared.keys), batched(input.shared.values)}};
-    results.push_back(attend_batch(batch, config, plan).transpose(1, 2).reshape({group.documents * group.length, -1}));
+    const AttentionInput batch{group.batched(input.queries),
+                               {group.batched(input.own.keys), group.batched(input.own.values)},
+                               {group.batched(input.shared.keys), group.batched(input.shared.values)},
+                               input.sinks};
+    results.push_back(attend_batch(batch, config, plan));
   }
-  return plan.places().defined() ? joined(results, 0).index_select(0, plan.places()) : results.front();
+  return plan.unbatched(results).flatten(1);
 }
 
 }  // namespace
 
-at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, AttentionPlan& plan, Ops ops) {
+at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops) {
   if (auto tuned = cpu_attend(input, config, plan.lengths(), ops)) return std::move(*tuned);
   return plain_attend(input, config, plan);
 }

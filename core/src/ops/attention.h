@@ -3,7 +3,7 @@
 #include "tokengraft/core/decoder_config.h"
 #include "tokengraft/core/ops.h"
 
-#include "ops/attention_plan.h"
+#include "ops/document_plan.h"
 
 namespace tokengraft {
 
@@ -19,9 +19,10 @@ struct AttentionInput {
   at::Tensor queries;  ///< [T, heads, head_dim]
   KeysValues own;
   KeysValues shared;  ///< May be undefined.
+  at::Tensor sinks;   ///< Frozen [heads], at least f32, or undefined.
 };
 
 /// Causal attention within documents: [T, heads * head_dim].
-at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, AttentionPlan& plan, Ops ops);
+at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops);
 
 }  // namespace tokengraft

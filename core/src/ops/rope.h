@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "tokengraft/core/decoder_config.h"
 #include "tokengraft/core/ops.h"
 
@@ -8,8 +10,14 @@ namespace tokengraft {
 /// RoPE at the positions of one pass.
 class RopeTable {
  public:
+  /// A run of tokens, and the length of the text that they belong to.
+  struct Document {
+    std::int64_t tokens = 0;
+    std::int64_t text_length = 0;
+  };
+
   /// `positions` is I64 [T], on the device to compute on.
-  RopeTable(const Rope& rope, const at::Tensor& positions, at::ScalarType dtype);
+  RopeTable(const Rope& rope, const at::Tensor& positions, std::span<const Document> documents, at::ScalarType dtype);
 
   /// Turns [T, heads, head_dim].
   [[nodiscard]] at::Tensor apply(const at::Tensor& x, Ops ops) const;

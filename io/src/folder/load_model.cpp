@@ -10,7 +10,6 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/mapped_table.h"
 #include "tokengraft/io/model_files.h"
-#include "tokengraft/io/text_config.h"
 
 #include "folder/moth.h"
 #include "folder/whole_model.h"
@@ -45,7 +44,8 @@ class TensorLedger {
   void require_all_taken(const DecoderConfig& config) const {
     for (const auto& entry : checkpoint_.tensors) {
       const auto& name = entry.first;
-      if (taken_.contains(name) || (config.tied_head && name == config.names.head + ".weight") ||
+      if (taken_.contains(name) || (config.tied_head && name == config.names.stored_head + ".weight") ||
+          config.names.is_in_tower(name) ||
           std::ranges::any_of(config.names.unused, [&](const auto& ending) { return name.ends_with(ending); })) {
         continue;
       }
@@ -59,31 +59,6 @@ class TensorLedger {
   const Checkpoint& checkpoint_;
   std::set<std::string> taken_;
 };
-
-/// A moth's config names no type, and may leave out every key that would tell.
-bool is_moth(const Checkpoint& checkpoint) {
-  return checkpoint.files.contains("config.json") &&
-         std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return is_moth_tensor(entry.first); }) &&
-         !checkpoint.config().contains("model_type");
-}
-
-/// The config, corrected by what the files hold.
-DecoderConfig stored_config(const Checkpoint& checkpoint) {
-  if (!checkpoint.files.contains("config.json")) {
-    fail(ErrorKind::not_found, in_quotes(checkpoint.name),
-         " has no config.json, so it cannot be run. Name a model folder.");
-  }
-  auto json = checkpoint.config();
-  if (is_moth(checkpoint)) json["model_type"] = "moth";
-  auto config = read_decoder_config(json);
-  const auto& tensors = checkpoint.tensors;
-  const auto bare_table = config.names.table + ".weight";
-  config.names.prefix_stored = !tensors.contains(bare_table);
-  if (const auto head = config.names.head + ".weight"; config.tied_head && tensors.contains(head))
-    config.tied_head = is_tied_copy(checkpoint, head, config.names.stored_prefix() + bare_table);
-
-  return config;
-}
 
 at::Tensor read_weight(const LazyTensor& stored, const LoadOptions& options) {
   const auto wanted = dtype_of(options.dtype);

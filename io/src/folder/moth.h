@@ -14,4 +14,7 @@ inline bool is_moth_tensor(std::string_view name) {
 /// For a moth, the refusals of `load_model`, without reading a weight. Any other checkpoint passes.
 void require_whole_if_moth(const Checkpoint& checkpoint);
 
+/// A moth's config names no type, and may leave out every key that would tell.
+bool is_moth(const Checkpoint& checkpoint);
+
 }  // namespace tokengraft

@@ -19,8 +19,9 @@ OrderedJson text_setting(const OrderedJson& config, const std::string& key) {
 }
 
 std::optional<bool> config_ties_head(const OrderedJson& config) {
+  if (const auto known = family_ties_head(config)) return known;
   const auto stated = text_setting(config, "tie_word_embeddings");
-  return stated.is_boolean() ? stated.get<bool>() : ties_head_by_default(config);
+  return stated.is_boolean() ? std::optional(stated.get<bool>()) : std::nullopt;
 }
 
 bool is_tied_copy(const Checkpoint& checkpoint, const std::string& head, const std::string& table) {

@@ -35,6 +35,7 @@ constexpr auto kTraits = std::to_array<TraitRow>({
      " longt5 mt5 pop2piano prophetnet seamless_m4t seamless_m4t_v2 switch_transformers t5 t5gemma t5gemma2 udop umt5 "
      "zamba zamba2 "},
     {Trait::transposes_layers, " decision_transformer gpt-sw3 gpt2 imagegpt openai-gpt "},
+    {Trait::transposes_experts, " gpt_oss "},
     {Trait::overflows_f16,
      " gemma2 gemma3 gemma3_text gemma3n gemma3n_text gemma4 gemma4_text longt5 mt5 switch_transformers t5 t5gemma "
      "t5gemma2 umt5 "},
@@ -127,6 +128,7 @@ void untie_head(Checkpoint& model, const std::string& table, const std::string& 
   // transformers 5 keeps apart two tensors that are stored with different values, whatever the flag says.
   if (has_trait(config, Trait::needs_tie_flag)) return;
   config[kKey] = false;
+  if (config.contains("tie_embedding")) config["tie_embedding"] = false;
   config[text_config_path(config)][kKey] = false;
   model.set_config(config);
   const auto parent_of = [](const std::string& name, std::string_view ending) {

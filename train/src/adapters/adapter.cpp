@@ -15,7 +15,7 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
   const auto add = [this](const char* name, const std::shared_ptr<AdapterPart>& part) {
     if (part) parts_.push_back(register_module(name, part));
   };
-  add("rows", make_rows_part(*model_, options_, table_rows_, head_rows_));
+  add("rows", make_rows_part(*model_, options_, rows_));
   add("lora", make_lora_part(*model_, options_, lora_));
   add("engram", make_engram_part(*model_, options_));
   add("llopa", make_llopa_part(*model_, options_));

@@ -13,6 +13,10 @@ std::vector<std::int64_t> table_ids(const AdapterOptions& options, std::int64_t 
   return ids;
 }
 
+TableHook over_table(const std::shared_ptr<const RowOverlay>& rows) {
+  return [rows](const FrozenTable& base, const at::Tensor& ids) { return rows->embed(ids, base.forward(ids)); };
+}
+
 /// `under` is the head's hook so far, whose function may be empty.
 LinearHook over_head(const std::shared_ptr<const RowOverlay>& rows, LinearHook under) {
   under.parameters.push_back(rows->rows().values);
@@ -34,16 +38,14 @@ struct RowsPart final : AdapterPart {
     };
     const auto ids = table_ids(options, model.config().vocab_size);
     table = overlay("table", model.input_table().table(), ids);
+    if (const auto* second = model.per_layer_table()) per_layer = overlay("per_layer", second->table(), ids);
     head_follows = model.config().tied_head && !options.head_rows;
     if (!head_follows) head = overlay("head", model.head().projections().front(), options.head_rows.value_or(ids));
   }
 
   void hook_into(Hooks& hooks) const override {
-    if (table) {
-      hooks.tables[&hooks.model->input_table()] = [rows = table](const FrozenTable& base, const at::Tensor& ids) {
-        return rows->embed(ids, base.forward(ids));
-      };
-    }
+    if (table) hooks.tables[&hooks.model->input_table()] = over_table(table);
+    if (per_layer) hooks.tables[hooks.model->per_layer_table()] = over_table(per_layer);
     if (const auto& rows = head_follows ? table : head) {
       auto& hook = hooks.linears[&hooks.model->head()];
       hook = over_head(rows, hook);
@@ -53,11 +55,13 @@ struct RowsPart final : AdapterPart {
   [[nodiscard]] std::vector<TrainedTensor> trained_tensors() const override {
     std::vector<TrainedTensor> all;
     if (table) all.push_back({"rows.table", table->rows().values, RateGroup::table_rows});
+    if (per_layer) all.push_back({"rows.per_layer", per_layer->rows().values, RateGroup::table_rows});
     if (head) all.push_back({"rows.head", head->rows().values, RateGroup::head_rows});
     return all;
   }
 
   std::shared_ptr<RowOverlay> table;
+  std::shared_ptr<RowOverlay> per_layer;
   std::shared_ptr<RowOverlay> head;
   bool head_follows = false;
 };
@@ -65,10 +69,11 @@ struct RowsPart final : AdapterPart {
 }  // namespace
 
 std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options,
-                                            std::optional<TrainedRows>& table, std::optional<TrainedRows>& head) {
+                                            RowsByTable& rows) {
   auto part = std::make_shared<RowsPart>(model, options);
-  if (part->table) table = part->table->rows();
-  if (part->head) head = part->head->rows();
+  if (part->per_layer) rows.per_layer = part->per_layer->rows();
+  if (part->table) rows.table = part->table->rows();
+  if (part->head) rows.head = part->head->rows();
   return part->table || part->head ? part : nullptr;
 }
 

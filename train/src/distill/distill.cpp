@@ -18,24 +18,29 @@ namespace {
 constexpr std::int64_t kSnippetsPerStep = 4;
 constexpr std::int64_t kMaxSnippets = std::int64_t{1} << 24;
 
-/// Gives the input table the trained rows, and leaves everything else to the recipe that they started from.
+/// Gives the input tables the trained rows, and leaves everything else to the recipe that they started from.
 class DistilledRows final : public RowInitializer {
  public:
-  DistilledRows(std::shared_ptr<const RowInitializer> start, std::vector<std::int64_t> ids, at::Tensor values)
-      : start_(std::move(start)), ids_(std::move(ids)), values_(std::move(values)) {}
+  DistilledRows(std::shared_ptr<const RowInitializer> start, const Adapter& adapter)
+      : start_(std::move(start)), ids_(adapter.table_rows()->ids), input_(on_host(adapter.table_rows())), per_layer_(on_host(adapter.per_layer_rows())) {}
 
   [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
     const auto start = start_->make_rows(request);
-    if (request.role != TableRole::input || request.stream != 0) return start;
+    const bool is_input = request.role == TableRole::input && request.stream == 0;
+    const bool is_per_layer = request.role == TableRole::other && per_layer_.defined() && start.width == per_layer_.size(1);
+    if (!is_input && !is_per_layer) return start;
     std::vector<std::int64_t> places;
     for (const auto id : ids_) places.push_back(std::ranges::lower_bound(request.ids, id) - request.ids.begin());
-    return RowSource::of(start.read(0, start.rows).to(at::kFloat).index_copy(0, at::tensor(places), values_));
+    return RowSource::of(start.read(0, start.rows).to(at::kFloat).index_copy(0, at::tensor(places), is_input ? input_ : per_layer_));
   }
 
  private:
+  static at::Tensor on_host(const std::optional<TrainedRows>& rows) { return rows ? rows->values.detach().to(at::kCPU, at::kFloat) : at::Tensor(); }
+
   std::shared_ptr<const RowInitializer> start_;
   std::vector<std::int64_t> ids_;
-  at::Tensor values_;
+  at::Tensor input_;
+  at::Tensor per_layer_;
 };
 
 /// One model's side of the work.
@@ -135,7 +140,7 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
 
   edit.sources.insert(edit.sources.end(), corpus.files.begin(), corpus.files.end());
   edit.initializer =
-      std::make_shared<DistilledRows>(edit.initializer, std::move(ids), rows.detach().to(at::kCPU, at::kFloat));
+      std::make_shared<DistilledRows>(edit.initializer, *adapter);
   return edit;
 }
 

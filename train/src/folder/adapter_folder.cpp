@@ -17,6 +17,7 @@
 #include "folder/tri_info.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
+#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -25,6 +26,8 @@ namespace fs = std::filesystem;
 
 std::string in_lora(const char* name) { return concat("lora/", name); }
 
+std::string in_newer(const char* name) { return concat(kNewerPeftFolder, '/', name); }
+
 /// Whether an adapter was saved there, and not just embeddings or specials.
 bool holds_adapter(const fs::path& folder) {
   return is_there(folder / kTriInfoFile) || is_there(folder / kPeftConfigFile) || is_there(folder / kEngramFile);
@@ -32,7 +35,7 @@ bool holds_adapter(const fs::path& folder) {
 
 /// The files of `folder` that say what its adapter computes.
 std::set<std::string> adapter_files_in(const fs::path& folder) {
-  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile, kEngramFile, kTriInfoFile};
+  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile, kEngramFile, kTriInfoFile, in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile)};
   const bool has_info = is_there(folder / kTriInfoFile);
   const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
   if (has_info || !holds_adapter(folder)) {
@@ -145,6 +148,14 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
     files[llopa_folder ? in_lora(kPeftConfigFile) : kPeftConfigFile] = Bytes::of_text(dump_config(config));
     files[llopa_folder ? in_lora(kPeftWeightsFile) : kPeftWeightsFile] =
         safetensors_bytes({tensors, {{"format", "pt"}}});
+  }
+  if (!newer_tensors.empty() && !llopa_folder) {
+    auto newer_config = config;
+    newer_config["peft_version"] = "0.19.1";
+    auto all = newer_tensors;
+    all.insert(tensors.begin(), tensors.end());
+    files[in_newer(kPeftConfigFile)] = Bytes::of_text(dump_config(newer_config));
+    files[in_newer(kPeftWeightsFile)] = safetensors_bytes({all, {{"format", "pt"}}});
   }
   if (engram) files[kEngramFile] = safetensors_bytes(*engram);
   if (llopa && !llopa->specials.empty()) files[kSpecialsFile] = specials_bytes(llopa->specials);

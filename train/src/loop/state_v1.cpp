@@ -27,9 +27,9 @@ std::vector<at::Tensor> v1_weights(const Decoder& model) {
       if (const auto* found = parameters.find(module + ending)) weights.push_back(*found);
     }
   };
-  for (const auto& name : {names.final_norm, names.table, names.positions}) add(names.stored_prefix() + name);
+  for (const auto& name : {names.final_norm, names.table, names.positions}) add(names.stored_prefix + name);
   for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
-    const auto scope = concat(names.stored_prefix(), names.layers, '.', layer, '.');
+    const auto scope = concat(names.stored_prefix, names.layers, '.', layer, '.');
     for (const auto& name : {names.mixer_norm, names.feed_forward_norm, names.query_norm, names.key_norm,
                              names.mixer_output_norm, names.feed_forward_output_norm})
       add(scope + name);

@@ -26,7 +26,7 @@ namespace {
 constexpr double kNotableRounding = 0.1;
 
 AdapterFiles lora_alone(const AdapterFiles& adapter, const std::filesystem::path& new_base) {
-  AdapterFiles lora{.config = adapter.config, .tensors = adapter.tensors};
+  AdapterFiles lora{.config = adapter.config, .tensors = adapter.tensors, .newer_tensors = adapter.newer_tensors};
   std::erase_if(lora.tensors, [](const auto& item) { return item.first.find(".lora_") == std::string::npos; });
   for (const char* key : {"trainable_token_indices", "modules_to_save", "ensure_weight_tying"}) lora.config.erase(key);
   lora.config["base_model_name_or_path"] = printable(new_base.string());

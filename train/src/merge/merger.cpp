@@ -49,6 +49,7 @@ void Merger::merge_rows() {
   for (const auto& other : tables.all) {
     if (other.name == names.table || are_tied(base, tables.input(), other)) result.tensors[other.name] = table;
   }
+  if (!names.per_layer.empty()) result.tensors[names.per_layer] = with_rows(names.per_layer, stored.per_layer);
   if (!stored.tied) set_head(head);
 }
 
@@ -94,12 +95,61 @@ std::string Merger::weight_of(const std::string& module) const {
        "that model, transformers rearranges the layer as it loads it: merge with PEFT.");
 }
 
+/// Adds to each matrix of a stack, or to a lone one, its part of left right: [count, rows, rank] [count, rank, columns].
+void Merger::add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
+  const auto& stack = base.tensor(name);
+  const auto rows = left.size(1);
+  if (!is_plain_float(stack.dtype()) || stack.numel() != left.size(0) * rows * right.size(2))
+    fail(ErrorKind::mismatch, in_quotes(name), " is quantised, or has another shape than the config calls for.");
+  const auto change = [=, scale = stored.lora.scale()](const at::Tensor& before, std::int64_t begin) {
+    auto after = before.clone();
+    for (auto row = begin, end = begin + before.size(0); row < end; row += rows - row % rows) {
+      const auto count = std::min(end - row, rows - row % rows);
+      after.narrow(0, row - begin, count).addmm_(left[row / rows].narrow(0, row % rows, count), right[row / rows], 1, scale);
+    }
+    return after;
+  };
+  result.tensors[name] = meter.changed(name, stack.reshape({left.size(0) * rows, right.size(2)}), result.tensor(name).dtype(), change, /*is_lora=*/true)
+                             .reshape(stack.shape());
+}
+
+void Merger::merge_experts(const std::string& module, const StoredFactors& factors) {
+  const auto model = stored_config(base);
+  const auto& own = model.names;
+  const bool is_input = module.ends_with("gate_up_proj");
+  const auto* const stack = is_input ? ".gate_up_proj" : ".down_proj";
+  for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
+    const auto scope = concat(own.layers, '.', layer, '.');
+    const auto* experts = std::get_if<ExpertsConfig>(&model.layers[layer].feed_forward);
+    if (experts == nullptr || module != concat(own.prefix, scope, own.experts, stack)) continue;
+    const auto inner = experts->intermediate_size;
+    factors.require_shape(module, is_input ? 2 * inner : model.hidden_size, is_input ? model.hidden_size : inner, experts->experts);
+    const auto a = factors.a.map().to(at::kFloat);
+    const auto b = factors.b.map().to(at::kFloat);
+    if (own.experts_apart.empty()) {
+      const auto name = concat(own.stored_prefix, scope, own.experts, stack);
+      return own.experts_transposed ? add_products(name, a.mT(), b.mT()) : add_products(name, b, a);
+    }
+    for (std::int64_t i = 0; i < experts->experts; ++i) {
+      std::size_t matrix = is_input ? 0 : 2;
+      for (const auto& part : b.narrow(0, i, 1).chunk(is_input ? 2 : 1, 1))
+        add_products(concat(own.stored_prefix, scope, own.experts_apart, '.', i, '.', own.expert_matrices.at(matrix++), ".weight"), part, a.narrow(0, i, 1));
+    }
+    return;
+  }
+  fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module), ", but this model has no such experts. Use the model that it was trained on.");
+}
+
 void Merger::merge_lora() {
   // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says.
   const bool layers_transposed =
       has_trait({{"model_type", names.config.value("model_type", OrderedJson())}}, Trait::transposes_layers);
 
   for (const auto& [module, factors] : stored.factors) {
+    if (factors.a.shape().size() == 3) {
+      merge_experts(module, factors);
+      continue;
+    }
     const auto name = weight_of(module);
     const bool is_head = name == names.head;
     const bool transposed = layers_transposed && !is_head;

@@ -28,6 +28,8 @@ struct Merger {
   [[nodiscard]] const std::string& source_of(const std::string& name) const;
   void set_head(LazyTensor head);
   LazyTensor with_rows(const std::string& name, const StoredRows& rows);
+  void add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right);
+  void merge_experts(const std::string& module, const StoredFactors& factors);
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
   [[nodiscard]] std::string weight_of(const std::string& module) const;
 };

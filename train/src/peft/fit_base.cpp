@@ -79,9 +79,10 @@ AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, 
 }
 
 /// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all their rows, and none moved.
-bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored) {
+bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored, const BaseTables& tables) {
   const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
   const std::set<std::int64_t> in_head(stored.head.ids.begin(), stored.head.ids.end());
+  const std::set<std::int64_t> in_per_layer(stored.per_layer.ids.begin(), stored.per_layer.ids.end());
   const auto known = tokens_of(own);
   const auto wanted = tokens_of(trained);
   std::set<std::string_view> texts;
@@ -91,7 +92,7 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
     const auto found = known.find(id);
     if (found != known.end() && found->second == token) continue;
     brings = true;
-    const bool has_rows = in_table.contains(id) && in_head.contains(id);
+    const bool has_rows = in_table.contains(id) && in_head.contains(id) && (tables.per_layer.empty() || in_per_layer.contains(id));
     // A placeholder can be taken over. Any other token would be lost, or leave its old id in the configs and other
     // tables.
     const bool moved = found != known.end() && (texts.contains(found->second) || !is_placeholder(found->second));
@@ -130,7 +131,7 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
   const auto own_count = vocabulary.tokenizer->id_count();
   const auto roles = changed_roles(base, with_tokenizer);
   const auto chat_template = chat_template_of(with_tokenizer);
-  const bool new_tokens = brings_tokens(*vocabulary.tokenizer, *trained, stored);
+  const bool new_tokens = brings_tokens(*vocabulary.tokenizer, *trained, stored, tables);
   const bool new_format =
       roles.contains("eos") || (!chat_template.is_null() && chat_template != chat_template_of(base));
   if (!new_tokens && !(new_format && own_count == trained->id_count())) return with_own_tokens();

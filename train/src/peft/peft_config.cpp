@@ -20,7 +20,7 @@ bool is_understood(const std::string& key, const OrderedJson& value) {
                                              "modules_to_save",
                                              "trainable_token_indices",
                                              "token_indices",
-                                             "ensure_weight_tying"};
+                                             "ensure_weight_tying", "target_parameters"};
   static const std::set<std::string> harmless = {
       "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
       "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",
@@ -95,6 +95,21 @@ std::optional<std::vector<std::int64_t>> PeftConfig::token_ids(const std::string
     if (module.ends_with(item.key())) return id_list(item.value(), key);
   }
   return std::nullopt;
+}
+
+bool PeftConfig::targets_parameter(const std::string& name) const {
+  return std::ranges::any_of(json_.value("target_parameters", OrderedJson()), [&](const OrderedJson& target) {
+    if (!target.is_string()) fail_value("target_parameters", "a list of names");
+    return ('.' + name).ends_with('.' + target.get<std::string>());
+  });
+}
+
+bool PeftConfig::is_from(int major, int minor) const {
+  const auto stated = json_.value("peft_version", OrderedJson());
+  std::istringstream text(stated.is_string() ? stated.get<std::string>() : "");
+  std::pair version(0, 0);
+  (text >> version.first).ignore() >> version.second;
+  return version >= std::pair(major, minor);
 }
 
 bool PeftConfig::saves_copy_of(const std::string& module) const {

@@ -27,6 +27,12 @@ class PeftConfig {
   /// Whether `module` is among `modules_to_save`, for which PEFT makes a copy that nothing is tied to.
   [[nodiscard]] bool saves_copy_of(const std::string& module) const;
 
+  /// Whether `target_parameters` names a parameter.
+  [[nodiscard]] bool targets_parameter(const std::string& name) const;
+
+  /// Whether that release of PEFT, or a later one, wrote it.
+  [[nodiscard]] bool is_from(int major, int minor) const;
+
   [[nodiscard]] bool lists_tokens() const;
   [[nodiscard]] bool keeps_tie() const { return is_on("ensure_weight_tying"); }
 

@@ -10,24 +10,58 @@
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
+#include "tokengraft/surgery/architecture.h"
+#include <array>
+#include <utility>
 
 namespace tokengraft {
 namespace {
 
-void check_factors(const Decoder& model, const StoredWeights& stored) {
-  std::map<std::string, at::Tensor> weights;
+/// The model's name for each module that may have LoRA, with its outputs, inputs and experts.
+std::map<std::string, std::array<std::int64_t, 3>> lora_modules(const Decoder& model) {
+  std::map<std::string, std::array<std::int64_t, 3>> modules;
   for (const auto* linear : model.linears()) {
-    for (const auto& projection : linear->projections()) weights[projection.module] = projection.weight;
+    for (const auto& projection : linear->projections()) modules[projection.module] = {projection.weight.size(0), linear->inputs(), 0};
   }
+  for (const auto* layer : model.experts()) {
+    const auto& first = *layer->experts().front();
+    modules[layer->module()] = {first.outputs(), first.inputs(), std::ssize(layer->experts())};
+  }
+  return modules;
+}
 
-  for (const auto& [module, factors] : stored.factors) {
-    const auto weight = weights.find(module);
-    if (weight == weights.end()) {
+/// Gives the factors the model's names, which depend on the release and the class of transformers that loaded it.
+void fit_factors(const Decoder& model, StoredWeights& stored) {
+  const auto modules = lora_modules(model);
+  const auto given = std::exchange(stored.factors, {});
+  stored.lora.targets.clear();
+  for (const auto& [module, factors] : given) {
+    if (model.config().names.is_in_tower(module)) continue;
+    auto found = modules.find(module);
+    if (found == modules.end())
+      found = std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own.first + ".weight", module); });
+    if (found == modules.end() || !stored.factors.emplace(found->first, factors).second) {
       fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
            ", which is not a linear layer of this model. Use the model that it was trained on.");
     }
-    factors.require_shape(module, weight->second.size(0), weight->second.size(1));
+    factors.require_shape(module, found->second[0], found->second[1], found->second[2]);
+    stored.lora.targets.push_back(found->first);
   }
+  if (stored.factors.size() < given.size())
+    warn("The adapter's LoRA for the vision or audio tower is left out, as text does not pass through it. 'merge' keeps it.");
+}
+
+/// Where the adapter's stored per-layer rows lie among those that train.
+at::Tensor per_layer_places(const StoredWeights& stored) {
+  std::map<std::int64_t, std::int64_t> by_id;
+  for (const auto id : stored.table.ids) by_id.emplace(id, std::ssize(by_id));
+  std::vector<std::int64_t> places;
+  for (const auto id : stored.per_layer.ids) {
+    if (!by_id.contains(id))
+      fail(ErrorKind::unsupported, "The adapter has a per-layer row for id ", id, ", but no input row. Merge it, and run the result.");
+    places.push_back(by_id.at(id));
+  }
+  return at::tensor(places, at::kLong);
 }
 
 AdapterOptions options_of(const StoredWeights& stored, const BaseTables& base) {
@@ -57,9 +91,10 @@ AdapterFiles open_peft_files(const std::string& source) {
 std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter,
                                       const Checkpoint& base, const LoadOptions& options) {
   const auto tables = BaseTables::of(*model);
-  const StoredWeights stored(adapter, tables);
+  StoredWeights stored(adapter, tables);
   stored.require_rows_within(tables.rows);
-  check_factors(*model, stored);
+  fit_factors(*model, stored);
+  const auto places = per_layer_places(stored);
 
   auto parts = options_of(stored, tables);
   parts.engrams = load_engrams(adapter, *model, base, options);
@@ -71,6 +106,10 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
       fail(ErrorKind::damaged, "The adapter holds NaN or infinity. Use an earlier checkpoint of its training.");
   };
   if (loaded->table_rows()) fill(loaded->table_rows()->values, stored.table.values);
+  if (places.numel() > 0) {
+    const auto& rows = loaded->per_layer_rows()->values;
+    fill(rows, LazyTensor(rows.detach().cpu().index_copy(0, places, stored.per_layer.values.map().to(rows.dtype()))));
+  }
   if (loaded->head_rows()) fill(loaded->head_rows()->values, stored.head.values);
   for (const auto& factors : loaded->lora()) {
     fill(factors.a, stored.factors.at(factors.base.module).a);

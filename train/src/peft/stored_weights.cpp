@@ -11,6 +11,7 @@
 #include "tokengraft/surgery/tables.h"
 
 #include "peft/peft_config.h"
+#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -63,9 +64,9 @@ struct TableParts {
        " is not supported: only LoRA on linear layers, and rows of this model's input table and head, are.");
 }
 
-void require_width(const LazyTensor& rows, const BaseTables& base) {
-  if (rows.shape()[1] == base.width) return;
-  fail(ErrorKind::mismatch, "The adapter's rows have width ", rows.shape()[1], ", but the model's have ", base.width,
+void require_width(const LazyTensor& rows, std::int64_t width) {
+  if (rows.shape()[1] == width) return;
+  fail(ErrorKind::mismatch, "The adapter's rows have width ", rows.shape()[1], ", but the model's have ", width,
        ". Use the model that it was trained on.");
 }
 
@@ -86,7 +87,7 @@ void store(TableParts& parts, Part part, const std::string& module, const LazyTe
 }
 
 void store(TableParts& of_table, TableParts& of_head, const StoredEmbeddings& tables, const BaseTables& base) {
-  require_width(tables.input, base);
+  require_width(tables.input, base.width);
   if (base.tied && tables.head && !same_bytes(tables.head->to(tables.input.dtype()).bytes(), tables.input.bytes()))
     fail(ErrorKind::mismatch,
          "The adapter's embeddings.pt has a head that differs from its table, but this model's is tied.");
@@ -109,32 +110,48 @@ bool BaseTables::is_head(const std::string& module) const {
 BaseTables BaseTables::of(const Checkpoint& base) {
   const auto tables = find_tables(base);
   const auto* head = tables.find(TableRole::head);
+  const auto second = std::ranges::find_if(tables.all, [](const Table& table) { return table.name.ends_with(concat(kPerLayerTable, ".weight")); });
+  const bool has_second = second != tables.all.end();
   return {.table = tables.input().name,
           .head = head != nullptr ? head->name : "lm_head.weight",
           .tied = head == nullptr || are_tied(base, tables.input(), *head),
           .rows = tables.rows,
           .width = base.tensor(tables.input().name).shape().back(),
           .head_is_stored = head != nullptr,
-          .config = base.config()};
+          .config = base.config(),
+          .per_layer = has_second ? second->name : "",
+          .per_layer_width = has_second ? base.tensor(second->name).shape().back() : 0,
+          .experts_transposed = has_trait(base.config(), Trait::transposes_experts)};
 }
 
 BaseTables BaseTables::of(const Decoder& model) {
   const auto& config = model.config();
-  return {model.input_table().table().tensor, config.names.head + ".weight", config.tied_head, config.vocab_size,
-          config.hidden_size};
+  return {.table = model.input_table().table().tensor,
+          .head = config.names.head + ".weight",
+          .tied = config.tied_head,
+          .rows = config.vocab_size,
+          .width = config.hidden_size,
+          .per_layer = model.per_layer_table() != nullptr ? model.per_layer_table()->table().tensor : "",
+          .per_layer_width = config.layer_count() * config.layer_input_size,
+          .experts_transposed = config.names.experts_transposed};
 }
 
 std::int64_t StoredRows::end() const { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }
 
-void StoredFactors::require_shape(const std::string& module, std::int64_t out, std::int64_t in) const {
-  if (b.shape()[0] == out && a.shape()[1] == in) return;
-  fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " maps ", a.shape()[1], " numbers to ",
-       b.shape()[0], ", but the model's layer maps ", in, " to ", out, ". Use the model that it was trained on.");
+void StoredFactors::require_shape(const std::string& module, std::int64_t out, std::int64_t in, std::int64_t experts) const {
+  if (const auto own = a.shape().size() == 3 ? a.shape()[0] : 0; own != experts) {
+    fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " is for ", own, " experts, but the model has ", experts,
+         " there. Use the model that it was trained on.");
+  }
+  if (b.shape().end()[-2] == out && a.shape().back() == in) return;
+  fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " maps ", a.shape().back(), " numbers to ",
+       b.shape().end()[-2], ", but the model's layer maps ", in, " to ", out, ". Use the model that it was trained on.");
 }
 
 StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base) {
   const PeftConfig config(adapter.config.is_null() ? OrderedJson{{"peft_type", "LORA"}} : adapter.config);
   TableParts of_table;
+  TableParts of_per_layer;
   TableParts of_head;
   if (adapter.tables) store(of_table, of_head, *adapter.tables, base);
   for (const auto& [name, tensor] : adapter.tensors) {
@@ -149,9 +166,10 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
       continue;
     }
     const bool is_table = base.is_table(module);
-    if (!is_table && !base.is_head(module)) fail_tensor(name);
-    require_width(tensor, base);
-    store(is_table ? of_table : of_head, ending->second, module, tensor, config);
+    const bool is_per_layer = !base.per_layer.empty() && is_weight_of(base.per_layer, module, base.config);
+    if (!is_table && !is_per_layer && !base.is_head(module)) fail_tensor(name);
+    require_width(tensor, is_per_layer ? base.per_layer_width : base.width);
+    store(is_table ? of_table : is_per_layer ? of_per_layer : of_head, ending->second, module, tensor, config);
   }
 
   if (base.tied) {
@@ -161,6 +179,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
     if (config.keeps_tie() && peft_can_tie(base.table) && !of_head.copy) of_head.copy = of_table.copy;
   }
   table = of_table.resolve();
+  per_layer = of_per_layer.resolve();
   head = of_head.resolve();
   tied = base.tied && same_rows(table, head);
   if (config.lists_tokens() && !of_table.rows && !of_head.rows)
@@ -172,7 +191,10 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   for (const auto& [module, pair] : factors) {
     if (pair.a.shape().size() != 2 || pair.b.shape().size() != 2)
       fail(ErrorKind::damaged, "The adapter has only one of lora_A and lora_B for ", in_quotes(module), ".");
-    if (pair.a.shape()[0] != lora.rank || pair.b.shape()[1] != lora.rank) {
+  }
+  unpack_expert_factors(factors, config, base.experts_transposed);
+  for (const auto& [module, pair] : factors) {
+    if (pair.a.shape().end()[-2] != lora.rank || pair.b.shape().back() != lora.rank) {
       fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", lora.rank, ", but the factors of ", in_quotes(module),
            " have shapes ", shape_text(pair.a.shape()), " and ", shape_text(pair.b.shape()), ".");
     }
@@ -181,7 +203,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
 }
 
 void StoredWeights::require_rows_within(std::int64_t rows) const {
-  if (const auto needed = std::max(table.end(), head.end()); needed > rows) {
+  if (const auto needed = std::max({table.end(), per_layer.end(), head.end()}); needed > rows) {
     fail(ErrorKind::mismatch, "The adapter needs a table of ", needed, " rows, but the model's has ", rows,
          ". Use the model that it was trained on, or put that model's tokenizer files in the adapter's folder.");
   }

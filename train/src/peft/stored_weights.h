@@ -21,6 +21,9 @@ struct BaseTables {
   std::int64_t width = 0;
   bool head_is_stored = true;
   OrderedJson config;
+  std::string per_layer;  ///< Empty unless the model has per-layer embeddings.
+  std::int64_t per_layer_width = 0;
+  bool experts_transposed = false;
 
   /// Of a module as an adapter names it.
   [[nodiscard]] bool is_table(const std::string& module) const;
@@ -38,17 +41,19 @@ struct StoredRows {
   [[nodiscard]] std::int64_t end() const;
 };
 
+/// As in LoraFactors.
 struct StoredFactors {
   LazyTensor a;  ///< [rank, in]
   LazyTensor b;  ///< [out, rank]
 
-  /// Throws unless they update a matrix that maps `in` to `out`.
-  void require_shape(const std::string& module, std::int64_t out, std::int64_t in) const;
+  /// Throws unless they update a matrix that maps `in` to `out`, or so many `experts`' if that is not 0.
+  void require_shape(const std::string& module, std::int64_t out, std::int64_t in, std::int64_t experts = 0) const;
 };
 
 /// An adapter's tensors, with PEFT's many ways to store a table reduced to one.
 struct StoredWeights {
   StoredRows table;
+  StoredRows per_layer;
   StoredRows head;
   bool tied = false;        ///< The head is still the table, so `head` is `table`.
   std::string head_module;  ///< As the adapter names it, if it does.

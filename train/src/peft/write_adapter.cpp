@@ -8,6 +8,7 @@
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
+#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -20,9 +21,14 @@ void add_tensor(AdapterFiles& files, const std::string& module, const char* endi
 
 void add_lora(AdapterFiles& files, const Adapter& adapter) {
   const Lora& lora = *adapter.options().lora;
-  std::set<std::string> targets(lora.targets.begin(), lora.targets.end());
+  const auto& model = *adapter.model();
+  // An ending could also match a layer of a tower, or the experts.
+  const bool whole_names = !model.config().names.towers.empty() || !model.experts().empty();
+  std::set<std::string> targets;
+  if (!whole_names) targets.insert(lora.targets.begin(), lora.targets.end());
   for (const auto& factors : adapter.lora()) {
-    if (lora.targets.empty()) targets.insert(last_part(factors.base.module));
+    if (factors.a.dim() == 3) continue;
+    if (whole_names || lora.targets.empty()) targets.insert(whole_names ? factors.base.module : last_part(factors.base.module));
     add_tensor(files, factors.base.module, ".lora_A.weight", factors.a);
     add_tensor(files, factors.base.module, ".lora_B.weight", factors.b);
   }
@@ -36,6 +42,7 @@ void add_lora(AdapterFiles& files, const Adapter& adapter) {
                        {"target_modules", targets},
                        {"fan_in_fan_out", adapter.model()->config().names.transposed},
                        {"bias", "none"}});
+  add_expert_factors(files, adapter.lora(), model.config().names.experts_transposed);
 }
 
 void add_rows_beside_lora(AdapterFiles& files, const std::string& module, const TrainedRows& rows) {
@@ -70,6 +77,7 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
   }
   const auto add = with_lora ? add_rows_beside_lora : add_rows_alone;
   if (table) add(files, table->base.module, *table);
+  if (const auto& second = adapter.per_layer_rows()) add(files, second->base.module, *second);
   if (head) add(files, model.names.head, *head);
   if (!table || head || !model.tied_head) return;
 

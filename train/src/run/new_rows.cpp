@@ -60,6 +60,7 @@ std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std:
   auto wider = attach(adapter->model(), std::move(options));
   const at::NoGradGuard no_grad;
   copy_rows(adapter->table_rows(), wider->table_rows());
+  copy_rows(adapter->per_layer_rows(), wider->per_layer_rows());
   copy_rows(adapter->head_rows(), wider->head_rows());
   for (std::size_t i = 0; i < adapter->lora().size(); ++i) {
     wider->lora()[i].a.copy_(adapter->lora()[i].a);

@@ -41,9 +41,9 @@ std::int64_t median_of(const std::map<std::int64_t, std::int64_t>& lengths, std:
 /// What the backward pass keeps of a token in one layer: the residual stream, and its linear layers' outputs.
 std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
   auto values = 2 * model.config().hidden_size;
-  for (const auto* linear : model.linears(layer)) {
-    for (const auto& projection : linear->projections()) values += projection.weight.size(0);
-  }
+  for (const auto* linear : model.linears(layer)) values += linear->outputs();
+  if (const auto* experts = std::get_if<ExpertsConfig>(&model.config().layers[layer].feed_forward))
+    values += experts->chosen * (2 * experts->intermediate_size + model.config().hidden_size);
   return values;
 }
 

@@ -15,6 +15,7 @@
 namespace tokengraft {
 
 class DecoderLayer;
+class LayerInputs;
 struct Norm;
 
 /// Returns the tensor that a checkpoint holds under `name`, on the model's device, or throws if it has not `shape`.
@@ -42,7 +43,7 @@ class Decoder : public torch::nn::Module {
   /// With a cache, `tokens` continue its one document, and no gradient is recorded.
   [[nodiscard]] at::Tensor forward(const PackedTokens& tokens, KvCache* cache, const PassOptions& pass = {}) const;
 
-  /// [n, d] last hidden states to [n, V], soft cap included. Give it the adapter that `forward` had.
+  /// [n, d] last hidden states to [n, V], scale and soft cap included. Give it the adapter that `forward` had.
   [[nodiscard]] at::Tensor logits(const at::Tensor& hidden, const PassOptions& pass = {}) const;
 
   /// The residual stream before the first layer. Refuses ids past the table and positions past the context.
@@ -71,13 +72,18 @@ class Decoder : public torch::nn::Module {
                                                           const PassOptions& pass = {}) const;
 
   [[nodiscard]] const FrozenTable& input_table() const { return *table_; }
+  /// The second table of a model with per-layer embeddings, else null.
+  [[nodiscard]] const FrozenTable* per_layer_table() const;
   [[nodiscard]] const FrozenLinear& head() const { return *head_; }
 
   /// In the order in which the layer runs them.
   [[nodiscard]] std::vector<const FrozenLinear*> linears(std::int64_t layer) const;
 
-  /// Those of every layer, then the head.
+  /// All of them, the head last.
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
+
+  /// The experts' layers, which are not among those.
+  [[nodiscard]] std::vector<const FrozenExperts*> experts() const;
 
   /// The model's own, which every pass applies on entry to the layer, whatever its adapter.
   [[nodiscard]] Additions& additions(std::int64_t layer);
@@ -96,6 +102,7 @@ class Decoder : public torch::nn::Module {
   double embedding_scale_;
   std::shared_ptr<const FrozenTable> table_;
   std::shared_ptr<const FrozenTable> positions_;
+  std::shared_ptr<const LayerInputs> layer_inputs_;
   std::vector<std::shared_ptr<DecoderLayer>> layers_;
   std::shared_ptr<const Norm> final_norm_;
   std::shared_ptr<const FrozenLinear> head_;

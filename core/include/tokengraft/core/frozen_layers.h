@@ -36,12 +36,33 @@ class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
   /// gradient W, [T, out] to [T, in]: the tuned version's backward, for an adapter that writes its own.
   [[nodiscard]] at::Tensor input_gradient(const at::Tensor& gradient) const;
 
+  [[nodiscard]] std::int64_t inputs() const { return projections_.front().weight.size(1); }
+  [[nodiscard]] std::int64_t outputs() const { return projections_.back().offset + projections_.back().weight.size(0); }
+
   [[nodiscard]] const std::vector<Projection>& projections() const { return projections_; }
 
  private:
   std::vector<Projection> projections_;
   std::shared_ptr<const LinearWeights> weights_;
   Ops ops_;
+};
+
+/// The same linear layer of each of a layer's experts.
+class FrozenExperts {
+ public:
+  FrozenExperts(std::string module, std::vector<std::shared_ptr<const FrozenLinear>> experts)
+      : module_(std::move(module)), experts_(std::move(experts)) {}
+
+  /// [n, in] to [n, out]. The first `counts[0]` rows go through the first expert, and so on.
+  [[nodiscard]] at::Tensor forward(const at::Tensor& input, at::IntArrayRef counts) const;
+
+  /// As transformers and PEFT call their stack: "model.layers.0.mlp.experts.down_proj".
+  [[nodiscard]] const std::string& module() const { return module_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<const FrozenLinear>>& experts() const { return experts_; }
+
+ private:
+  std::string module_;
+  std::vector<std::shared_ptr<const FrozenLinear>> experts_;
 };
 
 /// A table with a row for each id.

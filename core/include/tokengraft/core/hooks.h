@@ -64,6 +64,10 @@ struct LinearHook {
   std::vector<at::Tensor> parameters;
 };
 
+/// Stands in for a layer of the experts, which it may call.
+using ExpertsHook =
+    std::function<at::Tensor(const FrozenExperts& base, const at::Tensor& input, at::IntArrayRef counts)>;
+
 /// Stands in for a table, which it may call.
 using TableHook = std::function<at::Tensor(const FrozenTable& base, const at::Tensor& ids)>;
 
@@ -91,6 +95,7 @@ class Schedule {
 struct Hooks {
   const Decoder* model = nullptr;  ///< Whose layers the keys below are. Another model refuses them.
   std::map<const FrozenLinear*, LinearHook> linears;
+  std::map<const FrozenExperts*, ExpertsHook> experts;
   std::map<const FrozenTable*, TableHook> tables;
   std::map<std::int64_t, Additions> additions;  ///< By layer. One stands in for the model's own of that name.
   std::shared_ptr<const Schedule> schedule;     ///< Stands in for the model's own.

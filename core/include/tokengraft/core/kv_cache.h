@@ -26,6 +26,9 @@ struct KvCache {
 
   std::map<std::int64_t, Layer> layers;
 
+  /// Set it before reading a text in parts, for a model whose RoPE depends on the text's length.
+  std::int64_t text_length = 0;
+
   /// Of all the mixers' caches.
   [[nodiscard]] std::int64_t bytes() const {
     std::int64_t total = 0;

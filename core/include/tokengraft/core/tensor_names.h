@@ -1,18 +1,25 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
 namespace tokengraft {
 
+/// The second table of a model with per-layer embeddings.
+inline constexpr const char* kPerLayerTable = "embed_tokens_per_layer";
+
 /// Where a family keeps its modules; a tensor's name adds ".weight" or ".bias". An empty name is a module that it
 /// lacks. The decoder and the GGUF writer both read a checkpoint through this table.
 struct TensorNames {
-  std::string prefix;  ///< Of every module but the head: "model.".
+  std::string prefix;         ///< Of every module but the head, as transformers names it once it is loaded: "model.".
+  std::string stored_prefix;  ///< What the files have in its place.
   std::string table;
   std::string positions;
   std::string final_norm;
   std::string head;
+  std::string stored_head;
   std::string layers;  ///< The names below follow this one and the layer's index.
 
   std::string mixer_norm;
@@ -30,15 +37,33 @@ struct TensorNames {
   std::string key_norm;
   std::string attention_output;
 
+  std::string convolution;  ///< The parent of its in_proj, conv and out_proj.
+  std::string delta_net;    ///< The parent of its modules.
+
+  std::string gate_up;  ///< One matrix in place of the next two.
   std::string gate;
   std::string up;
   std::string down;
 
-  bool transposed = false;          ///< The layers' matrices are stored as [in, out].
-  bool prefix_stored = true;        ///< False for a checkpoint saved without its head, whose tensors lack `prefix`.
-  std::vector<std::string> unused;  ///< Endings of tensors that some files hold and no pass reads.
+  std::string router;
+  std::string experts;  ///< The parent of gate_up_proj and down_proj, each a stack with a matrix for each expert.
+  /// Where the files hold no such stacks: the parent of the experts, and each one's gate, up and down.
+  std::string experts_apart;
+  std::array<std::string, 3> expert_matrices;
 
-  [[nodiscard]] std::string stored_prefix() const { return prefix_stored ? prefix : ""; }
+  bool transposed = false;   ///< The layers' matrices are stored as [in, out].
+  bool qkv_by_head = false;  ///< `qkv` has each head's query, key and value side by side.
+  /// As in gpt-oss, the stacks hold [in, out], and the gate's outputs alternate with those that they gate.
+  bool experts_transposed = false;
+  std::vector<std::string> unused;  ///< Endings of tensors that some files hold and no pass reads.
+  std::vector<std::string> towers;  ///< Top modules beside the text model, which text does not pass through.
+
+  /// Of a tensor or a module.
+  [[nodiscard]] bool is_in_tower(const std::string& name) const {
+    return std::ranges::any_of(towers, [&](const std::string& tower) {
+      return name.starts_with(tower + '.') || name.starts_with("model." + tower + '.');
+    });
+  }
 
   bool operator==(const TensorNames&) const = default;
 };

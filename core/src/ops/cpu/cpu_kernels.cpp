@@ -153,9 +153,9 @@ void rms_norm_gradient(const Rows<const float>& x, const float* weight, float ep
   });
 }
 
-void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out) {
+void rotate_halves(const Rows<const float>& x, std::int64_t half, const float* cos, const float* sin,
+                   const Rows<float>& out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    const auto half = x.width / 2;
     for (std::int64_t row = 0; row < x.count; ++row) {
       const float* from = x[row];
       float* to = out[row];
@@ -164,6 +164,7 @@ void rotate_halves(const Rows<const float>& x, const float* cos, const float* si
         to[i] = from[i] * cos[i] - from[half + i] * sin[i];
         to[half + i] = from[half + i] * cos[i] + from[i] * sin[i];
       }
+      std::copy(from + 2 * half, from + x.width, to + 2 * half);
     }
   });
 }
@@ -181,7 +182,7 @@ void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradie
   });
 }
 
-void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out) {
+void attend(const float* query, std::span<const HeadKeys> sets, const Scoring& scoring, float* out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     const auto width = sets.front().keys.width;
     std::int64_t count = 0;
@@ -192,7 +193,7 @@ void attend(const float* query, std::span<const HeadKeys> sets, float scale, flo
       dot_rows({query, 1, width, width}, set.keys.data, set.keys.stride, {next, 1, set.keys.count, 0});
       next += set.keys.count;
     }
-    softmax(scores.data(), count, scale);
+    softmax(scores.data(), count, scoring);
 
     std::fill_n(out, width, 0.0F);
     const float* weights = scores.data();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 
 // Single-threaded f32 loops. Each is compiled for several instruction sets, of which one is picked at run time.
@@ -29,12 +30,20 @@ void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, co
 void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
                        const Rows<const float>& gradient, const Rows<float>& out);
 
-/// Turns coordinates i and i + width / 2 of every row by one angle for each i.
-void rotate_halves(const Rows<const float>& x, const float* cos, const float* sin, const Rows<float>& out);
+/// Turns coordinates i and i + half of every row by one angle for each i, and copies the rest.
+void rotate_halves(const Rows<const float>& x, std::int64_t half, const float* cos, const float* sin,
+                   const Rows<float>& out);
 
 /// out = silu(gate) * up, where a row of x is gate and then up.
 void swiglu(const Rows<const float>& x, const Rows<float>& out);
 void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out);
+
+/// How a head's dot products become the scores of its softmax.
+struct Scoring {
+  float scale = 1;
+  float cap = 0;                                         ///< 0 is none.
+  float sink = -std::numeric_limits<float>::infinity();  ///< One more score, which has no value.
+};
 
 struct HeadKeys {
   Rows<const float> keys;
@@ -42,6 +51,6 @@ struct HeadKeys {
 };
 
 /// One head of one query, in one softmax over all the keys of `sets`.
-void attend(const float* query, std::span<const HeadKeys> sets, float scale, float* out);
+void attend(const float* query, std::span<const HeadKeys> sets, const Scoring& scoring, float* out);
 
 }  // namespace tokengraft::kernels

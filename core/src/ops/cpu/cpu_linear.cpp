@@ -133,7 +133,7 @@ at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights) {
   }
   const auto x = input.to(product_dtype(input)).contiguous();
   auto output = at::empty({x.size(0), total_rows(weights)}, x.options());
-  const bool panels = x.size(0) > kFewTokens && suits_panels(x, weights);
+  const bool panels = (x.size(0) > kFewTokens || weights.front().dtype() != x.dtype()) && suits_panels(x, weights);
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    auto part = output.narrow(1, first, block.size(0));

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+
+#include "ops/cpu/cpu_kernels.h"
 
 // Eight floats in the compiler's own vector type, which becomes whatever instructions its caller is compiled for.
 
@@ -93,8 +96,23 @@ TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
   return (series * r + 1.0F) * reinterpret_cast<Floats>((reinterpret_cast<Words>(shifted) + 127) << 23);
 }
 
-/// Turns `count` scores, padded to whole vectors with minus infinity, into softmax(scale * scores).
-TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, float scale) {
+/// To about 10^-7, and to that share of a small result.
+TOKENGRAFT_INLINE Floats hyperbolic_tangent(const Floats& x) {
+  const Floats square = x * x;
+  const Floats series =
+      x + x * square * (-1.0F / 3 + square * (2.0F / 15 + square * (-17.0F / 315 + square * (62.0F / 2835))));
+  return square < 0.0625F ? series : 1.0F - 2.0F / (exponential(2.0F * x) + 1.0F);
+}
+
+/// Turns `count` dot products, padded to whole vectors with minus infinity, into the weights of attention.
+TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, const Scoring& scoring) {
+  const float scale = scoring.cap > 0 ? scoring.cap : scoring.scale;
+  for (std::int64_t i = 0; scoring.cap > 0 && i < count; i += kLanes) {
+    const Floats raw = load(scores + i);
+    store(scores + i, raw == -std::numeric_limits<float>::infinity()
+                          ? raw
+                          : hyperbolic_tangent(raw * (scoring.scale / scoring.cap)));
+  }
   Floats highest = load(scores);
   for (auto i = kLanes; i < count; i += kLanes) highest = load(scores + i) > highest ? load(scores + i) : highest;
   float largest = highest[0];
@@ -107,7 +125,7 @@ TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, float scale) {
     store(scores + i, weights);
     total += weights;
   }
-  const float inverse = 1 / sum(total);
+  const float inverse = 1 / (sum(total) + std::exp(scoring.sink - largest * scale));
   for (std::int64_t i = 0; i < count; i += kLanes) store(scores + i, load(scores + i) * inverse);
 }
 

@@ -38,12 +38,13 @@ struct Plan {
   std::vector<Block> blocks;
   std::vector<std::size_t> starts = {0};  ///< Document i has blocks [starts[i], starts[i + 1]).
   std::int64_t window;
-  float scale;
+  std::vector<kernels::Scoring> scorings;  ///< By head.
 
   /// `earlier` keys come before the first query's.
-  Plan(std::span<const std::int64_t> lengths, std::int64_t earlier, const AttentionConfig& config)
-      : window(config.window > 0 ? config.window : std::numeric_limits<std::int32_t>::max()),
-        scale(static_cast<float>(config.scale)) {
+  Plan(std::span<const std::int64_t> lengths, std::int64_t earlier, const AttentionConfig& config,
+       const at::Tensor& sinks)
+      : window(config.window > 0 ? config.window : std::numeric_limits<std::int32_t>::max()) {
+    for (std::int64_t head = 0; head < config.heads; ++head) scorings.push_back(scoring_of(config, sinks, head));
     std::int64_t first = 0;
     for (const auto length : lengths) {
       for (auto query = first; query < first + length; query += kBlock) {
@@ -88,7 +89,7 @@ Rows<float> dots(const Rows<float>& a, const Rows<float>& b, std::vector<float>&
   return result;
 }
 
-Rows<float> weights_of(const Rows<float>& queries, const Rows<float>& keys, const Plan& plan,
+Rows<float> weights_of(const Rows<float>& queries, const Rows<float>& keys, const Plan& plan, std::int64_t head,
                        std::vector<float>& space) {
   constexpr float kUnseen = -std::numeric_limits<float>::infinity();
   const auto weights = dots(queries, keys, space);
@@ -98,7 +99,7 @@ Rows<float> weights_of(const Rows<float>& queries, const Rows<float>& keys, cons
       const auto padded = at::divup(end, kernels::kLanes) * kernels::kLanes;
       std::fill_n(weights[row], std::max<std::int64_t>(end - plan.window, 0), kUnseen);
       std::fill(weights[row] + end, weights[row] + padded, kUnseen);
-      kernels::softmax(weights[row], end, plan.scale);
+      kernels::softmax(weights[row], end, plan.scorings[head]);
       std::fill(weights[row] + end, weights[row] + weights.width, 0.0F);
     }
   });
@@ -119,12 +120,25 @@ void through_softmax(const Rows<float>& weights, float scale, const Rows<float>&
   });
 }
 
-/// Tasks differ in size, so each thread takes the next one. `run(task, space)` gets two buffers of the thread's own.
+/// Multiplies the gradient by the cap's slope, 1 - tanh^2.
+void through_cap(const Rows<float>& products, const kernels::Scoring& scoring, const Rows<float>& gradient) {
+  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < products.count; ++row) {
+      for (std::int64_t i = 0; i < products.width; i += kernels::kLanes) {
+        const auto capped =
+            kernels::hyperbolic_tangent(kernels::load(products[row] + i) * (scoring.scale / scoring.cap));
+        kernels::store(gradient[row] + i, kernels::load(gradient[row] + i) * (1.0F - capped * capped));
+      }
+    }
+  });
+}
+
+/// Tasks differ in size, so each thread takes the next one. `run(task, space)` gets three buffers of the thread's own.
 template <class Run>
 void share_tasks(std::int64_t count, const Run& run) {
   std::atomic<std::int64_t> next = 0;
   at::parallel_for(0, count, 1, [&](std::int64_t, std::int64_t) {
-    std::array<std::vector<float>, 2> space;
+    std::array<std::vector<float>, 3> space;
     for (auto task = next++; task < count; task = next++) run(task, space);
   });
 }
@@ -136,7 +150,7 @@ at::Tensor forward(const Tensors& inputs, const Plan& plan) {
   share_tasks(heads * std::ssize(plan.blocks), [&](std::int64_t task, auto& space) {
     const auto head = task % heads;
     const auto& block = plan.blocks[task / heads];
-    const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, space[0]);
+    const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, head, space[0]);
     panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), /*accumulate=*/false,
                   out.at_queries(head, block));
   });
@@ -155,9 +169,12 @@ Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& 
     const auto head = task % heads;
     for (auto i = plan.starts[task / heads]; i < plan.starts[task / heads + 1]; ++i) {
       const auto& block = plan.blocks[i];
-      const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, space[0]);
+      const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, head, space[0]);
       const auto scores = dots(g.at_queries(head, block), v.at_keys(head, block), space[1]);
-      through_softmax(weights, plan.scale, scores);
+      const auto& scoring = plan.scorings[head];
+      through_softmax(weights, scoring.scale, scores);
+      if (scoring.cap > 0)
+        through_cap(dots(q.at_queries(head, block), k.at_keys(head, block), space[2]), scoring, scores);
       panel_product(Matrix::of(scores), Matrix::of(k.at_keys(head, block)), /*accumulate=*/false,
                     dq.at_queries(head, block));
       panel_product(Matrix::of(scores).transposed(), Matrix::of(q.at_queries(head, block)), /*accumulate=*/true,
@@ -172,9 +189,17 @@ Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& 
 
 }  // namespace
 
-at::Tensor attend_by_panels(const at::Tensor& queries, const KeysValues& own, std::span<const std::int64_t> lengths,
+kernels::Scoring scoring_of(const AttentionConfig& config, const at::Tensor& sinks, std::int64_t head) {
+  kernels::Scoring scoring{static_cast<float>(config.scale), static_cast<float>(config.score_cap)};
+  if (sinks.defined()) scoring.sink = sinks.const_data_ptr<float>()[head];
+  return scoring;
+}
+
+at::Tensor attend_by_panels(const AttentionInput& input, std::span<const std::int64_t> lengths,
                             const AttentionConfig& config) {
-  const Plan plan(lengths, own.keys.size(0) - queries.size(0), config);
+  const auto& queries = input.queries;
+  const auto& own = input.own;
+  const Plan plan(lengths, own.keys.size(0) - queries.size(0), config, input.sinks);
   const Tensors inputs{queries, own.keys, own.values};
   Tensors kept{queries.detach(), own.keys.detach(), own.values.detach()};
   // As a view, the values would keep alive the unrotated queries and keys beside them.

@@ -72,7 +72,7 @@ at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, co
   const float* sin = sines.const_data_ptr<float>();
   const TokenRows x(input);
   return fill_tokens(input.sizes(), [&](std::int64_t token, const auto& out) {
-    kernels::rotate_halves(x[token], cos + token * half, sin + token * half, out);
+    kernels::rotate_halves(x[token], half, cos + token * half, sin + token * half, out);
   });
 }
 

@@ -21,6 +21,9 @@ struct LoadOptions {
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options = {});
 
+/// The config, corrected by what the files hold: the names that they use, and whether the head is tied.
+DecoderConfig stored_config(const Checkpoint& checkpoint);
+
 /// Whether a merge left an Engram or LLoPA part in the folder. `open_model` runs that too; `load_model` does not.
 bool has_own_adapter(const Checkpoint& checkpoint);
 

@@ -47,7 +47,7 @@ class GgufFile {
     } else {
       if (!std::is_same_v<Value, std::string>) put(out, type_code<typename Value::value_type>());
       put(out, std::uint64_t{value.size()});
-      for (const auto& item : value) put(out, item);
+      for (const auto& item : value) put<typename Value::value_type>(out, item);
     }
   }
 

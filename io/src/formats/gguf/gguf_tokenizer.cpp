@@ -17,7 +17,7 @@ enum TokenType : std::int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, k
 
 [[noreturn]] void refuse(const std::string& what) {
   fail(ErrorKind::unsupported, "llama.cpp would give other ids than this tokenizer, because of ", what,
-       ". GGUF export takes the tokenizers of GPT-2, SmolLM, Llama 2 and 3, Mistral 7B and Qwen, extended or not.");
+       ". docs/gguf.md lists the tokenizers that GGUF export takes.");
 }
 
 /// A stage's steps in a few words, with just the settings that change the ids.
@@ -43,15 +43,32 @@ std::string outline(const TokenizerSpec& spec, const char* stage) {
 
 /// llama.cpp's name for the splitting. It follows the pipeline and not the ids, so new merges cannot change it.
 std::string pre_tokenizer_name(const TokenizerSpec& spec) {
-  const auto split = [](const char* digits) {
-    return concat(R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)", digits,
-                  R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+ Isolated, ByteLevel)");
-  };
   const auto steps = outline(spec, "pre_tokenizer");
+  // These patterns match every character, so to keep the matches is to cut around them.
+  const auto splits = [&](const std::string& words, const char* digits, const char* marks) {
+    const auto pattern = concat("Split ", words, '|', digits, "| ?", marks, R"(|\s*[\r\n]+|\s+(?!\S)|\s+ )");
+    return steps == pattern + "Isolated, ByteLevel" || steps == pattern + "Removed invert, ByteLevel";
+  };
+  const std::string endings = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
+  const auto words = endings + '|' + lead + R"(\p{L}+)";
+  const auto cased = [&](const std::string& ending) {
+    const char* upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+    const char* lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+    return concat(lead, upper, '*', lower, '+', ending, '|', lead, upper, '+', lower, '*', ending);
+  };
+  const char* marks = R"([^\s\p{L}\p{N}]+[\r\n]*)";
+  const char* marks_and_slashes = R"([^\s\p{L}\p{N}]+[\r\n/]*)";
   const bool whole_words = spec.pipeline["model"].value("ignore_merges", OrderedJson()) == true;
-  if (steps == split(R"(\p{N}{1,3})")) return whole_words ? "llama-bpe" : "smaug-bpe";
+
+  if (splits(words, R"(\p{N}{1,3})", marks)) return whole_words ? "llama-bpe" : "smaug-bpe";
+  if (const bool tekken = splits(cased(""), R"(\p{N})", marks_and_slashes); tekken || splits(cased(endings + '?'), R"(\p{N}{1,3})", marks_and_slashes)) {
+    warn("llama.cpp knows the case of ASCII letters alone, and takes no combining mark into a word, so it may give other ids where those decide.");
+    return tekken ? "tekken" : "gpt-4o";
+  }
   if (whole_words) refuse("ignore_merges");
-  if (steps == split(R"(\p{N})")) return "qwen2";
+  if (splits(words, R"(\p{N})", marks)) return "qwen2";
+  if (splits(endings + '|' + lead + R"([\p{L}\p{M}]+)", R"(\p{N})", R"([^\s\p{L}\p{M}\p{N}]+[\r\n]*)")) return "qwen35";
   if (steps == "Digits individual_digits, ByteLevel use_regex") return "smollm";
   if (steps == "ByteLevel use_regex") return "gpt-2";
   refuse("its pre-tokenizer, " + in_quotes(steps));
@@ -73,6 +90,8 @@ bool adds_space_prefix(const TokenizerSpec& spec) {
   const auto normalizer = outline(spec, "normalizer");
   const auto splitter = outline(spec, "pre_tokenizer");
   if (splitter.empty() && normalizer == "Prepend ▁, Replace   ▁") return true;
+  // Gemma splits at spaces, of which its normalizer has left none.
+  if (normalizer == "Replace   ▁" && (splitter.empty() || splitter == "Split   MergedWithPrevious")) return false;
   if (normalizer.empty() && splitter == "Metaspace ▁") {
     const auto& step = *find_step(spec, "pre_tokenizer", "Metaspace");
     // llama.cpp does not split at spaces, which is the same only if no merge joins two words.

@@ -17,7 +17,7 @@
 namespace tokengraft {
 
 struct AdapterOptions {
-  std::vector<std::int64_t> rows;  ///< Distinct ids whose rows train, in the input table and in the head.
+  std::vector<std::int64_t> rows;  ///< Distinct ids whose rows train, in every table and in the head.
   bool all_rows = false;           ///< Stands for every id in order: whole tables train.
   /// Gives the head a list of its own, which may be empty. A tied head then no longer follows the table's new rows.
   std::optional<std::vector<std::int64_t>> head_rows;
@@ -39,10 +39,18 @@ struct TrainedRows {
 };
 
 /// LoRA's two matrices for one matrix of the checkpoint. Their shapes do not depend on `base.transposed`.
+/// For a layer of the experts, each has a first axis of the experts, and `base` has only its module.
 struct LoraFactors {
   Projection base;
   at::Tensor a;  ///< [rank, in]
   at::Tensor b;  ///< [out, rank]
+};
+
+/// An adapter's rows in each table that has any of its own.
+struct RowsByTable {
+  std::optional<TrainedRows> table;
+  std::optional<TrainedRows> per_layer;
+  std::optional<TrainedRows> head;
 };
 
 /// Tensors that share an optimiser and a learning rate.
@@ -74,12 +82,15 @@ class Adapter : public torch::nn::Module {
   [[nodiscard]] const std::shared_ptr<Decoder>& model() const { return model_; }
 
   /// The input table's, if any train. A tied head uses them too, unless `options().head_rows` is set.
-  [[nodiscard]] const std::optional<TrainedRows>& table_rows() const { return table_rows_; }
+  [[nodiscard]] const std::optional<TrainedRows>& table_rows() const { return rows_.table; }
+
+  /// The same ids' rows in `Decoder::per_layer_table`, if the model has one.
+  [[nodiscard]] const std::optional<TrainedRows>& per_layer_rows() const { return rows_.per_layer; }
 
   /// Those that belong to the head alone.
-  [[nodiscard]] const std::optional<TrainedRows>& head_rows() const { return head_rows_; }
+  [[nodiscard]] const std::optional<TrainedRows>& head_rows() const { return rows_.head; }
 
-  /// In the order in which the model runs them.
+  /// The experts', and then the others in the order in which the model runs them.
   [[nodiscard]] const std::vector<LoraFactors>& lora() const { return lora_; }
 
   /// By layer.
@@ -104,8 +115,7 @@ class Adapter : public torch::nn::Module {
   AdapterOptions options_;
   std::vector<std::shared_ptr<AdapterPart>> parts_;
   std::shared_ptr<const Hooks> hooks_;
-  std::optional<TrainedRows> table_rows_;
-  std::optional<TrainedRows> head_rows_;
+  RowsByTable rows_;
   std::vector<LoraFactors> lora_;
 };
 

@@ -26,13 +26,16 @@ struct AdapterFiles {
   /// Opens a folder. An option or a tensor that we lack is refused by name.
   static AdapterFiles open(const std::string& source, ForeignSpecials specials = ForeignSpecials::refuse);
 
-  /// Shares `adapter`'s tensors. Takes from `base` its name and its tokenizer, if it has them.
+  /// Shares `adapter`'s tensors, but for the experts'. Takes from `base` its name and its tokenizer, if it has them.
   static AdapterFiles of(const Adapter& adapter, const Checkpoint& base = {});
 
   std::filesystem::path path;                    ///< Empty unless it was opened.
   OrderedJson config;                            ///< adapter_config.json; null if there is none.
   TensorMap tensors;                             ///< adapter_model.safetensors
   std::map<std::string, Bytes> tokenizer_files;  ///< Those that it was trained with.
+
+  /// Those of `tensors` that PEFT 0.19 and later read in another form, for a copy of the adapter in a subfolder.
+  TensorMap newer_tensors;
 
   std::optional<Safetensors> engram;  ///< engram.safetensors
   std::optional<LlopaOptions> llopa;  ///< tri_info.txt and llopa_specials.pt

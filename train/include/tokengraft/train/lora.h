@@ -13,7 +13,8 @@ struct Lora {
   std::optional<double> alpha;  ///< Twice the rank if unset.
   double dropout = 0;           ///< Applies in training mode, while gradients are recorded.
   /// As PEFT's list: a module's whole name, or its ending after a dot ("q_proj", "attn.c_proj").
-  /// With none, every linear layer but the head.
+  /// With none, every linear layer but the head. Experts take LoRA only if named: "gate_up_proj", "down_proj", or
+  /// "experts" for both.
   std::vector<std::string> targets;
   bool rank_stabilized = false;  ///< rsLoRA.
 

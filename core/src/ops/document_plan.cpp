@@ -1,7 +1,8 @@
-#include "ops/attention_plan.h"
+#include "ops/document_plan.h"
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include <ATen/ATen.h>
 
@@ -9,7 +10,7 @@
 
 namespace tokengraft {
 
-void AttentionPlan::group_documents() {
+void DocumentPlan::group_documents() {
   if (!groups_.empty()) return;
   if (std::ranges::count(lengths_, lengths_.front()) == std::ssize(lengths_)) {
     groups_.push_back({std::ssize(lengths_), lengths_.front()});
@@ -38,17 +39,26 @@ void AttentionPlan::group_documents() {
   places_ = detail::upload(places, device_);
 }
 
-const std::vector<AttentionPlan::Group>& AttentionPlan::groups() {
+const std::vector<DocumentPlan::Group>& DocumentPlan::groups() {
   group_documents();
   return groups_;
 }
 
-const at::Tensor& AttentionPlan::places() {
-  group_documents();
-  return places_;
+at::Tensor DocumentPlan::unbatched(const std::vector<at::Tensor>& results) const {
+  std::vector<at::Tensor> rows;
+  for (const auto& result : results) rows.push_back(result.transpose(1, 2).flatten(0, 1));
+  return places_.defined() ? (rows.size() == 1 ? rows.front() : at::cat(rows)).index_select(0, places_) : rows.front();
 }
 
-const at::Tensor& AttentionPlan::mask(std::int64_t queries, std::int64_t keys, std::int64_t window) {
+const at::Tensor& DocumentPlan::depths() {
+  if (depths_.defined()) return depths_;
+  std::vector<std::int64_t> depths;
+  for (const auto length : lengths_)
+    std::ranges::copy(std::views::iota(std::int64_t{0}, length), std::back_inserter(depths));
+  return depths_ = detail::upload(depths, device_).unsqueeze(1);
+}
+
+const at::Tensor& DocumentPlan::mask(std::int64_t queries, std::int64_t keys, std::int64_t window) {
   auto& mask = masks_[{queries, keys, window}];
   if (mask.defined()) return mask;
   mask = at::ones({queries, keys}, at::dtype(at::kBool).device(device_)).tril_(keys - queries);

@@ -1,0 +1,50 @@
+#include "ops/convolution.h"
+
+#include "model/sublayer.h"
+
+namespace tokengraft {
+namespace {
+
+struct ConvolutionCache final : MixerCache {
+  at::Tensor history;
+
+  [[nodiscard]] std::int64_t bytes() const override { return static_cast<std::int64_t>(history.nbytes()); }
+};
+
+class Convolution final : public Sublayer {
+ public:
+  Convolution(const ConvolutionConfig& config, const ModuleReader& reader, std::int64_t layer) : layer_(layer) {
+    const auto& name = reader.config.names.convolution;
+    const auto width = reader.config.hidden_size;
+    input_ = reader.linear({{name + ".in_proj", 3 * width}}, width, config.bias);
+    taps_ = reader.taps(name + ".conv", width, config.taps);
+    if (config.bias) bias_ = reader.numbers(name + ".conv.bias", {width}).to(reader.dtype);
+    output_ = reader.linear({{name + ".out_proj", width}}, width, config.bias);
+  }
+
+  [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
+    const auto parts = run.plan.run(*input_, input).chunk(3, 1);
+    auto* cache = run.mixer_cache<ConvolutionCache>(layer_);
+    const auto mixed = convolve(parts[0] * parts[2], taps_, run.plan.documents,
+                                cache != nullptr ? &cache->history : nullptr, run.plan.ops);
+    return run.plan.run(*output_, parts[1] * (bias_.defined() ? mixed + bias_ : mixed));
+  }
+
+  [[nodiscard]] std::vector<const FrozenLinear*> linears() const override { return {input_.get(), output_.get()}; }
+
+ private:
+  std::int64_t layer_;
+  std::shared_ptr<const FrozenLinear> input_;
+  at::Tensor taps_;
+  at::Tensor bias_;
+  std::shared_ptr<const FrozenLinear> output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sublayer> make_sublayer(const ConvolutionConfig& config, const ModuleReader& reader,
+                                        std::int64_t layer) {
+  return std::make_unique<Convolution>(config, reader, layer);
+}
+
+}  // namespace tokengraft

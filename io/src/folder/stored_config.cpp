@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/load_model.h"
+#include "tokengraft/io/text_config.h"
+
+#include "folder/moth.h"
+
+namespace tokengraft {
+namespace {
+
+/// transformers has stored one model under several names, and leaves out the first part where it saves no head.
+void fit_names(TensorNames& names, const TensorMap& tensors) {
+  for (const char* prefix : {"", "model.language_model.", "language_model.model.", "language_model."}) {
+    if (tensors.contains(prefix + names.table + ".weight")) names.stored_prefix = prefix;
+  }
+  for (const auto& head : {names.head, "language_model." + names.head}) {
+    if (tensors.contains(head + ".weight")) names.stored_head = head;
+  }
+  const auto is_stack = [&](const auto& entry) { return entry.first.ends_with(names.experts + ".gate_up_proj"); };
+  if (!names.experts_apart.empty() && std::ranges::any_of(tensors, is_stack)) {
+    names.experts_apart.clear();
+    names.router = "mlp.gate";
+  }
+}
+
+}  // namespace
+
+bool is_moth(const Checkpoint& checkpoint) {
+  return checkpoint.files.contains("config.json") &&
+         std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return is_moth_tensor(entry.first); }) &&
+         !checkpoint.config().contains("model_type");
+}
+
+DecoderConfig stored_config(const Checkpoint& checkpoint) {
+  if (!checkpoint.files.contains("config.json")) {
+    fail(ErrorKind::not_found, in_quotes(checkpoint.name),
+         " has no config.json, so it cannot be run. Name a model folder.");
+  }
+  auto json = checkpoint.config();
+  if (is_moth(checkpoint)) json["model_type"] = "moth";
+  auto config = read_decoder_config(json);
+  auto& names = config.names;
+  fit_names(names, checkpoint.tensors);
+  if (const auto head = names.stored_head + ".weight"; config.tied_head && checkpoint.tensors.contains(head))
+    config.tied_head = is_tied_copy(checkpoint, head, names.stored_prefix + names.table + ".weight");
+  return config;
+}
+
+}  // namespace tokengraft
