@@ -12,7 +12,7 @@ from pathlib import Path
 
 from corpora import LANGUAGES, europarl
 from held_out import MODEL, bits_per_byte, split
-from measure import DATA, TOKENGRAFT, Command, llama_1b, model_folder, print_table, run, side_by_side
+from measure import DATA, TOKENGRAFT, Command, model_folder, print_table, random_model, run, side_by_side
 
 COUNT, CORPUS_BYTES = 2000, 100_000_000
 TRAIN_BPE = """
@@ -74,7 +74,7 @@ def transplant(scratch: Path) -> None:
 
 
 def memory(scratch: Path) -> None:
-    model, corpus = llama_1b(), split("english", scratch, 1000)[0]
+    model, corpus = random_model("llama-1b"), split("english", scratch, 1000)[0]
     prune: Command = ["prune", model, "--corpus", corpus, "--size", 32000, "-o", scratch / "pruned", "--no-sync"]
     commands: dict[str, Command] = {
         "prune --corpus --size 32000": prune,

@@ -7,7 +7,7 @@ import struct
 import sys
 from pathlib import Path
 
-from measure import DATA, TOKENGRAFT, Command, llama_1b, print_table, run, side_by_side
+from measure import DATA, TOKENGRAFT, Command, print_table, random_model, run, side_by_side
 
 TOKENS = [f"<new_{i}>" for i in range(16)]
 TRANSFORMERS = """
@@ -43,7 +43,7 @@ def with_more_layers(source: Path, out: Path, factor: int) -> None:
 
 
 def main() -> None:
-    source, out = llama_1b(), DATA / "surgery-out"
+    source, out = random_model("llama-1b"), DATA / "surgery-out"
 
     def add_tokens(model: Path, *flags: str) -> Command:
         return [TOKENGRAFT, "add-tokens", model, "-o", out, *flags, *(f"--token={token}" for token in TOKENS)]

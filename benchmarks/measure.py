@@ -47,9 +47,9 @@ def model_folder(name: str) -> Path:
     return Path(json.loads(run([TOKENGRAFT, "inspect", name, "--json"]).stdout)["path"])
 
 
-def llama_1b() -> Path:
-    """Random weights in the shape of Llama 3.2 1B, made once."""
-    folder = DATA / "llama-1b"
+def random_model(kind: str) -> Path:
+    """One of make_checkpoint.py's kinds, made once."""
+    folder = DATA / kind
     if not (folder / "tokenizer.json").exists():
         run([sys.executable, ROOT / "tests/tools/make_checkpoint.py", folder.name, folder])
     return folder

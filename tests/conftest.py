@@ -71,13 +71,16 @@ def real():
 
     @functools.cache
     def fetch(name, weights=True):
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import LocalEntryNotFoundError
+        import httpx
+        from huggingface_hub import hf_hub_download, list_repo_files
+        from huggingface_hub.errors import OfflineModeIsEnabled
 
-        patterns = ["*.json", "*.txt", "*.jinja", "*.model"] + (["model.safetensors"] if weights else [])
+        endings = (".json", ".txt", ".jinja", ".model") + (("model.safetensors",) if weights else ())
         try:
-            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
-        except LocalEntryNotFoundError:
+            # By file, as transformers does: some mirrors list a branch's files, but not a commit's.
+            files = [file for file in list_repo_files(name) if file.endswith(endings) and "/" not in file]
+            return [Path(hf_hub_download(name, file)) for file in files][0].parent
+        except (httpx.TransportError, OfflineModeIsEnabled):
             if os.environ.get("CI"):
                 raise
             pytest.skip(f"no network to download {name}")

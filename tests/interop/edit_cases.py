@@ -8,9 +8,8 @@ import transformers
 
 import check_edit
 import sample_tokenizers
-from make_checkpoint import KINDS
 
-TINY = [name for name, kind in KINDS.items() if kind.tokens < 10_000]
+TINY = "gpt2 llama llama-untied-sharded mistral qwen2-padded qwen3 gemma3 phi-head-bias bert t5-padded".split()
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 BERT, ROBERTA, T5 = "google-bert/bert-base-cased", "FacebookAI/roberta-base", "google-t5/t5-small"
 TABLE = "model.embed_tokens.weight"

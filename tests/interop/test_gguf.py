@@ -1,5 +1,6 @@
 """GGUF files, judged by llama.cpp."""
 
+import dataclasses
 import json
 import struct
 import subprocess
@@ -10,8 +11,9 @@ import transformers
 from tokenizers import Tokenizer
 
 from edit_cases import SMOL, prose, sample_model, write
+from families import FAMILIES
 from folders import copy_of, read_json, update_json
-from make_checkpoint import GQA, Kind, make
+from make_checkpoint import GQA, KINDS, YARN, Kind, make
 from sample_texts import CODE, SCRIPTS
 from training import load
 
@@ -20,6 +22,16 @@ LLAMA3_ROPE = dict(
     rope_type="llama3", rope_theta=500.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0,
     original_max_position_embeddings=32,
 )  # fmt: skip
+
+
+# llama.cpp's GELU is a table in f16, and it rounds the bounds of gpt-oss's YaRN.
+COARSE = dict.fromkeys(["gemma2", "gemma3", "gemma3-vision", "gpt2", "pythia"], 2e-3) | dict.fromkeys(
+    ["gemma4", "gemma4-text", "gpt-oss"], 1e-2
+)
+
+
+def varied(kind, **changes):
+    return dataclasses.replace(KINDS[kind], config=KINDS[kind].config | changes)
 
 
 def llama_cpp(program, *args):
@@ -53,11 +65,30 @@ def their_ids(folder, text):
 @pytest.mark.parametrize(
     ("kind", "dtype", "tolerance"),
     [
-        ("llama", "f32", 1e-4),
+        *((kind, "f32", COARSE.get(kind, 1e-4)) for kind in FAMILIES if kind != "mistral"),
         ("llama", "bf16", 3e-2),
         ("llama-untied-sharded", "f16", 4e-3),
-        ("qwen2-padded", "f32", 1e-4),
-        ("qwen3", "f32", 1e-4),
+        (varied("llama", rope_parameters=YARN | dict(beta_fast=4, attention_factor=1.5)), "f32", 1e-4),
+        (varied("qwen3", rope_parameters=YARN | dict(attention_factor=1.5)), "f32", 1e-4),
+        (varied("olmo3", rope_scaling=YARN | dict(rope_theta=5e5), tie_word_embeddings=True), "f32", 1e-4),
+        (varied("granite4", position_embedding_type="nope"), "f32", 1e-4),
+        (varied("gpt2", scale_attn_by_inverse_layer_idx=True), "f32", 2e-3),
+        (varied("gemma2", query_pre_attn_scalar=5), "f32", 2e-3),
+        (varied("gemma3", rope_scaling=dict(rope_type="linear", factor=8.0)), "f32", 2e-3),
+        (varied("pythia", use_parallel_residual=False), "f32", 2e-3),
+        (varied("gpt-oss", rope_parameters=YARN), "f32", 1e-4),
+        (
+            varied(
+                "gemma4-text",
+                attention_k_eq_v=True,
+                num_global_key_value_heads=1,
+                hidden_size_per_layer_input=0,
+                num_kv_shared_layers=0,
+            ),
+            "f32",
+            1e-2,
+        ),
+        ("qwen3.5", "bf16", 5e-2),
         (Kind("mistral", dict(GQA, sliding_window=None, head_dim=32)), "f32", 1e-4),
         (Kind("llama", dict(GQA, rope_parameters=LLAMA3_ROPE, attention_bias=True, mlp_bias=True)), "f32", 1e-4),
         (Kind("qwen2", dict(GQA, rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0))), "f32", 1e-4),
@@ -65,7 +96,7 @@ def their_ids(folder, text):
 )
 def test_logits_are_transformers(tg, tiny, tmp_path, kind, dtype, tolerance):
     folder = tiny(kind) if isinstance(kind, str) else make(kind, tmp_path / "model") or tmp_path / "model"
-    file, prompt = tmp_path / "m.gguf", "the rain in the north stays on the old stone roads until noon"
+    file, prompt = tmp_path / "m.gguf", "the rain in the north stays on the old stone roads until noon " * 3
     tg.run("convert", folder, "-o", file, "--dtype", dtype)
     ids = their_ids(folder, prompt)
     assert llama_ids(file, prompt) == ids
@@ -137,9 +168,31 @@ def test_an_added_word_is_written_with_its_space(tg, around, tmp_path):
     assert "' zork'" in llama_cpp("tokenize", "-m", file, "-p", "a zork", "--log-disable")
 
 
-def test_what_llama_cpp_would_run_otherwise_is_refused_or_told(tg, tiny, around, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        (varied("smollm3", no_rope_layer_interval=2), "layer 1's use of RoPE"),
+        (varied("qwen3", rope_parameters=YARN | dict(beta_fast=4)), "RoPE scaling"),
+        (varied("qwen3.5-text", linear_key_head_dim=8), "linear head sizes"),
+        (varied("qwen3-moe", norm_topk_prob=False), "norm_topk_prob"),
+        (varied("qwen3-moe", mlp_only_layers=[1]), "mlp_only_layers"),
+        (varied("olmo3", layer_types=["full_attention"] + ["sliding_attention"] * 3), "layer_types"),
+        (varied("gemma2", attn_logit_softcapping=None), "soft cap"),
+        (varied("lfm2", conv_bias=True), "biases"),
+        (
+            varied("gemma4-text", layer_types=["sliding_attention", "full_attention"] * 2 + ["full_attention"]),
+            "num_kv_shared_layers",
+        ),
+    ],
+)
+def test_a_setting_that_the_file_cannot_carry_is_refused_by_name(tg, tmp_path, kind, cause):
+    make(kind, tmp_path / "model")
+    assert cause in tg.fails("convert", tmp_path / "model", "-o", tmp_path / "m.gguf")
+
+
+def test_what_llama_cpp_would_run_otherwise_is_refused_or_told(tg, tiny, around, data, tmp_path):
     out = tmp_path / "m.gguf"
-    assert "not gpt2" in tg.fails("convert", tiny("gpt2"), "-o", out)
+    assert "does not run moth" in tg.fails("convert", data / "moth/exported", "-o", out)
     assert "its pre-tokenizer" in tg.fails("convert", around("falcon"), "-o", out)
     assert "Unigram" in tg.fails("convert", around("albert"), "-o", out)
     assert "<0xE0>" in tg.fails("convert", around("some-bytes"), "-o", out)

@@ -8,9 +8,18 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 IDS = [697, 5, 17, 698, 40, 41, 5, 17, 699, 3, 12]
+
+
+# How PEFT may hold our factors for all the experts in one matrix.
+EXPERT_FORMS = [
+    lambda x: x.flatten(0, 1),
+    lambda x: x.mT.flatten(0, 1),
+    lambda x: x.permute(1, 2, 0).flatten(1),
+    lambda x: x.permute(2, 1, 0).flatten(1),
+]
 
 
 def commas(ids):
@@ -45,12 +54,17 @@ def gradient_pairs(run, theirs):
     names = [name.removeprefix("weight.") for name in state if name.startswith("weight.")]
     assert len(names) == len(theirs)
     for name in names:
-        (match,) = (parameter for parameter in theirs if parameter.equal(state[f"weight.{name}"]))
-        yield 10 * state[f"mean.{name}"], match.grad
+        forms = [torch.clone] if state[f"weight.{name}"].dim() == 2 else EXPERT_FORMS
+        ((form, match),) = ((f, other) for f in forms for other in theirs if other.equal(f(state[f"weight.{name}"])))
+        yield 10 * form(state[f"mean.{name}"]), match.grad
 
 
 def load(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    config = AutoConfig.from_pretrained(folder)
+    auto = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    # Its fused attention leaves out the soft cap.
+    options = dict(attn_implementation="eager") if config.model_type == "gemma2" else {}
+    return auto.from_pretrained(folder, dtype=torch.float32, **options).eval()
 
 
 def load_peft(base, adapter, **options):

@@ -8,12 +8,15 @@
 
 namespace tokengraft {
 
-LoraFactors initial_expert_factors(const FrozenExperts& base, const Lora& lora, at::ScalarType dtype, at::Generator& generator) {
-  if (lora.dropout > 0) fail(ErrorKind::unsupported, "LoRA on experts takes no dropout, as in PEFT. Drop `lora.dropout`.");
+LoraFactors initial_expert_factors(const FrozenExperts& base, const Lora& lora, at::ScalarType dtype,
+                                   at::Generator& generator) {
+  if (lora.dropout > 0)
+    fail(ErrorKind::unsupported, "LoRA on experts takes no dropout, as in PEFT. Drop `lora.dropout`.");
   const auto count = std::ssize(base.experts());
   const auto& first = *base.experts().front();
   std::vector<at::Tensor> each;
-  while (std::ssize(each) < count) each.push_back(initial_factors(first.projections().front(), lora, dtype, generator).a);
+  while (std::ssize(each) < count)
+    each.push_back(initial_factors(first.projections().front(), lora, dtype, generator).a);
   return {{.module = base.module()}, at::stack(each), each.front().new_zeros({count, first.outputs(), lora.rank})};
 }
 

@@ -8,7 +8,8 @@
 namespace tokengraft {
 
 /// As `initial_factors`. Throws for dropout, which PEFT has no place for here.
-LoraFactors initial_expert_factors(const FrozenExperts& base, const Lora& lora, at::ScalarType dtype, at::Generator& generator);
+LoraFactors initial_expert_factors(const FrozenExperts& base, const Lora& lora, at::ScalarType dtype,
+                                   at::Generator& generator);
 
 ExpertsHook expert_lora_hook(const LoraFactors& factors, const Lora& lora);
 

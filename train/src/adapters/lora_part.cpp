@@ -5,16 +5,17 @@
 
 #include "tokengraft/core/error.h"
 
+#include "adapters/expert_lora.h"
 #include "adapters/lora_layer.h"
 #include "adapters/parts.h"
-#include "adapters/expert_lora.h"
 
 namespace tokengraft {
 namespace {
 
 bool matches(const std::string& target, const std::string& module) {
   const auto ends_with = [&](const std::string& name) { return ('.' + module).ends_with('.' + name); };
-  return ends_with(target) || (('.' + target).ends_with(".experts") && (ends_with(target + ".gate_up_proj") || ends_with(target + ".down_proj")));
+  return ends_with(target) || (('.' + target).ends_with(".experts") &&
+                               (ends_with(target + ".gate_up_proj") || ends_with(target + ".down_proj")));
 }
 
 void require_matches(const std::vector<std::string>& targets, const Decoder& model) {
@@ -29,7 +30,8 @@ void require_matches(const std::vector<std::string>& targets, const Decoder& mod
     for (const auto& module : modules) endings.insert(module.substr(module.rfind('.') + 1));
     std::string list;
     for (const auto& ending : endings) list += (list.empty() ? "" : ", ") + ending;
-    fail(ErrorKind::not_found, "The LoRA target ", in_quotes(target), " names no linear layer. This model's end in ", list, ".");
+    fail(ErrorKind::not_found, "The LoRA target ", in_quotes(target), " names no linear layer. This model's end in ",
+         list, ".");
   }
 }
 
@@ -45,7 +47,8 @@ struct LoraPart final : AdapterPart {
     auto generator = at::detail::createCPUGenerator(seed);
     for (const auto* experts : model.experts()) {
       if (!is_targeted(lora, experts->module(), /*by_default=*/false)) continue;
-      const auto& own = factors.emplace_back(initial_expert_factors(*experts, lora, trained_dtype(model.dtype()), generator));
+      const auto& own =
+          factors.emplace_back(initial_expert_factors(*experts, lora, trained_dtype(model.dtype()), generator));
       register_parameter(concat('a', factors.size()), own.a);
       register_parameter(concat('b', factors.size()), own.b);
       expert_hooks[experts] = expert_lora_hook(own, lora);

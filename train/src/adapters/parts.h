@@ -18,8 +18,7 @@ class AdapterPart : public torch::nn::Module {
 // Each makes the part that `options` ask for, or null, and throws if it does not fit the model.
 
 /// Lists its rows in `rows`. It builds on the head's hook, so it hooks in last.
-std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options,
-                                            RowsByTable& rows);
+std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options, RowsByTable& rows);
 
 /// Lists its matrices in `factors`.
 std::shared_ptr<AdapterPart> make_lora_part(const Decoder& model, const AdapterOptions& options,

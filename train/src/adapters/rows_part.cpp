@@ -68,8 +68,7 @@ struct RowsPart final : AdapterPart {
 
 }  // namespace
 
-std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options,
-                                            RowsByTable& rows) {
+std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options, RowsByTable& rows) {
   auto part = std::make_shared<RowsPart>(model, options);
   if (part->per_layer) rows.per_layer = part->per_layer->rows();
   if (part->table) rows.table = part->table->rows();

@@ -22,20 +22,27 @@ constexpr std::int64_t kMaxSnippets = std::int64_t{1} << 24;
 class DistilledRows final : public RowInitializer {
  public:
   DistilledRows(std::shared_ptr<const RowInitializer> start, const Adapter& adapter)
-      : start_(std::move(start)), ids_(adapter.table_rows()->ids), input_(on_host(adapter.table_rows())), per_layer_(on_host(adapter.per_layer_rows())) {}
+      : start_(std::move(start)),
+        ids_(adapter.table_rows()->ids),
+        input_(on_host(adapter.table_rows())),
+        per_layer_(on_host(adapter.per_layer_rows())) {}
 
   [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
     const auto start = start_->make_rows(request);
     const bool is_input = request.role == TableRole::input && request.stream == 0;
-    const bool is_per_layer = request.role == TableRole::other && per_layer_.defined() && start.width == per_layer_.size(1);
+    const bool is_per_layer =
+        request.role == TableRole::other && per_layer_.defined() && start.width == per_layer_.size(1);
     if (!is_input && !is_per_layer) return start;
     std::vector<std::int64_t> places;
     for (const auto id : ids_) places.push_back(std::ranges::lower_bound(request.ids, id) - request.ids.begin());
-    return RowSource::of(start.read(0, start.rows).to(at::kFloat).index_copy(0, at::tensor(places), is_input ? input_ : per_layer_));
+    return RowSource::of(
+        start.read(0, start.rows).to(at::kFloat).index_copy(0, at::tensor(places), is_input ? input_ : per_layer_));
   }
 
  private:
-  static at::Tensor on_host(const std::optional<TrainedRows>& rows) { return rows ? rows->values.detach().to(at::kCPU, at::kFloat) : at::Tensor(); }
+  static at::Tensor on_host(const std::optional<TrainedRows>& rows) {
+    return rows ? rows->values.detach().to(at::kCPU, at::kFloat) : at::Tensor();
+  }
 
   std::shared_ptr<const RowInitializer> start_;
   std::vector<std::int64_t> ids_;
@@ -139,8 +146,7 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
   }
 
   edit.sources.insert(edit.sources.end(), corpus.files.begin(), corpus.files.end());
-  edit.initializer =
-      std::make_shared<DistilledRows>(edit.initializer, *adapter);
+  edit.initializer = std::make_shared<DistilledRows>(edit.initializer, *adapter);
   return edit;
 }
 

@@ -15,9 +15,9 @@
 #include "folder/is_there.h"
 #include "folder/trained_tables.h"
 #include "folder/tri_info.h"
+#include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
-#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -35,7 +35,8 @@ bool holds_adapter(const fs::path& folder) {
 
 /// The files of `folder` that say what its adapter computes.
 std::set<std::string> adapter_files_in(const fs::path& folder) {
-  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile, kEngramFile, kTriInfoFile, in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile)};
+  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile,          kEngramFile,
+                                 kTriInfoFile,    in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile)};
   const bool has_info = is_there(folder / kTriInfoFile);
   const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
   if (has_info || !holds_adapter(folder)) {

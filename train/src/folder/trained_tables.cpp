@@ -23,7 +23,9 @@ std::optional<StoredEmbeddings> trained_tables_of(const Adapter& adapter) {
   const auto& head = adapter.head_rows();
   if (!table && !head) return std::nullopt;
   if (adapter.per_layer_rows()) {
-    fail(ErrorKind::unsupported, "An LLoPA folder has no place for the rows of this model's per-layer table. Train the rows without LLoPA, and merge them first.");
+    fail(ErrorKind::unsupported,
+         "An LLoPA folder has no place for the rows of this model's per-layer table. Train the rows without LLoPA, and "
+         "merge them first.");
   }
   const bool follows =
       adapter.model()->config().tied_head ? !adapter.options().head_rows : table && (!head || head->ids == table->ids);

@@ -95,7 +95,8 @@ std::string Merger::weight_of(const std::string& module) const {
        "that model, transformers rearranges the layer as it loads it: merge with PEFT.");
 }
 
-/// Adds to each matrix of a stack, or to a lone one, its part of left right: [count, rows, rank] [count, rank, columns].
+/// Adds to each matrix of a stack, or to a lone one, its part of left right: [count, rows, rank] [count, rank,
+/// columns].
 void Merger::add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
   const auto& stack = base.tensor(name);
   const auto rows = left.size(1);
@@ -105,11 +106,14 @@ void Merger::add_products(const std::string& name, const at::Tensor& left, const
     auto after = before.clone();
     for (auto row = begin, end = begin + before.size(0); row < end; row += rows - row % rows) {
       const auto count = std::min(end - row, rows - row % rows);
-      after.narrow(0, row - begin, count).addmm_(left[row / rows].narrow(0, row % rows, count), right[row / rows], 1, scale);
+      after.narrow(0, row - begin, count)
+          .addmm_(left[row / rows].narrow(0, row % rows, count), right[row / rows], 1, scale);
     }
     return after;
   };
-  result.tensors[name] = meter.changed(name, stack.reshape({left.size(0) * rows, right.size(2)}), result.tensor(name).dtype(), change, /*is_lora=*/true)
+  result.tensors[name] = meter
+                             .changed(name, stack.reshape({left.size(0) * rows, right.size(2)}),
+                                      result.tensor(name).dtype(), change, /*is_lora=*/true)
                              .reshape(stack.shape());
 }
 
@@ -123,7 +127,8 @@ void Merger::merge_experts(const std::string& module, const StoredFactors& facto
     const auto* experts = std::get_if<ExpertsConfig>(&model.layers[layer].feed_forward);
     if (experts == nullptr || module != concat(own.prefix, scope, own.experts, stack)) continue;
     const auto inner = experts->intermediate_size;
-    factors.require_shape(module, is_input ? 2 * inner : model.hidden_size, is_input ? model.hidden_size : inner, experts->experts);
+    factors.require_shape(module, is_input ? 2 * inner : model.hidden_size, is_input ? model.hidden_size : inner,
+                          experts->experts);
     const auto a = factors.a.map().to(at::kFloat);
     const auto b = factors.b.map().to(at::kFloat);
     if (own.experts_apart.empty()) {
@@ -133,11 +138,14 @@ void Merger::merge_experts(const std::string& module, const StoredFactors& facto
     for (std::int64_t i = 0; i < experts->experts; ++i) {
       std::size_t matrix = is_input ? 0 : 2;
       for (const auto& part : b.narrow(0, i, 1).chunk(is_input ? 2 : 1, 1))
-        add_products(concat(own.stored_prefix, scope, own.experts_apart, '.', i, '.', own.expert_matrices.at(matrix++), ".weight"), part, a.narrow(0, i, 1));
+        add_products(concat(own.stored_prefix, scope, own.experts_apart, '.', i, '.', own.expert_matrices.at(matrix++),
+                            ".weight"),
+                     part, a.narrow(0, i, 1));
     }
     return;
   }
-  fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module), ", but this model has no such experts. Use the model that it was trained on.");
+  fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
+       ", but this model has no such experts. Use the model that it was trained on.");
 }
 
 void Merger::merge_lora() {

@@ -21,8 +21,8 @@ void pack(TensorMap& tensors, const std::string& wrapper, const at::Tensor& a, c
 
 StoredFactors unpacked(const std::string& module, const StoredFactors& packed, std::int64_t rank, bool swapped) {
   if (packed.a.shape()[0] == 0 || packed.a.shape()[0] % rank != 0 || packed.a.shape()[0] != packed.b.shape()[1]) {
-    fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", rank, ", but the factors of ", in_quotes(module), " have shapes ",
-         shape_text(packed.a.shape()), " and ", shape_text(packed.b.shape()), ".");
+    fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", rank, ", but the factors of ", in_quotes(module),
+         " have shapes ", shape_text(packed.a.shape()), " and ", shape_text(packed.b.shape()), ".");
   }
   const auto a = packed.a.load().unflatten(0, {-1, rank});
   const auto b = packed.b.load().unflatten(1, {rank, -1}).permute({2, 0, 1});
@@ -54,7 +54,8 @@ void unpack_expert_factors(std::map<std::string, StoredFactors>& factors, const 
       continue;
     }
     const auto parent = inner ? wrapper.substr(0, wrapper.rfind('.')) : wrapper;
-    const auto module = parent + (inner || !config.targets_parameter(parent + kOutputStack) ? kInputStack : kOutputStack);
+    const auto module =
+        parent + (inner || !config.targets_parameter(parent + kOutputStack) ? kInputStack : kOutputStack);
     result[module] = unpacked(module, pair, config.lora().rank, !transposed && !config.is_from(0, 19));
   }
   factors = std::move(result);

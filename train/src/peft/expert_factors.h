@@ -3,9 +3,9 @@
 #include "peft/peft_config.h"
 #include "peft/stored_weights.h"
 
-// LoRA on experts in PEFT's files. PEFT wraps the experts' module once for each stack, gate_up_proj innermost, and keeps
-// all the experts' factors in two matrices. Up to 0.18 it takes every stack for [experts, in, out], so for one that is
-// not, its A is our B.
+// LoRA on experts in PEFT's files. PEFT wraps the experts' module once for each stack, gate_up_proj innermost, and
+// keeps all the experts' factors in two matrices. Up to 0.18 it takes every stack for [experts, in, out], so for one
+// that is not, its A is our B.
 namespace tokengraft {
 
 /// Holds the adapter again, for the PEFT that reads the experts' factors the other way round.

@@ -79,7 +79,8 @@ AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, 
 }
 
 /// Whether `trained` has tokens that `own` lacks. Throws unless the adapter has all their rows, and none moved.
-bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored, const BaseTables& tables) {
+bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const StoredWeights& stored,
+                   const BaseTables& tables) {
   const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
   const std::set<std::int64_t> in_head(stored.head.ids.begin(), stored.head.ids.end());
   const std::set<std::int64_t> in_per_layer(stored.per_layer.ids.begin(), stored.per_layer.ids.end());
@@ -92,7 +93,8 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
     const auto found = known.find(id);
     if (found != known.end() && found->second == token) continue;
     brings = true;
-    const bool has_rows = in_table.contains(id) && in_head.contains(id) && (tables.per_layer.empty() || in_per_layer.contains(id));
+    const bool has_rows =
+        in_table.contains(id) && in_head.contains(id) && (tables.per_layer.empty() || in_per_layer.contains(id));
     // A placeholder can be taken over. Any other token would be lost, or leave its old id in the configs and other
     // tables.
     const bool moved = found != known.end() && (texts.contains(found->second) || !is_placeholder(found->second));

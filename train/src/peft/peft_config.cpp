@@ -20,7 +20,8 @@ bool is_understood(const std::string& key, const OrderedJson& value) {
                                              "modules_to_save",
                                              "trainable_token_indices",
                                              "token_indices",
-                                             "ensure_weight_tying", "target_parameters"};
+                                             "ensure_weight_tying",
+                                             "target_parameters"};
   static const std::set<std::string> harmless = {
       "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
       "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",

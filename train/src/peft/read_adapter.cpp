@@ -1,18 +1,18 @@
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/surgery/architecture.h"
 #include "tokengraft/train/adapter_files.h"
 
 #include "folder/engram_file.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
-#include "tokengraft/surgery/architecture.h"
-#include <array>
-#include <utility>
 
 namespace tokengraft {
 namespace {
@@ -21,7 +21,8 @@ namespace {
 std::map<std::string, std::array<std::int64_t, 3>> lora_modules(const Decoder& model) {
   std::map<std::string, std::array<std::int64_t, 3>> modules;
   for (const auto* linear : model.linears()) {
-    for (const auto& projection : linear->projections()) modules[projection.module] = {projection.weight.size(0), linear->inputs(), 0};
+    for (const auto& projection : linear->projections())
+      modules[projection.module] = {projection.weight.size(0), linear->inputs(), 0};
   }
   for (const auto* layer : model.experts()) {
     const auto& first = *layer->experts().front();
@@ -39,7 +40,8 @@ void fit_factors(const Decoder& model, StoredWeights& stored) {
     if (model.config().names.is_in_tower(module)) continue;
     auto found = modules.find(module);
     if (found == modules.end())
-      found = std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own.first + ".weight", module); });
+      found =
+          std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own.first + ".weight", module); });
     if (found == modules.end() || !stored.factors.emplace(found->first, factors).second) {
       fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
            ", which is not a linear layer of this model. Use the model that it was trained on.");
@@ -48,7 +50,9 @@ void fit_factors(const Decoder& model, StoredWeights& stored) {
     stored.lora.targets.push_back(found->first);
   }
   if (stored.factors.size() < given.size())
-    warn("The adapter's LoRA for the vision or audio tower is left out, as text does not pass through it. 'merge' keeps it.");
+    warn(
+        "The adapter's LoRA for the vision or audio tower is left out, as text does not pass through it. 'merge' keeps "
+        "it.");
 }
 
 /// Where the adapter's stored per-layer rows lie among those that train.
@@ -58,7 +62,8 @@ at::Tensor per_layer_places(const StoredWeights& stored) {
   std::vector<std::int64_t> places;
   for (const auto id : stored.per_layer.ids) {
     if (!by_id.contains(id))
-      fail(ErrorKind::unsupported, "The adapter has a per-layer row for id ", id, ", but no input row. Merge it, and run the result.");
+      fail(ErrorKind::unsupported, "The adapter has a per-layer row for id ", id,
+           ", but no input row. Merge it, and run the result.");
     places.push_back(by_id.at(id));
   }
   return at::tensor(places, at::kLong);

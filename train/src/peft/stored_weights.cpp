@@ -10,8 +10,8 @@
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/tables.h"
 
-#include "peft/peft_config.h"
 #include "peft/expert_factors.h"
+#include "peft/peft_config.h"
 
 namespace tokengraft {
 namespace {
@@ -110,7 +110,8 @@ bool BaseTables::is_head(const std::string& module) const {
 BaseTables BaseTables::of(const Checkpoint& base) {
   const auto tables = find_tables(base);
   const auto* head = tables.find(TableRole::head);
-  const auto second = std::ranges::find_if(tables.all, [](const Table& table) { return table.name.ends_with(concat(kPerLayerTable, ".weight")); });
+  const auto second = std::ranges::find_if(
+      tables.all, [](const Table& table) { return table.name.ends_with(concat(kPerLayerTable, ".weight")); });
   const bool has_second = second != tables.all.end();
   return {.table = tables.input().name,
           .head = head != nullptr ? head->name : "lm_head.weight",
@@ -138,14 +139,16 @@ BaseTables BaseTables::of(const Decoder& model) {
 
 std::int64_t StoredRows::end() const { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }
 
-void StoredFactors::require_shape(const std::string& module, std::int64_t out, std::int64_t in, std::int64_t experts) const {
+void StoredFactors::require_shape(const std::string& module, std::int64_t out, std::int64_t in,
+                                  std::int64_t experts) const {
   if (const auto own = a.shape().size() == 3 ? a.shape()[0] : 0; own != experts) {
-    fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " is for ", own, " experts, but the model has ", experts,
-         " there. Use the model that it was trained on.");
+    fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " is for ", own,
+         " experts, but the model has ", experts, " there. Use the model that it was trained on.");
   }
   if (b.shape().end()[-2] == out && a.shape().back() == in) return;
   fail(ErrorKind::mismatch, "The adapter's LoRA for ", in_quotes(module), " maps ", a.shape().back(), " numbers to ",
-       b.shape().end()[-2], ", but the model's layer maps ", in, " to ", out, ". Use the model that it was trained on.");
+       b.shape().end()[-2], ", but the model's layer maps ", in, " to ", out,
+       ". Use the model that it was trained on.");
 }
 
 StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base) {

@@ -5,10 +5,10 @@
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/train/adapter_files.h"
 
+#include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
-#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -28,7 +28,8 @@ void add_lora(AdapterFiles& files, const Adapter& adapter) {
   if (!whole_names) targets.insert(lora.targets.begin(), lora.targets.end());
   for (const auto& factors : adapter.lora()) {
     if (factors.a.dim() == 3) continue;
-    if (whole_names || lora.targets.empty()) targets.insert(whole_names ? factors.base.module : last_part(factors.base.module));
+    if (whole_names || lora.targets.empty())
+      targets.insert(whole_names ? factors.base.module : last_part(factors.base.module));
     add_tensor(files, factors.base.module, ".lora_A.weight", factors.a);
     add_tensor(files, factors.base.module, ".lora_B.weight", factors.b);
   }

@@ -1,9 +1,8 @@
-// With a the decay and b the strength, a token does: S *= a; r = v - S^T k; u = b r; S += k u^T; o = S^T q.
-// The gradient G of S runs backwards: G += q do^T; du = G^T k; dv = b du; G -= k dv^T; G *= a.
-// Then dq = S do, and dk = G u - S dv with S as it was before its update.
+// With a the decay and b the strength, a token does: P = a S; r = v - P^T k; u = b r; S = P + k u^T; o = S^T q.
+// The gradient G of S runs backwards: G += q do^T; du = G^T k; dv = b du; dq = S do; dk = G u - P dv; G -= k dv^T;
+// then that of log a is <G, P>, and G *= a.
 //
-// Columns of S do not meet, so a strip of them stays in the first cache for a whole document. Products with its rows
-// are products with the columns of its transpose, which is built again once u and dv are known.
+// Columns of S do not meet, so a strip of them stays in the first cache for a whole document.
 
 #include "ops/cpu/cpu_delta_rule.h"
 
@@ -24,6 +23,22 @@ namespace {
 
 using detail::Tensors;
 using kernels::Floats;
+
+using Wide = float __attribute__((vector_size(64)));
+
+/// The backward pass builds the states again, so many at a time, from the one before them.
+constexpr std::int64_t kChunk = 8;
+
+TOKENGRAFT_INLINE float lane_sum(const Floats& x) {
+  auto half = __builtin_shufflevector(x, x, 0, 1, 2, 3) + __builtin_shufflevector(x, x, 4, 5, 6, 7);
+  half += __builtin_shufflevector(half, half, 2, 3, 2, 3);
+  return half[0] + half[1];
+}
+
+TOKENGRAFT_INLINE float lane_sum(const Wide& x) {
+  return lane_sum(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7) +
+                  __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15));
+}
 
 /// A strip's share of one row.
 template <class Vector, int Count>
@@ -51,6 +66,13 @@ struct Piece {
 #pragma GCC unroll 4
     for (int i = 0; i < Count; ++i) parts[i] += factor * other.parts[i];
   }
+  /// The dot product, less the sum of its lanes.
+  TOKENGRAFT_INLINE Vector times(const Piece& other) const {
+    Vector total = {};
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) total += parts[i] * other.parts[i];
+    return total;
+  }
 };
 
 /// One head's rows of a contiguous [T, heads] or [T, heads, size].
@@ -70,35 +92,37 @@ struct Strip {
   std::int64_t head, begin, end, rows, first, width;
 };
 
-/// Calls `run(strip, matrix)` for the strips of each head and document, where `matrix` is zeros, a piece for each row.
+/// Calls `run(strip, space)` for the strips of each head and document. One thread has all of a head's. `space` has so
+/// many `matrices`, of which the first is zeros, a piece for each row.
 template <class Piece, class Run, class Launch>
-void run_strips(std::int64_t heads, std::span<const std::int64_t> lengths, std::int64_t rows, std::int64_t columns,
-                const Run& run, const Launch& launch) {
-  const auto strips = at::divup(columns, Piece::kWidth);
-  at::parallel_for(0, heads * strips, 1, [&](std::int64_t first_task, std::int64_t last_task) {
-    std::vector<Piece> matrix;
-    for (auto task = first_task; task < last_task; ++task) {
-      const auto first = task % strips * Piece::kWidth;
-      Strip strip{task / strips, 0, 0, rows, first, std::min(Piece::kWidth, columns - first)};
-      for (const auto length : lengths) {
-        strip.begin = std::exchange(strip.end, strip.end + length);
-        matrix.assign(rows, {});
-        launch([&]() TOKENGRAFT_INLINE_LAMBDA { run(strip, matrix.data()); });
+void run_strips(const at::Tensor& values, std::span<const std::int64_t> lengths, std::int64_t rows,
+                std::int64_t matrices, const Run& run, const Launch& launch) {
+  const auto columns = values.size(2);
+  at::parallel_for(0, values.size(1), 1, [&](std::int64_t first_head, std::int64_t last_head) {
+    std::vector<Piece> space(matrices * rows);
+    for (auto head = first_head; head < last_head; ++head) {
+      for (std::int64_t first = 0; first < columns; first += Piece::kWidth) {
+        Strip strip{head, 0, 0, rows, first, std::min(Piece::kWidth, columns - first)};
+        for (const auto length : lengths) {
+          strip.begin = std::exchange(strip.end, strip.end + length);
+          std::fill_n(space.begin(), rows, Piece());
+          launch([&]() TOKENGRAFT_INLINE_LAMBDA { run(strip, space.data()); });
+        }
       }
     }
   });
 }
 
 template <class Run>
-void for_each_strip(std::int64_t heads, std::span<const std::int64_t> lengths, std::int64_t rows, std::int64_t columns,
-                    const Run& run) {
+void for_each_strip(const at::Tensor& values, std::span<const std::int64_t> lengths, std::int64_t rows,
+                    std::int64_t matrices, const Run& run) {
 #ifdef __x86_64__
-  using Wide = float __attribute__((vector_size(64)));
   if (kernels::instruction_set() == kernels::InstructionSet::avx512)
-    return run_strips<Piece<Wide, 4>>(heads, lengths, rows, columns, run,
+    return run_strips<Piece<Wide, 4>>(values, lengths, rows, matrices, run,
                                       [](const auto& body) { kernels::run_with_avx512(body); });
 #endif
-  run_strips<Piece<Floats, 4>>(heads, lengths, rows, columns, run, [](const auto& body) { kernels::run_widest(body); });
+  run_strips<Piece<Floats, 4>>(values, lengths, rows, matrices, run,
+                               [](const auto& body) { kernels::run_widest(body); });
 }
 
 /// What both directions read.
@@ -113,7 +137,7 @@ at::Tensor run_forward(const Steps& steps, const at::Tensor& values, std::span<c
   const auto columns = values.size(2);
   auto result = at::empty_like(values);
   for_each_strip(
-      heads, lengths, steps.keys.size(2), columns, [&]<class P>(const Strip s, P* matrix) TOKENGRAFT_INLINE_LAMBDA {
+      values, lengths, steps.keys.size(2), 1, [&]<class P>(const Strip s, P* matrix) TOKENGRAFT_INLINE_LAMBDA {
         const Head q(steps.queries, s.head, heads), k(steps.keys, s.head, heads), v(values, s.head, heads);
         const Head a(steps.decays, s.head, heads), b(steps.strengths, s.head, heads);
         const Head r(steps.errors, s.head, heads), out(result, s.head, heads);
@@ -146,89 +170,79 @@ at::Tensor run_forward(const Steps& steps, const at::Tensor& values, std::span<c
   return result;
 }
 
-/// Runs M = a' (M - left' right'^T) + x y^T backwards, where ' marks the next token, and returns M^T z at each token.
-/// Without `right`, it is that result times the strength.
-at::Tensor run_backward(const Steps& steps, std::span<const std::int64_t> lengths, const at::Tensor& left,
-                        const at::Tensor& right, const at::Tensor& x, const at::Tensor& y, const at::Tensor& z) {
-  const auto heads = steps.decays.size(1);
-  auto result = at::empty({y.size(0), heads, y.size(2)}, at::kFloat);
-  for_each_strip(heads, lengths, x.size(2), y.size(2), [&]<class P>(const Strip s, P* matrix) TOKENGRAFT_INLINE_LAMBDA {
-    const Head lefts(left, s.head, heads), rights(right, s.head, heads), xs(x, s.head, heads), ys(y, s.head, heads);
-    const Head zs(z, s.head, heads), a(steps.decays, s.head, heads), b(steps.strengths, s.head, heads),
-        out(result, s.head, heads);
-    P removed;
-    for (auto t = s.end - 1; t >= s.begin; --t) {
-      const auto next = std::min(t + 1, s.end - 1);
-      const float decay = *a[next];
-      const auto added = P::of(ys[t] + s.first, s.width);
-      const float *removing = lefts[next], *adding = xs[t], *reading = zs[t];
-      P read;
-      for (std::int64_t i = 0; i < s.rows; ++i) {
-        auto row = matrix[i] * decay;
-        row.add(removing[i], removed);
-        row.add(adding[i], added);
-        read.add(reading[i], row);
-        matrix[i] = row;
-      }
-      read.store(out[t] + s.first, s.width);
-      removed = rights.data != nullptr ? P::of(rights[t] + s.first, s.width) * -*a[t] : read * (-*a[t] * *b[t]);
-    }
-  });
-  return result;
-}
-
-/// S do, and S dv with S before its update, from u.
-std::array<at::Tensor, 2> row_products(const Steps& steps, std::span<const std::int64_t> lengths,
-                                       const at::Tensor& written, const at::Tensor& gradient,
-                                       const at::Tensor& value_gradient) {
-  const auto heads = written.size(1);
-  const std::array shape{written.size(0), heads, steps.keys.size(2)};
-  std::array results{at::empty(shape, at::kFloat), at::empty(shape, at::kFloat)};
-  for_each_strip(heads, lengths, written.size(2), shape[2],
-                 [&]<class P>(const Strip s, P* matrix) TOKENGRAFT_INLINE_LAMBDA {
-                   const Head k(steps.keys, s.head, heads), a(steps.decays, s.head, heads), u(written, s.head, heads),
-                       g(gradient, s.head, heads);
-                   const Head dv(value_gradient, s.head, heads), after(results[0], s.head, heads),
-                       before(results[1], s.head, heads);
-                   for (auto t = s.begin; t < s.end; ++t) {
-                     const float decay = *a[t];
-                     const auto key = P::of(k[t] + s.first, s.width);
-                     const float *writing = u[t], *of_output = g[t], *of_value = dv[t];
-                     P early, late;
-                     for (std::int64_t i = 0; i < s.rows; ++i) {
-                       auto row = matrix[i] * decay;
-                       early.add(of_value[i], row);
-                       row.add(writing[i], key);
-                       late.add(of_output[i], row);
-                       matrix[i] = row;
-                     }
-                     early.store(before[t] + s.first, s.width);
-                     late.store(after[t] + s.first, s.width);
-                   }
-                 });
-  return results;
-}
-
 /// In the order of DeltaInput.
 Tensors gradients_of(const Steps& steps, std::span<const std::int64_t> lengths, const at::Tensor& gradient) {
-  const auto strengths = steps.strengths.unsqueeze(2);
-  const auto written = steps.errors * strengths;
-  const auto of_written = run_backward(steps, lengths, steps.keys, {}, steps.queries, gradient, steps.keys);
-  const auto of_values = of_written * strengths;
-  const auto [of_queries, through_recall] = row_products(steps, lengths, written, gradient, of_values);
-  const auto through_update = run_backward(steps, lengths, of_values, steps.keys, gradient, steps.queries, written);
+  const auto heads = gradient.size(1);
+  const std::array by_head{gradient.size(0), heads, steps.keys.size(2)};
+  Tensors results{at::zeros(by_head, at::kFloat), at::zeros(by_head, at::kFloat), at::empty_like(gradient),
+                  at::zeros_like(steps.decays), at::zeros_like(steps.decays)};
+  const auto matrices = 1 + kChunk + at::divup(std::ranges::max(lengths), kChunk);
+  for_each_strip(
+      gradient, lengths, by_head[2], matrices, [&]<class P>(const Strip s, P* carried) TOKENGRAFT_INLINE_LAMBDA {
+        const Head q(steps.queries, s.head, heads), k(steps.keys, s.head, heads), r(steps.errors, s.head, heads);
+        const Head a(steps.decays, s.head, heads), b(steps.strengths, s.head, heads), g(gradient, s.head, heads);
+        const Head dq(results[0], s.head, heads), dk(results[1], s.head, heads), dv(results[2], s.head, heads);
+        const Head da(results[3], s.head, heads), db(results[4], s.head, heads);
+        // After G, the space holds P for each token of a chunk, and for the first of every chunk.
+        const auto state_at = [&](std::int64_t t) TOKENGRAFT_INLINE_LAMBDA {
+          const auto depth = t - s.begin;
+          return carried + s.rows * (depth % kChunk == 0 ? 1 + kChunk + depth / kChunk : depth % kChunk);
+        };
+        const auto advance = [&](std::int64_t t, const P* from, P* to) TOKENGRAFT_INLINE_LAMBDA {
+          const float decay = *a[t + 1];
+          const auto written = P::of(r[t] + s.first, s.width) * (*b[t] * decay);
+          const float* key = k[t];
+          for (std::int64_t i = 0; i < s.rows; ++i) {
+            auto row = from[i] * decay;
+            row.add(key[i], written);
+            to[i] = row;
+          }
+        };
+        std::fill_n(state_at(s.begin), s.rows, P());
+        for (auto t = s.begin; t + 1 < s.end; ++t) {
+          auto* const next_start = state_at(std::min(t - (t - s.begin) % kChunk + kChunk, s.end - 1));
+          advance(t, (t - s.begin) % kChunk == 0 ? state_at(t) : next_start, next_start);
+        }
 
-  // A log decay's gradient is <G, S>, which changes by this from one token to the one before.
-  const auto by_key_head = [&](const at::Tensor& x) { return x.unflatten(1, {steps.keys.size(1), -1}); };
-  const auto change = (by_key_head(of_queries) * steps.queries.unsqueeze(2))
-                          .addcmul_(by_key_head(through_update + through_recall), steps.keys.unsqueeze(2), -1)
-                          .sum(3)
-                          .flatten(1);
-  Tensors of_decays;
-  for (const auto& document : change.split_with_sizes({lengths.data(), lengths.size()}))
-    of_decays.push_back(document.flip(0).cumsum(0).flip(0));
-  return {by_key_head(of_queries).sum(2), by_key_head(through_update - through_recall).sum(2), of_values,
-          at::cat(of_decays), (of_written * steps.errors).sum(2)};
+        P recalled;  // G^T k, before the token's own query.
+        for (auto t = s.end - 1; t >= s.begin; --t) {
+          if (const auto depth = (t - s.begin) % kChunk; depth == kChunk - 1 || t == s.end - 1) {
+            for (auto earlier = t - depth; earlier < t; ++earlier)
+              advance(earlier, state_at(earlier), state_at(earlier + 1));
+          }
+          const float *key = k[t], *query = q[t], *earlier_key = k[std::max(t - 1, s.begin)];
+          const auto of_output = P::of(g[t] + s.first, s.width);
+          const auto error = P::of(r[t] + s.first, s.width);
+          recalled.add(kernels::dot(key, query, s.rows), of_output);
+          const auto written = error * *b[t];
+          const auto of_value = recalled * *b[t];
+          of_value.store(dv[t] + s.first, s.width);
+          *db[t] += lane_sum(recalled.times(error));
+
+          const float decay = *a[t];
+          const float along_key = lane_sum(written.times(of_output));
+          const P* const before = state_at(t);
+          float *of_query = dq[t], *of_key = dk[t];
+          auto of_decay = P().times(P());
+          recalled = {};
+          for (std::int64_t i = 0; i < s.rows; ++i) {
+            auto row = carried[i];
+            row.add(query[i], of_output);
+            of_query[i] += lane_sum(before[i].times(of_output)) + key[i] * along_key;
+            of_key[i] += lane_sum(row.times(written) - before[i].times(of_value));
+            row.add(-key[i], of_value);
+            of_decay += row.times(before[i]);
+            row = row * decay;
+            recalled.add(earlier_key[i], row);
+            carried[i] = row;
+          }
+          *da[t] += lane_sum(of_decay);
+        }
+      });
+  for (const int i : {0, 1}) {
+    if (steps.keys.size(1) < heads) results[i] = results[i].unflatten(1, {steps.keys.size(1), -1}).sum(2);
+  }
+  return results;
 }
 
 }  // namespace

@@ -11,7 +11,13 @@ namespace {
 
 const std::map<std::string, GgufArchitecture>& architectures() {
   const auto like_llama = [](const char* name) {
-    return GgufArchitecture{.name = name, .turns_pairs = true, .rope_divisors = true, .longrope = true, .qkv_bias = true, .output_bias = true, .mlp_bias = true};
+    return GgufArchitecture{.name = name,
+                            .turns_pairs = true,
+                            .rope_divisors = true,
+                            .longrope = true,
+                            .qkv_bias = true,
+                            .output_bias = true,
+                            .mlp_bias = true};
   };
   static const std::map<std::string, GgufArchitecture> all = {
       {"gemma2", {.name = "gemma2", .windows = true}},
@@ -20,7 +26,14 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"glm", {.name = "chatglm", .turns_pairs = true, .partial_rope = true, .own_head_dim = false, .qkv_bias = true}},
       {"glm4", {.name = "glm4", .turns_pairs = true, .partial_rope = true, .qkv_bias = true}},
       {"gpt2", {.name = "gpt2", .qkv_bias = true, .output_bias = true, .mlp_bias = true}},
-      {"gpt_neox", {.name = "gptneox", .partial_rope = true, .own_head_dim = false, .qkv_bias = true, .output_bias = true, .mlp_bias = true, .needs_head = true}},
+      {"gpt_neox",
+       {.name = "gptneox",
+        .partial_rope = true,
+        .own_head_dim = false,
+        .qkv_bias = true,
+        .output_bias = true,
+        .mlp_bias = true,
+        .needs_head = true}},
       {"gpt_oss", {.name = "gpt-oss", .qkv_bias = true, .output_bias = true, .windows = true, .needs_head = true}},
       {"granite", like_llama("granite")},
       {"granitemoehybrid", like_llama("granite")},
@@ -62,7 +75,8 @@ std::optional<Rope> exported_rope(const GgufArchitecture& to, const DecoderConfi
   return carried && rope.dims == source.dims ? source : rope;
 }
 
-AttentionConfig exported(const AttentionConfig& own, const GgufArchitecture& to, const DecoderConfig& model, std::int64_t layer) {
+AttentionConfig exported(const AttentionConfig& own, const GgufArchitecture& to, const DecoderConfig& model,
+                         std::int64_t layer) {
   const bool needs_biases = to.is("gptneox") || to.is("gpt-oss");
   return {.heads = own.heads,
           .kv_heads = own.kv_heads,
@@ -87,7 +101,11 @@ ConvolutionConfig exported(const ConvolutionConfig& own, const GgufArchitecture&
 }
 
 DeltaNetConfig exported(const DeltaNetConfig& own, const GgufArchitecture&, const DecoderConfig&, std::int64_t) {
-  return {.key_heads = own.key_heads, .value_heads = own.value_heads, .key_dim = own.key_dim, .value_dim = own.key_dim, .taps = own.taps};
+  return {.key_heads = own.key_heads,
+          .value_heads = own.value_heads,
+          .key_dim = own.key_dim,
+          .value_dim = own.key_dim,
+          .taps = own.taps};
 }
 
 MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const DecoderConfig&, std::int64_t) {
@@ -100,7 +118,11 @@ MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const Decod
 }
 
 ExpertsConfig exported(const ExpertsConfig& own, const GgufArchitecture&, const DecoderConfig&, std::int64_t) {
-  return {.experts = own.experts, .chosen = own.chosen, .intermediate_size = own.intermediate_size, .bias = own.bias, .limit = own.limit};
+  return {.experts = own.experts,
+          .chosen = own.chosen,
+          .intermediate_size = own.intermediate_size,
+          .bias = own.bias,
+          .limit = own.limit};
 }
 
 DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to) {
@@ -120,7 +142,10 @@ DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to
                        .names = model.names};
   for (std::int64_t i = 0; i < model.layer_count(); ++i) {
     const auto& own = model.layers[i];
-    auto& layer = result.layers.emplace_back(LayerConfig{.mixer_norms = own.mixer_norms, .feed_forward_norms = own.feed_forward_norms, .parallel = own.parallel, .scaled = own.scaled});
+    auto& layer = result.layers.emplace_back(LayerConfig{.mixer_norms = own.mixer_norms,
+                                                         .feed_forward_norms = own.feed_forward_norms,
+                                                         .parallel = own.parallel,
+                                                         .scaled = own.scaled});
     std::visit([&](const auto& kind) { layer.mixer = exported(kind, to, model, i); }, own.mixer);
     std::visit([&](const auto& kind) { layer.feed_forward = exported(kind, to, model, i); }, own.feed_forward);
   }
@@ -141,7 +166,8 @@ std::optional<std::string> irregular_layer(const DecoderConfig& model, const Ggu
     if (own == nullptr || !own->borrows_keys_from) continue;
     const auto lender = *own->borrows_keys_from;
     const auto after = lender + (own->window > 0 ? 2 : 1);
-    if (after > i || !model.layers[after].attention().borrows_keys_from || model.layers[after - 1].attention().borrows_keys_from)
+    if (after > i || !model.layers[after].attention().borrows_keys_from ||
+        model.layers[after - 1].attention().borrows_keys_from)
       return "its num_kv_shared_layers, which do not follow a sliding layer and a full one";
   }
   return std::nullopt;
@@ -151,10 +177,13 @@ std::optional<std::string> irregular_layer(const DecoderConfig& model, const Ggu
 
 GgufArchitecture gguf_architecture(const DecoderConfig& model) {
   const auto found = architectures().find(model.family);
-  if (found == architectures().end()) fail(ErrorKind::unsupported, "llama.cpp does not run ", model.family, ", so it has no GGUF form.");
+  if (found == architectures().end())
+    fail(ErrorKind::unsupported, "llama.cpp does not run ", model.family, ", so it has no GGUF form.");
   auto lost = irregular_layer(model, found->second);
   if (!lost) lost = first_difference(model, as_exported(model, found->second));
-  if (lost) fail(ErrorKind::unsupported, "llama.cpp cannot run this ", model.family, ": a GGUF file has no place for ", *lost, ".");
+  if (lost)
+    fail(ErrorKind::unsupported, "llama.cpp cannot run this ", model.family, ": a GGUF file has no place for ", *lost,
+         ".");
   return found->second;
 }
 
@@ -165,18 +194,23 @@ const AttentionConfig& attention_of(const DecoderConfig& model, bool sliding) {
     if (attention != nullptr && (attention->window > 0) == sliding) return *attention;
     if (any == nullptr) any = attention;
   }
-  if (any == nullptr) fail(ErrorKind::unsupported, "GGUF export needs a layer with attention, and layer_types has none.");
+  if (any == nullptr)
+    fail(ErrorKind::unsupported, "GGUF export needs a layer with attention, and layer_types has none.");
   return *any;
 }
 
-double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig& model, const AttentionConfig& attention) {
+double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig& model,
+                       const AttentionConfig& attention) {
   if (architecture.is("granite") || architecture.is("gemma4")) return attention.scale;
   // It knows the largest Gemmas by their depth.
-  const bool is_27b = (architecture.is("gemma2") && model.layer_count() == 46) || (architecture.is("gemma3") && model.layer_count() == 62);
+  const bool is_27b = (architecture.is("gemma2") && model.layer_count() == 46) ||
+                      (architecture.is("gemma3") && model.layer_count() == 62);
   return 1 / std::sqrt(is_27b ? model.hidden_size / attention.heads : attention.head_dim);
 }
 
-bool is_short_sighted(const LayerConfig& layer) { return layer.if_attention() == nullptr || layer.attention().window > 0; }
+bool is_short_sighted(const LayerConfig& layer) {
+  return layer.if_attention() == nullptr || layer.attention().window > 0;
+}
 
 std::int64_t full_attention_period(const DecoderConfig& model) {
   return std::ranges::find_if_not(model.layers, is_short_sighted) - model.layers.begin() + 1;

@@ -9,12 +9,12 @@ namespace tokengraft {
 /// What llama.cpp's program for a family does, where families differ.
 struct GgufArchitecture {
   std::string name;
-  bool turns_pairs = false;    ///< Its RoPE turns adjacent coordinates.
+  bool turns_pairs = false;  ///< Its RoPE turns adjacent coordinates.
   bool partial_rope = false;
   bool rope_divisors = false;  ///< It reads a number to slow each wave by.
   bool longrope = false;
-  bool own_head_dim = true;    ///< Heads need not add up to the hidden size.
-  bool qkv_bias = false;       ///< It adds such biases, where the file has them.
+  bool own_head_dim = true;  ///< Heads need not add up to the hidden size.
+  bool qkv_bias = false;     ///< It adds such biases, where the file has them.
   bool output_bias = false;
   bool mlp_bias = false;
   bool windows = false;
@@ -30,7 +30,8 @@ GgufArchitecture gguf_architecture(const DecoderConfig& model);
 const AttentionConfig& attention_of(const DecoderConfig& model, bool sliding = false);
 
 /// What llama.cpp multiplies a layer's scores by. The queries' weights make up the difference.
-double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig& model, const AttentionConfig& attention);
+double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig& model,
+                       const AttentionConfig& attention);
 
 /// Whether a layer has a window, or is recurrent.
 bool is_short_sighted(const LayerConfig& layer);

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/load_model.h"
@@ -47,11 +46,11 @@ Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
 
   GgufFile file;
   file.set("general.architecture", architecture.name);
-  file.set("general.name", name_of(checkpoint));
+
   set_sampling(file, checkpoint.config("generation_config.json"));
   file.set_size("general.file_type", type == DType::F32 ? 0 : type == DType::F16 ? 1 : 32);
   set_settings(file, architecture, model);
-  set_tokenizer(file, checkpoint, model.vocab_size);
+  set_tokenizer(file, checkpoint, model.vocab_size, name_of(checkpoint));
   add_weights(file, architecture, model, checkpoint, type);
   if (std::ranges::any_of(checkpoint.tensors, [&](const auto& entry) { return names.is_in_tower(entry.first); }))
     warn("The GGUF file holds the text model alone, without the towers beside it.");

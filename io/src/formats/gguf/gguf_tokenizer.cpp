@@ -1,6 +1,7 @@
 #include "formats/gguf/gguf_tokenizer.h"
 
 #include <algorithm>
+#include <regex>
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
@@ -62,8 +63,11 @@ std::string pre_tokenizer_name(const TokenizerSpec& spec) {
   const bool whole_words = spec.pipeline["model"].value("ignore_merges", OrderedJson()) == true;
 
   if (splits(words, R"(\p{N}{1,3})", marks)) return whole_words ? "llama-bpe" : "smaug-bpe";
-  if (const bool tekken = splits(cased(""), R"(\p{N})", marks_and_slashes); tekken || splits(cased(endings + '?'), R"(\p{N}{1,3})", marks_and_slashes)) {
-    warn("llama.cpp knows the case of ASCII letters alone, and takes no combining mark into a word, so it may give other ids where those decide.");
+  if (const bool tekken = splits(cased(""), R"(\p{N})", marks_and_slashes);
+      tekken || splits(cased(endings + '?'), R"(\p{N}{1,3})", marks_and_slashes)) {
+    warn(
+        "llama.cpp knows the case of ASCII letters alone, and takes no combining mark into a word, so it may give "
+        "other ids where those decide.");
     return tekken ? "tekken" : "gpt-4o";
   }
   if (whole_words) refuse("ignore_merges");
@@ -138,6 +142,19 @@ void warn_of_matching_rules(const TokenizerSpec& spec) {
              ". Tokens with such a rule: ", std::ranges::count_if(spec.added_tokens, has_rule), "."));
 }
 
+/// With "phi-3" in the name, llama.cpp strips the spaces after added tokens, and fails if some of Phi-3's are missing.
+std::string name_that_fits(const std::string& name, const TokenizerSpec& spec) {
+  const auto has = [&](std::string_view content, bool strips) {
+    return std::ranges::any_of(spec.added_tokens,
+                               [&](const auto& token) { return token.content == content && token.rstrip == strips; });
+  };
+  const std::regex hint("(phi)-?(3)|(modern)-(bert)", std::regex::icase);
+  const auto plain = std::regex_replace(name, hint, "$1$3 $2$4");
+  return has("</s>", true) && has("<s>", false) && has("<unk>", false) && has("<|endoftext|>", false)
+             ? plain + " (phi-3)"
+             : plain;
+}
+
 /// llama.cpp stops on the ids in three roles, and on tokens of some names.
 void set_end_ids(const std::function<void(const char*, std::optional<std::int64_t>)>& set_id,
                  const Checkpoint& checkpoint, const Tokenizer& tokenizer, const BoundaryIds& ends) {
@@ -201,7 +218,7 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
 
 }  // namespace
 
-void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows) {
+void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows, const std::string& name) {
   const auto spec = load_tokenizer_spec(checkpoint);
   if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, and a GGUF file needs one.");
   const Tokenizer tokenizer(*spec);
@@ -236,9 +253,10 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t ro
   file.set("tokenizer.ggml.tokens", tokens);
   file.set("tokenizer.ggml.token_type", types);
   set_special_ids(file, checkpoint, tokenizer, rows);
+  file.set("general.name", name_that_fits(name, *spec));
   warn_of_matching_rules(*spec);
-  for (const auto& [name, source] : chat_template_sources(checkpoint))
-    file.set(name == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + name, source.text);
+  for (const auto& [use, source] : chat_template_sources(checkpoint))
+    file.set(use == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + use, source.text);
 }
 
 }  // namespace tokengraft

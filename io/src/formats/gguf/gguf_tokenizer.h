@@ -9,6 +9,7 @@
 namespace tokengraft {
 
 /// Sets the `tokenizer.` keys, with a token for each of `rows`. Refuses a tokenizer that llama.cpp would run otherwise.
-void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows);
+/// Sets the model's name too, which llama.cpp takes for a hint about the tokenizer.
+void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows, const std::string& name);
 
 }  // namespace tokengraft

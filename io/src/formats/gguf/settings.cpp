@@ -33,9 +33,12 @@ struct SettingsWriter {
     const auto& sliding = attention_of(model, /*sliding=*/true);
     auto context = model.context;
     const char* cause = nullptr;
-    if (sliding.rope && sliding.rope->scaling == RopeScaling::dynamic) std::tie(context, cause) = std::pair(sliding.rope->original_context, "dynamic RoPE");
-    if (!to.windows && sliding.window > 0 && sliding.window < context) std::tie(context, cause) = std::pair(sliding.window, "sliding window");
-    if (cause != nullptr) warn(concat("llama.cpp ignores this model's ", cause, ", so the file gives a context of ", context, " tokens."));
+    if (sliding.rope && sliding.rope->scaling == RopeScaling::dynamic)
+      std::tie(context, cause) = std::pair(sliding.rope->original_context, "dynamic RoPE");
+    if (!to.windows && sliding.window > 0 && sliding.window < context)
+      std::tie(context, cause) = std::pair(sliding.window, "sliding window");
+    if (cause != nullptr)
+      warn(concat("llama.cpp ignores this model's ", cause, ", so the file gives a context of ", context, " tokens."));
     return context;
   }
 
@@ -45,14 +48,17 @@ struct SettingsWriter {
     size("context_length", exact_context());
     size("embedding_length", model.hidden_size);
     size("block_count", model.layer_count());
-    by_layer("feed_forward_length", [](const LayerConfig& layer) { return std::visit([](const auto& kind) { return kind.intermediate_size; }, layer.feed_forward); });
+    by_layer("feed_forward_length", [](const LayerConfig& layer) {
+      return std::visit([](const auto& kind) { return kind.intermediate_size; }, layer.feed_forward);
+    });
     size("attention.head_count", full.heads);
     by_layer("attention.head_count_kv", [&](const LayerConfig& layer) {
       return layer.if_attention() != nullptr ? layer.attention().kv_heads : to.is("lfm2") ? 0 : full.kv_heads;
     });
     size("attention.key_length", full.head_dim);
     size("attention.value_length", full.head_dim);
-    number(model.norm == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", model.norm_epsilon);
+    number(model.norm == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+           model.norm_epsilon);
     if (model.logit_cap > 0 || to.is("gemma4")) number("final_logit_softcapping", model.logit_cap);
     if (full.score_cap > 0) number("attn_logit_softcapping", full.score_cap);
     if (full.query_growth > 0) number("attention.temperature_scale", full.query_growth);
@@ -70,22 +76,27 @@ struct SettingsWriter {
     number("rope.freq_base", rope.theta);
     if (rope.original_context > 0) size("rope.scaling.original_context_length", rope.original_context);
     const bool yarn = rope.scaling == RopeScaling::yarn;
-    const bool by_divisors = to.rope_divisors && (to.is("gemma4") || yarn || rope.scaling == RopeScaling::llama3 || rope.still_waves > 0);
+    const bool by_divisors =
+        to.rope_divisors && (to.is("gemma4") || yarn || rope.scaling == RopeScaling::llama3 || rope.still_waves > 0);
     double own_magnitude = 1;  // What llama.cpp applies unasked.
     if (by_divisors) {
       constexpr double kStill = 1e30;
-      file.add("rope_freqs.weight", LazyTensor((rope_frequencies({rope.dims, rope.theta}) / rope_frequencies(rope)).clamp_max(kStill)));
+      file.add("rope_freqs.weight",
+               LazyTensor((rope_frequencies({rope.dims, rope.theta}) / rope_frequencies(rope)).clamp_max(kStill)));
     } else if (rope.scaling == RopeScaling::longrope) {
       file.set<std::string>(key("rope.scaling.type"), "longrope");
       file.add("rope_factors_long.weight", LazyTensor(at::tensor(rope.long_factors).to(at::kFloat)));
       file.add("rope_factors_short.weight", LazyTensor(at::tensor(rope.short_factors).to(at::kFloat)));
-      warn(concat("llama.cpp chooses LongRoPE's factors by its context size, and not by the text's length. Run texts of up to ",
-                  rope.original_context, " tokens with a context no larger."));
+      warn(concat(
+          "llama.cpp chooses LongRoPE's factors by its context size, and not by the text's length. Run texts of up to ",
+          rope.original_context, " tokens with a context no larger."));
     } else if (yarn || (rope.scaling == RopeScaling::linear && rope.factor != 1)) {
       file.set<std::string>(key("rope.scaling.type"), yarn ? "yarn" : "linear");
       number("rope.scaling.factor", rope.factor);
       if (yarn && rope.factor > 1) own_magnitude = 1 + 0.1 * std::log(rope.factor);
-      if (!rope.whole_bounds) warn("llama.cpp rounds the bounds of YaRN's blend whatever truncate says, so a few slow waves differ a little.");
+      if (!rope.whole_bounds)
+        warn(
+            "llama.cpp rounds the bounds of YaRN's blend whatever truncate says, so a few slow waves differ a little.");
     }
     if (rope.magnitude != own_magnitude) number("rope.scaling.attn_factor", rope.magnitude / own_magnitude);
   }
@@ -98,15 +109,19 @@ struct SettingsWriter {
     std::vector<bool> pattern;
     for (const auto& layer : model.layers) pattern.push_back(is_short_sighted(layer));
     file.set(key("attention.sliding_window_pattern"), pattern);
-    for (const char* name : {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"}) size(name, sliding.head_dim);
-    size("attention.shared_kv_layers", std::ranges::count_if(model.layers, [](const auto& layer) { return layer.attention().borrows_keys_from.has_value(); }));
+    for (const char* name : {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
+      size(name, sliding.head_dim);
+    size("attention.shared_kv_layers", std::ranges::count_if(model.layers, [](const auto& layer) {
+           return layer.attention().borrows_keys_from.has_value();
+         }));
     size("embedding_length_per_layer_input", model.layer_input_size);
   }
 
   /// That of the first layer that has the kind, which all the others share.
   template <class Kind, class Place>
   [[nodiscard]] Kind first(Place LayerConfig::* place) const {
-    const auto found = std::ranges::find_if(model.layers, [&](const auto& layer) { return std::holds_alternative<Kind>(layer.*place); });
+    const auto found = std::ranges::find_if(
+        model.layers, [&](const auto& layer) { return std::holds_alternative<Kind>(layer.*place); });
     return found == model.layers.end() ? Kind() : std::get<Kind>((*found).*place);
   }
 
@@ -116,7 +131,8 @@ struct SettingsWriter {
       size("expert_used_count", experts.chosen);
       size("expert_feed_forward_length", experts.intermediate_size);
     }
-    if (to.is("lfm2")) size("shortconv.l_cache", std::max<std::int64_t>(first<ConvolutionConfig>(&LayerConfig::mixer).taps, 2));
+    if (to.is("lfm2"))
+      size("shortconv.l_cache", std::max<std::int64_t>(first<ConvolutionConfig>(&LayerConfig::mixer).taps, 2));
     if (!to.is("qwen35")) return;
     const auto net = first<DeltaNetConfig>(&LayerConfig::mixer);
     size("ssm.conv_kernel", net.taps);

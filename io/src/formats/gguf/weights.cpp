@@ -26,7 +26,9 @@ Change then(const Change& first, const Change& second) {
 
 /// Takes an axis as [outer, a, b, inner], and exchanges a and b.
 Change exchanging(std::int64_t a, std::int64_t b, std::int64_t inner, std::int64_t axis = 0) {
-  return [=](const at::Tensor& x) { return x.unflatten(axis, {-1, a, b, inner}).transpose(axis + 1, axis + 2).flatten(axis, axis + 3); };
+  return [=](const at::Tensor& x) {
+    return x.unflatten(axis, {-1, a, b, inner}).transpose(axis + 1, axis + 2).flatten(axis, axis + 3);
+  };
 }
 
 /// Changes only `count` rows from `first`.
@@ -74,7 +76,8 @@ struct WeightsWriter {
     if (weight.shape().size() == 1) {
       add_numbers(name + ".weight", own + ".weight", change);
     } else {
-      file.add(theirs + name + ".weight", changed(weight, then(transposed ? Change(&at::Tensor::t) : Change(), change)));
+      file.add(theirs + name + ".weight",
+               changed(weight, then(transposed ? Change(&at::Tensor::t) : Change(), change)));
     }
     if (stored.tensors.contains(ours + own + ".bias")) add_numbers(name + ".bias", own + ".bias", change);
   }
@@ -87,11 +90,14 @@ struct WeightsWriter {
   void add_kind(const AttentionConfig& attention) const {
     const auto queries = attention.heads * attention.head_dim;
     const double factor = attention.scale / llama_cpp_scale(to, model, attention);
-    const Change scale = factor == 1 ? Change() : [factor](const at::Tensor& x) { return x.is_meta() ? x : x * factor; };
+    const Change scale =
+        factor == 1 ? Change() : [factor](const at::Tensor& x) { return x.is_meta() ? x : x * factor; };
     const bool normed = attention.norms != QueryKeyNorms::none;
     const bool turned = to.turns_pairs && !(attention.rope && attention.rope->layout == RopeLayout::pairs);
     const auto pairs = turned ? exchanging(2, attention.head_dim / 2, 1) : Change();
-    add("attn_qkv", names.qkv, then(names.qkv_by_head ? exchanging(attention.heads, 3, attention.head_dim) : Change(), within(0, queries, scale)));
+    add("attn_qkv", names.qkv,
+        then(names.qkv_by_head ? exchanging(attention.heads, 3, attention.head_dim) : Change(),
+             within(0, queries, scale)));
     add("attn_q", names.query, then(pairs, normed ? Change() : scale));
     if (normed) add_norm("attn_q_norm", names.query_norm, scale);
     add("attn_output", names.attention_output);
@@ -104,21 +110,27 @@ struct WeightsWriter {
 
   void add_kind(const ConvolutionConfig& /*config*/) const {
     add("shortconv.in_proj", names.convolution + ".in_proj");
-    add_numbers("shortconv.conv.weight", names.convolution + ".conv.weight", [](const at::Tensor& x) { return x.squeeze(1); });
+    add_numbers("shortconv.conv.weight", names.convolution + ".conv.weight",
+                [](const at::Tensor& x) { return x.squeeze(1); });
     add("shortconv.out_proj", names.convolution + ".out_proj");
   }
 
   /// llama.cpp's value head h reads key head h mod key_heads.
   void add_kind(const DeltaNetConfig& net) const {
     const auto own = names.delta_net + '.';
-    const auto by_head = [&](std::int64_t size, std::int64_t axis = 0) { return exchanging(net.key_heads, net.value_heads / net.key_heads, size, axis); };
-    const auto values = within(2 * net.key_heads * net.key_dim, net.value_heads * net.value_dim, by_head(net.value_dim));
+    const auto by_head = [&](std::int64_t size, std::int64_t axis = 0) {
+      return exchanging(net.key_heads, net.value_heads / net.key_heads, size, axis);
+    };
+    const auto values =
+        within(2 * net.key_heads * net.key_dim, net.value_heads * net.value_dim, by_head(net.value_dim));
     add("attn_qkv", own + "in_proj_qkv", values);
     add("attn_gate", own + "in_proj_z", by_head(net.value_dim));
     add("ssm_beta", own + "in_proj_b", by_head(1));
     add("ssm_alpha", own + "in_proj_a", by_head(1));
-    add_numbers("ssm_conv1d.weight", own + "conv1d.weight", then(values, [](const at::Tensor& x) { return x.squeeze(1); }));
-    add_numbers("ssm_a", own + "A_log", then(by_head(1), [](const at::Tensor& x) { return x.is_meta() ? x : -x.exp(); }));
+    add_numbers("ssm_conv1d.weight", own + "conv1d.weight",
+                then(values, [](const at::Tensor& x) { return x.squeeze(1); }));
+    add_numbers("ssm_a", own + "A_log",
+                then(by_head(1), [](const at::Tensor& x) { return x.is_meta() ? x : -x.exp(); }));
     add_numbers("ssm_dt.bias", own + "dt_bias", by_head(1));
     add("ssm_norm", own + "norm");
     add("ssm_out", own + "out_proj", by_head(net.value_dim, 1));
@@ -140,13 +152,17 @@ struct WeightsWriter {
       const auto stack = concat(ours, names.experts, matrix < 2 ? ".gate_up_proj" : ".down_proj");
       const Change by_turns = [matrix](const at::Tensor& x) { return x.unflatten(0, {-1, 2}).select(1, matrix); };
       const auto part = matrix == 2 ? Change() : names.experts_transposed ? by_turns : half(matrix);
-      const auto slice = [](const LazyTensor& all, std::int64_t i) { return all.rows(i, 1).reshape({all.shape().begin() + 1, all.shape().end()}); };
+      const auto slice = [](const LazyTensor& all, std::int64_t i) {
+        return all.rows(i, 1).reshape({all.shape().begin() + 1, all.shape().end()});
+      };
       std::vector<LazyTensor> weights;
       std::vector<LazyTensor> biases;
       for (std::int64_t i = 0; i < config.experts; ++i) {
         weights.push_back(names.experts_apart.empty()
-                              ? changed(slice(cast.tensor(stack), i), then(names.experts_transposed ? Change(&at::Tensor::t) : Change(), part))
-                              : cast.tensor(concat(ours, names.experts_apart, '.', i, '.', names.expert_matrices.at(matrix), ".weight")));
+                              ? changed(slice(cast.tensor(stack), i),
+                                        then(names.experts_transposed ? Change(&at::Tensor::t) : Change(), part))
+                              : cast.tensor(concat(ours, names.experts_apart, '.', i, '.',
+                                                   names.expert_matrices.at(matrix), ".weight")));
         if (config.bias) biases.push_back(changed(slice(stored.tensor(stack + "_bias").to(DType::F32), i), part));
       }
       file.add(concat(theirs, matrices.at(matrix), ".weight"), stacked(weights));
@@ -171,7 +187,8 @@ struct WeightsWriter {
 
 }  // namespace
 
-void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model, const Checkpoint& checkpoint, DType dtype) {
+void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model,
+                 const Checkpoint& checkpoint, DType dtype) {
   const auto cast = with_dtype(checkpoint, dtype);
   const auto& names = model.names;
   const auto writer = [&](std::string ours, std::string theirs = "") {

@@ -8,6 +8,7 @@
 namespace tokengraft {
 
 /// Adds the text model's tensors, under llama.cpp's names and in its layouts. Matrices are in `dtype`.
-void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model, const Checkpoint& checkpoint, DType dtype);
+void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model,
+                 const Checkpoint& checkpoint, DType dtype);
 
 }  // namespace tokengraft

@@ -17,7 +17,7 @@ enum class Trait : std::uint8_t {
   has_rows_by_id_range,           ///< Ids from some point on take their rows from other tables.
   needs_tie_flag,                 ///< `tie_word_embeddings` says more than whether the head is tied.
   transposes_layers,              ///< Its linear layers are stored as [in, out].
-  transposes_experts,  ///< So are the stacks of its experts' matrices.
+  transposes_experts,             ///< So are the stacks of its experts' matrices.
   overflows_f16,                  ///< Its activations pass f16's range.
 };
 

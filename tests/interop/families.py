@@ -1,0 +1,32 @@
+"""The families that the decoder runs, as kinds of make_checkpoint.py."""
+
+FAMILIES = [
+    "gemma2",
+    "gemma3",
+    "gemma3-vision",
+    "gemma4",
+    "gemma4-text",
+    "glm",
+    "glm4",
+    "gpt-oss",
+    "gpt2",
+    "granite",
+    "granite4",
+    "lfm2",
+    "llama",
+    "ministral3",
+    "mistral",
+    "mistral3",
+    "mixtral",
+    "olmo2",
+    "olmo3",
+    "phi3",
+    "pythia",
+    "qwen2-padded",
+    "qwen3",
+    "qwen3-moe",
+    "qwen3.5",
+    "qwen3.5-text",
+    "smollm3",
+]
+EXPERTS = ["gpt-oss", "mixtral", "qwen3-moe"]
