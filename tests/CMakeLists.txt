@@ -7,8 +7,7 @@ add_executable(tokengraft_tests ${sources} ../bindings/cli/memory_reuse.cpp)
 target_include_directories(tokengraft_tests PRIVATE .)
 target_link_libraries(tokengraft_tests PRIVATE tokengraft::tokengraft Catch2::Catch2WithMain)
 target_precompile_headers(tokengraft_tests REUSE_FROM tokengraft_torch_pch)
-set_source_files_properties(support/test_files.cpp PROPERTIES
-  COMPILE_DEFINITIONS TOKENGRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_compile_definitions(tokengraft_tests PRIVATE TOKENGRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_test(NAME catch2 COMMAND tokengraft_tests)
 
 tokengraft_programs(released/examples released_)

@@ -8,7 +8,7 @@ add_library(tokengraft_commands OBJECT ${sources})
 target_include_directories(tokengraft_commands PUBLIC .)
 target_link_libraries(tokengraft_commands PUBLIC tokengraft::tokengraft PRIVATE CLI11::CLI11 indicators::indicators)
 target_precompile_headers(tokengraft_commands REUSE_FROM tokengraft_torch_pch)
-set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS TOKENGRAFT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tokengraft_commands PRIVATE TOKENGRAFT_VERSION="${PROJECT_VERSION}")
 
 if(TOKENGRAFT_BUILD_CLI)
   add_executable(tokengraft_cli main.cpp)

@@ -18,7 +18,7 @@ namespace {
 using namespace testing;
 
 TEST_CASE("a cached pass in parts of any size equals the whole pass in f64", "[kernels]") {
-  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
+  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35, kGptOss));
   const auto ids = some_ids(340);
   const auto whole = random_model(config, at::kDouble)->forward(PackedTokens::of(ids));
   const auto model = random_model(config, at::kFloat, GENERATE(Ops::tuned, Ops::reference));
@@ -39,7 +39,7 @@ TEST_CASE("moth's cache is one growing pair a group and one ring a layer") {
 }
 
 TEST_CASE("packed documents do not see each other") {
-  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
+  const auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35, kGptOss));
   const auto model = random_model(config, at::kFloat, GENERATE(Ops::tuned, Ops::reference));
   using Documents = std::vector<std::vector<std::int64_t>>;
   for (const auto& documents : {Documents{some_ids(9), some_ids(1), some_ids(300), some_ids(12), some_ids(270)},
@@ -186,7 +186,7 @@ TEST_CASE("a config option that we lack, or a value that makes no sense, is refu
     json.update(parse_config(changes, "changes"));
     return read_decoder_config(json);
   };
-  CHECK_FAILS(read_with(kLlama, R"({"rope_scaling": {"type": "dynamic"}})"), "rope_scaling.type is 'dynamic'");
+  CHECK_FAILS(read_with(kLlama, R"({"rope_scaling": {"type": "axial"}})"), "rope_scaling.type is 'axial'");
   CHECK_FAILS(read_with(kLlama, R"({"partial_rotary_factor": 0.5})"), "partial_rotary_factor");
   CHECK_FAILS(read_with(kLlama, R"({"hidden_act": "mish"})"), "Supported: gelu");
   CHECK_FAILS(read_with(kLlama, R"({"quantization_config": {"bits": 4}})"), "quantization_config");

@@ -13,6 +13,7 @@ BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LLAMA3 = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+QWEN35 = LLAMA3.replace("{1,3}", "").replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -118,6 +119,8 @@ KINDS = {
     "some-bytes": lambda: byte_fallback(normalizers.Strip(), pre.Metaspace(prepend_scheme="first"), 2, BYTES[:0xE0]),
     "llama3": lambda: byte_level([isolate(LLAMA3)], edit=ignore_merges),
     "qwen": lambda: byte_level([isolate(LLAMA3.replace("{1,3}", ""))], normalizers.NFC()),
+    "qwen3.5": lambda: byte_level([isolate(QWEN35)]),
+    "olmo": lambda: byte_level([pre.Split(Regex(LLAMA3), "removed", invert=True)]),
     "tekken": lambda: byte_level([isolate(TEKKEN)]),
     "falcon": lambda: byte_level([pre.Punctuation("contiguous"), pre.ByteLevel(), pre.Digits(), isolate("[0-9]{3}")]),
     "respelled": lambda: byte_level([], decoder=decoders.Sequence([*RESPELLINGS, decoders.ByteLevel()])),

@@ -201,12 +201,23 @@ def test_a_stored_head_that_differs_from_the_table_is_used_whatever_the_config_s
     assert torch.equal(forward(folder, IDS)["logits"], -forward(tiny("llama"), IDS)["logits"])
 
 
-@pytest.mark.parametrize(
-    "name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m"]
-)
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_models_match_transformers(assert_parity, real, name):
     text = "The committee met on Tuesday, and agreed that 3 + 4 = 7.\n\tdef café(x): return x  # 你好\n" * 3
     assert_parity(real(name), AutoTokenizer.from_pretrained(real(name)).encode(text))
+
+
+def test_pythia_matches_transformers_as_well_as_that_matches_itself(assert_parity, forward, real):
+    folder = real("EleutherAI/pythia-160m")
+    encode = AutoTokenizer.from_pretrained(folder).encode
+    assert_parity(folder, encode("The capital of France is Paris, and the capital of Italy is"))
+    # Its attention scores grow so large in a longer text that rounding shows.
+    ids, model = encode("The committee met on Tuesday, and agreed that 3 + 4 = 7.\n" * 6), load(folder)
+    exact = their_logits(load(folder).double(), ids).float()
+    fused = their_logits(model, ids)
+    model.set_attn_implementation("eager")
+    their_error = max(error(fused, exact), error(their_logits(model, ids), exact))
+    assert error(forward(folder, ids)["logits"], exact) < max(10 * their_error, 1e-4)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma3", "gemma4", "lfm2", "qwen3.5"])

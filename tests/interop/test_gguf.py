@@ -4,6 +4,7 @@ import dataclasses
 import json
 import struct
 import subprocess
+import unicodedata
 
 import pytest
 import torch
@@ -104,7 +105,7 @@ def test_logits_are_transformers(tg, tiny, tmp_path, kind, dtype, tolerance):
     assert (llama_logits(file, prompt) - expected).abs().max() < tolerance * expected.abs().max()
 
 
-@pytest.mark.parametrize("kind", ["llama2", "mistral", "llama3", "qwen"])
+@pytest.mark.parametrize("kind", ["llama2", "mistral", "gemma", "llama3", "qwen", "qwen3.5", "olmo", "tekken"])
 def test_an_extended_tokenizer_gives_the_same_ids(tg, tmp_path, kind):
     base = sample_model(kind, tmp_path / "base")
     spec = read_json(base / "tokenizer.json")
@@ -118,6 +119,8 @@ def test_an_extended_tokenizer_gives_the_same_ids(tg, tmp_path, kind):
     text = Tokenizer.from_file(str(base / "tokenizer.json")).normalizer.normalize_str(TEXT) if kind == "qwen" else TEXT
     if kind == "mistral":  # These are the added words that the warning is about.
         text = text.replace("pay", "").replace("ΟΔ", "")
+    if kind == "tekken":  # llama.cpp takes no mark into a word.
+        text = "".join(character for character in text if not unicodedata.category(character).startswith("M"))
     ids = their_ids(grown, text)
     assert len(set(ids) & set(added.values())) > 20
     assert llama_ids(file, text) == ids

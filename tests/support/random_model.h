@@ -18,6 +18,24 @@ inline constexpr auto kGemma = R"({"model_type": "gemma3_text", "vocab_size": 50
 inline constexpr auto kMoth = R"({"vocab_size": 50, "d_model": 16, "n_layers": 4, "n_heads": 4, "head_dim": 6,
   "kv_group": 2, "swa_window": 4})";
 
+inline constexpr auto kGemma2 =
+    R"({"model_type": "gemma2", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
+  "num_hidden_layers": 2, "head_dim": 8, "sliding_window": 5, "query_pre_attn_scalar": 8, "attn_logit_softcapping": 1.5})";
+inline constexpr auto kGemma4 = R"({"model_type": "gemma4_text", "vocab_size": 50, "vocab_size_per_layer_input": 50,
+  "hidden_size": 16, "intermediate_size": 24, "hidden_size_per_layer_input": 3, "num_hidden_layers": 4, "head_dim": 8,
+  "global_head_dim": 16, "sliding_window": 5, "num_kv_shared_layers": 2,
+  "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"]})";
+inline constexpr auto kLfm2 = R"({"model_type": "lfm2", "vocab_size": 50, "hidden_size": 20, "intermediate_size": 24,
+  "num_hidden_layers": 3, "num_attention_heads": 2, "num_key_value_heads": 1, "block_multiple_of": 4, "full_attn_idxs": [1]})";
+inline constexpr auto kQwen35 =
+    R"({"model_type": "qwen3_5_text", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
+  "num_hidden_layers": 2, "full_attention_interval": 2, "head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4,
+  "linear_key_head_dim": 9, "linear_value_head_dim": 70})";
+inline constexpr auto kGptOss =
+    R"({"model_type": "gpt_oss", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 12,
+  "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "sliding_window": 5,
+  "num_local_experts": 3, "num_experts_per_tok": 2, "rope_scaling": {"type": "yarn", "factor": 4}})";
+
 inline DecoderConfig config_of(const char* json) { return read_decoder_config(parse_config(json, "config")); }
 
 /// The same bf16 weights for the same config, whatever it computes in.

@@ -36,8 +36,10 @@ TEST_CASE("every gradient of the loss equals its finite difference in f64") {
 }
 
 TEST_CASE("the f32 kernels give each parameter the gradient that passes that check in f64", "[kernels]") {
-  auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth));
-  for (auto& layer : config.layers) layer.attention().window *= 15;  // Past one block of queries.
+  auto config = config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kLfm2, kQwen35, kGptOss));
+  for (auto& layer : config.layers) {
+    if (layer.if_attention() != nullptr) layer.attention().window *= 15;  // Past one block of queries.
+  }
   const auto [lengths, dropout] =
       GENERATE(table<std::vector<std::int64_t>, double>({{{9, 1, 12}, 0.0}, {{9, 1, 12}, 0.3}, {{170, 3, 67}, 0.0}}));
   std::vector<std::shared_ptr<Adapter>> adapters;

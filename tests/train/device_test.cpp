@@ -28,7 +28,7 @@ void shapes_from_zeros(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
 
 // PyTorch defines these for the meta device in Python alone.
 TORCH_LIBRARY_IMPL(aten, Meta, library) {
-  for (const char* name : {"embedding_dense_backward", "index_select", "native_batch_norm",
+  for (const char* name : {"embedding_dense_backward", "flip", "index_select", "native_batch_norm",
                            "native_layer_norm_backward", "relu", "roll", "take", "where.self", "where.self_out"})
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&shapes_from_zeros>());
 }
@@ -63,8 +63,8 @@ class HostWatch {
 };
 
 TEST_CASE("a training pass on another device makes no host tensor and reads nothing back") {
-  const auto model =
-      random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth)), at::kBFloat16, Ops::tuned, at::kMeta);
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35)),
+                                  at::kBFloat16, Ops::tuned, at::kMeta);
   const auto adapter = attach(model, rows_and_lora());
   const auto batch = some_batch({9, 1, 300, 12});
   const bool checkpoint = GENERATE(false, true);
@@ -83,7 +83,8 @@ TEST_CASE("a training pass on another device makes no host tensor and reads noth
 }
 
 TEST_CASE("nor does decoding there") {
-  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth)), at::kFloat, Ops::tuned, at::kMeta);
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35)),
+                                  at::kFloat, Ops::tuned, at::kMeta);
   const auto parts = {PackedTokens::of(some_ids(9)), PackedTokens::of(some_ids(1), 9),
                       PackedTokens::of(some_ids(3), 10)};
   const HostWatch watch;

@@ -15,7 +15,7 @@
 namespace tokengraft::cli {
 namespace {
 
-Json json_of(const AdaptResult& result) {
+Json result_json(const AdaptResult& result) {
   const auto& run = result.training.summary;
   Json json = {{"old_rows", result.old_rows},
                {"new_rows", result.new_rows},
@@ -33,7 +33,7 @@ Json json_of(const AdaptResult& result) {
                {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
                {"stopped", result.training.stopped},
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
-               {"findings", tokengraft::json_of(result.findings)}};
+               {"findings", json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
   return json;
 }
@@ -105,12 +105,13 @@ class Adapt final : public Command {
 
     const auto& run = result.training.summary;
     if (!result.after) {
-      return {json_of(result), concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
+      return {result_json(result),
+              concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
               TrainingProgress::stop_code()};
     }
     if (result.got_worse())
       warn("The model got worse on the held-out text. To train longer, add --resume and give a larger budget.");
-    return {json_of(result),
+    return {result_json(result),
             concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
                    " steps.\n", table_of(result), result.got_worse() ? "The model got worse.\n" : "",
                    "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
@@ -130,7 +131,7 @@ class Adapt final : public Command {
   AdaptOptions options_;
 };
 
-const Registration<Adapt> registration("adapt", "Teach a model a language: extend, train, merge and check in one run");
+const Registration<Adapt> adapt_command("adapt", "Teach a model a language: extend, train, merge and check in one run");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -98,7 +98,7 @@ class AddTokens final : public Command {
   std::optional<std::string> chat_template_;
 };
 
-const Registration<AddTokens> registration("add-tokens", "Add tokens to a model and initialise their rows");
+const Registration<AddTokens> add_tokens_command("add-tokens", "Add tokens to a model and initialise their rows");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -31,7 +31,7 @@ class Convert final : public Command {
   ConvertOptions options_;
 };
 
-const Registration<Convert> registration("convert", "Write a checkpoint in another format or dtype");
+const Registration<Convert> convert_command("convert", "Write a checkpoint in another format or dtype");
 
 }  // namespace
 }  // namespace tokengraft::cli

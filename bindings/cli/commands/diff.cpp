@@ -11,7 +11,7 @@ std::string form_of(const LazyTensor& tensor) {
   return concat(dtype_name(tensor.dtype()), ' ', shape_text(tensor.shape()));
 }
 
-std::string text_of(const Difference& found, const Checkpoint& a, const Checkpoint& b) {
+std::string difference_text(const Difference& found, const Checkpoint& a, const Checkpoint& b) {
   constexpr std::size_t kShown = 20;
   std::ostringstream text;
   for (const auto& name : found.only_in_a) text << "- " << printable(name) << '\n';
@@ -34,7 +34,7 @@ std::string text_of(const Difference& found, const Checkpoint& a, const Checkpoi
   return found.any() ? text.str() : "No tensor or token differs.\n";
 }
 
-Json json_of(const Difference& found, const Checkpoint& a, const Checkpoint& b) {
+Json difference_json(const Difference& found, const Checkpoint& a, const Checkpoint& b) {
   Json json = {{"equal", !found.any()},    {"only_in_a", found.only_in_a}, {"only_in_b", found.only_in_b},
                {"tensors", Json::array()}, {"tokens", Json::array()},      {"merges_differ", found.merges_differ}};
   for (const auto& [name, count, rows] : found.tensors) {
@@ -63,14 +63,14 @@ class Diff final : public Command {
     second.source = other_;
     const auto b = second.open();
     const auto found = diff(a, b);
-    return {json_of(found, a, b), text_of(found, a, b), found.any() ? 1 : 0};
+    return {difference_json(found, a, b), difference_text(found, a, b), found.any() ? 1 : 0};
   }
 
   ModelFlags model_;
   std::string other_;
 };
 
-const Registration<Diff> registration("diff", "List the tensors, rows and tokens that differ; exits with 1 if any do");
+const Registration<Diff> diff_command("diff", "List the tensors, rows and tokens that differ; exits with 1 if any do");
 
 }  // namespace
 }  // namespace tokengraft::cli

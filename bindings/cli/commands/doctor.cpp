@@ -84,7 +84,7 @@ class Doctor final : public Command {
   DoctorOptions options_;
 };
 
-const Registration<Doctor> registration("doctor", "Check a model or an adapter; exits with 1 if it finds an error");
+const Registration<Doctor> doctor_command("doctor", "Check a model or an adapter; exits with 1 if it finds an error");
 
 }  // namespace
 }  // namespace tokengraft::cli

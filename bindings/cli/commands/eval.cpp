@@ -52,7 +52,7 @@ class Eval final : public Command {
   RunFlags run_;
 };
 
-const Registration<Eval> registration("eval", "Score a model on a text, in bits per byte");
+const Registration<Eval> eval_command("eval", "Score a model on a text, in bits per byte");
 
 }  // namespace
 }  // namespace tokengraft::cli

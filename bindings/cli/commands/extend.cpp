@@ -29,7 +29,7 @@ class Extend final : public Command {
   ExtendOptions options_;
 };
 
-const Registration<Extend> registration("extend", "Learn new tokens from a corpus and add them to a model");
+const Registration<Extend> extend_command("extend", "Learn new tokens from a corpus and add them to a model");
 
 }  // namespace
 }  // namespace tokengraft::cli

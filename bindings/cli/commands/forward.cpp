@@ -69,7 +69,7 @@ class Forward final : public Command {
   RunFlags run_;
 };
 
-const Registration<Forward> registration("forward", "Write a model's logits and hidden states for some ids");
+const Registration<Forward> forward_command("forward", "Write a model's logits and hidden states for some ids");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -100,7 +100,7 @@ class Generate final : public Command {
   std::string text_;
 };
 
-const Registration<Generate> registration("generate", "Continue a text or answer a message");
+const Registration<Generate> generate_command("generate", "Continue a text or answer a message");
 
 }  // namespace
 }  // namespace tokengraft::cli

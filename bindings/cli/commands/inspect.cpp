@@ -17,7 +17,7 @@ class Inspect final : public Command {
   ModelFlags model_;
 };
 
-const Registration<Inspect> registration("inspect", "List a checkpoint's tensors, reading headers only");
+const Registration<Inspect> inspect_command("inspect", "List a checkpoint's tensors, reading headers only");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -49,7 +49,7 @@ class Merge final : public Command {
   MergeOptions options_;
 };
 
-const Registration<Merge> registration("merge", "Fold an adapter into a plain model folder");
+const Registration<Merge> merge_command("merge", "Fold an adapter into a plain model folder");
 
 }  // namespace
 }  // namespace tokengraft::cli

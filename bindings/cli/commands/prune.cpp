@@ -32,7 +32,7 @@ class Prune final : public Command {
   std::optional<std::string> id_file_;
 };
 
-const Registration<Prune> registration("prune", "Drop the tokens that a corpus or a list does not need");
+const Registration<Prune> prune_command("prune", "Drop the tokens that a corpus or a list does not need");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -26,7 +26,7 @@ class Resize final : public Command {
   ResizeOptions options_;
 };
 
-const Registration<Resize> registration("resize", "Change the number of rows in a model's tables");
+const Registration<Resize> resize_command("resize", "Change the number of rows in a model's tables");
 
 }  // namespace
 }  // namespace tokengraft::cli

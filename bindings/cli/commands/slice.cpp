@@ -29,7 +29,7 @@ class Slice final : public Command {
   SliceOptions options_;
 };
 
-const Registration<Slice> registration("slice", "Print some values of a tensor, reading only their bytes");
+const Registration<Slice> slice_command("slice", "Print some values of a tensor, reading only their bytes");
 
 }  // namespace
 }  // namespace tokengraft::cli

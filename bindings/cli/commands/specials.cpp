@@ -35,8 +35,8 @@ class InitSpecials final : public Command {
   std::int64_t count_ = 0;
 };
 
-const Registration<InitSpecials> registration("specials init",
-                                              "Draw LLoPA specials from the input table's distribution");
+const Registration<InitSpecials> specials_command("specials init",
+                                                  "Draw LLoPA specials from the input table's distribution");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -175,7 +175,7 @@ class Tokenize final : public Command {
   DataFlags records_;
 };
 
-const Registration<Tokenize> registration("tokenize", "Turn text into token ids, or ids into text");
+const Registration<Tokenize> tokenize_command("tokenize", "Turn text into token ids, or ids into text");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -155,7 +155,7 @@ class Train final : public Command {
   TrainOptions options_;
 };
 
-const Registration<Train> registration("train", "Train token rows, LoRA, Engram and specials on a frozen model");
+const Registration<Train> train_command("train", "Train token rows, LoRA, Engram and specials on a frozen model");
 
 }  // namespace
 }  // namespace tokengraft::cli

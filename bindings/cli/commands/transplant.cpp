@@ -29,7 +29,7 @@ class Transplant final : public Command {
   std::int64_t multiple_of_ = 1;
 };
 
-const Registration<Transplant> registration("transplant", "Give a model the tokenizer of another");
+const Registration<Transplant> transplant_command("transplant", "Give a model the tokenizer of another");
 
 }  // namespace
 }  // namespace tokengraft::cli

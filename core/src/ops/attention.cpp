@@ -25,7 +25,7 @@ at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set,
   auto scores = queries.matmul(for_each_head(set.keys).mT()).to(at::promote_types(queries.scalar_type(), at::kFloat)) *
                 config.scale;
   if (config.score_cap > 0) scores = (scores / config.score_cap).tanh() * config.score_cap;
-  scores = scores.masked_fill(mask.logical_not(), -std::numeric_limits<float>::infinity());
+  scores = scores.masked_fill(~mask, -std::numeric_limits<float>::infinity());
   if (sinks.defined())
     scores = at::cat({scores, sinks.view({-1, 1, 1}).expand({scores.size(0), -1, scores.size(2), 1})}, 3);
   return scores.softmax(3).narrow(3, 0, mask.size(1)).to(queries.dtype()).matmul(for_each_head(set.values));

@@ -19,7 +19,7 @@ at::Tensor inverse_of_one_plus(const at::Tensor& x) {
   const auto distance = index.unsqueeze(1).bitwise_xor(index);
   auto inverse = (distance == 0).to(x.dtype()).expand_as(x);
   for (std::int64_t block = 1; block < size; block *= 2)
-    inverse = inverse - inverse.matmul(x * (distance >= block).logical_and(distance < 2 * block)).matmul(inverse);
+    inverse = inverse - inverse.matmul(x * ((distance >= block) & (distance < 2 * block))).matmul(inverse);
   return inverse;
 }
 
@@ -37,12 +37,11 @@ at::Tensor delta_rule_of_batch(const DeltaInput& batch, DocumentPlan& plan, at::
   const auto since_start = chunked(batch.log_decays).cumsum(3);
   const auto& causal = plan.mask(size, size, 0);
   const auto between =
-      (since_start - since_start.mT()).masked_fill(causal.logical_not(), -std::numeric_limits<float>::infinity()).exp();
+      (since_start - since_start.mT()).masked_fill(~causal, -std::numeric_limits<float>::infinity()).exp();
   const auto until_end = since_start.narrow(3, -1, 1);
 
   // What each token writes is `own`, less `recalled` times the state at its chunk's start.
-  const auto solver =
-      inverse_of_one_plus(keys.matmul(keys.mT()) * between * strengths * causal.mT().logical_not()) * strengths.mT();
+  const auto solver = inverse_of_one_plus(keys.matmul(keys.mT()) * between * strengths * ~causal.mT()) * strengths.mT();
   const auto own = solver.matmul(chunked(batch.values)).unbind(2);
   const auto recalled = solver.matmul(keys * since_start.exp()).unbind(2);
   const auto within = (queries.matmul(keys.mT()) * between).unbind(2);

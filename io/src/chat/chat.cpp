@@ -18,8 +18,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr const char* kConfig = "tokenizer_config.json";
-
 /// By name. Only "default" and "tool_use" are ever chosen, so no other is compiled.
 using Templates = std::map<std::string, ChatTemplate>;
 
@@ -158,7 +156,7 @@ struct ChatEncoder::Parts {
 ChatEncoder::ChatEncoder(const Checkpoint& checkpoint) : ChatEncoder(checkpoint, load_tokenizer(checkpoint)) {}
 
 ChatEncoder::ChatEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
-  const auto config = checkpoint.config(kConfig);
+  const auto config = checkpoint.config(kTokenizerConfigFile);
   auto templates = compile_templates(checkpoint);
   if (templates.empty()) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no default chat template. Use an instruction-tuned ",

@@ -2,11 +2,10 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
 namespace {
-
-constexpr const char* kConfig = "tokenizer_config.json";
 
 using Sources = std::map<std::string, ChatTemplateSource>;
 
@@ -29,12 +28,12 @@ Sources sources_in_config(const OrderedJson& config) {
   for (const auto& item : list) {
     const auto has_string = [&](const char* key) { return item.contains(key) && item.at(key).is_string(); };
     if (!has_string("name") || !has_string("template")) {
-      fail(ErrorKind::damaged, kConfig,
+      fail(ErrorKind::damaged, kTokenizerConfigFile,
            R"(: "chat_template" must be a string, or a list of objects with "name" and "template" strings.)");
     }
     const auto name = item.at("name").get<std::string>();
     sources.try_emplace(name, ChatTemplateSource{item.at("template").get<std::string>(),
-                                                 concat("The ", name, " chat template in ", kConfig)});
+                                                 concat("The ", name, " chat template in ", kTokenizerConfigFile)});
   }
   return sources;
 }
@@ -43,7 +42,7 @@ Sources sources_in_config(const OrderedJson& config) {
 
 Sources chat_template_sources(const Checkpoint& checkpoint) {
   auto sources = sources_in_files(checkpoint);
-  return sources.empty() ? sources_in_config(checkpoint.config(kConfig)) : sources;
+  return sources.empty() ? sources_in_config(checkpoint.config(kTokenizerConfigFile)) : sources;
 }
 
 }  // namespace tokengraft

@@ -13,7 +13,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-constexpr std::size_t kSniffedBytes = std::size_t{64} << 10;
+constexpr std::size_t kHeaderBytes = std::size_t{64} << 10;
 constexpr std::size_t kMostTitleRows = 5;
 constexpr char kNoSeparator = '\0';
 
@@ -34,7 +34,7 @@ Cells trimmed(Cells names) {
 
 /// The first of the opening lines that names the columns of a known form, with whichever separator makes it do so.
 std::optional<Header> find_header(TextInput& input, const Columns& columns) {
-  const auto lines = split_lines(input.peek(kSniffedBytes).substr(0, kSniffedBytes));
+  const auto lines = split_lines(input.peek(kHeaderBytes).substr(0, kHeaderBytes));
   std::size_t titles = 0;
   for (std::size_t i = 0; i < lines.size() && titles <= kMostTitleRows; ++i) {
     std::optional<Header> best;
@@ -58,7 +58,7 @@ std::optional<Header> find_header(TextInput& input, const Columns& columns) {
 
 /// Of a table of no known form, so that its columns can be listed.
 Header first_row(TextInput& input) {
-  const auto lines = split_lines(input.peek(kSniffedBytes).substr(0, kSniffedBytes));
+  const auto lines = split_lines(input.peek(kHeaderBytes).substr(0, kHeaderBytes));
   Header header;
   while (header.lines_before < lines.size() &&
          (lines[header.lines_before].empty() || lines[header.lines_before].starts_with("sep=")))

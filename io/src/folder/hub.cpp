@@ -12,6 +12,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_files.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "formats/open.h"
 
@@ -120,7 +121,7 @@ class CacheEntry {
     const auto settled = [&](const char* file) {
       return has(file) || fs::exists(folder_ / ".no_exist" / commit_ / file);
     };
-    if (!settled("tokenizer_config.json")) return "tokenizer_config.json";
+    if (!settled(kTokenizerConfigFile)) return kTokenizerConfigFile;
     const auto config = has("config.json") ? read_text(snapshot() / "config.json") : "";
     const bool has_no_head =
         config.find("Model\"") != std::string::npos && config.find("HeadModel\"") == std::string::npos;

@@ -10,6 +10,7 @@
 #include "tokengraft/core/json.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/bytes.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
 namespace {
@@ -35,7 +36,7 @@ constexpr std::array kParts = {
     "audio_tokenizer_config.json", "quant*_config.json", "hf_quant_config.json", "open_clip_config.json",
     "tokengraft.json", "id_map.json",
     // Tokenizers
-    "tokenizer.json", "tokenizer.[0-9]*.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "tokenizer.json", "tokenizer.[0-9]*.json", kTokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",
     "*vocab.json", "vocab-*.json", "vocab.txt", "merges.txt", "dict.txt", "bpe.codes", "*.spm", "*.tiktoken",
     "*token*.model", "tokenizer.model.v*", "*piece*.model", "*spm*.model", "prophetnet.tokenizer", "tekken.json",
     "normalizer.json", "emoji.json", "byte_maps.json", "word_shape.json", "word_pronunciation.json",
@@ -118,7 +119,7 @@ void ModelFiles::find_code() {
   }
   if (others.empty()) return;
   std::string configs;
-  for (const char* file : {"config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json",
+  for (const char* file : {"config.json", kTokenizerConfigFile, "preprocessor_config.json", "processor_config.json",
                            "video_preprocessor_config.json", "modules.json"})
     configs += text(file);
   const auto take_if_used = [&](const std::string& file) {

@@ -24,7 +24,7 @@ EncodedChat sample_chat(const ChatEncoder& encoder) {
 
 bool has_chat_template(const Checkpoint& model) {
   return model.files.contains("chat_template.jinja") ||
-         !model.config("tokenizer_config.json").value("chat_template", OrderedJson()).is_null();
+         !model.config(kTokenizerConfigFile).value("chat_template", OrderedJson()).is_null();
 }
 
 }  // namespace

@@ -103,15 +103,15 @@ class SideFiles {
     report("added_tokens.json", first_difference(listed, ids_), Severity::error);
 
     listed.clear();
-    const auto decoder = read("tokenizer_config.json").value("added_tokens_decoder", Json::object());
+    const auto decoder = read(kTokenizerConfigFile).value("added_tokens_decoder", Json::object());
     for (const auto& item : decoder.items())
       listed.push_back({content_of(item.value()), std::atoll(item.key().c_str())});
-    report("tokenizer_config.json", first_difference(listed, ids_), Severity::error);
+    report(kTokenizerConfigFile, first_difference(listed, ids_), Severity::error);
   }
 
   void check_roles() {
     constexpr const char* kFile = "special_tokens_map.json";
-    const auto config = read("tokenizer_config.json");
+    const auto config = read(kTokenizerConfigFile);
     const auto map = read(kFile);
     for (const auto& item : map.items()) {
       const auto here = content_of(item.value());

@@ -3,6 +3,7 @@
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "doctor/checks.h"
@@ -30,7 +31,7 @@ bool survives(const Tokenizer& tokenizer, const std::string& text) {
 }
 
 void check_class(Examination& exam) {
-  const auto name = exam.model.config("tokenizer_config.json").value("tokenizer_class", OrderedJson());
+  const auto name = exam.model.config(kTokenizerConfigFile).value("tokenizer_class", OrderedJson());
   const bool is_byte_level = find_step(*exam.spec, "decoder", "ByteLevel") != nullptr;
   if (is_byte_level && name.is_string() && name.get<std::string>().starts_with("LlamaTokenizer")) {
     return exam.add({.code = "tokenizer-class",

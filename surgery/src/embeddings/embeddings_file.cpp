@@ -91,13 +91,13 @@ StoredEmbeddings fit_tables(const StoredEmbeddings& content, const fs::path& fil
 Checkpoint with_tokenizer_from(const fs::path& folder, Checkpoint model) {
   if (!fs::exists(folder / "tokenizer.json")) return model;
   const auto donor = Checkpoint::open(folder, {.weights = false});
-  const bool has_config = donor.files.contains("tokenizer_config.json");
+  const bool has_config = donor.files.contains(kTokenizerConfigFile);
   if (donor.text("tokenizer.json") == model.text("tokenizer.json")) return model;
   if (!has_config) {
     store_tokenizer(model, {.spec = *load_tokenizer_spec(donor), .pipeline_changed = true});
   } else {
     // A chat template is not tied to ids, so the model's own stays unless the folder brings one.
-    const bool keep_template = !donor.config("tokenizer_config.json").contains("chat_template");
+    const bool keep_template = !donor.config(kTokenizerConfigFile).contains("chat_template");
     std::erase_if(model.files, [&](const auto& file) {
       return is_tokenizer_file(file.first) && !(keep_template && file.first.ends_with(".jinja"));
     });

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "architectures/model_config.h"
 
 namespace tokengraft {
 namespace {
-
-constexpr const char* kConfigFile = "tokenizer_config.json";
 
 OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, const TokenizerUpdate& update) {
   // A named class would rebuild the pipeline of its own family, and bring that family's model inputs.
@@ -17,11 +16,11 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
                         {"model_input_names", {"input_ids", "attention_mask"}}};
   if (const auto types = text_setting(base.config(), "type_vocab_size"); types.is_number() && types > 1)
     config["model_input_names"].push_back("token_type_ids");
-  const auto ours = base.config(kConfigFile);
+  const auto ours = base.config(kTokenizerConfigFile);
   for (const char* key : {"model_input_names", "model_max_length", "padding_side", "truncation_side"}) {
     if (ours.contains(key)) config[key] = ours[key];
   }
-  const auto theirs = donor.config(kConfigFile);
+  const auto theirs = donor.config(kTokenizerConfigFile);
   for (const auto& [key, value] : theirs.items()) {
     if ((key.ends_with("_token") && value.is_string()) || key.ends_with("_special_tokens") ||
         key == "clean_up_tokenization_spaces")
@@ -57,7 +56,7 @@ std::map<std::string, Bytes> swapped_tokenizer_files(const Checkpoint& base, con
         "this one with PreTrainedTokenizerFast.from_pretrained.");
   }
   Checkpoint folder;
-  folder.set_config(swapped_config(base, donor, update), kConfigFile);
+  folder.set_config(swapped_config(base, donor, update), kTokenizerConfigFile);
   folder.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
   std::map<std::string, std::string> texts;
   for (const auto& [name, source] : templates) texts[name] = source.text;

@@ -23,7 +23,7 @@ bool has_tokenizer_files_of(const Checkpoint& base, const AdapterFiles& adapter)
 
 OrderedJson chat_template_of(const Checkpoint& checkpoint) {
   if (const auto text = checkpoint.text("chat_template.jinja")) return *text;
-  return checkpoint.config("tokenizer_config.json").value("chat_template", OrderedJson());
+  return checkpoint.config(kTokenizerConfigFile).value("chat_template", OrderedJson());
 }
 
 /// The roles that a model's configs record, where `trained` has another token than `own`.

@@ -24,7 +24,7 @@ namespace {
 using detail::Tensors;
 using kernels::Floats;
 
-using Wide = float __attribute__((vector_size(64)));
+using WideFloats = float __attribute__((vector_size(64)));
 
 /// The backward pass builds the states again, so many at a time, from the one before them.
 constexpr std::int64_t kChunk = 8;
@@ -35,7 +35,7 @@ TOKENGRAFT_INLINE float lane_sum(const Floats& x) {
   return half[0] + half[1];
 }
 
-TOKENGRAFT_INLINE float lane_sum(const Wide& x) {
+TOKENGRAFT_INLINE float lane_sum(const WideFloats& x) {
   return lane_sum(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7) +
                   __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15));
 }
@@ -118,8 +118,8 @@ void for_each_strip(const at::Tensor& values, std::span<const std::int64_t> leng
                     std::int64_t matrices, const Run& run) {
 #ifdef __x86_64__
   if (kernels::instruction_set() == kernels::InstructionSet::avx512)
-    return run_strips<Piece<Wide, 4>>(values, lengths, rows, matrices, run,
-                                      [](const auto& body) { kernels::run_with_avx512(body); });
+    return run_strips<Piece<WideFloats, 4>>(values, lengths, rows, matrices, run,
+                                            [](const auto& body) { kernels::run_with_avx512(body); });
 #endif
   run_strips<Piece<Floats, 4>>(values, lengths, rows, matrices, run,
                                [](const auto& body) { kernels::run_widest(body); });

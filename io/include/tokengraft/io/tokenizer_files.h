@@ -10,6 +10,8 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+
 /// Reads tokenizer.json, else vocab.json with merges.txt, else vocab.txt, else a SentencePiece model, and adds the
 /// tokens that transformers would add from the config files. Gives nothing if there is no tokenizer.
 std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint);

@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 namespace tokengraft {
@@ -101,7 +102,7 @@ void rename_beside_tokenizer(Checkpoint& checkpoint, const Renames& renames) {
 std::set<std::string> tokens_named_beside_tokenizer(const Checkpoint& checkpoint) {
   std::set<std::string> strings;
   for (const char* file : kFilesBeside) collect_strings(checkpoint.config(file), strings);
-  const auto config = checkpoint.config("tokenizer_config.json");
+  const auto config = checkpoint.config(kTokenizerConfigFile);
   for (const auto& item : config.items()) {
     const bool is_own = item.key().ends_with("_token") &&
                         std::ranges::count(std::array{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",

@@ -6,6 +6,7 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 namespace tokengraft {
@@ -56,7 +57,7 @@ void derive_merges(TokenizerSpec& spec) {
 /// Some classes put pieces of their own around the model's.
 void renumber(Pieces& pieces, const std::string& family, const Checkpoint& checkpoint, const TokenizerConfig& config) {
   if (family == "T5") {
-    const auto count = checkpoint.config("tokenizer_config.json").value("extra_ids", OrderedJson(100));
+    const auto count = checkpoint.config(kTokenizerConfigFile).value("extra_ids", OrderedJson(100));
     if (!count.is_number_integer() || count < 0 || count > kMaxTokenIds)
       fail(ErrorKind::damaged, "tokenizer_config.json has no count as its extra_ids.");
     for (auto n = count.get<std::int64_t>(); n-- > 0;)

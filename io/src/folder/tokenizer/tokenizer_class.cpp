@@ -14,8 +14,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-constexpr const char* kConfigFile = "tokenizer_config.json";
-
 bool is_byte_level(const Checkpoint& checkpoint) {
   return checkpoint.text("tokenizer.json").value_or("").find("\"ByteLevel\"") != std::string::npos;
 }
@@ -63,19 +61,19 @@ void leave_class(OrderedJson& config, const std::string& family) {
 Checkpoint with_true_tokenizer_class(Checkpoint checkpoint) {
   if (!checkpoint.files.contains("tokenizer.json")) return checkpoint;
   // By its text first, as a damaged config is still copied.
-  const auto text = checkpoint.text(kConfigFile).value_or("");
+  const auto text = checkpoint.text(kTokenizerConfigFile).value_or("");
   const bool is_wrong =
       (text.find("\"LlamaTokenizer") != std::string::npos && is_byte_level(checkpoint)) ||
       (is_mended_by_name(checkpoint.name) && text.find("PreTrainedTokenizerFast") == std::string::npos);
   if (!is_wrong || text.find("\"auto_map\"") != std::string::npos) return checkpoint;
-  auto config = checkpoint.config(kConfigFile);
+  auto config = checkpoint.config(kTokenizerConfigFile);
   for (const auto& [role, token] : special_token_roles(checkpoint)) {
     // The class's defaults, such as Llama's <unk>, would be added as new tokens.
     if (checkpoint.text("tokenizer.json")->find(dump_json(token)) != std::string::npos)
       config.emplace(role + "_token", token);
   }
   leave_class(config, TokenizerConfig(checkpoint).family());
-  checkpoint.set_config(config, kConfigFile);
+  checkpoint.set_config(config, kTokenizerConfigFile);
   return checkpoint;
 }
 

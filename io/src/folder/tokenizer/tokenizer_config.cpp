@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
 namespace {
@@ -97,7 +98,7 @@ AddedToken read_token(const Json& value, const std::string& key, bool special) {
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const Checkpoint& checkpoint)
-    : settings_(read_object(checkpoint, "tokenizer_config.json")),
+    : settings_(read_object(checkpoint, kTokenizerConfigFile)),
       legacy_added_(Json::object()),
       family_(family_of(settings_, checkpoint)) {
   if (settings_.contains("added_tokens_decoder")) return;

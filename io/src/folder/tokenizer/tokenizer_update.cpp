@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::set<std::string>;
 
-constexpr const char* kConfigFile = "tokenizer_config.json";
 constexpr const char* kRoleFile = "special_tokens_map.json";
 
 /// Other spellings of the vocabulary, which tokenizer.json replaces.
@@ -122,14 +121,14 @@ void set_if_changed(Checkpoint& checkpoint, const std::string& file, const Order
 }  // namespace
 
 bool is_tokenizer_file(const std::string& file) {
-  return is_vocabulary_copy(file) || is_chat_template(file) || file == "tokenizer.json" || file == kConfigFile ||
-         file == kRoleFile;
+  return is_vocabulary_copy(file) || is_chat_template(file) || file == "tokenizer.json" ||
+         file == kTokenizerConfigFile || file == kRoleFile;
 }
 
 void store_chat_templates(Checkpoint& checkpoint, const std::map<std::string, std::string>& templates) {
   std::erase_if(checkpoint.files,
                 [](const auto& file) { return is_chat_template(file.first) || file.first == "chat_template.json"; });
-  for (const char* file : {kConfigFile, "processor_config.json"}) {
+  for (const char* file : {kTokenizerConfigFile, "processor_config.json"}) {
     if (auto config = checkpoint.config(file); config.erase("chat_template") > 0) checkpoint.set_config(config, file);
   }
   for (const auto& [name, text] : templates) {
@@ -143,7 +142,7 @@ void store_chat_templates(Checkpoint& checkpoint, const std::map<std::string, st
 void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
   const TokenizerConfig tokenizer(checkpoint);
   const auto& family = tokenizer.family();
-  const auto old_config = checkpoint.config(kConfigFile);
+  const auto old_config = checkpoint.config(kTokenizerConfigFile);
   const bool python_class = is_python_class(tokenizer, old_config);
   if (python_class && !update.renames.empty()) {
     fail(ErrorKind::unsupported,
@@ -166,7 +165,7 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
   if (config.contains("added_tokens_decoder") || python_class) {
     config["added_tokens_decoder"] = added_tokens_decoder(config["added_tokens_decoder"], update);
   }
-  set_if_changed(checkpoint, kConfigFile, old_config, config);
+  set_if_changed(checkpoint, kTokenizerConfigFile, old_config, config);
 
   for (const std::string file : {kRoleFile, "chat_template.json"}) {
     if (!checkpoint.files.contains(file)) continue;

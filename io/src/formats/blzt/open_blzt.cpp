@@ -7,6 +7,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "formats/blzt/header.h"
 #include "formats/blzt/vocabulary.h"
@@ -174,7 +175,7 @@ Checkpoint open_blzt(const Bytes& file, const OpenOptions& open, const std::stri
                            {"model_max_length", header.seq_len},
                            {"model_input_names", OrderedJson::array({"input_ids", "attention_mask"})},
                            {"clean_up_tokenization_spaces", false}},
-                          "tokenizer_config.json");
+                          kTokenizerConfigFile);
   }
   return checkpoint;
 }
