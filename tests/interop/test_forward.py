@@ -167,11 +167,19 @@ SHAPES = {
     "glm4": dict(attention_bias=False),
     "pythia": dict(attention_bias=False, tie_word_embeddings=True),
     "lfm2": dict(conv_bias=True, conv_L_cache=5, block_ffn_dim_multiplier=1.3),
-    "qwen3.5-text": dict(linear_key_head_dim=70, linear_value_head_dim=12, linear_num_value_heads=6, linear_conv_kernel_dim=2, attention_bias=True),
-    "gemma4-text": dict(attention_k_eq_v=True, num_global_key_value_heads=1, hidden_size_per_layer_input=0, num_kv_shared_layers=0),
+    "qwen3.5-text": dict(
+        linear_key_head_dim=70,
+        linear_value_head_dim=12,
+        linear_num_value_heads=6,
+        linear_conv_kernel_dim=2,
+        attention_bias=True,
+    ),
+    "gemma4-text": dict(
+        attention_k_eq_v=True, num_global_key_value_heads=1, hidden_size_per_layer_input=0, num_kv_shared_layers=0
+    ),
     "qwen3-moe": dict(mlp_only_layers=[1], num_experts_per_tok=1),
     "gpt-oss": dict(attention_bias=False, initializer_range=0.3),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", SHAPES)
