@@ -2,10 +2,10 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
@@ -171,7 +171,12 @@ def test_lora_in_a_tower_is_skipped_in_running_and_kept_in_a_merge(tg, tiny, tmp
 
 def documented_families():
     """Each `model_type` of the table in docs/running.md, with its row's cells by their headings."""
-    section = (ROOT / "docs/running.md").read_text(encoding="utf-8").split("## Families")[1].split("\n## ")[0]
+    section = (
+        (Path(__file__).parents[2] / "docs/running.md")
+        .read_text(encoding="utf-8")
+        .split("## Families")[1]
+        .split("\n## ")[0]
+    )
     head, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")
     )
