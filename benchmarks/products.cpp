@@ -25,8 +25,12 @@ double best_seconds(const Action& action) {
 int main() {
   const at::NoGradGuard no_grad;
   auto rows = tokengraft::Json::array();
-  for (const auto& [tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
-           {1024, 576, 1536}, {1024, 1536, 576}, {160, 576, 49152}, {32, 576, 1536}, {512, 2048, 2048}}) {
+  for (const auto& [tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{{1024, 576, 1536},
+                                                                                {1024, 1536, 576},
+                                                                                {160, 576, 49152},
+                                                                                {32, 576, 1536},
+                                                                                {512, 2048, 2048},
+                                                                                {1024, 2048, 11008}}) {
     const auto weight = at::randn({out, in});
     const auto input = at::randn({tokens, in});
     const auto gradient = at::randn({tokens, out});

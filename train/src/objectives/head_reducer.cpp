@@ -14,9 +14,11 @@ namespace {
 
 using detail::Tensors;
 
-/// A chunk has about this many logits, and enough positions to be worth a pass over the head's weights.
-constexpr std::int64_t kChunkLogits = std::int64_t{1} << 23;
-constexpr std::int64_t kLeastChunk = 128;
+/// Enough positions to be worth a pass over the head's weights, unless their logits would take half the room of those.
+std::int64_t chunk_positions(const DecoderConfig& model) {
+  constexpr std::int64_t kFewLogits = std::int64_t{1} << 23;
+  return std::max(kFewLogits / model.vocab_size, std::clamp<std::int64_t>(model.hidden_size / 4, 128, 512));
+}
 
 /// What trains in the head of `pass`.
 Tensors head_parameters(const Pass& pass, const at::Tensor& hidden) {
@@ -45,7 +47,7 @@ struct HeadSweep {
   /// With `differentiate`, gives the gradients of the losses' sum, weighted if `weights` [n] are defined.
   [[nodiscard]] Result run(const at::Tensor& hidden, bool differentiate, const at::Tensor& weights = {}) const {
     const at::AutoGradMode mode(differentiate);
-    const auto count = at::divup(hidden.size(0), std::max(kChunkLogits / model->config().vocab_size, kLeastChunk));
+    const auto count = at::divup(hidden.size(0), chunk_positions(model->config()));
     Result result{.gradients = Tensors(1 + parameters.size())};
     Tensors losses;
     Tensors state_gradients;
