@@ -9,6 +9,7 @@
 #include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
+#include "retention_flags.h"
 #include "run_flags.h"
 #include "training_progress.h"
 
@@ -35,18 +36,31 @@ Json result_json(const AdaptResult& result) {
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
                {"findings", json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
+  json["kept"] = json["answers"] = json["writing_speedup"] = nullptr;
+  if (!result.effects) return json;
+  const auto or_null = [](std::optional<double> bits) { return bits ? Json(*bits) : Json(); };
+  json["kept"] = {{"before", or_null(result.effects->kept_before)}, {"after", or_null(result.effects->kept_after)}};
+  json["writing_speedup"] = result.effects->writing_speedup;
+  for (const auto& [prompt, before, after] : result.effects->answers)
+    json["answers"].push_back({{"prompt", prompt}, {"before", before}, {"after", after}});
   return json;
 }
 
 std::string table_of(const AdaptResult& result) {
-  const auto line = [](const char* name, const HeldOutScore& score) {
-    return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
-                  score.tokens_per_word, std::setw(15),
-                  score.bits_per_byte ? concat(std::fixed, std::setprecision(3), *score.bits_per_byte) : "none", '\n');
+  const auto bits = [](std::optional<double> value) {
+    return value ? concat(std::fixed, std::setprecision(3), *value) : "none";
   };
-  return concat("On ", result.held_out_bytes,
-                " bytes of held-out text:\n              Tokens per word  Bits per byte\n",
-                line("Before", result.before), line("Untrained", result.untrained), line("After", *result.after));
+  const auto line = [&](const char* name, const HeldOutScore& score, const std::string& kept) {
+    return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
+                  score.tokens_per_word, std::setw(15), bits(score.bits_per_byte),
+                  kept.empty() ? "" : concat(std::setw(14), kept), '\n');
+  };
+  const auto& effects = *result.effects;
+  return concat("On ", result.held_out_bytes, " bytes of held-out text, and on kept text that did not train:\n",
+                "              Tokens per word  Bits per byte  On kept text\n",
+                line("Before", result.before, bits(effects.kept_before)), line("Untrained", result.untrained, ""),
+                line("After", *result.after, bits(effects.kept_after)), "It writes ", std::fixed, std::setprecision(1),
+                effects.writing_speedup, " times as many characters a second in the new language.\n");
 }
 
 class Adapt final : public Command {
@@ -65,15 +79,17 @@ class Adapt final : public Command {
     flags.add("--multiple-of", &options_.extend.multiple_of, "Pad the table to a multiple of this");
     flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
     flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");
+    retention_.declare(flags, /*on_by_default=*/true);
+    flags.add("--prune", &options_.prune, "Drop the tokens that neither the corpus nor the kept text uses");
     flags.add("--lora-rank", &training.adapter.lora->rank, "LoRA's rank; 0 trains the new rows alone");
-    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.001)");
-    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows (default: 0.005)");
+    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.0007)");
+    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows (default: 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass (default: 2)");
-    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 256)");
+    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
     flags.add("--allow-untrained-tokens", &training.allow_untrained_tokens, "As in train");
-    flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps (default: 100)");
+    flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps");
     flags.add("--save-minutes", &training.save_minutes, "Also save one when this long has passed without");
     flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
     flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
@@ -87,6 +103,7 @@ class Adapt final : public Command {
 
   Result run() override {
     auto& training = options_.training;
+    retention_.apply(training);
     options_.set_seed(training.trainer.seed);
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
     if (training.adapter.lora->rank == 0) training.adapter.lora.reset();
@@ -111,15 +128,18 @@ class Adapt final : public Command {
     }
     if (result.got_worse())
       warn("The model got worse on the held-out text. To train longer, add --resume and give a larger budget.");
-    return {result_json(result),
-            concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
-                   " steps.\n", table_of(result), result.got_worse() ? "The model got worse.\n" : "",
-                   "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
-                   printable(output_.path), ", and its report to ", printable(result.report_file.string()), ". Delete ",
-                   printable(result.run_folder.string()), " unless you will train longer.\n")};
+    return {
+        result_json(result),
+        concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps, " steps.\n",
+               table_of(result), result.got_worse() ? "The model got worse at the new language.\n" : "",
+               "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
+               printable(output_.path), ", and its report to ", printable(result.report_file.string()), ". Delete ",
+               printable(result.run_folder.string()), " unless you will train longer.\n"),
+        result.got_worse() ? 1 : 0};
   }
 
   ModelFlags model_;
+  RetentionFlags retention_;
   DataFlags corpus_;
   OutputFlags output_;
   std::optional<std::string> eval_data_;

@@ -1,3 +1,4 @@
+#include <chrono>
 #include <iostream>
 
 #include "tokengraft/core/error.h"
@@ -10,6 +11,7 @@
 #include "data_flags.h"
 #include "id_list.h"
 #include "model_flags.h"
+#include "progress_bar.h"
 #include "run_flags.h"
 
 namespace tokengraft::cli {
@@ -27,6 +29,8 @@ class Generate final : public Command {
     flags.add("--ids", &ids_, "Comma-separated ids to continue, used as given");
     flags.add("--messages", &messages_,
               "A file with a JSON list of messages, or a training record, to answer in place of a prompt");
+    flags.add("--prompts", &prompts_, "A file with a prompt on each line, or with records, to run in batches");
+    flags.add("--batch-size", &batching_.batch_size, "With --prompts: the most sequences in one pass");
     flags.add("--continue-final-message", &continues_, "With --messages: go on with the last message instead");
     records_.declare_columns(flags);
     flags.add("--chat", &form_.chat, "Put the prompt through the model's chat template");
@@ -41,10 +45,11 @@ class Generate final : public Command {
   }
 
   Result run() override {
+    if (prompts_) return run_all();
     if (messages_ && (prompt_ || ids_ || form_.system))
       fail(ErrorKind::usage, "--messages is the whole conversation. Drop --prompt, --ids and --system.");
     if (!messages_ && prompt_.has_value() == ids_.has_value())
-      fail(ErrorKind::usage, "Give either --prompt or --ids, or a conversation with --messages.");
+      fail(ErrorKind::usage, "Give either --prompt or --ids, a conversation with --messages, or a file of --prompts.");
     if (ids_ && (form_.chat || form_.system))
       fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
     if (continues_ && !messages_) fail(ErrorKind::usage, "--continue-final-message needs --messages.");
@@ -82,6 +87,38 @@ class Generate final : public Command {
   }
 
  private:
+  Result run_all() {
+    if (prompt_ || ids_ || messages_ || continues_)
+      fail(ErrorKind::usage,
+           "--prompts holds all the prompts. Drop --prompt, --ids, --messages and --continue-final-message.");
+    const auto [checkpoint, model, adapter] = run_.open(model_.open());
+    const auto tokenizer = load_tokenizer(checkpoint);
+    std::vector<Prompt> prompts;
+    for (auto& [ids, parts] : read_prompts(checkpoint, tokenizer, DataFiles({*prompts_}, records_.files().columns),
+                                           form_, model->schedule() != nullptr))
+      prompts.push_back({std::move(ids), std::move(parts)});
+    if (!ignore_eos_) options_.end_ids = boundary_ids(checkpoint, tokenizer).end_ids;
+    ProgressBar bar("Generating");
+    batching_.on_result = [&, done = 0.0](std::size_t, const Generation&) mutable {
+      bar.update(++done / static_cast<double>(prompts.size()));
+    };
+    const auto start = std::chrono::steady_clock::now();
+    const auto made = generate_all(*model, prompts, options_, batching_);
+    Result result{{{"results", Json::array()},
+                   {"seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()}}};
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      StreamDecoder decoder(tokenizer, {}, prompts[i].ids);
+      std::string text;
+      for (const auto id :
+           std::span(made[i].ids).first(made[i].ids.size() - (made[i].stop == StopReason::end_id ? 1 : 0)))
+        text += decoder.push(id);
+      text += decoder.finish();
+      result.json["results"].push_back({{"ids", made[i].ids}, {"text", text}, {"stop", name_of(made[i].stop)}});
+      result.text += concat(i > 0 ? "\n" : "", '[', i + 1, "] ", text, '\n');
+    }
+    return result;
+  }
+
   void show(const std::string& more) {
     text_ += more;
     if (!json_output && !(std::cout << more << std::flush)) fail(ErrorKind::io, "Cannot write to standard output.");
@@ -91,6 +128,8 @@ class Generate final : public Command {
   std::optional<std::string> prompt_;
   std::optional<std::string> ids_;
   std::optional<std::string> messages_;
+  std::optional<std::string> prompts_;
+  BatchOptions batching_;
   PromptOptions form_;
   bool continues_ = false;
   DataFlags records_;

@@ -11,6 +11,7 @@
 #include "id_list.h"
 #include "model_flags.h"
 #include "output_flags.h"
+#include "retention_flags.h"
 #include "run_flags.h"
 #include "training_progress.h"
 #include "training_results.h"
@@ -65,6 +66,7 @@ class Train final : public Command {
     flags.add("--decay", &trainer.decay, "How it then falls: cosine, linear or constant");
     flags.add("--weight-decay", &trainer.weight_decay, "AdamW's, on what trains only");
     flags.add("--clip", &trainer.max_gradient_norm, "The largest gradient norm; 0 clips nothing");
+    retention_.declare(flags, /*on_by_default=*/false);
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
     flags.add("--eval-data", &eval_data_, "Held-out data, scored at the end");
     flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
@@ -111,6 +113,7 @@ class Train final : public Command {
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
+    retention_.apply(options_);
     // First, as it chooses this process's GPU.
     if (join_group) options_.trainer.group = join_group(lower_case(run_.device));
     choose_adapter();
@@ -139,6 +142,7 @@ class Train final : public Command {
   }
 
   ModelFlags model_;
+  RetentionFlags retention_;
   DataFlags data_;
   std::string mix_;
   bool dry_run_ = false;

@@ -78,25 +78,33 @@ BoundAdapter attach_to(const LoadedModel& self, const py::dict& given) {
   });
 }
 
-/// `prompt` is ids, or a record's JSON.
-Ids generate_from(const LoadedModel& self, const std::variant<Ids, std::string>& prompt, const py::dict& given) {
+/// A prompt is ids, or a record's JSON.
+std::vector<Ids> generate_from(const LoadedModel& self,
+                               const std::vector<std::variant<Ids, std::string>>& given_prompts,
+                               const py::dict& given) {
   GenerateOptions options{.steps = field<std::int64_t>(given, "steps"),
                           .sampling = {field<double>(given, "temperature"), field<std::int64_t>(given, "top_k"),
                                        field<double>(given, "top_p"), field<std::uint64_t>(given, "seed")},
                           .adapter = chosen(field<Choice>(given, "adapter"))};
+  options.end_ids = self.end_ids;
+  const BatchOptions batching{field<std::int64_t>(given, "batch_size")};
   return released([&] {
     const auto& [base, model, loaded] = self.open;
-    const auto* ids = std::get_if<Ids>(&prompt);
     const auto& tokenizer = self.tokenizer;
-    if (ids == nullptr && !tokenizer)
-      fail(ErrorKind::not_found, "The model has no tokenizer, so its prompt must be ids.");
-    const auto marked =
-        ids != nullptr ? mark_prompt(base, tokenizer, *ids)
-                       : encode_record(base, *tokenizer, parse_document(std::get<std::string>(prompt), "The prompt"),
-                                       RecordUse::to_answer, model->schedule({options.adapter}) != nullptr);
-    options.parts = marked.parts;
-    options.end_ids = self.end_ids;
-    return generate(*model, marked.ids, options).ids;
+    std::vector<Prompt> prompts;
+    for (const auto& prompt : given_prompts) {
+      const auto* ids = std::get_if<Ids>(&prompt);
+      if (ids == nullptr && !tokenizer)
+        fail(ErrorKind::not_found, "The model has no tokenizer, so its prompt must be ids.");
+      auto marked = ids != nullptr
+                        ? mark_prompt(base, tokenizer, *ids)
+                        : encode_record(base, *tokenizer, parse_document(std::get<std::string>(prompt), "The prompt"),
+                                        RecordUse::to_answer, model->schedule({options.adapter}) != nullptr);
+      prompts.push_back({std::move(marked.ids), std::move(marked.parts)});
+    }
+    std::vector<Ids> continuations;
+    for (auto& made : generate_all(*model, prompts, options, batching)) continuations.push_back(std::move(made.ids));
+    return continuations;
   });
 }
 

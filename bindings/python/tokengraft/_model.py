@@ -11,8 +11,18 @@ from ._types import Data, Example, StrPath, files_and_examples
 
 Ids: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | torch.Tensor
 """One document, or many: lists of any lengths, or the rows of a tensor."""
+Prompt: TypeAlias = Sequence[int] | torch.Tensor | Sequence[Example] | Example
+"""Ids, text, messages or a record."""
 Choice = Adapter | Literal["attached"] | None
 """The adapter that a pass goes through. None is the model alone."""
+
+
+def prompt_of(prompt: Prompt) -> list[int] | str:
+    """Ids, or a record's JSON."""
+    if isinstance(prompt, str):
+        return _json.dumps({"text": prompt})
+    is_record = isinstance(prompt, Mapping) or any(isinstance(item, Mapping) for item in prompt)
+    return _json.dumps(prompt) if is_record else torch.as_tensor(prompt).tolist()
 
 
 def shaped_like(values: torch.Tensor, ids: Ids | Batch, mask: Ids | None) -> torch.Tensor:
@@ -97,7 +107,7 @@ class Model:
 
     def generate(
         self,
-        ids: Sequence[int] | torch.Tensor | Sequence[Example] | Example,
+        ids: Prompt,
         *,
         steps: int = 64,
         temperature: float = 0.8,
@@ -107,9 +117,22 @@ class Model:
         adapter: Choice = "attached",
     ) -> list[int]:
         """Continues ids, or answers messages or a record. Gives the new ids, with the end id if one stopped it."""
-        options = dict(locals())
-        is_record = isinstance(ids, Mapping) or any(isinstance(item, Mapping) for item in ids)
-        return self._loaded.generate(_json.dumps(ids) if is_record else torch.as_tensor(ids).tolist(), options)
+        return self._loaded.generate([prompt_of(ids)], locals() | {"batch_size": 1})[0]
+
+    def generate_all(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        batch_size: int = 32,
+        steps: int = 64,
+        temperature: float = 0.8,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        adapter: Choice = "attached",
+    ) -> list[list[int]]:
+        """What `generate` gives for each prompt, `batch_size` at a time. A prompt that comes again gets the next seed."""
+        return self._loaded.generate(list(map(prompt_of, prompts)), locals())
 
     def attach(
         self,

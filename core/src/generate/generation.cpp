@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <list>
+#include <map>
 
 #include <ATen/ATen.h>
 
@@ -13,61 +15,136 @@ namespace {
 /// A long prompt is read this many tokens at a time, which bounds the activations.
 constexpr std::int64_t kPrefillTokens = 2048;
 
-at::Tensor read_prompt(const Decoder& model, std::span<const std::int64_t> prompt, const GenerateOptions& options,
-                       KvCache& cache) {
-  if (options.prefill) return options.prefill(prompt, cache);
+void require_room(const Decoder& model, const Prompt& prompt, const std::string& name) {
+  if (prompt.ids.empty()) fail(ErrorKind::usage, name, " has no tokens, so there is nothing to continue.");
+  if (std::ssize(prompt.ids) < model.config().context) return;
+  fail(ErrorKind::limit, name, " has ", prompt.ids.size(), " tokens, which leaves no room in the model's context of ",
+       model.config().context, ". Shorten it.");
+}
+
+/// A text that is being written.
+struct Sequence {
+  using Clock = std::chrono::steady_clock;
+
+  const Prompt& prompt;
+  std::size_t number;
+  Sampler sampler;
+  Generation& result;
+  KvCache cache;
+  Clock::time_point start = Clock::now();
+
+  [[nodiscard]] std::int64_t length() const { return std::ssize(prompt.ids) + std::ssize(result.ids); }
+
+  /// Draws the next id. Returns whether that ends the text.
+  bool extend(const at::Tensor& logits, const GenerateOptions& options, std::int64_t context) {
+    const auto id = result.ids.emplace_back(sampler.draw(logits));
+    const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+    if (result.ids.size() == 1) result.prompt_seconds = elapsed;
+    result.decode_seconds = elapsed - result.prompt_seconds;
+    const bool ends = std::ranges::count(options.end_ids, id) > 0;
+    if (!ends && options.on_token) options.on_token(id);
+    if (!ends && std::ssize(result.ids) < options.steps && length() < context) return false;
+    result.stop = ends                                     ? StopReason::end_id
+                  : std::ssize(result.ids) < options.steps ? StopReason::context
+                                                           : StopReason::steps;
+    result.cache_bytes = cache.bytes();
+    return true;
+  }
+};
+
+/// Fills a sequence's cache in passes of its own, and returns its last hidden state.
+at::Tensor read_alone(const Decoder& model, Sequence& sequence, const GenerateOptions& options) {
+  const std::span ids(sequence.prompt.ids);
   const PassOptions pass{options.adapter};
   // A schedule takes the whole prompt, and bounds its own activations.
-  const auto step = model.schedule(pass) ? std::ssize(prompt) : kPrefillTokens;
-  at::Tensor hidden;
-  for (std::int64_t first = 0; first < std::ssize(prompt); first += step) {
-    auto part = PackedTokens::of(prompt.subspan(first, std::min(step, std::ssize(prompt) - first)), first);
-    if (part.size() == std::ssize(prompt)) part.parts = options.parts;
-    hidden = model.forward(part, &cache, pass);
+  const auto step = model.schedule(pass) ? std::ssize(ids) : kPrefillTokens;
+  auto hidden = options.prefill ? options.prefill(ids, sequence.cache) : at::Tensor();
+  for (std::int64_t first = 0; !options.prefill && first < std::ssize(ids); first += step) {
+    auto part = PackedTokens::of(ids.subspan(first, std::min(step, std::ssize(ids) - first)), first);
+    if (part.size() == std::ssize(ids)) part.parts = sequence.prompt.parts;
+    hidden = model.forward(part, &sequence.cache, pass);
   }
+  if (!sequence.result.ids.empty())
+    hidden = model.forward(PackedTokens::of(sequence.result.ids, std::ssize(ids)), &sequence.cache, pass);
   return hidden.narrow(0, -1, 1);
+}
+
+/// The last hidden state of each, [count, d]. New ids and short prompts share one pass.
+at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const GenerateOptions& options) {
+  std::vector<at::Tensor> states;
+  std::vector<KvCache*> caches;
+  std::vector<std::int64_t> ids;
+  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> lengths;
+  for (auto& sequence : sequences) {
+    const auto length = sequence.length();
+    const bool is_new = sequence.result.ids.empty();
+    // Where the angles switch, all that the cache holds is out of date.
+    const bool afresh = is_new || model.config().switches_rope(length - 1, length);
+    if (afresh) sequence.cache = {.text_length = length};
+    const bool alone = afresh && (!is_new || options.prefill || model.schedule({options.adapter}) ||
+                                  std::ssize(ids) + length > kPrefillTokens);
+    states.push_back(alone ? read_alone(model, sequence, options) : at::Tensor());
+    if (alone) continue;
+    const auto unread =
+        is_new ? std::span(sequence.prompt.ids) : std::span<const std::int64_t>(sequence.result.ids).last(1);
+    ids.insert(ids.end(), unread.begin(), unread.end());
+    for (auto position = length - std::ssize(unread); position < length; ++position) positions.push_back(position);
+    lengths.push_back(std::ssize(unread));
+    caches.push_back(&sequence.cache);
+  }
+  if (caches.empty()) return at::cat(states);
+
+  const auto hidden = model.forward_each({at::tensor(ids), at::tensor(positions), lengths}, caches, {options.adapter});
+  auto length = lengths.begin();
+  std::int64_t end = 0;
+  for (auto& state : states) {
+    if (!state.defined()) state = hidden.narrow(0, (end += *length++) - 1, 1);
+  }
+  return at::cat(states);
+}
+
+std::vector<Generation> run(const Decoder& model, std::span<const Prompt> prompts, const GenerateOptions& options,
+                            const BatchOptions& batching) {
+  if (options.steps < 0) fail(ErrorKind::usage, "The number of steps must be 0 or more, not ", options.steps, ".");
+  const c10::InferenceMode inference;
+  std::vector<Generation> results(prompts.size());
+  std::map<std::vector<std::int64_t>, std::uint64_t> repeats;
+  std::list<Sequence> active;
+  for (std::size_t next = 0; next < prompts.size() || !active.empty();) {
+    for (; next < prompts.size() && std::ssize(active) < batching.batch_size; ++next) {
+      auto sampling = options.sampling;
+      sampling.seed = prompts[next].seed.value_or(sampling.seed + repeats[prompts[next].ids]++);
+      active.push_back({prompts[next], next, Sampler(sampling), results[next]});
+    }
+    const auto logits =
+        options.steps > 0 ? model.logits(read_news(model, active, options), {options.adapter}).cpu() : at::Tensor();
+    std::int64_t row = 0;
+    for (auto sequence = active.begin(); sequence != active.end(); ++row) {
+      const bool ended = options.steps == 0 || sequence->extend(logits[row], options, model.config().context);
+      if (ended && batching.on_result) batching.on_result(sequence->number, sequence->result);
+      sequence = ended ? active.erase(sequence) : std::next(sequence);
+    }
+  }
+  return results;
 }
 
 }  // namespace
 
 Generation generate(const Decoder& model, std::span<const std::int64_t> prompt, const GenerateOptions& options) {
-  const auto room = model.config().context - std::ssize(prompt);
-  if (options.steps < 0) fail(ErrorKind::usage, "The number of steps must be 0 or more, not ", options.steps, ".");
-  if (prompt.empty()) fail(ErrorKind::usage, "The prompt has no tokens, so there is nothing to continue.");
-  if (room < 1) {
-    fail(ErrorKind::limit, "The prompt has ", prompt.size(), " tokens, which leaves no room in the model's context of ",
-         model.config().context, ". Shorten it.");
-  }
-  const PassOptions pass{options.adapter};
+  const Prompt only{{prompt.begin(), prompt.end()}, options.parts};
+  require_room(model, only, "The prompt");
+  return run(model, {&only, 1}, options, {}).front();
+}
 
-  Sampler sampler(options.sampling);
-
-  using Clock = std::chrono::steady_clock;
-  const c10::InferenceMode inference;
-  KvCache cache;
-  Generation result{.stop = room < options.steps ? StopReason::context : StopReason::steps};
-  const auto start = Clock::now();
-  for (std::int64_t step = 0; step < std::min(options.steps, room); ++step) {
-    const auto length = std::ssize(prompt) + step;
-    // Where the angles switch, all that the cache holds is out of date.
-    const bool afresh = step == 0 || model.config().switches_rope(length - 1, length);
-    if (afresh) cache = {.text_length = length};
-    auto hidden = afresh ? read_prompt(model, prompt, options, cache) : at::Tensor();
-    if (const auto unread = std::span(result.ids).last(afresh ? step : 1); !unread.empty())
-      hidden = model.forward(PackedTokens::of(unread, length - std::ssize(unread)), &cache, pass).narrow(0, -1, 1);
-    const auto id = sampler.draw(model.logits(hidden, pass)[0]);
-    result.ids.push_back(id);
-    const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
-    if (step == 0) result.prompt_seconds = elapsed;
-    result.decode_seconds = elapsed - result.prompt_seconds;
-    if (std::ranges::count(options.end_ids, id) > 0) {
-      result.stop = StopReason::end_id;
-      break;
-    }
-    if (options.on_token) options.on_token(id);
-  }
-  result.cache_bytes = cache.bytes();
-  return result;
+std::vector<Generation> generate_all(const Decoder& model, std::span<const Prompt> prompts,
+                                     const GenerateOptions& options, const BatchOptions& batching) {
+  if (batching.batch_size < 1)
+    fail(ErrorKind::usage, "`batch_size` must be at least 1, not ", batching.batch_size, ".");
+  if (options.on_token || options.prefill)
+    fail(ErrorKind::usage, "`on_token` and `prefill` are for one prompt at a time.");
+  for (std::size_t i = 0; i < prompts.size(); ++i) require_room(model, prompts[i], concat("Prompt ", i + 1));
+  return run(model, prompts, options, batching);
 }
 
 }  // namespace tokengraft

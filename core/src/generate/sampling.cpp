@@ -61,7 +61,9 @@ Sampler::Sampler(const SamplingOptions& options) : options_(options), generator_
 
 std::int64_t Sampler::draw(const at::Tensor& logits) {
   if (logits.dim() != 1 || logits.numel() == 0) fail(ErrorKind::usage, "Logits must be [V], not ", logits.sizes(), ".");
-  const auto scores = logits.detach().to(at::kCPU, at::kFloat).contiguous();
+  auto scores = logits.detach().to(at::kCPU, at::kFloat).contiguous();
+  if (!options_.barred_ids.empty())
+    scores = scores.index_fill(0, at::tensor(options_.barred_ids), -std::numeric_limits<float>::infinity());
   const auto largest = scores.max().item<float>();
   if (!std::isfinite(largest)) {
     fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");

@@ -44,7 +44,9 @@ class Attention final : public Sublayer {
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     at::Tensor gate;
-    auto mixed = attend(project(input, run, gate), config_, run.plan.documents, run.plan.ops);
+    const auto parts = project(input, run, gate);
+    auto mixed = parts.size() == 1 ? attend(parts.front(), config_, run.plan.documents, run.plan.ops)
+                                   : attend_each(parts, config_, run.plan.ops);
     if (gate.defined()) mixed = mixed * gate.sigmoid().flatten(1);
     return run.plan.run(*output_, mixed);
   }
@@ -78,25 +80,34 @@ class Attention final : public Sublayer {
     return queries * (1 + config_.query_growth * rounds.log1p()).to(queries.dtype()).view({-1, 1, 1});
   }
 
-  [[nodiscard]] AttentionInput project(const LinearInput& input, LayerRun& run, at::Tensor& gate) const {
+  [[nodiscard]] std::vector<AttentionInput> project(const LinearInput& input, LayerRun& run, at::Tensor& gate) const {
     auto parts = split(run.plan.run(*qkv_, input));
     if (config_.gated) {
       const auto halves = parts[0].unflatten(1, {-1, 2}).unbind(2);
       parts[0] = halves[0];
       gate = halves[1];
     }
-    auto* cache = run.mixer_cache<AttentionCache>(layer_);
     const auto keys_values = [&](std::size_t first, KeyStore AttentionCache::* store, std::int64_t window) {
-      const auto& values = parts[config_.values_are_keys ? first : first + 1];
-      const KeysValues added{placed(parts[first], key_norm_, run.plan),
-                             value_norm_ ? (*value_norm_)(values).values : values};
-      return cache != nullptr ? (cache->*store).remember(added, window) : added;
+      const auto& raw = parts[config_.values_are_keys ? first : first + 1];
+      const auto keys = run.parts_of(placed(parts[first], key_norm_, run.plan));
+      const auto values = run.parts_of(value_norm_ ? (*value_norm_)(raw).values : raw);
+      std::vector<KeysValues> seen;
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        auto* cache = run.mixer_cache<AttentionCache>(layer_, i);
+        seen.push_back(cache != nullptr ? (cache->*store).remember({keys[i], values[i]}, window)
+                                        : KeysValues{keys[i], values[i]});
+      }
+      return seen;
     };
     if (shares_keys()) run.shared = keys_values(3, &AttentionCache::shared, 0);
     const auto own = config_.borrows_keys_from ? run.lent.at(*config_.borrows_keys_from)
                                                : keys_values(1, &AttentionCache::own, config_.window);
     if (lends_keys_) run.lent[layer_] = own;
-    return {queries_of(parts[0], run.plan), own, config_.shared_keys_from ? run.shared : KeysValues{}, sinks_};
+    std::vector<AttentionInput> inputs;
+    for (const auto& queries : run.parts_of(queries_of(parts[0], run.plan)))
+      inputs.push_back(
+          {queries, own[inputs.size()], config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks_});
+    return inputs;
   }
 
   AttentionConfig config_;

@@ -24,9 +24,11 @@ class Convolution final : public Sublayer {
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     const auto parts = run.plan.run(*input_, input).chunk(3, 1);
-    auto* cache = run.mixer_cache<ConvolutionCache>(layer_);
-    const auto mixed = convolve(parts[0] * parts[2], taps_, run.plan.documents,
-                                cache != nullptr ? &cache->history : nullptr, run.plan.ops);
+    const auto gated = run.parts_of(parts[0] * parts[2]);
+    const auto mixed = run.by_part([&](std::size_t part, DocumentPlan& documents) {
+      auto* cache = run.mixer_cache<ConvolutionCache>(layer_, part);
+      return convolve(gated[part], taps_, documents, cache != nullptr ? &cache->history : nullptr, run.plan.ops);
+    });
     return run.plan.run(*output_, parts[1] * (bias_.defined() ? mixed + bias_ : mixed));
   }
 

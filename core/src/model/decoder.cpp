@@ -135,6 +135,17 @@ at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) c
 
 at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, KvCache* cache,
                                const PassOptions& pass) const {
+  return run_range(std::move(hidden), tokens, range, Caches(&cache, cache != nullptr ? 1 : 0), pass);
+}
+
+at::Tensor Decoder::forward_each(const PackedTokens& tokens, Caches caches, const PassOptions& pass) const {
+  if (caches.empty() || std::ranges::count(caches, nullptr) > 0) fail(ErrorKind::usage, "Each document needs a cache.");
+  const at::NoGradGuard no_grad;
+  return final_norm(run_range(embed(tokens, pass), tokens, {0, config_.layer_count()}, caches, pass));
+}
+
+at::Tensor Decoder::run_range(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, Caches caches,
+                              const PassOptions& pass) const {
   require_consistent(tokens);
   if (range.begin < 0 || range.begin > range.end || range.end > config_.layer_count()) {
     fail(ErrorKind::usage, "Layers ", range.begin, " to ", range.end, " are not a range of the model's ",
@@ -148,11 +159,12 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
     fail(ErrorKind::mismatch, "The hidden state must be ", dtype_, " [", tokens.size(), ", ", config_.hidden_size,
          "], not ", hidden.scalar_type(), " ", hidden.sizes(), ".");
   }
-  if (cache != nullptr && tokens.lengths.size() != 1) fail(ErrorKind::usage, "A cache holds one document only.");
+  if (!caches.empty() && tokens.lengths.size() != caches.size())
+    fail(ErrorKind::usage, "A cache holds one document only.");
 
-  const at::AutoGradMode grad_mode(cache == nullptr && at::GradMode::is_enabled());
+  const at::AutoGradMode grad_mode(caches.empty() && at::GradMode::is_enabled());
   const auto fixed = pinned(pass);
-  const auto plan = std::make_shared<PassPlan>(tokens, fixed, ops_, hidden, cache);
+  const auto plan = std::make_shared<PassPlan>(tokens, fixed, ops_, hidden, caches);
   const auto own_inputs = layer_inputs_ ? layer_inputs_->forward(embed(tokens, fixed), *plan) : detail::Tensors();
   const auto inputs_of = [&](std::int64_t begin, std::int64_t end) {
     detail::Tensors inputs;
@@ -162,7 +174,7 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
   };
   if (!pass.checkpoint_activations || !at::GradMode::is_enabled())
     return run_through(std::span(layers_).subspan(range.begin, range.end - range.begin),
-                       inputs_of(range.begin, range.end), {*plan, cache});
+                       inputs_of(range.begin, range.end), {*plan, caches});
 
   for (auto begin = range.begin, end = begin + 1; end <= range.end; ++end) {
     if (end < range.end && config_.start_of_group(end) != end) continue;

@@ -50,24 +50,29 @@ class DeltaNet final : public Sublayer {
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     auto& plan = run.plan;
-    auto* cache = run.mixer_cache<DeltaNetCache>(layer_);
     const auto wide = rates_.scalar_type();
     const auto heads = config_.value_heads;
-    const auto parts =
+    const auto projected =
         plan.run(*input_, input).split_with_sizes({2 * keys_width() + values_width(), values_width(), heads, heads}, 1);
-    const auto convolved =
-        convolve(parts[0], taps_, plan.documents, cache != nullptr ? &cache->history : nullptr, plan.ops);
-    const auto qkv = activate(convolved, config_.activation)
-                         .to(wide)
-                         .split_with_sizes({keys_width(), keys_width(), values_width()}, 1);
-    const DeltaInput steps{.queries = query_norm_(qkv[0].unflatten(1, {config_.key_heads, -1})).values,
-                           .keys = key_norm_(qkv[1].unflatten(1, {config_.key_heads, -1})).values,
-                           .values = qkv[2].unflatten(1, {heads, -1}),
-                           .log_decays = rates_ * at::softplus(parts[3].to(wide) + step_bias_),
-                           .strengths = parts[2].to(wide).sigmoid()};
-    const auto read = delta_rule(steps, plan.documents, cache != nullptr ? &cache->state : nullptr, plan.ops);
-    const auto normed = output_norm_(read).values.flatten(1).to(convolved.dtype());
-    return plan.run(*output_, activate_gated(at::cat({parts[1], normed}, 1), Activation::silu, plan.ops));
+    const auto qkv = run.parts_of(projected[0]);
+    const auto strengths = run.parts_of(projected[2].to(wide).sigmoid());
+    const auto log_decays = run.parts_of(rates_ * at::softplus(projected[3].to(wide) + step_bias_));
+    const auto read = run.by_part([&](std::size_t part, DocumentPlan& documents) {
+      auto* cache = run.mixer_cache<DeltaNetCache>(layer_, part);
+      const auto convolved =
+          convolve(qkv[part], taps_, documents, cache != nullptr ? &cache->history : nullptr, plan.ops);
+      const auto own = activate(convolved, config_.activation)
+                           .to(wide)
+                           .split_with_sizes({keys_width(), keys_width(), values_width()}, 1);
+      const DeltaInput steps{.queries = query_norm_(own[0].unflatten(1, {config_.key_heads, -1})).values,
+                             .keys = key_norm_(own[1].unflatten(1, {config_.key_heads, -1})).values,
+                             .values = own[2].unflatten(1, {heads, -1}),
+                             .log_decays = log_decays[part],
+                             .strengths = strengths[part]};
+      return delta_rule(steps, documents, cache != nullptr ? &cache->state : nullptr, plan.ops);
+    });
+    const auto normed = output_norm_(read).values.flatten(1).to(projected[1].dtype());
+    return plan.run(*output_, activate_gated(at::cat({projected[1], normed}, 1), Activation::silu, plan.ops));
   }
 
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const override { return {input_.get(), output_.get()}; }

@@ -34,8 +34,12 @@ at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) 
     for (const auto& [name, addition] : hooks->additions.at(index_)) all[name] = &addition;
   }
   for (const auto& [name, addition] : all) {
-    std::any* state = run.cache != nullptr ? &run.cache->layers[index_].states[name] : nullptr;
-    hidden = hidden + (*addition)(hidden, run.plan.tokens, state);
+    const auto parts = run.parts_of(hidden);
+    hidden = run.by_part([&](std::size_t part, DocumentPlan&) {
+      std::any* state = run.caches.empty() ? nullptr : &run.caches[part]->layers[index_].states[name];
+      return parts[part] +
+             (*addition)(parts[part], parts.size() == 1 ? run.plan.tokens : run.plan.tokens.document(part), state);
+    });
   }
   return hidden;
 }

@@ -1,5 +1,7 @@
 #include "tokengraft/core/packed_tokens.h"
 
+#include <numeric>
+
 #include <ATen/ATen.h>
 
 namespace tokengraft {
@@ -21,6 +23,14 @@ PackedTokens PackedTokens::pack(const std::vector<std::vector<std::int64_t>>& do
     lengths.push_back(std::ssize(document));
   }
   return {at::tensor(ids, at::kLong), at::tensor(positions, at::kLong), std::move(lengths)};
+}
+
+PackedTokens PackedTokens::document(std::size_t index) const {
+  const auto count = lengths.at(index);
+  const auto first = std::reduce(lengths.begin(), lengths.begin() + static_cast<std::ptrdiff_t>(index));
+  PackedTokens one{ids.narrow(0, first, count), positions.narrow(0, first, count), {count}};
+  if (!parts.empty()) one.parts.assign(parts.begin() + first, parts.begin() + first + count);
+  return one;
 }
 
 }  // namespace tokengraft

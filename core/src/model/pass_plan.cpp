@@ -15,7 +15,7 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
                                                              : hooks->tables.at(&table)(table, ids);
 }
 
-PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, const KvCache* cache)
+PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, Caches caches)
     : tokens(std::move(packed)),
       ops(chosen),
       documents(tokens.lengths, like.device()),
@@ -25,7 +25,7 @@ PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const a
   const auto positions = tokens.positions.accessor<std::int64_t, 1>();
   std::int64_t token = 0;
   for (const auto length : tokens.lengths) {
-    auto reach = cache != nullptr ? cache->text_length : 0;
+    auto reach = caches.empty() ? 0 : caches[texts_.size()]->text_length;
     for (const auto end = token + length; token < end; ++token) reach = std::max(reach, positions[token] + 1);
     texts_.push_back({length, reach});
   }

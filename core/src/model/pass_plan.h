@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include <ATen/ATen.h>
+
 #include "tokengraft/core/hooks.h"
 #include "tokengraft/core/kv_cache.h"
 
@@ -21,7 +23,7 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
 class PassPlan {
  public:
   /// `options` name their adapter. The residual stream is `like` in its dtype and device.
-  PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, const KvCache* cache);
+  PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, Caches caches);
 
   [[nodiscard]] const Hooks* hooks() const { return options_.adapter.hooks()->get(); }
 
@@ -51,17 +53,36 @@ class PassPlan {
 /// One run through consecutive layers.
 struct LayerRun {
   PassPlan& plan;
-  KvCache* cache = nullptr;
-  KeysValues shared;                        ///< Those of the current group of layers.
-  std::map<std::int64_t, KeysValues> lent;  ///< By layer: those that a higher one borrows.
+  Caches caches;
+  std::vector<KeysValues> shared;                        ///< Those of the current group of layers, by part.
+  std::map<std::int64_t, std::vector<KeysValues>> lent;  ///< By layer: those that a higher one borrows.
 
-  /// The cache of a layer's mixer, made on first use. Null in a pass without a cache.
+  /// Mixers take a pass in parts: each document that has a cache, or else all of it at once.
+  [[nodiscard]] std::size_t part_count() const { return std::max<std::size_t>(caches.size(), 1); }
+
+  [[nodiscard]] std::vector<at::Tensor> parts_of(const at::Tensor& x) const {
+    return caches.size() > 1 ? x.split_with_sizes(plan.tokens.lengths) : std::vector{x};
+  }
+
+  /// The cache of a layer's mixer for a part, made on first use. Null in a pass without a cache.
   template <class Cache>
-  [[nodiscard]] Cache* mixer_cache(std::int64_t layer) const {
-    if (cache == nullptr) return nullptr;
-    auto& held = cache->layers[layer].mixer;
+  [[nodiscard]] Cache* mixer_cache(std::int64_t layer, std::size_t part) const {
+    if (caches.empty()) return nullptr;
+    auto& held = caches[part]->layers[layer].mixer;
     if (!held) held = std::make_unique<Cache>();
     return &dynamic_cast<Cache&>(*held);
+  }
+
+  /// Joins what `mix(part, its documents)` gives for each part.
+  template <class Mix>
+  [[nodiscard]] at::Tensor by_part(const Mix& mix) const {
+    if (part_count() == 1) return mix(0, plan.documents);
+    std::vector<at::Tensor> results;
+    for (std::size_t part = 0; part < part_count(); ++part) {
+      DocumentPlan document({plan.tokens.lengths[part]}, plan.positions().device());
+      results.push_back(mix(part, document));
+    }
+    return at::cat(results);
   }
 };
 

@@ -97,4 +97,14 @@ at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, Do
   return plain_attend(input, config, plan);
 }
 
+at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, Ops ops) {
+  if (auto tuned = cpu_attend_singly(documents, config, ops)) return std::move(*tuned);
+  std::vector<at::Tensor> results;
+  for (const auto& document : documents) {
+    DocumentPlan plan({document.queries.size(0)}, document.queries.device());
+    results.push_back(attend(document, config, plan, ops));
+  }
+  return at::cat(results);
+}
+
 }  // namespace tokengraft

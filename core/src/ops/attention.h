@@ -25,4 +25,7 @@ struct AttentionInput {
 /// Causal attention within documents: [T, heads * head_dim].
 at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops);
 
+/// The same for documents that each have keys of their own, as from their caches.
+at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, Ops ops);
+
 }  // namespace tokengraft

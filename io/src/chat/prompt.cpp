@@ -1,5 +1,7 @@
 #include "tokengraft/io/prompt.h"
 
+#include <utility>
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/boundary_ids.h"
@@ -94,6 +96,36 @@ MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer
                                   : encoder.encode_whole(messages, options);
   auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
   return {std::move(chat.ids), std::move(parts)};
+}
+
+std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const DataFiles& files,
+                                    const PromptOptions& form, bool with_parts) {
+  auto source = files;
+  source.are_prompts = true;
+  DocumentReader reader(std::move(source));
+  std::vector<MarkedIds> prompts;
+  const auto add = [&](const std::string& text) {
+    prompts.push_back(with_parts ? mark_prompt(checkpoint, tokenizer, text, form)
+                                 : MarkedIds{encode_prompt(checkpoint, tokenizer, text, form)});
+  };
+  std::string text;
+  while (auto document = reader.next()) {
+    if (document->form == DocumentForm::plain_text) {
+      text += document->text;
+      std::istringstream lines(document->last ? std::exchange(text, {}) : "");
+      for (std::string line; std::getline(lines, line);) {
+        if (line.find_first_not_of(" \t") != std::string::npos) add(line);
+      }
+    } else if (document->form == DocumentForm::text || document->form == DocumentForm::completion) {
+      add(document->form == DocumentForm::text ? document->text : document->prompt);
+    } else {
+      if (form.system)
+        fail(ErrorKind::usage, reader.place(document->line), " is a whole prompt, so `system` has no place in it.");
+      prompts.push_back(encode_record(checkpoint, tokenizer, std::move(*document), RecordUse::to_answer, with_parts));
+    }
+  }
+  if (prompts.empty()) fail(ErrorKind::usage, files.source_name(0), " holds no prompts.");
+  return prompts;
 }
 
 }  // namespace tokengraft

@@ -87,6 +87,7 @@ std::string DataFiles::source_name(std::size_t source) const {
 struct DocumentReader::State {
   Columns columns;
   std::optional<std::string> key;
+  bool are_prompts = false;
   std::vector<Shard> shards;
   std::size_t opened = 0;
   std::unique_ptr<RecordFile> records;
@@ -121,8 +122,8 @@ struct DocumentReader::State {
     while (waiting.empty()) {
       auto record = records->next();
       if (!record) return std::nullopt;
-      auto documents =
-          documents_of(std::move(record->value), records->place(record->line), columns, found_columns, key);
+      auto documents = documents_of(std::move(record->value), records->place(record->line), columns, found_columns, key,
+                                    are_prompts);
       revised = revised || documents.empty();
       for (auto& document : documents) {
         document.line = record->line;
@@ -144,7 +145,7 @@ struct DocumentReader::State {
 };
 
 DocumentReader::DocumentReader(DataFiles data, std::optional<std::string> key)
-    : state_(std::make_unique<State>(State{std::move(data.columns), std::move(key)})) {
+    : state_(std::make_unique<State>(State{std::move(data.columns), std::move(key), data.are_prompts})) {
   if (data.source_count() == 0) fail(ErrorKind::usage, "No data file was given.");
   for (std::size_t source = 0; source < data.paths.size(); ++source) {
     if (std::error_code error; !std::filesystem::exists(data.paths[source], error))

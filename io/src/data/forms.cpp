@@ -285,9 +285,14 @@ void refuse_unknown_form(const std::vector<std::string>& names, const std::strin
 }
 
 std::vector<Document> documents_of(OrderedJson value, const std::string& what, const Columns& columns, Keys& found,
-                                   const std::optional<std::string>& only_key) {
+                                   const std::optional<std::string>& only_key, bool is_prompt) {
   Fields record(columns.empty() ? std::move(value) : renamed(std::move(value), columns, found), what, is_record_key);
   if (only_key && record.has(*only_key)) record.rest = {{*only_key, record.take(*only_key)}};
+  for (const auto& [question, answer] : {std::pair("prompt", "completion"), {"instruction", "output"}}) {
+    if (is_prompt && record.has(question) && !record.filled("messages") && !record.has(answer))
+      record.rest[answer] = "";
+  }
+  if (is_prompt) record.take("weight");
   const char* form = form_key(record);
   if (form == nullptr) {
     std::vector<std::string> names;
@@ -315,13 +320,8 @@ Document parse_document(std::string_view text, const std::string& what, const Co
     return {.form = DocumentForm::messages,
             .messages = normal_messages(std::move(value), what, columns),
             .is_bare_list = true};
-  // A record to try may have no answer yet.
-  for (const auto& [question, answer] : {std::pair("prompt", "completion"), {"instruction", "output"}}) {
-    if (value.contains(question) && !value.contains("messages")) value.emplace(answer, "");
-  }
-  if (value.is_object()) value.erase("weight");
   Keys found;
-  auto documents = documents_of(std::move(value), what, columns, found);
+  auto documents = documents_of(std::move(value), what, columns, found, std::nullopt, /*is_prompt=*/true);
   if (documents.size() != 1) fail(ErrorKind::usage, what, " must hold one record.");
   return std::move(documents.front());
 }

@@ -22,6 +22,6 @@ bool bears_on_a_form(const std::string& name, const Columns& columns);
 /// The keys of `columns` that the record has are added to `found`. A record that has `only_key` gives that alone.
 std::vector<Document> documents_of(OrderedJson record, const std::string& what, const Columns& columns,
                                    std::set<std::string>& found,
-                                   const std::optional<std::string>& only_key = std::nullopt);
+                                   const std::optional<std::string>& only_key = std::nullopt, bool is_prompt = false);
 
 }  // namespace tokengraft

@@ -238,6 +238,14 @@ class ModelViews {
   std::optional<RowSurvey> survey_;
 };
 
+Html answers_of(const Report& report) {
+  if (report.answers.empty()) return {};
+  Html table(R"(<table class="answers"><tr><th>Prompt</th><th>Before</th><th>After</th></tr>)");
+  for (const auto& [prompt, before, after] : report.answers)
+    table.add("<tr><td>", prompt, "</td><td>", before, "</td><td>", after, "</td></tr>");
+  return card(Html("The same prompts"), Html("The likeliest tokens, before and after."), table.add("</table>"));
+}
+
 }  // namespace
 
 std::string report_html(const Checkpoint& model, const Report& report) {
@@ -258,7 +266,7 @@ std::string report_html(const Checkpoint& model, const Report& report) {
   // Findings lead unless there are results to show and nothing is wrong with them.
   const bool findings_first = report.figures.empty() || has_error(report.findings);
   if (findings_first) page.add(findings_of(report.findings));
-  page.add(views.sentence(report.sample), "\n", R"(<div class="row">)");
+  page.add(views.sentence(report.sample), answers_of(report), "\n", R"(<div class="row">)");
   if (!report.losses.empty())
     page.add(
         card(Html("Training loss"), Html("Nats a token at each step, and a running mean."), loss_chart(report.losses)));

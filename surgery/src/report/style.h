@@ -57,6 +57,8 @@ code { font: 600 13px var(--mono) }
 table { width: 100%; margin-top: 10px; border-collapse: collapse; table-layout: fixed }
 td { padding: 6px 8px 6px 0; border-top: 1px solid var(--line); vertical-align: baseline }
 td:first-child { width: 64px; color: var(--soft); font: 12px var(--mono) }
+.answers th { text-align: left; color: var(--soft); font-weight: 500 }
+.answers td, .answers td:first-child { width: auto; display: table-cell; white-space: pre-wrap }
 td sub { margin-left: 5px; color: var(--soft); font-size: 11px; vertical-align: baseline }
 summary { margin-top: 10px; color: var(--new); font-weight: 600; cursor: pointer }
 @media (max-width: 640px) { body { padding: 20px 12px } .line, .finding { grid-template-columns: minmax(0, 1fr); gap: 6px }

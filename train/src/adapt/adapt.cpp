@@ -4,11 +4,14 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"
 #include "tokengraft/train/merge.h"
 
+#include "adapt/recipe.h"
 #include "adapt/run_record.h"
+#include "adapt/side_effects.h"
 #include "loop/stopwatch.h"
 #include "run/run_folder.h"
 
@@ -17,7 +20,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t kDefaultSequence = 256;
+/// Comparing the two models takes about as long as scoring this many tokens, and choosing what to prune by as that
+/// many.
+constexpr double kTokensToCompare = 6000;
+constexpr double kTokensToPrune = 12000;
+constexpr const char* kKeptFolder = "kept";
 
 /// One call of `adapt`, a stage at a time.
 class Adaptation {
@@ -37,6 +44,8 @@ class Adaptation {
     run_ = fs::path(folder_) += ".run";
     report_ = fs::path(folder_) += ".report.html";
     base_.other_sources.insert(base_.other_sources.end(), corpus_.paths.begin(), corpus_.paths.end());
+    if (training_.keep)
+      base_.other_sources.insert(base_.other_sources.end(), training_.keep->paths.begin(), training_.keep->paths.end());
     if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
     if (training_.eval_data) base_.other_sources.push_back(*training_.eval_data);
     resumes_ = training_.resume && RunRecord::is_in(run_);
@@ -54,7 +63,7 @@ class Adaptation {
                        .untrained = record_.untrained,
                        .run_folder = run_};
     stage("Training");
-    result.training = train(extended, run_ / split_.training, run_ / "adapter", training_options());
+    result.training = train(extended, run_ / split_.training, run_ / "adapter", training_options(extended));
     if (!result.training.stopped) finish(extended, result);
     return result;
   }
@@ -92,8 +101,10 @@ class Adaptation {
 
   [[nodiscard]] Json settings() const {
     const auto& extend = options_.extend;
-    return {{"text", split_.fingerprint},          {"--count", extend.count},      {"--script", extend.scripts},
-            {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method}, {"--seed", extend.init.seed}};
+    Json all = {{"text", split_.fingerprint},          {"--count", extend.count},      {"--script", extend.scripts},
+                {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method}, {"--seed", extend.init.seed}};
+    if (kept_ || record_.settings.contains("--keep")) all["--keep"] = kept_ ? kept_->fingerprint : "";
+    return all;
   }
 
   [[nodiscard]] VocabEdit plan(const Corpus& text) const {
@@ -105,14 +116,17 @@ class Adaptation {
     return plan_edit(base_, text, options_.extend.init, learn, {.load = training_.load});
   }
 
+  /// Only release 0.1 named the model among the settings.
+  [[nodiscard]] bool from_first_release() const { return record_.settings.contains("model"); }
+
   /// Reads the saved run, and refuses if what it began from, or what it wrote, has changed.
   void take_up() {
     record_ = RunRecord::read(run_);
-    // Only release 0.1 named the model among the settings. Its copy of the corpus may hold a wrong reading.
+    // Release 0.1's copy of the corpus may hold a wrong reading.
     std::optional<StagedOutput> reread;
-    if (record_.settings.contains("model"))
-      fs::create_directories(reread.emplace(run_ / "corpus", WriteOptions()).path());
-    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path());
+    if (from_first_release()) fs::create_directories(reread.emplace(run_ / "corpus", WriteOptions()).path());
+    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path(), from_first_release());
+    if (training_.keep) kept_ = split_corpus(*training_.keep, std::nullopt, {});
     const bool misread = reread && split_.revised && record_.settings["text"] != split_.fingerprint;
     if (misread) record_.settings["text"] = split_.fingerprint;
     record_.require_settings(settings());
@@ -140,6 +154,10 @@ class Adaptation {
     fs::create_directories(folder);
     stage("Reading the corpus");
     split_ = split_corpus(corpus_, training_.eval_data, folder);
+    if (training_.keep) {
+      fs::create_directory(folder / kKeptFolder);
+      kept_ = split_corpus(*training_.keep, std::nullopt, folder / kKeptFolder);
+    }
     // What training would refuse of the model or the adapter is refused now, not after the scores.
     const auto model = load_model(base_);
     if (training_.adapter.lora) attach(model, training_.adapter);
@@ -155,19 +173,24 @@ class Adaptation {
     record_.before = score_held_out(base_, folder / split_.held_out, training_.load);
     const Stopwatch scoring;
     record_.untrained = score_held_out(Checkpoint::open(folder / "extended"), folder / split_.held_out, training_.load);
-    // Still to come: one more score; and merge, doctor and the report, which each pass over the weights.
-    record_.other_seconds = clock_.seconds() + scoring.seconds() + 3 * to_save;
+    // Still to come: one more score and the comparison; and merge, doctor and the report, which each pass over the
+    // weights.
+    const double later_tokens = kTokensToCompare + (options_.prune && !kept_ ? kTokensToPrune : 0);
+    const double later_scores =
+        1 + later_tokens / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
+    record_.other_seconds = clock_.seconds() + later_scores * scoring.seconds() + 5 * to_save;
     record_.write(folder, training_.write);
-    staged.commit(
-        {"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended", "adapter"});
+    staged.commit({"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended",
+                   "adapter", kKeptFolder});
   }
 
-  [[nodiscard]] TrainOptions training_options() const {
-    auto options = training_;
+  [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
+    auto options = with_recipe(training_, extended, from_first_release());
+    if (kept_) options.keep = run_ / kKeptFolder / kept_->training;
     options.new_rows = true;
-    options.data.was_misread = record_.settings.contains("model") && split_.revised;
+    options.data.was_misread = from_first_release() && split_.revised;
     options.scores_new_tokens = false;  // Bits per byte judge a language better.
-    options.data.seq_len = options.data.seq_len.value_or(std::min(kDefaultSequence, context()));
+
     options.eval_data.reset();
     options.eval_every.reset();
     options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
@@ -184,21 +207,61 @@ class Adaptation {
     return options;
   }
 
+  void write_model(const Checkpoint& extended, const fs::path& folder, AdaptResult& result) const {
+    std::optional<StagedOutput> unpruned;
+    if (options_.prune) unpruned.emplace(run_ / "unpruned", WriteOptions());
+    result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), unpruned ? unpruned->path() : folder,
+                           {.dtype = options_.stored_dtype, .save = {.sync = saving_.sync && !unpruned}});
+    if (!unpruned) return;
+    stage("Pruning");
+    Corpus used{{run_ / split_.training}};
+    if (kept_) used.files.push_back(run_ / kKeptFolder / kept_->training);
+    if (!kept_) used.texts = own_texts(base_, training_.load, training_.trainer.seed);
+    PruneOptions pruning{used};
+    for (const auto& token : result.added) pruning.keep_ids.push_back(token.second);
+    const auto merged = Checkpoint::open(unpruned->path());
+    const auto edit = prune(merged, pruning);
+    save(apply(edit, merged), folder, {.sync = saving_.sync});
+    result.new_rows = edit.new_rows();
+    const auto new_ids = edit.old_to_new();
+    for (auto& token : result.added) token.second = new_ids[token.second];
+  }
+
+  [[nodiscard]] std::string sample() const {
+    return options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample;
+  }
+
+  [[nodiscard]] SideEffects compare(const Checkpoint& model, const AdaptResult& result) const {
+    const auto kept = kept_ ? std::optional(run_ / kKeptFolder / kept_->held_out) : std::nullopt;
+    const auto probes = choose_probes(base_, kept, sample(), training_.load, training_.trainer.seed);
+    const auto before = respond(base_, probes, training_.load);
+    const auto after = respond(model, probes, training_.load);
+    SideEffects effects{before.bits_per_byte, after.bits_per_byte};
+    for (std::size_t i = 0; i < probes.prompts.size(); ++i)
+      effects.answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
+    const auto seconds = [](const HeldOutScore& score, const Responses& speed) {
+      return std::max(static_cast<double>(score.tokens) * speed.seconds_per_token, 1e-9);
+    };
+    effects.writing_speedup = seconds(result.before, before) / seconds(*result.after, after);
+    return effects;
+  }
+
   /// Merges, and judges the very files that are then moved into place.
   void finish(const Checkpoint& extended, AdaptResult& result) {
     stage("Merging");
     StagedOutput staged(folder_, {.force = saving_.force || resumes_, .sync = saving_.sync});
-    result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), staged.path(),
-                           {.dtype = options_.stored_dtype, .save = {.sync = saving_.sync}});
+    write_model(extended, staged.path(), result);
     const auto model = Checkpoint::open(staged.path());
     stage("Scoring the result");
     result.after = score_held_out(model, run_ / split_.held_out, training_.load);
+    stage("Comparing it with the source");
+    result.effects = compare(model, result);
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
     const auto report = Bytes::of_text(report_html(model, report_of(result)));
 
     require_own_output(extended);
-    const bool has_inner_report = resumes_ && record_.written.empty() && record_.settings.contains("model");
+    const bool has_inner_report = resumes_ && record_.written.empty() && from_first_release();
     record_.written.push_back(model_checksum(model));
     const WriteOptions replacing{.force = true, .sync = saving_.sync};
     record_.write(run_, replacing);
@@ -214,7 +277,8 @@ class Adaptation {
                                   corpus_.paths.front().filename().string()),
                   .summary = concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ",
                                     std::fixed, std::setprecision(1), run.seconds / 60, " minutes. Judged on ",
-                                    result.held_out_bytes / 1000.0, " kB of held-out text.",
+                                    result.held_out_bytes / 1000.0, " kB of held-out text, which it writes at ",
+                                    result.effects->writing_speedup, " times the characters a second.",
                                     result.got_worse() ? " The model got worse at it." : ""),
                   .figures = {{"Tokens per word", result.before.tokens_per_word, after.tokens_per_word,
                                concat("The held-out text takes ", after.tokens, " tokens, and took ",
@@ -222,13 +286,19 @@ class Adaptation {
 
                   .findings = result.findings,
                   .losses = logged_losses(run_ / "adapter"),
-                  .sample = options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample,
+                  .sample = sample(),
                   .new_ids = std::vector<std::int64_t>()};
     if (result.before.bits_per_byte && result.untrained.bits_per_byte && after.bits_per_byte) {
       report.figures.push_back({"Bits per byte", *result.before.bits_per_byte, *after.bits_per_byte,
                                 concat("Lower is better. With the new tokens untrained: ", std::fixed,
                                        std::setprecision(2), *result.untrained.bits_per_byte, ".")});
     }
+    if (const auto& effects = *result.effects; effects.kept_before && effects.kept_after) {
+      report.figures.push_back({"Bits per byte, kept text", *effects.kept_before, *effects.kept_after,
+                                kept_ ? "On the end of the text to keep, which did not train."
+                                      : "On text that the source wrote, which did not train."});
+    }
+    for (const auto& [prompt, before, now] : result.effects->answers) report.answers.push_back({prompt, before, now});
     for (const auto& token : result.added) report.new_ids->push_back(token.second);
     return report;
   }
@@ -244,6 +314,7 @@ class Adaptation {
   fs::path report_;
   bool resumes_ = false;
   SplitCorpus split_;
+  std::optional<SplitCorpus> kept_;
   RunRecord record_;
 };
 
@@ -254,11 +325,9 @@ TrainOptions adapt_training() {
   options.new_rows = true;
   options.adapter.lora = Lora{.rank = 32};
   options.choose_dtype = true;
-  options.trainer.batch_size = 2;
-  options.trainer.learning_rate = 1e-3;
-  options.trainer.row_learning_rate = 5e-3;
+
   options.trainer.decay = "linear";
-  options.save_every = 100;
+
   return options;
 }
 

@@ -18,6 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// What is held out is at most this, and what is kept in memory to find it a few times that.
 constexpr std::size_t kHeldOutBytes = std::size_t{32} << 10;
 constexpr const char* kSpaces = " \t\n";
 
@@ -75,9 +76,10 @@ std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) 
   return cut;
 }
 
-/// Copies `source` into a new part, less the end that is to be held out if `keeps_end`. Returns the name and that end.
+/// Copies `source` into a new part, less the end that is to be held out, up to about `held_back` bytes. Returns the
+/// name and that end.
 std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
-                                              bool keeps_end, Fingerprint& fingerprint, bool& revised) {
+                                              std::size_t held_back, Fingerprint& fingerprint, bool& revised) {
   DocumentReader reader(files);
   const auto& source = files.paths.front();
   auto document = reader.next();
@@ -97,8 +99,9 @@ std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::
     rest += stored_form(*document, reader, plain);
     if (rest.size() > 32 * kHeldOutBytes) write_up_to(start_of_end(rest, 4 * kHeldOutBytes, plain));
   }
-  const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1, kHeldOutBytes);
-  write_up_to(keeps_end ? start_of_end(rest, wanted, plain) : rest.size());
+  const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1,
+                                              std::max<std::size_t>(held_back, 1));
+  write_up_to(held_back > 0 ? start_of_end(rest, wanted, plain) : rest.size());
   if (written == 0) {
     fail(ErrorKind::usage, in_quotes(source.string()),
          " has too little text to hold some out. Give more lines, or text to judge by with `eval_data`.");
@@ -108,14 +111,18 @@ std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::
 
 }  // namespace
 
-SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder) {
+SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
+                         bool from_first_release) {
   Fingerprint fingerprint;
   SplitCorpus split;
-  const auto [training, end] = copy_text(corpus, folder, "training", !held_out, fingerprint, split.revised);
+  const auto [training, end] = copy_text(corpus, folder, "training",
+                                         held_out             ? 0
+                                         : from_first_release ? kHeldOutBytes
+                                                              : kHeldOutBytes / 4,
+                                         fingerprint, split.revised);
   split.training = training;
   if (held_out) {
-    split.held_out =
-        copy_text({{*held_out}, corpus.columns}, folder, "held-out", false, fingerprint, split.revised).first;
+    split.held_out = copy_text({{*held_out}, corpus.columns}, folder, "held-out", 0, fingerprint, split.revised).first;
   } else {
     Part part(folder, "held-out", training.ends_with(".txt"), fingerprint);
     part.write(end);

@@ -18,9 +18,9 @@ struct SplitCorpus {
 };
 
 /// Reads each file once, so either may be a pipe. Without `held_out`, the last lines of `corpus` are set aside: a tenth
-/// of it, and about 32 KiB at most. With an empty `folder` nothing is written.
+/// of it, and about 8 KiB at most, or 32 for a run of release 0.1. With an empty `folder` nothing is written.
 SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<std::filesystem::path>& held_out,
-                         const std::filesystem::path& folder);
+                         const std::filesystem::path& folder, bool from_first_release = false);
 
 /// Bits per byte are those that `evaluate` gives by default. Words are what lies between white space.
 HeldOutScore score_held_out(const Checkpoint& model, const std::filesystem::path& text, const LoadOptions& options);

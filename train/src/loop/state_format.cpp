@@ -59,9 +59,9 @@ std::string setting_name(const std::string& key) {
       {"head_rows", "head rows"},
       {"lora.scale", "LoRA scale (`lora.alpha`, `lora.rank_stabilized`)"},
       {"model", "model"},
-      {"objectives", "objectives"},
+      {"objectives", "objectives (`retain`, `keep`)"},
       {"step_sequences", "number of sequences in a step (`batch_size`, `grad_accum`)"},
-      {"terms", "loss terms"}};
+      {"terms", "loss terms (`retain`, `ngram_guide`)"}};
   return phrases.contains(key) ? phrases.at(key) : '`' + printable(key) + '`';
 }
 

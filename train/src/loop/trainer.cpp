@@ -50,16 +50,6 @@ AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
                options.adamw);
 }
 
-BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {
-  options.validate();
-  data.require_fit(*adapter.model(), adapter.hooks());
-  if (options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
-    fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
-         " tokens in one pass. `grad_accum` gives the same update in less memory.");
-  }
-  return data;
-}
-
 /// For the step with index `step`. Never 0, which would waste the step.
 double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_t steps) {
   const double rising = std::floor(options.warmup * static_cast<double>(steps));
@@ -76,6 +66,16 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 }
 
 }  // namespace
+
+BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {
+  options.validate();
+  data.require_fit(*adapter.model(), adapter.hooks());
+  if (options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
+    fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
+         " tokens in one pass. `grad_accum` gives the same update in less memory.");
+  }
+  return data;
+}
 
 Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> objectives, TrainerOptions options)
     : adapter_(std::move(adapter)),

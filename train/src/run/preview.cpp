@@ -80,7 +80,10 @@ TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, 
                           .shortest = lengths.begin()->first,
                           .median = median_of(lengths, plan.data.counts().examples),
                           .longest = lengths.rbegin()->first,
-                          .steps = plan.trainer.minutes ? 0 : plan.trainer.run_steps(plan.data.size())};
+                          .steps = plan.trainer.minutes
+                                       ? 0
+                                       : plan.trainer.run_steps(std::llround(static_cast<double>(plan.data.size()) /
+                                                                             (1 - options.retained_share())))};
   for (const auto& example : plan.data.first_examples())
     preview.examples.emplace_back(example.place, marked_text(example, tokenizer));
   for (const auto id : recorded_new_ids(fitted))

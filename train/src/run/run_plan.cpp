@@ -26,6 +26,26 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<SavedR
   return load;
 }
 
+/// Some models, as GPT-2 and Pythia, add a large number to all their logits. From 64 up, bf16 has steps of a half.
+bool has_coarse_logits(const Decoder& model) {
+  const at::NoGradGuard no_grad;
+  std::vector<std::int64_t> ids(std::min<std::int64_t>(8, model.config().context));
+  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i + 1) * model.config().vocab_size / 100;
+  return model.logits(model.forward(PackedTokens::of(ids))).amax(1).abs().max().item<double>() >= 64;
+}
+
+std::shared_ptr<Decoder> load_for_training(const Checkpoint& base, const TrainOptions& options,
+                                           const std::optional<SavedRun>& saved) {
+  auto load = load_options(options, saved);
+  auto model = load_model(base, load);
+  if (!options.choose_dtype || saved || load.dtype != at::kBFloat16 ||
+      !Collectives{options.trainer.group, load.device}.any(has_coarse_logits(*model)))
+    return model;
+  model.reset();
+  load.dtype = at::kFloat;
+  return load_model(base, load);
+}
+
 void choose_rows(RunPlan& plan, const Checkpoint& base, const NewRows& rows, const TrainOptions& options,
                  const std::optional<SavedRun>& saved) {
   const bool may_add = !saved || (saved->origin() && saved->origin()->adds_new_rows);
@@ -62,7 +82,7 @@ std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, Train
 
 RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                  const TrainOptions& options, const std::optional<SavedRun>& saved) {
-  const auto model = load_model(base, load_options(options, saved));
+  const auto model = load_for_training(base, options, saved);
   // The adapter comes first, so that its refusals do not wait for the data.
   RunPlan plan{model, names_something(options) ? choose_adapter(model, base, folder, options) : nullptr,
                TrainingData(data, base, model->config(), options.data), options.trainer};

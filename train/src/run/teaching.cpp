@@ -29,15 +29,18 @@ double spread_of(const at::Tensor& table) {
   return (rows - rows.mean(0)).square().mean().sqrt().item<double>();
 }
 
-/// With two digits, so that it can be shown and typed, and no order of summing changes it.
 double rate_for(const TrainedRows& rows, std::int64_t steps) {
-  const double rate = kDrift * spread_of(rows.base.weight) / std::sqrt(std::max(steps, kLeastSteps));
+  return rate_by_spread(rows.base.weight, kDrift / std::sqrt(std::max(steps, kLeastSteps)));
+}
+
+}  // namespace
+
+double rate_by_spread(const at::Tensor& table, double share) {
+  const double rate = share * spread_of(table);
   if (!std::isnormal(rate)) return kDefaultLearningRate;
   const double scale = std::pow(10, 1 - std::floor(std::log10(rate)));
   return std::round(rate * scale) / scale;
 }
-
-}  // namespace
 
 TrainerOptions with_teaching_defaults(TrainerOptions options, const Adapter& adapter, const TrainingData& data) {
   if (!options.steps && !options.minutes) {

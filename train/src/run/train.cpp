@@ -10,6 +10,7 @@
 #include "loop/stopwatch.h"
 #include "run/choose_adapter.h"
 #include "run/new_token_scores.h"
+#include "run/objectives.h"
 #include "run/out_of_memory.h"
 #include "run/run_folder.h"
 #include "run/run_plan.h"
@@ -90,6 +91,8 @@ void TrainOptions::set_dtype(std::string_view name) {
 void TrainOptions::validate() const {
   trainer.validate();
   require_distinct_parts(*this);
+  if (!(retained_share() >= 0 && retained_share() < 1))
+    fail(ErrorKind::usage, "`retain` must be at least 0 and below 1, not ", retained_share(), ".");
   if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "`save_every` must be at least 1.");
   if (!(save_minutes > 0)) fail(ErrorKind::usage, "`save_minutes` must be above 0.");
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");
@@ -111,6 +114,7 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
   const auto saved = options.resume ? files.saved_run() : std::nullopt;
   auto sources = fitted.sources();
   sources.insert(sources.end(), data.paths.begin(), data.paths.end());
+  if (options.keep) sources.insert(sources.end(), options.keep->paths.begin(), options.keep->paths.end());
   sources.push_back(options.eval_data.value_or(""));
   if (writes) files.check(fitted, sources, options.resume);
 
@@ -123,8 +127,8 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
     held_out.emplace(DataFiles({*options.eval_data}, data.columns), fitted, plan.model->config(), reading);
   }
   if (held_out) held_out->require_fit(*plan.model);
-  auto trainer =
-      with_memory_advice(kStartAdvice, [&] { return Trainer(plan.adapter, plan.data, plan.trainer, options.terms); });
+  auto trainer = with_memory_advice(
+      kStartAdvice, [&] { return Trainer(plan.adapter, objectives_of(plan, fitted, options), plan.trainer); });
   if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.origin.weights);
   // What the adapter's files cannot hold is refused now, not after the work.
   const auto planned = AdapterFiles::of(*plan.adapter, fitted);

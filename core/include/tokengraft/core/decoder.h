@@ -43,6 +43,9 @@ class Decoder : public torch::nn::Module {
   /// With a cache, `tokens` continue its one document, and no gradient is recorded.
   [[nodiscard]] at::Tensor forward(const PackedTokens& tokens, KvCache* cache, const PassOptions& pass = {}) const;
 
+  /// Continues many documents in one pass, each from a cache of its own. A schedule is for prompts, and plays no part.
+  [[nodiscard]] at::Tensor forward_each(const PackedTokens& tokens, Caches caches, const PassOptions& pass = {}) const;
+
   /// [n, d] last hidden states to [n, V], scale and soft cap included. Give it the adapter that `forward` had.
   [[nodiscard]] at::Tensor logits(const at::Tensor& hidden, const PassOptions& pass = {}) const;
 
@@ -93,6 +96,8 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] at::Device device() const { return table_->table().weight.device(); }
 
  private:
+  [[nodiscard]] at::Tensor run_range(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, Caches caches,
+                                     const PassOptions& pass) const;
   [[nodiscard]] DecoderLayer& layer_at(std::int64_t layer) const;
   [[nodiscard]] std::shared_ptr<const Hooks> hooks_of(const PassOptions& pass) const;
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,5 +39,22 @@ struct Generation {
 
 /// Continues `prompt`, which must leave room in the model's context.
 Generation generate(const Decoder& model, std::span<const std::int64_t> prompt, const GenerateOptions& options = {});
+
+/// One of many.
+struct Prompt {
+  std::vector<std::int64_t> ids;
+  std::vector<TokenPart> parts;       ///< In place of `GenerateOptions::parts`.
+  std::optional<std::uint64_t> seed;  ///< By default the options', plus the number of equal prompts before it.
+};
+
+struct BatchOptions {
+  std::int64_t batch_size = 32;  ///< The most sequences in one pass. One that ends makes room for the next.
+  std::function<void(std::size_t prompt, const Generation& result)> on_result;  ///< As each ends, in any order.
+};
+
+/// What `generate` gives for each prompt alone, but for ties within rounding. Every prompt is checked first. `options`
+/// take no `on_token` and no `prefill`.
+std::vector<Generation> generate_all(const Decoder& model, std::span<const Prompt> prompts,
+                                     const GenerateOptions& options = {}, const BatchOptions& batching = {});
 
 }  // namespace tokengraft

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 namespace tokengraft {
@@ -36,5 +37,8 @@ struct KvCache {
     return total;
   }
 };
+
+/// One for each document of a pass, or none.
+using Caches = std::span<KvCache* const>;
 
 }  // namespace tokengraft

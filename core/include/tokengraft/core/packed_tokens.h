@@ -23,6 +23,8 @@ struct PackedTokens {
   /// Each document's positions start at 0.
   static PackedTokens pack(const std::vector<std::vector<std::int64_t>>& documents);
 
+  [[nodiscard]] PackedTokens document(std::size_t index) const;
+
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 };
 

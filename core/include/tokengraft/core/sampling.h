@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <random>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -13,6 +14,7 @@ struct SamplingOptions {
   std::int64_t top_k = 0;    ///< Keeps this many of the likeliest ids; 0 keeps all.
   double top_p = 1;          ///< Keeps the fewest likeliest ids whose probabilities add up to this.
   std::uint64_t seed = 0;
+  std::vector<std::int64_t> barred_ids;  ///< Never drawn.
 };
 
 /// Draws ids. The same seed and logits give the same ids, on every device.

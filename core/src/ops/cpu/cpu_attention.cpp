@@ -14,41 +14,55 @@ namespace tokengraft {
 namespace {
 
 /// One query sees every key that it is given, so their order does not matter.
-at::Tensor attend_one(const AttentionInput& input, const AttentionConfig& config) {
-  const auto& query = input.queries;
-  const auto& own = input.own;
+template <class Element>
+void attend_one(const AttentionInput& input, const float* query, std::int64_t head, const AttentionConfig& config,
+                float* out) {
+  const auto rows = [&](const at::Tensor& x) {
+    const auto* first =
+        static_cast<const Element*>(x.const_data_ptr()) + head / (config.heads / config.kv_heads) * x.stride(1);
+    return kernels::Rows<const Element>{first, x.size(0), config.head_dim, x.stride(0)};
+  };
   const auto& shared = input.shared;
-  const auto heads = query.size(1);
-  const auto width = query.size(2);
-  const auto group = heads / own.keys.size(1);
-  auto result = at::empty({1, heads * width}, query.options());
-  float* out = result.data_ptr<float>();
-  at::parallel_for(0, heads, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (auto head = begin; head < end; ++head) {
-      const auto rows = [&](const at::Tensor& x) {
-        return kernels::Rows<const float>{x.const_data_ptr<float>() + head / group * x.stride(1), x.size(0), width,
-                                          x.stride(0)};
-      };
-      std::array<kernels::HeadKeys, 2> sets{{{rows(own.keys), rows(own.values)}}};
-      if (shared.keys.defined()) sets[1] = {rows(shared.keys), rows(shared.values)};
-      kernels::attend(query.const_data_ptr<float>() + head * query.stride(1),
-                      std::span(sets).first(shared.keys.defined() ? 2 : 1), scoring_of(config, input.sinks, head),
-                      out + head * width);
-    }
-  });
-  return result;
+  std::array<kernels::HeadKeys<Element>, 2> sets{{{rows(input.own.keys), rows(input.own.values)}}};
+  if (shared.keys.defined()) sets[1] = {rows(shared.keys), rows(shared.values)};
+  kernels::attend<Element>(query, std::span(sets).first(shared.keys.defined() ? 2 : 1),
+                           scoring_of(config, input.sinks, head), out);
 }
 
 }  // namespace
 
+std::optional<at::Tensor> cpu_attend_singly(std::span<const AttentionInput> inputs, const AttentionConfig& config,
+                                            Ops ops) {
+  const auto dtype = inputs.front().queries.scalar_type();
+  std::vector<at::Tensor> queries;
+  for (const auto& input : inputs) {
+    for (const auto* x :
+         {&input.queries, &input.own.keys, &input.own.values, &input.shared.keys, &input.shared.values}) {
+      if (x->defined() &&
+          (needs_gradient(*x) || x->stride(-1) != 1 || !(suits_kernels(ops, *x) || widens_for_kernels(ops, *x))))
+        return std::nullopt;
+    }
+    if (input.queries.size(0) != 1) return std::nullopt;
+    queries.push_back(input.queries);
+  }
+  const auto all = (queries.size() == 1 ? queries.front() : at::cat(queries)).to(at::kFloat).contiguous();
+  auto result = at::empty({all.size(0), config.heads * config.head_dim}, at::kFloat);
+  const float* const from = all.const_data_ptr<float>();
+  float* const out = result.data_ptr<float>();
+  const auto attend_head = dtype == at::kFloat ? &attend_one<float> : &attend_one<std::uint16_t>;
+  at::parallel_for(0, all.size(0) * config.heads, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (auto task = begin; task < end; ++task)
+      attend_head(inputs[task / config.heads], from + task * config.head_dim, task % config.heads, config,
+                  out + task * config.head_dim);
+  });
+  return result.to(dtype);
+}
+
 std::optional<at::Tensor> cpu_attend(const AttentionInput& input, const AttentionConfig& config,
                                      std::span<const std::int64_t> lengths, Ops ops) {
+  if (auto single = cpu_attend_singly({&input, 1}, config, ops)) return single;
   const auto& [queries, own, shared, sinks] = input;
-  const std::array tensors{queries, own.keys, own.values, shared.keys, shared.values};
-  const bool readable =
-      std::ranges::all_of(tensors, [&](const auto& x) { return !x.defined() || suits_kernels(ops, x); });
-  if (readable && queries.size(0) == 1 && std::ranges::none_of(tensors, needs_gradient))
-    return attend_one(input, config);
+  const bool readable = suits_kernels(ops, queries) && suits_kernels(ops, own.keys) && suits_kernels(ops, own.values);
   if (shared.keys.defined() || !kernels::suits_panels()) return std::nullopt;
   if (readable) return attend_by_panels(input, lengths, config);
   // A cache is too long to widen at each step.

@@ -10,4 +10,8 @@ namespace tokengraft {
 std::optional<at::Tensor> cpu_attend(const AttentionInput& input, const AttentionConfig& config,
                                      std::span<const std::int64_t> lengths, Ops ops);
 
+/// The same for `attend_each`, where each document has one query.
+std::optional<at::Tensor> cpu_attend_singly(std::span<const AttentionInput> inputs, const AttentionConfig& config,
+                                            Ops ops);
+
 }  // namespace tokengraft

@@ -99,8 +99,8 @@ TOKENGRAFT_INLINE void swiglu_gradient_row(const float* x, const float* gradient
 }
 
 /// Adds weights . values to `Count` vectors of `out`, from column `first`.
-template <int Count>
-TOKENGRAFT_INLINE void add_values(const float* weights, const Rows<const float>& values, std::int64_t first,
+template <int Count, class Element>
+TOKENGRAFT_INLINE void add_values(const float* weights, const Rows<const Element>& values, std::int64_t first,
                                   float* out) {
   Floats sums[Count] = {};
   for (std::int64_t n = 0; n < values.count; ++n) {
@@ -182,7 +182,8 @@ void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradie
   });
 }
 
-void attend(const float* query, std::span<const HeadKeys> sets, const Scoring& scoring, float* out) {
+template <class Element>
+void attend(const float* query, std::span<const HeadKeys<Element>> sets, const Scoring& scoring, float* out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     const auto width = sets.front().keys.width;
     std::int64_t count = 0;
@@ -202,11 +203,14 @@ void attend(const float* query, std::span<const HeadKeys> sets, const Scoring& s
       for (; i + 8 * kLanes <= width; i += 8 * kLanes) add_values<8>(weights, set.values, i, out);
       for (; i + kLanes <= width; i += kLanes) add_values<1>(weights, set.values, i, out);
       for (; i < width; ++i) {
-        for (std::int64_t n = 0; n < set.values.count; ++n) out[i] += weights[n] * set.values[n][i];
+        for (std::int64_t n = 0; n < set.values.count; ++n) out[i] += weights[n] * load_tail(set.values[n] + i, 1)[0];
       }
       weights += set.values.count;
     }
   });
 }
+
+template void attend(const float*, std::span<const HeadKeys<float>>, const Scoring&, float*);
+template void attend(const float*, std::span<const HeadKeys<std::uint16_t>>, const Scoring&, float*);
 
 }  // namespace tokengraft::kernels

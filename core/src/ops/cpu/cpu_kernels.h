@@ -45,12 +45,14 @@ struct Scoring {
   float sink = -std::numeric_limits<float>::infinity();  ///< One more score, which has no value.
 };
 
+template <class Element>
 struct HeadKeys {
-  Rows<const float> keys;
-  Rows<const float> values;
+  Rows<const Element> keys;
+  Rows<const Element> values;
 };
 
-/// One head of one query, in one softmax over all the keys of `sets`.
-void attend(const float* query, std::span<const HeadKeys> sets, const Scoring& scoring, float* out);
+/// One head of one query, in one softmax over all the keys of `sets`. They are f32, or the bits of bf16.
+template <class Element>
+void attend(const float* query, std::span<const HeadKeys<Element>> sets, const Scoring& scoring, float* out);
 
 }  // namespace tokengraft::kernels

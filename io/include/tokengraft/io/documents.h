@@ -24,6 +24,7 @@ struct DataFiles {
   std::vector<std::filesystem::path> paths;  ///< Files, pipes, and folders of shards.
   Columns columns;
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In memory. They are one more source, after the paths.
+  bool are_prompts = false;                                 ///< A record need have no answer.
 
   /// Records in any form that a line of JSON Lines may have.
   static DataFiles of_records(std::vector<OrderedJson> list, Columns names = {});

@@ -49,6 +49,11 @@ enum class RecordUse : std::uint8_t {
 MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
                         bool with_parts = false);
 
+/// The prompts of a file: each line of plain text that is not blank, in the `form` given, or each record, to be
+/// answered.
+std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const DataFiles& files,
+                                    const PromptOptions& form = {}, bool with_parts = false);
+
 /// The messages that an instruction stands for.
 OrderedJson messages_of(const Document& instruction);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,6 +29,7 @@ struct Report {
   /// The tokens to set apart. By default those that edits recorded, else the tokenizer's added tokens.
   std::optional<std::vector<std::int64_t>> new_ids;
   TableHints hints;
+  std::vector<std::array<std::string, 3>> answers;  ///< A prompt, and what the model wrote before and after.
 };
 
 /// One HTML page with no script and no link to anything. It streams the input table.

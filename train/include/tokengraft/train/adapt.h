@@ -14,7 +14,7 @@
 
 namespace tokengraft {
 
-/// The new rows and LoRA, with rates and batches that suit a short run on a small model.
+/// The new rows and LoRA. For what it leaves unset, `adapt` has defaults of its own: see docs/adapting.md.
 TrainOptions adapt_training();
 
 struct AdaptOptions {
@@ -25,6 +25,7 @@ struct AdaptOptions {
   std::string sample;                                ///< The report's sentence. By default one that is held out.
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
   std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
+  bool prune = false;  ///< Drops from the result the tokens that neither the corpus nor the kept text uses.
 
   /// Seeds the new rows, and their training.
   void set_seed(std::uint64_t seed) {
@@ -40,6 +41,22 @@ struct HeldOutScore {
   std::int64_t tokens = 0;
 };
 
+/// A prompt, and the model's greedy answer before and after.
+struct Answers {
+  std::string prompt;
+  std::string before;
+  std::string after;
+};
+
+/// What became of what the model could do.
+struct SideEffects {
+  std::optional<double> kept_before;  ///< Bits per byte on kept text that did not train.
+  std::optional<double> kept_after;
+  std::vector<Answers> answers;
+  double writing_speedup =
+      1;  ///< Characters a second in the new language, over the source's, both with weights in bf16.
+};
+
 struct AdaptResult {
   std::int64_t old_rows = 0;
   std::int64_t new_rows = 0;
@@ -49,6 +66,7 @@ struct AdaptResult {
   HeldOutScore untrained;             ///< With the new tokens, before any training.
   std::optional<HeldOutScore> after;  ///< Of the folder that was written. Empty if the run was stopped.
   TrainResult training;
+  std::optional<SideEffects> effects;  ///< Empty if the run was stopped.
   std::vector<Finding> findings;
   MergeReport merging;
   std::filesystem::path run_folder;

@@ -45,4 +45,9 @@ struct Objective {
   double share = 1;  ///< Of a run's items, against the other objectives' shares. An epoch is the first one's.
 };
 
+/// The cross-entropy on batches of `data`, with the gradient of a softer target: the label, mixed with what trigram
+/// counts of all of `data` predict there. The counts get the weight that they deserve beside the model on each few
+/// hundred labels, so they lead while it knows little, and fade as it learns.
+LossTerm ngram_guided_term(const BatchSource& data, const Decoder& model);
+
 }  // namespace tokengraft

@@ -15,6 +15,8 @@
 
 namespace tokengraft {
 
+inline constexpr double kDefaultRetain = 0.2;
+
 /// In a group, they are called in every process.
 struct TrainCallbacks {
   std::function<void(const Adapter& adapter, const TrainingData& data)> on_start;  ///< Once all input is checked.
@@ -50,6 +52,14 @@ struct TrainOptions {
   WriteOptions write;
   TrainCallbacks callbacks;
   std::vector<LossTerm> terms = {cross_entropy_term()};
+
+  /// The share of the sequences that hold the model to what it predicted without the adapter, on `keep` or else on its
+  /// own samples. By default none, or kDefaultRetain if there is `keep`.
+  std::optional<double> retain;
+  std::optional<DataFiles> keep;
+  std::optional<bool> ngram_guide;  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
+
+  [[nodiscard]] double retained_share() const { return retain.value_or(keep ? kDefaultRetain : 0); }
 
   /// Seeds all that is drawn: the adapter, any `engram` that is set already, the order of the data and dropout.
   void set_seed(std::uint64_t seed);

@@ -93,6 +93,9 @@ struct TrainingSummary {
   [[nodiscard]] double tokens_per_second() const { return seconds > 0 ? static_cast<double>(tokens) / seconds : 0; }
 };
 
+/// `data`, unless it does not fit the model or the options, which is an error.
+BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options);
+
 class DataMix;
 
 /// Updates an adapter a step at a time. It writes no file: `train` adds those.
