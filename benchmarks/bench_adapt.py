@@ -1,66 +1,92 @@
-"""`adapt` on SmolLM2-135M with Europarl, with its cost to English."""
+"""`adapt` on SmolLM2-135M-Instruct: the new language, English and its answers, before and after."""
 
 import argparse
 import json
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from corpora import LANGUAGES, europarl
-from held_out import MODEL, bits_per_byte
-from measure import DATA, TOKENGRAFT, Command, print_table, run
+from corpora import LANGUAGES
+from held_out import MODEL, bits_per_byte, english, split, token_count
+from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
 
-ENGLISH_CHARACTERS = 8_000
-
-
-def adapt(language: str, minutes: float, count: int, folder: Path) -> dict[str, Any]:
-    corpus, out = folder / f"{language}.txt", folder / language
-    corpus.write_text(europarl(language), encoding="utf-8")
-    flags: Command = ["--corpus", corpus, "--count", count, "--minutes", str(minutes), "-o", out, "--force", "--json"]
-    done = run([TOKENGRAFT, "adapt", MODEL, *flags])
-    shutil.rmtree(folder / f"{language}.run")
-    print(f"The report is {out}.report.html", file=sys.stderr)
-    return {**json.loads(done.stdout), "minutes": done.seconds / 60, "peak_mib": done.peak_mib}
+QUESTIONS: dict[str, str] = json.loads((ROOT / "benchmarks" / "questions.json").read_text())["questions"]
+ANSWER_TOKENS = 200
+WAYS: dict[str, Command] = {
+    "default": [],
+    "no-retention": ["--retain", 0],
+    "no-counts": ["--no-ngram-guide"],
+    "rows-alone": ["--lora-rank", 0],
+}
 
 
-def bench_adapt(languages: list[str], minutes: float, count: int) -> None:
-    folder = DATA / "adapt"
-    folder.mkdir(parents=True, exist_ok=True)
-    english = folder / "english-sample.txt"
-    english.write_text(europarl("english")[-ENGLISH_CHARACTERS:], encoding="utf-8")
-    english_before = bits_per_byte(MODEL, english)
-    rows = []
-    for language in languages:
-        result = adapt(language, minutes, count, folder)
-        before, untrained, after = (result[stage] for stage in ("before", "untrained", "after"))
-        rows.append(
-            [
+def answers(model: Path, folder: Path) -> str:
+    """How many are right, and how many end."""
+    prompts = folder / "questions.txt"
+    prompts.write_text("\n".join(QUESTIONS))
+    flags: Command = ["--chat", "--prompts", prompts, "--temp", 0, "--steps", ANSWER_TOKENS, "--json"]
+    results = json.loads(run([TOKENGRAFT, "generate", model, *flags]).stdout)["results"]
+    pairs = zip(QUESTIONS.values(), results, strict=True)
+    right = sum(bool(re.search(rf"\b({pattern})\b", result["text"], re.IGNORECASE)) for pattern, result in pairs)
+    return f"{right}, {sum(result['stop'] == 'end_id' for result in results)}"
+
+
+def rows(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
+    source, old = model_folder(MODEL), english(folder)
+    old_before = bits_per_byte(source, old)
+    yield ["", "The source", "", "", f"{old_before:.3f}", answers(source, folder), "", ""]
+    for language in args.languages or ["greek", "finnish", "ukrainian"]:
+        corpus, held_out = split(language, folder)
+        before, out, dtype = bits_per_byte(source, held_out), folder / language, "F32"
+        for way in args.ways:
+            shutil.rmtree(out, ignore_errors=True)
+            if way == "peft":
+                done = run(
+                    [
+                        sys.executable,
+                        ROOT / "benchmarks/adapt_peer.py",
+                        source,
+                        corpus,
+                        args.count,
+                        args.minutes,
+                        dtype,
+                        out,
+                    ]
+                )
+            else:
+                flags: Command = ["--corpus", corpus, "--count", args.count, "--minutes", args.minutes, *WAYS[way]]
+                done = run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"], codes=(0, 1))
+            result = json.loads(done.stdout)
+            dtype = result.get("dtype", dtype)
+            after = bits_per_byte(out, held_out)
+            yield [
                 language.title(),
-                f"{before['tokens_per_word']:.2f} to {after['tokens_per_word']:.2f}",
-                f"{1 - after['tokens'] / before['tokens']:.0%}",
-                *(f"{score['bits_per_byte']:.3f}" for score in (before, untrained, after)),
-                f"{english_before:.3f} to {bits_per_byte(folder / language, english):.3f}",
-                f"{result['steps']} in {result['dtype'].lower()}",
-                f"{result['minutes']:.1f}",
-                f"{result['peak_mib']:.0f}",
+                way,
+                f"{1 - token_count(out, held_out) / token_count(source, held_out):.0%}",
+                f"{before:.3f} to {after:.3f}, {after / before - 1:+.0%}",
+                f"{bits_per_byte(out, old) / old_before - 1:+.2%}",
+                answers(out, folder),
+                f"{result['steps']} in {dtype.lower()}",
+                f"{done.seconds / 60:.1f}",
             ]
-        )
-    print_table(
-        f"adapt --count {count} --minutes {minutes:g}, on the held-out end of each corpus",
-        ["", "Tokens per word", "Tokens saved", "Bits per byte, unedited", "untrained", "adapted"]
-        + ["English bits per byte", "Steps", "Minutes", "Peak MiB"],
-        rows,
-    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("languages", nargs="*", choices=LANGUAGES, help="default: greek and finnish")
-    parser.add_argument("--minutes", type=float, default=20, help="for each language")
+    parser.add_argument("languages", nargs="*", choices=[*LANGUAGES, "ukrainian"], help="default: three")
+    parser.add_argument("--minutes", default="5", help="for each run")
     parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--ways", nargs="+", choices=[*WAYS, "peft"], default=["default"])
     args = parser.parse_args()
-    bench_adapt(args.languages or ["greek", "finnish"], args.minutes, args.count)
+    folder = DATA / "adapt"
+    folder.mkdir(parents=True, exist_ok=True)
+    print_table(
+        f"adapt --count {args.count} --minutes {args.minutes}",
+        ["", "Way", "Tokens saved", "Bits per byte", "English", "Of 50 answers: right, ended", "Steps", "Minutes"],
+        rows(args, folder),
+    )
 
 
 if __name__ == "__main__":

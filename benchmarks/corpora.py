@@ -1,13 +1,19 @@
-"""Real text for the benchmarks: the Europarl sample (Koehn 2005) in conda-forge's nltk_data, fetched once."""
+"""Real text for the benchmarks, fetched once.
 
+From conda-forge's nltk_data: the Europarl sample (Koehn 2005), a novel from Project Gutenberg, science news of the
+Australian Broadcasting Corporation, and web text. From Debian's manpages-uk: the Ukrainian translators' prose.
+"""
+
+import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import urllib.request
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from measure import DATA
 
@@ -16,37 +22,58 @@ LANGUAGES = (
     *("danish", "dutch", "english", "finnish", "french", "german"),
     *("greek", "italian", "portuguese", "spanish", "swedish"),
 )
-SITTINGS = 10
-"""Files for each language."""
+ENGLISH = ("gutenberg/chesterton-brown.txt", "abc/science.txt", "webtext/wine.txt", "webtext/overheard.txt")
 
 
-def fetch(folder: Path) -> None:
-    """Streams the package and stops at the last Europarl file, since the whole of it unpacks to 3.5 GB."""
+def nltk_corpora() -> Path:
+    """Streams the package and keeps only what is used, since the whole of it unpacks to 3.5 GB."""
+    folder = DATA / "nltk"
+    if folder.exists():
+        return folder
     if not shutil.which("micromamba"):
-        sys.exit(f"Install micromamba, or copy NLTK's corpora/europarl_raw to {folder}.")
+        sys.exit(f"Install micromamba, or copy NLTK's corpora to {folder}.")
     search = ["micromamba", "search", "--channel", "conda-forge", "--json", PACKAGE]
     url = json.loads(subprocess.run(search, check=True, capture_output=True).stdout)["result"]["pkgs"][0]["url"]
-    print(f"Fetching Europarl into {folder}. This takes a few minutes, once.", file=sys.stderr)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    print(f"Fetching text into {folder}. This takes a few minutes, once.", file=sys.stderr)
+    DATA.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=DATA) as scratch:
         staged = Path(scratch) / folder.name
-        missing = len(LANGUAGES) * SITTINGS
         with urllib.request.urlopen(url) as response, tarfile.open(fileobj=response, mode="r|bz2") as archive:
             for member in archive:
-                path = PurePosixPath(member.name)
-                wanted = path.parent.parent.name == folder.name and path.parent.name in LANGUAGES
-                if wanted and path.name.startswith("ep-") and (content := archive.extractfile(member)):
-                    (staged / path.parent.name).mkdir(parents=True, exist_ok=True)
-                    (staged / path.parent.name / path.name).write_bytes(content.read())
-                    missing -= 1
-                if not missing:
-                    break
+                name = member.name.partition("/corpora/")[2]
+                wanted = name in ENGLISH or re.fullmatch(r"europarl_raw/\w+/ep-[\w.-]+", name)
+                if wanted and (content := archive.extractfile(member)):
+                    (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                    (staged / name).write_bytes(content.read())
         staged.rename(folder)
+    return folder
 
 
 def europarl(language: str) -> str:
     """3 to 6 MB, one sentence a line."""
-    folder = DATA / "europarl_raw"
+    files = sorted((nltk_corpora() / "europarl_raw" / language).glob("ep-*"))
+    return "".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def english_kinds() -> list[str]:
+    """Debates, a novel, science news, reviews and dialogue."""
+    return [europarl("english"), *((nltk_corpora() / name).read_text(encoding="latin-1") for name in ENGLISH)]
+
+
+def ukrainian() -> str:
+    """2 MB, one paragraph a line: those that are mostly Ukrainian, each once, without the pages' credits."""
+    folder = DATA / "manpages-uk"
     if not folder.exists():
-        fetch(folder)
-    return "".join(file.read_text(encoding="utf-8") for file in sorted((folder / language).glob("ep-*")))
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run(["apt-get", "download", folder.name], cwd=scratch, check=True, capture_output=True)
+            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), folder], check=True)
+    pages = [page for page in sorted(folder.glob("usr/share/man/uk/*/*.gz")) if not page.is_symlink()]
+    markup = re.compile(r"\\f(\[\w*\]|\(..|.)|\\\(..|\\[&,/%:|^c]|\\(?=[- ])")
+    kept: dict[str, None] = {}
+    for page in pages:
+        source = gzip.decompress(page.read_bytes()).decode().split(".SH ПЕРЕКЛАД")[0]
+        for part in re.split(r"^[.'].*\n", source, flags=re.MULTILINE):
+            text = " ".join(markup.sub("", part).split())
+            if len(text) > 80 and len(re.findall("[\u0430-\u0491]", text)) > 0.6 * len(text):
+                kept[text + "\n"] = None
+    return "".join(kept)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,7 +28,7 @@ class Run:
     stdout: str
 
 
-def run(command: Command) -> Run:
+def run(command: Command, codes: Sequence[int] = (0,)) -> Run:
     """Linux counts the caller's memory at the fork toward the child's peak, so keep torch out of the caller."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
@@ -37,7 +38,7 @@ def run(command: Command) -> Run:
         process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0)
         err.seek(0)
-        if process.returncode:
+        if process.returncode not in codes:
             raise RuntimeError(f"{command} exited with {process.returncode}:\n{err.read()}")
         return Run(seconds, usage.ru_maxrss / 1024, out.read())
 
@@ -72,5 +73,5 @@ def side_by_side(
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
