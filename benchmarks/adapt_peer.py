@@ -1,4 +1,4 @@
-"""The usual recipe, for bench_adapt.py: extend with `tokenizers`, start rows at the mean of their pieces, train with PEFT.
+"""The usual recipe, for bench_adapt.py: `tokenizers` extends, rows start at their pieces' mean, and PEFT trains.
 
 usage: adapt_peer.py MODEL CORPUS COUNT MINUTES DTYPE OUT
 """

@@ -64,7 +64,7 @@ def transplant(scratch: Path) -> None:
         "tokengraft, omp": [*ours, "--init", "omp", "--k", K],
         "mergekit-tokensurgeon, omp": [tokensurgeon(), base, donor, out, "--approximation-method", "omp", "--k", K],
     }
-    english = split("english", scratch, 12_000)[1]
+    english = split("english", scratch)[1]
     rows = [("unedited", "", "", f"{bits_per_byte(base, english):.4f}")]
     for name, command in commands.items():
         done = run(command)
@@ -74,7 +74,7 @@ def transplant(scratch: Path) -> None:
 
 
 def memory(scratch: Path) -> None:
-    model, corpus = random_model("llama-1b"), split("english", scratch, 1000)[0]
+    model, corpus = random_model("llama-1b"), split("english", scratch)[0]
     prune: Command = ["prune", model, "--corpus", corpus, "--size", 32000, "-o", scratch / "pruned", "--no-sync"]
     commands: dict[str, Command] = {
         "prune --corpus --size 32000": prune,

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from folders import copy_of, digest, update_json, weights
 from html_page import Page
+from training import commas
 
 WORDS = "και το της να του την που για κοινοβούλιο επιτροπή πρόεδρε έκθεση είναι πρέπει".split()
 OPTIONS = ["--count", 40, "--seq-len", 32, "--lora-rank", 4, "--dtype", "f32", "--threads", 1]
@@ -53,7 +54,13 @@ def test_the_figures_are_those_of_the_folder_that_ships(tg, tiny, corpus, adapte
     # Part of a character is shown as its byte, in hexadecimal.
     sentence = b"".join(bytes.fromhex(t) if re.fullmatch("[0-9A-F]{2}", t) else t.encode() for t in page.lines[1])
     assert sentence.decode() in held_out and len(page.lines[1]) < len(page.lines[0])
-    assert len(page.rows) == 12 + 40
+    assert len([row for row in page.rows if row]) == 12 + 40
+    assert len(result["answers"]) == 3 and f"{result['kept']['after']:.2f}" in page.text
+    for answer in result["answers"]:
+        for stage, model in (("before", tiny("qwen3")), ("after", out)):
+            ids = AutoTokenizer.from_pretrained(model).encode(answer["prompt"], add_special_tokens=False)
+            text = tg.json("generate", model, "--ids", commas(ids), "--temp", 0, "--steps", 32)["text"]
+            assert answer[stage].removesuffix("…") == re.sub(r"<\|\w+\|>", "", text)
 
 
 def test_a_run_that_is_interrupted_resumes_to_the_same_weights(tg, command, tmp_path):
@@ -78,8 +85,26 @@ def test_a_run_that_is_interrupted_resumes_to_the_same_weights(tg, command, tmp_
 
 def test_it_says_when_the_model_got_worse(tg, adapted, corpus, tmp_path):
     ruin = ["--count", 1, "--steps", 3, "--lr", 5, "--rows-lr", 5, "--seq-len", 32]
-    done = tg.run("adapt", adapted[0], "--corpus", corpus, "-o", tmp_path / "out", *ruin)
+    done = tg.run("adapt", adapted[0], "--corpus", corpus, "-o", tmp_path / "out", *ruin, code=1)
     assert "got worse" in done.stdout and "got worse" in Page(tmp_path / "out.report.html").text
+    assert (tmp_path / "out/model.safetensors").exists()
+
+
+def test_kept_text_is_judged_on_its_end_and_pruning_keeps_what_both_texts_use(tg, tiny, command, corpus, tmp_path):
+    out, kept = tmp_path / "out", tmp_path / "kept.txt"
+    kept.write_text("".join(f"the rain in the north stays on the old stone road {i}\n" for i in range(60)))
+    result = tg.json(*command(out, "--steps", 20, "--keep", kept, "--prune"))
+    parts = [tmp_path / f"out.run/kept/{part}.txt" for part in ("training", "held-out")]
+    assert "".join(part.read_text() for part in parts) == kept.read_text()
+    for stage, model in (("before", tiny("qwen3")), ("after", out)):
+        bits = tg.json("eval", model, "--data", parts[1])["bits_per_byte"]
+        assert result["kept"][stage] == pytest.approx(bits, rel=1e-4)
+    pruned, whole = (AutoTokenizer.from_pretrained(folder) for folder in (out, tmp_path / "out.run/extended"))
+    assert AutoModelForCausalLM.from_pretrained(out).lm_head.weight.shape[0] == result["new_rows"] == len(pruned) < 400
+    for text in parts[0].read_text(), (tmp_path / "out.run/training.txt").read_text(encoding="utf-8"):
+        assert pruned.tokenize(text) == whole.tokenize(text)
+    assert len(result["added"]) == 40 and sorted(result["added"].values()) == list(range(len(pruned) - 40, len(pruned)))
+    assert "--keep" in tg.fails(*command(out, "--steps", 21, "--resume"))
 
 
 def test_a_budget_in_minutes_ends_the_run_and_the_rate_follows_it(tg, tiny, corpus, tmp_path):

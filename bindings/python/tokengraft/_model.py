@@ -131,7 +131,7 @@ class Model:
         seed: int = 0,
         adapter: Choice = "attached",
     ) -> list[list[int]]:
-        """What `generate` gives for each prompt, `batch_size` at a time. A prompt that comes again gets the next seed."""
+        """What `generate` gives for each prompt, `batch_size` at a time. A repeated prompt gets the next seed."""
         return self._loaded.generate(list(map(prompt_of, prompts)), locals())
 
     def attach(

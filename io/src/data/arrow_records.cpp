@@ -28,13 +28,13 @@ decltype(&tokengraft_open_arrow) load_module(const std::string& name) {
 
 class ArrowRecords final : public RecordFile {
  public:
-  ArrowRecords(const std::filesystem::path& path, bool is_parquet, const Columns& columns)
+  ArrowRecords(const std::filesystem::path& path, bool is_parquet, const Columns& columns, bool are_prompts)
       : name_(in_quotes(path.string())) {
     const auto open = load_module(name_);
     const ArrowRequest request{
         path, is_parquet, [&](const std::string& column) { return bears_on_a_form(column, columns); }, kMaxRecordBytes};
     translating([&] { rows_.reset(open(request)); });
-    if (!names_a_form(rows_->column_names(), columns)) refuse_unknown_form(rows_->column_names(), name_);
+    if (!names_a_form(rows_->column_names(), columns, are_prompts)) refuse_unknown_form(rows_->column_names(), name_);
   }
 
   std::optional<Record> next() override {
@@ -70,7 +70,8 @@ class ArrowRecords final : public RecordFile {
 
 }  // namespace
 
-std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns) {
+std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns,
+                                               bool are_prompts) {
   if (!std::filesystem::is_regular_file(path)) return nullptr;
   const auto file = Bytes::of_file(path);
   const auto start = file.slice(0, std::min<std::uint64_t>(file.size(), 6)).text();
@@ -78,7 +79,7 @@ std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path
   const bool is_arrow = start == "ARROW1" || start.starts_with("\xFF\xFF\xFF\xFF");
   const bool is_parquet = start.starts_with("PAR1") || (!is_arrow && ending == ".parquet");
   if (!is_parquet && !is_arrow && ending != ".arrow" && ending != ".feather") return nullptr;
-  return std::make_unique<ArrowRecords>(path, is_parquet, columns);
+  return std::make_unique<ArrowRecords>(path, is_parquet, columns, are_prompts);
 }
 
 }  // namespace tokengraft

@@ -100,7 +100,7 @@ struct DocumentReader::State {
     const auto& [path, source, listed] = shards[opened++];
     plain.reset();
     revised = false;
-    records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, columns);
+    records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, columns, are_prompts);
     if (records) return;
     TextInput input(path);
     const auto ending = input.ending();
@@ -109,7 +109,7 @@ struct DocumentReader::State {
     revised = !named_json;
     const bool is_json = named_json || starts_like_json(input);
     if (!is_json && (named_table || starts_like_table(input, columns))) {
-      records = open_table_records(std::move(input), columns);
+      records = open_table_records(std::move(input), columns, are_prompts);
     } else if (is_json || key) {
       records = open_json_records(std::move(input));
     } else {

@@ -268,10 +268,11 @@ bool bears_on_a_form(const std::string& name, const Columns& columns) {
   return mapped_key(name, columns) != nullptr || is_record_key(lower_case(name));
 }
 
-bool names_a_form(const std::vector<std::string>& names, const Columns& columns) {
+bool names_a_form(const std::vector<std::string>& names, const Columns& columns, bool are_prompts) {
   Keys keys;
   for (const auto& name : names)
     keys.insert(mapped_key(name, columns) != nullptr ? *mapped_key(name, columns) : lower_case(name));
+  if (are_prompts && (keys.contains("prompt") || keys.contains("instruction"))) return true;
   return std::ranges::any_of(kFormKeys, [&](const std::string& key) {
     return keys.contains(key) && (key != "output" || keys.contains("instruction"));
   });

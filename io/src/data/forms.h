@@ -11,7 +11,7 @@ namespace tokengraft {
 // The one step that brings a record of any form to a Document. No key that bears on the loss is passed over.
 
 /// Whether a table with these columns holds a known form.
-bool names_a_form(const std::vector<std::string>& names, const Columns& columns);
+bool names_a_form(const std::vector<std::string>& names, const Columns& columns, bool are_prompts);
 
 /// Whether `documents_of` looks at that column at all.
 bool bears_on_a_form(const std::string& name, const Columns& columns);

@@ -40,9 +40,10 @@ std::unique_ptr<RecordFile> open_json_records(TextInput input);
 
 /// CSV or TSV, under a row that names the columns.
 bool starts_like_table(TextInput& input, const Columns& columns);
-std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns);
+std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns, bool are_prompts);
 
 /// Null unless the file is Parquet or Arrow.
-std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns);
+std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns,
+                                               bool are_prompts);
 
 }  // namespace tokengraft

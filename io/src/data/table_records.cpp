@@ -33,7 +33,7 @@ Cells trimmed(Cells names) {
 }
 
 /// The first of the opening lines that names the columns of a known form, with whichever separator makes it do so.
-std::optional<Header> find_header(TextInput& input, const Columns& columns) {
+std::optional<Header> find_header(TextInput& input, const Columns& columns, bool are_prompts) {
   const auto lines = split_lines(input.peek(kHeaderBytes).substr(0, kHeaderBytes));
   std::size_t titles = 0;
   for (std::size_t i = 0; i < lines.size() && titles <= kMostTitleRows; ++i) {
@@ -42,7 +42,8 @@ std::optional<Header> find_header(TextInput& input, const Columns& columns) {
     for (const char separator : {',', ';', '\t', '|'}) {
       const auto names = trimmed(split_row(lines[i], separator).value_or(Cells()));
       most_filled = std::max<std::size_t>(most_filled, names.size() - std::ranges::count(names, ""));
-      if (names_a_form(names, columns) && (!best || names.size() > best->names.size())) best = {separator, i, names};
+      if (names_a_form(names, columns, are_prompts) && (!best || names.size() > best->names.size()))
+        best = {separator, i, names};
     }
     if (best) {
       const auto gaps = std::ranges::count(lines[i], best->separator);
@@ -73,8 +74,8 @@ Header first_row(TextInput& input) {
 
 class TableRecords final : public TextRecords {
  public:
-  TableRecords(TextInput input, const Columns& columns) : TextRecords(std::move(input)) {
-    const auto known = find_header(input_, columns);
+  TableRecords(TextInput input, const Columns& columns, bool are_prompts) : TextRecords(std::move(input)) {
+    const auto known = find_header(input_, columns, are_prompts);
     header_ = known ? *known : first_row(input_);
     if (!known && !header_.names.empty())
       refuse_unknown_form(header_.names,
@@ -115,15 +116,15 @@ class TableRecords final : public TextRecords {
 }  // namespace
 
 bool starts_like_table(TextInput& input, const Columns& columns) {
-  const auto header = find_header(input, columns);
+  const auto header = find_header(input, columns, /*are_prompts=*/false);
   if (!header || header->lines_before > 0) return false;
   // A line of prose has spaces in its cells, and a lone word is a heading.
   const auto is_name = [](const std::string& name) { return name.find(' ') == std::string::npos; };
   return !columns.empty() || (header->names.size() > 1 && std::ranges::all_of(header->names, is_name));
 }
 
-std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns) {
-  return std::make_unique<TableRecords>(std::move(input), columns);
+std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns, bool are_prompts) {
+  return std::make_unique<TableRecords>(std::move(input), columns, are_prompts);
 }
 
 }  // namespace tokengraft
