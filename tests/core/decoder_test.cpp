@@ -109,7 +109,7 @@ TEST_CASE("adjacent-pair RoPE is half-split RoPE on reordered queries and keys")
 
 TEST_CASE("products with frozen weights equal LibTorch's, in any shape, dtype and layout", "[kernels]") {
   at::manual_seed(0);
-  const std::int64_t tokens = GENERATE(1, 7, 9, 31, 515);
+  const std::int64_t tokens = GENERATE(1, 7, 9, 31, 50, 70, 515);
   const std::int64_t width = GENERATE(5, 48, 1203);
   const auto rows = at::randn({133, width}).to(at::kBFloat16);
   const auto columns = at::randn({width, 35}).t();

@@ -8,7 +8,7 @@ import torch
 
 from edit_cases import write
 from folders import copy_of, digest
-from training import distance, gradient_pairs, id_lists, load, load_peft, metrics, their_logits, write_ids
+from training import IDS, commas, distance, gradient_pairs, id_lists, load, load_peft, metrics, their_logits, write_ids
 
 DRAW = random.Random(0)
 OLD = [DRAW.choices(range(100, 600), k=30) for _ in range(20)]
@@ -83,7 +83,19 @@ def kneser_ney(trigrams, context):
 def test_the_guides_gradient_is_that_of_labels_mixed_with_the_other_labels_counts(tg, tiny, tmp_path):
     base, examples = tiny("qwen3"), id_lists(6)
     train = ["train", base, "--data", write_ids(tmp_path / "ids.jsonl", examples), "--seq-len", 256]
-    tg.run(*train, "--lora-rank", 2, "--lr", 0.02, "--steps", 8, "-o", tmp_path / "start")
+    tg.run(
+        *train,
+        "--lora-rank",
+        2,
+        "--rows",
+        commas(sorted(set(IDS) - {699})),
+        "--lr",
+        0.02,
+        "--steps",
+        8,
+        "-o",
+        tmp_path / "start",
+    )
     tg.run(
         *train,
         "--adapter",

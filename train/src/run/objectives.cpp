@@ -19,6 +19,9 @@ constexpr std::int64_t kLotSize = 32;
 constexpr std::int64_t kUses = 2;
 constexpr std::int64_t kSampleLength = 128;
 
+/// At 1, a language in the old one's script costs the old one about 1% of its bits per byte.
+constexpr double kRetentionWeight = 2;
+
 /// An item is about as long as one of the data, and depends on its number alone.
 BatchSource endless_samples(OwnSamples writer, std::int64_t seq_len, std::uint64_t seed) {
   struct Lot {
@@ -58,7 +61,7 @@ Objective retention(const RunPlan& plan, const Checkpoint& base, const TrainOpti
   if (plan.model->schedule({plan.adapter}))
     fail(ErrorKind::unsupported, "`retain` needs a pass over plain text, which LLoPA has not. Pass `retain=0`.");
   const auto unknown = recorded_new_ids(base);
-  auto term = kl_term(1, {.unknown_ids = unknown});
+  auto term = kl_term(kRetentionWeight, {.unknown_ids = unknown});
   term.name = "retention";
   auto reading = options.data;
   reading.mix.clear();

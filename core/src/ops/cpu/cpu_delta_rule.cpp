@@ -24,7 +24,7 @@ namespace {
 using detail::Tensors;
 using kernels::Floats;
 
-using WideFloats = float __attribute__((vector_size(64)));
+using kernels::WideFloats;
 
 /// The backward pass builds the states again, so many at a time, from the one before them.
 constexpr std::int64_t kChunk = 8;

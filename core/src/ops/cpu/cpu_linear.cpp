@@ -9,12 +9,16 @@
 
 #include "ops/cpu/cpu_kernels.h"
 #include "ops/cpu/panel_product.h"
+#include "ops/cpu/token_lanes.h"
 
 namespace tokengraft {
 namespace {
 
 /// Up to here a product is bound by reading the weights, so they are read once, as stored.
 constexpr std::int64_t kFewTokens = 8;
+
+/// And up to here, packing the weights would take a good part of its time.
+constexpr std::int64_t kSomeTokens = 64;
 
 /// How many weights are converted at a time, so that they are still in cache when they are used.
 constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
@@ -55,6 +59,10 @@ bool kernel_reads(const at::Tensor& matrix) {
          matrix.is_contiguous();
 }
 
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
+}
+
 at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
   const auto tokens = input.size(0);
   const auto columns = input.size(1);
@@ -62,6 +70,10 @@ at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
   auto output = at::empty({tokens, rows}, input.options());
   const kernels::Rows<const float> x{input.const_data_ptr<float>(), tokens, columns, columns};
   float* const y = output.data_ptr<float>();
+  at::Tensor groups;
+  if (const auto size = kernels::token_group(); tokens > kFewTokens)
+    groups =
+        at::constant_pad_nd(input, {0, 0, 0, (size - tokens % size) % size}).unflatten(0, {-1, size}).mT().contiguous();
   at::parallel_for(0, rows, at::divup(at::internal::GRAIN_SIZE, columns), [&](std::int64_t begin, std::int64_t end) {
     std::int64_t first = 0;
     for (const auto& weight : weights) {
@@ -71,7 +83,10 @@ at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
       first += weight.size(0);
       if (count <= 0) continue;
       const kernels::Rows<float> out{y + from, tokens, count, rows};
-      if (weight.scalar_type() == at::kFloat) {
+      if (groups.defined()) {
+        kernels::multiply_token_groups(groups.const_data_ptr<float>(),
+                                       matrix_of(weight).block(skipped / columns, count, 0, columns), out);
+      } else if (weight.scalar_type() == at::kFloat) {
         kernels::dot_rows_f32(x, weight.const_data_ptr<float>() + skipped, out);
       } else {
         kernels::dot_rows_bf16(x, static_cast<const std::uint16_t*>(weight.const_data_ptr()) + skipped, out);
@@ -85,10 +100,6 @@ bool suits_panels(const at::Tensor& x, at::TensorList weights) {
   return x.scalar_type() == at::kFloat && x.is_cpu() && kernels::suits_panels() &&
          std::ranges::all_of(weights,
                              [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
-}
-
-kernels::Matrix matrix_of(const at::Tensor& x) {
-  return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
 }
 
 /// output = x factor, or output += x factor. Threads take a grid of blocks, whose shape changes no sum.
@@ -127,7 +138,8 @@ void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tens
 }  // namespace
 
 at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights) {
-  if (input.size(0) <= kFewTokens && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
+  const auto few = product_dtype(input) == at::kFloat && kernels::suits_panels() ? kSomeTokens : kFewTokens;
+  if (input.size(0) <= few && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
     if (input.scalar_type() == at::kFloat) return few_tokens_linear(input, weights);
     return few_tokens_linear(input.to(at::kFloat), weights).to(input.dtype());
   }

@@ -43,6 +43,7 @@ void run_widest(const Body& body) {
 
 inline constexpr std::int64_t kLanes = 8;
 using Floats = float __attribute__((vector_size(32)));
+using WideFloats = float __attribute__((vector_size(64)));  ///< For AVX-512.
 using Words = std::uint32_t __attribute__((vector_size(32)));
 using HalfWords = std::uint16_t __attribute__((vector_size(16)));
 

@@ -21,7 +21,7 @@ struct Narrow {
 
 /// A tile's 6 x 64 sums fill 24 of AVX-512's 32 registers. Such CPUs have a second cache of 1 MiB or more.
 struct Wide {
-  using Vector = float __attribute__((vector_size(64)));
+  using Vector = WideFloats;
   static constexpr std::int64_t kPanelColumns = 64;
   static constexpr std::int64_t kPackedFloats = 112 << 10;
 };
