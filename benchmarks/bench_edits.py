@@ -64,7 +64,7 @@ def transplant(scratch: Path) -> None:
         "tokengraft, omp": [*ours, "--init", "omp", "--k", K],
         "mergekit-tokensurgeon, omp": [tokensurgeon(), base, donor, out, "--approximation-method", "omp", "--k", K],
     }
-    english = split("english", scratch)[1]
+    english = split("english", scratch, 12_000)[1]
     rows = [("unedited", "", "", f"{bits_per_byte(base, english):.4f}")]
     for name, command in commands.items():
         done = run(command)

@@ -1,4 +1,4 @@
-"""The one held-out text of each language, and models' scores on it."""
+"""Splits a corpus into text to learn from and text to judge by, and scores models on the latter."""
 
 import json
 from pathlib import Path
@@ -14,19 +14,20 @@ def lines_from(text: bytes, start: int, size: int) -> bytes:
     return text[start : text.index(b"\n", start + size) + 1]
 
 
-def split(language: str, folder: Path) -> tuple[Path, Path]:
-    """The text to learn from, and 10 kB of running text from the last 5%, which it lacks."""
-    text = (ukrainian() if language == "ukrainian" else europarl(language)).encode()
-    cut = text.index(b"\n", len(text) * 95 // 100)
+def split(language: str, folder: Path, held_out_bytes: int = 10_000) -> tuple[Path, Path]:
+    """The text to learn from, and the first lines of the last 5%, which it lacks."""
+    lines = (ukrainian() if language == "ukrainian" else europarl(language)).encode().splitlines(keepends=True)
+    cut = len(lines) * 95 // 100
+    held_out = b"".join(lines[cut:])
     files = folder / f"{language}.txt", folder / f"{language}-held-out.txt"
-    files[0].write_bytes(text[: cut + 1])
-    files[1].write_bytes(lines_from(text, cut, 10_000))
+    files[0].write_bytes(b"".join(lines[:cut]))
+    files[1].write_bytes(held_out[: held_out.rindex(b"\n", 0, held_out_bytes) + 1])
     return files
 
 
 def english(folder: Path) -> Path:
     """3 kB from the middle of each of five kinds, as one running text."""
-    file = folder / "english-held-out.txt"
+    file = folder / "english-kinds.txt"
     file.write_bytes(b"\n".join(lines_from(kind.encode(), len(kind) // 2, 3000) for kind in english_kinds()))
     return file
 
