@@ -13,7 +13,7 @@ from held_out import MODEL, bits_per_byte, english, split, token_count
 from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
 
 QUESTIONS: dict[str, str] = json.loads((ROOT / "benchmarks" / "questions.json").read_text())["questions"]
-ANSWER_TOKENS = 200
+ANSWER_TOKENS = 400
 WAYS: dict[str, Command] = {
     "default": [],
     "no-retention": ["--retain", 0],

@@ -38,6 +38,24 @@ def test_auto_is_pieces_for_words_and_blend_for_special_tokens(tg, tiny, tmp_pat
     assert digest(tmp_path / "default") == digest(tmp_path / "named")
 
 
+def test_an_untied_models_entries_start_from_their_first_piece_in_the_head_and_their_last_in_the_table(
+    tg, tiny, tmp_path
+):
+    base, corpus = tiny("phi-head-bias"), tmp_path / "corpus.txt"
+    corpus.write_text(" ".join(WORDS * 5))
+    added = tg.json("extend", base, "--corpus", corpus, "--count", 8, "-o", tmp_path / "out")["added"]
+    model, old, new = (
+        AutoTokenizer.from_pretrained(base).backend_tokenizer.model,
+        weights(base),
+        weights(tmp_path / "out"),
+    )
+    pieces = [[piece.id for piece in model.tokenize(token)] for token in added]
+    assert max(map(len, pieces)) > 2
+    for name, decay in {TABLE: 2, HEAD: 0.1, "lm_head.bias": 0.1}.items():
+        theirs = torch.stack([weighted_mean(old[name][ids], decay) for ids in pieces])
+        assert distance(new[name][list(added.values())], theirs) < 1e-6
+
+
 def matching_pursuit(target, atoms, k):
     chosen, residual = [], target
     for _ in range(k):

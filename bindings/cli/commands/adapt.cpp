@@ -82,8 +82,9 @@ class Adapt final : public Command {
     retention_.declare(flags, /*on_by_default=*/true);
     flags.add("--prune", &options_.prune, "Drop the tokens that neither the corpus nor the kept text uses");
     flags.add("--lora-rank", &training.adapter.lora->rank, "LoRA's rank; 0 trains the new rows alone");
-    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.0007)");
-    flags.add("--rows-lr", &trainer.row_learning_rate, "That of the new rows (default: 0.07 of the table's spread)");
+    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.0037 of the weights' spread)");
+    flags.add("--rows-lr", &trainer.row_learning_rate,
+              "That of the new rows (default: up to 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass (default: 2)");
     flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");

@@ -86,10 +86,8 @@ class LazyPieces {
   std::vector<Ids> pieces_;
 };
 
-/// How much each piece counts against the one before it.
-double decay_for(const RowRequest& request) { return request.predicts() ? 0.5 : 1; }
-
 Mixture weigh(const Ids& pieces, double decay) {
+  if (decay > 1) return weigh({pieces.rbegin(), pieces.rend()}, 1 / decay);
   double total = 0;
   for (std::size_t i = 0; i < pieces.size(); ++i) total += std::pow(decay, i);
   Mixture mixture;
@@ -99,13 +97,13 @@ Mixture weigh(const Ids& pieces, double decay) {
 
 }  // namespace
 
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, bool in_any_order) {
-  return [in_any_order, pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay) {
+  return [decay, pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
     std::vector<Mixture> mixtures;
     for (const auto id : request.ids) {
       auto ids = pieces->of(id);
       std::erase_if(ids, [&](std::int64_t piece) { return piece >= request.old_rows.rows; });
-      mixtures.push_back(weigh(ids, in_any_order ? 1 : decay_for(request)));
+      mixtures.push_back(weigh(ids, request.tied ? decay.tied : request.predicts() ? decay.head : decay.input));
     }
     return mixtures;
   };

@@ -13,6 +13,10 @@
 namespace tokengraft {
 namespace {
 
+/// An entry is due wherever its first piece was, and the later pieces' logits are very low there. They only keep rows
+/// with one first piece apart. What follows an entry depends most on its last piece.
+constexpr PieceDecay kEntryDecay{.input = 2, .head = 0.1};
+
 /// Gives every new id the same row.
 class SameRow final : public RowInitializer {
  public:
@@ -80,7 +84,16 @@ std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, co
       options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
   if (!options.is("pieces"))
     std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
-  if (!tokens.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(tokens)), initializer);
+  const auto add_pieces = [&](std::vector<NewToken> some, PieceDecay decay) {
+    if (!some.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(some), decay), initializer);
+  };
+  if (options.is("auto")) {
+    const auto entries =
+        std::ranges::stable_partition(tokens, [](const NewToken& token) { return token.kind != TokenKind::entry; });
+    add_pieces({entries.begin(), entries.end()}, kEntryDecay);
+    tokens.erase(entries.begin(), entries.end());
+  }
+  add_pieces(std::move(tokens), {});
   return by_donor ? mixing(by_donor, initializer) : initializer;
 }
 
@@ -116,7 +129,7 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
   auto initializer = by_method(vocabulary, options, std::move(tokens));
   return described.empty()
              ? initializer
-             : mixing(piece_mixer(vocabulary.tokenizer.value(), std::move(described), /*in_any_order=*/true),
+             : mixing(piece_mixer(vocabulary.tokenizer.value(), std::move(described), {.tied = 1, .head = 1}),
                       initializer);
 }
 

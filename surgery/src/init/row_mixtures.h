@@ -36,9 +36,15 @@ const NewToken* find_token(const std::vector<NewToken>& tokens, std::int64_t id)
 /// Mixes four old rows, drawn at random, for each of `ids`, which rise; without them, for every id.
 Mixer blend_mixer(std::uint64_t seed, std::optional<std::vector<std::int64_t>> ids = std::nullopt);
 
-/// Mixes the pieces that the old tokenizer cuts each token into. `in_any_order`, the first counts no more than the
-/// last.
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, bool in_any_order = false);
+/// How much each piece counts against the one before it.
+struct PieceDecay {
+  double input = 1;
+  double tied = 0.5;
+  double head = 0.5;  ///< Of an untied head, and its bias.
+};
+
+/// Mixes the pieces that the old tokenizer cuts each token into.
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay = {});
 
 /// Mixes the tokens that both vocabularies have, as the donor's rows of those mix to its row of each new token.
 Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,

@@ -125,8 +125,9 @@ class Adaptation {
     // Release 0.1's copy of the corpus may hold a wrong reading.
     std::optional<StagedOutput> reread;
     if (from_first_release()) fs::create_directories(reread.emplace(run_ / "corpus", WriteOptions()).path());
-    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path(), from_first_release());
-    if (training_.keep) kept_ = split_corpus(*training_.keep, std::nullopt, {});
+    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path(),
+                          from_first_release() ? kFirstHeldOutBytes : kHeldOutBytes);
+    if (training_.keep) kept_ = split_kept(*training_.keep, {});
     const bool misread = reread && split_.revised && record_.settings["text"] != split_.fingerprint;
     if (misread) record_.settings["text"] = split_.fingerprint;
     record_.require_settings(settings());
@@ -156,7 +157,7 @@ class Adaptation {
     split_ = split_corpus(corpus_, training_.eval_data, folder);
     if (training_.keep) {
       fs::create_directory(folder / kKeptFolder);
-      kept_ = split_corpus(*training_.keep, std::nullopt, folder / kKeptFolder);
+      kept_ = split_kept(*training_.keep, folder / kKeptFolder);
     }
     // What training would refuse of the model or the adapter is refused now, not after the scores.
     const auto model = load_model(base_);
@@ -185,7 +186,8 @@ class Adaptation {
   }
 
   [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
-    auto options = with_recipe(training_, extended, from_first_release());
+    auto options = with_recipe(from_first_release() ? with_first_recipe(training_, context()) : training_, extended,
+                               sample_sentence(run_ / split_.held_out));
     if (kept_) options.keep = run_ / kKeptFolder / kept_->training;
     options.new_rows = true;
     options.data.was_misread = from_first_release() && split_.revised;
@@ -319,17 +321,6 @@ class Adaptation {
 };
 
 }  // namespace
-
-TrainOptions adapt_training() {
-  TrainOptions options;
-  options.new_rows = true;
-  options.adapter.lora = Lora{.rank = 32};
-  options.choose_dtype = true;
-
-  options.trainer.decay = "linear";
-
-  return options;
-}
 
 AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const fs::path& folder,
                   const AdaptOptions& options) {

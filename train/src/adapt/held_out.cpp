@@ -18,8 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What is held out is at most this, and what is kept in memory to find it a few times that.
-constexpr std::size_t kHeldOutBytes = std::size_t{32} << 10;
 constexpr const char* kSpaces = " \t\n";
 
 /// The document as its file would hold it, without the keys that we ignore.
@@ -79,7 +77,8 @@ std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) 
 /// Copies `source` into a new part, less the end that is to be held out, up to about `held_back` bytes. Returns the
 /// name and that end.
 std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
-                                              std::size_t held_back, Fingerprint& fingerprint, bool& revised) {
+                                              std::size_t held_back, Fingerprint& fingerprint, bool& revised,
+                                              const char* advice = "") {
   DocumentReader reader(files);
   const auto& source = files.paths.front();
   auto document = reader.next();
@@ -97,29 +96,24 @@ std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::
     if (std::exchange(file_ended, document->last) && !rest.ends_with('\n')) rest += '\n';
     revised = revised || document->revised;
     rest += stored_form(*document, reader, plain);
-    if (rest.size() > 32 * kHeldOutBytes) write_up_to(start_of_end(rest, 4 * kHeldOutBytes, plain));
+    if (rest.size() > 32 * kFirstHeldOutBytes) write_up_to(start_of_end(rest, 4 * kFirstHeldOutBytes, plain));
   }
   const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1,
                                               std::max<std::size_t>(held_back, 1));
   write_up_to(held_back > 0 ? start_of_end(rest, wanted, plain) : rest.size());
   if (written == 0) {
-    fail(ErrorKind::usage, in_quotes(source.string()),
-         " has too little text to hold some out. Give more lines, or text to judge by with `eval_data`.");
+    fail(ErrorKind::usage, in_quotes(source.string()), " has too little text to hold some out. Give more lines", advice,
+         ".");
   }
   return {part.name(), rest};
 }
 
-}  // namespace
-
-SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
-                         bool from_first_release) {
+SplitCorpus split_text(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
+                       std::size_t most, const char* advice) {
   Fingerprint fingerprint;
   SplitCorpus split;
-  const auto [training, end] = copy_text(corpus, folder, "training",
-                                         held_out             ? 0
-                                         : from_first_release ? kHeldOutBytes
-                                                              : kHeldOutBytes / 4,
-                                         fingerprint, split.revised);
+  const auto [training, end] =
+      copy_text(corpus, folder, "training", held_out ? 0 : most, fingerprint, split.revised, advice);
   split.training = training;
   if (held_out) {
     split.held_out = copy_text({{*held_out}, corpus.columns}, folder, "held-out", 0, fingerprint, split.revised).first;
@@ -130,6 +124,17 @@ SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>&
   }
   split.fingerprint = concat(std::hex, fingerprint.value);
   return split;
+}
+
+}  // namespace
+
+SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
+                         std::size_t most) {
+  return split_text(corpus, held_out, folder, most, ", or text to judge by with `eval_data`");
+}
+
+SplitCorpus split_kept(const DataFiles& text, const fs::path& folder) {
+  return split_text(text, std::nullopt, folder, kHeldOutBytes, "");
 }
 
 HeldOutScore score_held_out(const Checkpoint& model, const fs::path& text, const LoadOptions& options) {

@@ -1,10 +1,13 @@
 #pragma once
 
-#include "tokengraft/train/train.h"
+#include "tokengraft/train/adapt.h"
 
 namespace tokengraft {
 
-/// `options`, with `adapt`'s own settings for those that are unset. A run that release 0.1 began keeps that release's.
-TrainOptions with_recipe(TrainOptions options, const Checkpoint& extended, bool from_first_release);
+/// `options`, with `adapt`'s defaults for what is unset. `sample` is a sentence of the new language.
+TrainOptions with_recipe(TrainOptions options, const Checkpoint& extended, const std::string& sample);
+
+/// The same for a run that release 0.1 began.
+TrainOptions with_first_recipe(TrainOptions options, std::int64_t context);
 
 }  // namespace tokengraft

@@ -22,14 +22,6 @@ constexpr std::int64_t kSamplesToPruneBy = 128;
 /// No lot that trains has this seed.
 std::uint64_t unseen(std::uint64_t seed) { return ~seed; }
 
-std::vector<OrderedJson> records_in(const std::filesystem::path& file) {
-  if (file.extension() == ".txt") return {{{"text", read_text(file)}}};
-  std::vector<OrderedJson> records;
-  std::istringstream lines(read_text(file));
-  for (std::string line; std::getline(lines, line);) records.push_back(parse_record(line, concat(file)));
-  return records;
-}
-
 std::vector<std::string> decoded(const Tokenizer& tokenizer, const std::vector<OwnSamples::Ids>& samples) {
   std::vector<std::string> texts;
   texts.reserve(samples.size());
@@ -44,9 +36,12 @@ Probes choose_probes(const Checkpoint& source, const std::optional<std::filesyst
                      const std::string& sentence, const LoadOptions& options, std::uint64_t seed) {
   const auto tokenizer = load_tokenizer(source);
   const OwnSamples writer(load_model(source, options), source, {});
-  Probes probes{kept ? records_in(*kept) : std::vector<OrderedJson>()};
+
   const auto texts = decoded(tokenizer, writer.texts(kept ? kQuestions : kKeptSamples, kSampleTokens, unseen(seed)));
-  for (std::size_t i = 0; !kept && i < texts.size(); ++i) probes.kept.push_back({{"text", texts[i]}});
+  std::vector<OrderedJson> records;
+  for (const auto& text : texts) records.push_back({{"text", text}});
+  Probes probes;
+  if (kept || !records.empty()) probes.kept = kept ? DataFiles(*kept) : DataFiles::of_records(std::move(records));
 
   const auto opening = [&](const std::string& text) {
     auto ids = encode_prompt(source, tokenizer, text);
@@ -66,8 +61,8 @@ Responses respond(const Checkpoint& model, const Probes& probes, const LoadOptio
   const auto tokenizer = load_tokenizer(model);
   auto decoder = load_model(model, options);
   Responses responses;
-  if (!probes.kept.empty()) {
-    ExampleReader examples(DataFiles::of_records(probes.kept), model, decoder->config().vocab_size);
+  if (probes.kept) {
+    ExampleReader examples(*probes.kept, model, decoder->config().vocab_size);
     responses.bits_per_byte = evaluate(*decoder, examples).bits_per_byte();
   }
   std::vector<Prompt> prompts;

@@ -9,7 +9,7 @@ namespace tokengraft {
 
 /// What is asked of both models.
 struct Probes {
-  std::vector<OrderedJson> kept;     ///< Records.
+  std::optional<DataFiles> kept;
   std::vector<std::string> prompts;  ///< With their special tokens written out.
 };
 

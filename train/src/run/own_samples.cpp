@@ -88,9 +88,9 @@ std::vector<Prompt> OwnSamples::questions(std::int64_t count, std::int64_t lengt
 }
 
 std::vector<OwnSamples::Ids> OwnSamples::mixed(std::int64_t count, std::int64_t length, std::uint64_t seed) const {
-  const auto chats = questions(count / 3, std::max<std::int64_t>(length / 4, 1), seed);
+  const auto chats = questions(count / 2, std::max<std::int64_t>(length / 4, 1), seed);
   auto prompts = openings(count, seed);
-  for (std::size_t i = 0; i < chats.size(); ++i) prompts[3 * i + 1] = chats[i];
+  for (std::size_t i = 0; i < chats.size(); ++i) prompts[2 * i + 1] = chats[i];
   return continued(std::move(prompts), std::max<std::int64_t>(length - 2, 1), seed);
 }
 

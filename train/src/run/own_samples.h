@@ -25,7 +25,7 @@ class OwnSamples {
   /// own.
   [[nodiscard]] std::vector<Prompt> questions(std::int64_t count, std::int64_t length, std::uint64_t seed) const;
 
-  /// `texts`, a third of which are such chats with their answers, if there can be any.
+  /// `texts`, half of which are such chats with their answers, if there can be any.
   [[nodiscard]] std::vector<Ids> mixed(std::int64_t count, std::int64_t length, std::uint64_t seed) const;
 
  private:

@@ -22,21 +22,19 @@ constexpr std::int64_t kUsualSteps = 400;
 
 constexpr std::int64_t kSampledRows = 4096;
 
-/// The root mean square of a table's values about its mean row.
+double rate_for(const TrainedRows& rows, std::int64_t steps) {
+  return rounded_rate(kDrift / std::sqrt(std::max(steps, kLeastSteps)) * spread_of(rows.base.weight));
+}
+
+}  // namespace
+
 double spread_of(const at::Tensor& table) {
   const auto stride = std::max<std::int64_t>(1, table.size(0) / kSampledRows);
   const auto rows = table.slice(0, 0, table.size(0), stride).to(at::kFloat);
   return (rows - rows.mean(0)).square().mean().sqrt().item<double>();
 }
 
-double rate_for(const TrainedRows& rows, std::int64_t steps) {
-  return rate_by_spread(rows.base.weight, kDrift / std::sqrt(std::max(steps, kLeastSteps)));
-}
-
-}  // namespace
-
-double rate_by_spread(const at::Tensor& table, double share) {
-  const double rate = share * spread_of(table);
+double rounded_rate(double rate) {
   if (!std::isnormal(rate)) return kDefaultLearningRate;
   const double scale = std::pow(10, 1 - std::floor(std::log10(rate)));
   return std::round(rate * scale) / scale;
