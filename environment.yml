@@ -43,3 +43,7 @@ dependencies:
   - peft
   - accelerate
   - llama.cpp >=9222 cpu*
+  - pip:
+      - sentence-transformers ==6.3.*
+      - model2vec ==0.13.*
+      - onnxruntime

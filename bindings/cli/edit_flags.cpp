@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
@@ -37,6 +39,12 @@ void EditFlags::declare_for_tokens(Flags& flags) {
   flags.add("--device", &device, "For distill: any LibTorch device, such as cuda:0");
 }
 
+void EditFlags::declare_cost(Flags& flags) {
+  measures_cost = true;
+  flags.add("--eval-data", &eval_data,
+            "For an embedding model: lines to compare old and new vectors on (default: some of the corpus's)");
+}
+
 Checkpoint EditFlags::open(const ModelFlags& model) {
   auto base = model.open();
   const auto files = corpus_data.files();
@@ -45,8 +53,10 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
     init.donor = Checkpoint::open(donor, {.weights = init.is("omp")});
     base.other_sources.push_back(init.donor->path);
   }
+  if (eval_data) base.other_sources.emplace_back(*eval_data);
   check_target(output.path, base, output.save_options());
   corpus = {.files = files.paths, .columns = files.columns};
+  if (measures_cost && is_embedding_model(base)) corpus = corpus.rereadable();
 
   return base;
 }
@@ -60,10 +70,28 @@ Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) con
   options.snippets = snippets.value_or(options.snippets);
   const auto edit = plan_edit(base, corpus, init, plan, options);
   bar.reset();
-  return finish(edit, apply(edit, base));
+  return finish(edit, apply(edit, base), cost_of(base, edit, plan));
 }
 
-Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const {
+std::optional<VectorAgreement> EditFlags::cost_of(const Checkpoint& base, const VocabEdit& edit,
+                                                  const EditPlanner& plan) const {
+  constexpr std::size_t kLines = 2000;
+  if (eval_data)
+    return compare_vectors(base, apply(edit, base),
+                           sample_lines({.files = {*eval_data}, .columns = corpus.columns}, kLines));
+  if (!measures_cost || corpus_data.paths.empty() || init.is("distill") || !is_embedding_model(base))
+    return std::nullopt;
+  try {
+    return edit_cost(base, corpus, std::bind_front(plan, init));
+  } catch (const Error& error) {
+    // Far more models can be edited than run.
+    notify(concat("What the edit does to the model's vectors was not measured. ", error.what()));
+    return std::nullopt;
+  }
+}
+
+Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,
+                         const std::optional<VectorAgreement>& cost) const {
   auto options = output.save_options();
   options.link = link;
   if (dry_run) {
@@ -97,6 +125,13 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited) const 
          << std::llround(100.0 * static_cast<double>(growth->second - growth->first) /
                          static_cast<double>(std::max<std::int64_t>(1, growth->first)))
          << "% more.\n";
+  }
+  if (cost) {
+    result.json.update(
+        {{"cosine", cost->mean_cosine}, {"least_cosine", cost->least_cosine}, {"held_out_lines", cost->texts}});
+    text << concat(std::fixed, std::setprecision(4), "On ", cost->texts,
+                   " held-out lines, the cosine of the new vectors to the old is ", cost->mean_cosine,
+                   " on average, and ", cost->least_cosine, " at least.\n");
   }
   text << (dry_run ? "Would write " : "Wrote ") << printable(output.path) << ": " << edit.old_rows << " rows before, "
        << edit.new_rows() << " now.\n";

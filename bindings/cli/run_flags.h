@@ -12,6 +12,7 @@ namespace tokengraft::cli {
 inline constexpr const char* kForeignSpecialsHelp =
     "For LLoPA specials that another program trained: slots, to run them as ours, or ignore";
 
+inline constexpr const char* kDtypeHelp = "The type to compute in: f32 or bf16";
 inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op, as other devices do";
 
 /// The flags of every command that runs a model.
@@ -26,11 +27,16 @@ struct RunFlags {
   std::optional<std::string> system_prefill;
   std::string foreign_specials;
 
-  void declare(Flags& flags, const char* dtype_help = "The type to compute in: f32 or bf16") {
+  void declare_basic(Flags& flags, const char* dtype_help = kDtypeHelp) {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
     flags.add("--dtype", &dtype, dtype_help);
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
     flags.add("--ops", &ops, kOpsHelp);
+  }
+
+  /// Those, and Engram's and LLoPA's.
+  void declare(Flags& flags, const char* dtype_help = kDtypeHelp) {
+    declare_basic(flags, dtype_help);
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
     flags.add("--foreign-specials", &foreign_specials, kForeignSpecialsHelp);
@@ -56,10 +62,14 @@ struct RunFlags {
                    : std::nullopt;
   }
 
-  [[nodiscard]] OpenModel open(const Checkpoint& base) const {
+  [[nodiscard]] LoadOptions typed_load_options() const {
     auto load = load_options();
     load.dtype = scalar_type_of(parse_float_dtype(dtype));
-    return open_model(base, adapter_files(), load, llopa());
+    return load;
+  }
+
+  [[nodiscard]] OpenModel open(const Checkpoint& base) const {
+    return open_model(base, adapter_files(), typed_load_options(), llopa());
   }
 };
 

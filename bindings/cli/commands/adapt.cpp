@@ -52,9 +52,14 @@ std::string table_of(const AdaptResult& result) {
   };
   const auto line = [&](const char* name, const HeldOutScore& score, const std::string& kept) {
     return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
-                  score.tokens_per_word, std::setw(15), bits(score.bits_per_byte),
+                  score.tokens_per_word, std::setw(15), bits(score.cosine ? score.cosine : score.bits_per_byte),
                   kept.empty() ? "" : concat(std::setw(14), kept), '\n');
   };
+  if (!result.effects) {
+    return concat("On ", result.held_out_bytes, " bytes of held-out lines, with the mean cosine to the old vectors:\n",
+                  "              Tokens per word         Cosine\n", line("Before", result.before, ""),
+                  line("Untrained", result.untrained, ""), line("After", *result.after, ""));
+  }
   const auto& effects = *result.effects;
   return concat("On ", result.held_out_bytes, " bytes of held-out text, and on kept text that did not train:\n",
                 "              Tokens per word  Bits per byte  On kept text\n",
@@ -81,11 +86,13 @@ class Adapt final : public Command {
     flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");
     retention_.declare(flags, /*on_by_default=*/true);
     flags.add("--prune", &options_.prune, "Drop the tokens that neither the corpus nor the kept text uses");
-    flags.add("--lora-rank", &training.adapter.lora->rank, "LoRA's rank; 0 trains the new rows alone");
+    flags.add("--lora-rank", &rank_,
+              "LoRA's rank; 0 trains the new rows alone (default: 32, or 0 for an embedding model)");
     flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.0037 of the weights' spread)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "That of the new rows (default: up to 0.07 of the table's spread)");
-    flags.add("--batch-size", &trainer.batch_size, "Sequences in one pass (default: 2)");
+    flags.add("--batch-size", &trainer.batch_size,
+              "Sequences in one pass (default: 2, or 16 lines for an embedding model)");
     flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
@@ -107,7 +114,9 @@ class Adapt final : public Command {
     retention_.apply(training);
     options_.set_seed(training.trainer.seed);
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
-    if (training.adapter.lora->rank == 0) training.adapter.lora.reset();
+    if (rank_) training.adapter.lora->rank = *rank_;
+    if (rank_ == 0) training.adapter.lora.reset();
+    options_.lora_on_embedding_model = rank_.has_value();
     if (eval_data_) training.eval_data = *eval_data_;
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
@@ -144,6 +153,7 @@ class Adapt final : public Command {
   DataFlags corpus_;
   OutputFlags output_;
   std::optional<std::string> eval_data_;
+  std::optional<std::int64_t> rank_;
   std::optional<std::string> donor_;
   std::optional<std::string> stored_dtype_;
   std::string dtype_ = "auto";

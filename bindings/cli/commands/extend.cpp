@@ -14,6 +14,7 @@ class Extend final : public Command {
     flags.add("--script", &options_.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
     flags.add("--multiple-of", &options_.multiple_of, "Pad the table to a multiple of this");
     edit_.declare_for_tokens(flags);
+    edit_.declare_cost(flags);
   }
 
   Result run() override {

@@ -19,7 +19,7 @@ class Forward final : public Command {
     model_.declare(flags);
     flags.add("--ids", &ids_, "Comma-separated ids, used as given");
     flags.add("--messages", &messages_, "A file with a JSON list of messages, or a training record, in place of ids");
-    flags.add("--hidden", &hidden_, "Also write the last hidden states");
+    flags.add("--hidden", &hidden_, "Also write the last hidden states, as for an encoder");
     output_.declare(flags, "The .safetensors file to write");
     run_.declare(flags);
   }
@@ -42,8 +42,9 @@ class Forward final : public Command {
     if (messages_) file.tensors["ids"] = LazyTensor(tokens.ids);
     if (model->schedule()) file.tensors["positions"] = LazyTensor(places);
 
-    file.tensors["logits"] = LazyTensor(model->logits(hidden).to(at::kCPU, at::kFloat));
-    if (hidden_) file.tensors["hidden"] = LazyTensor(hidden.to(at::kCPU, at::kFloat));
+    if (model->config().has_head) file.tensors["logits"] = LazyTensor(model->logits(hidden).to(at::kCPU, at::kFloat));
+    if (hidden_ || model->config().encoder || !model->config().has_head)
+      file.tensors["hidden"] = LazyTensor(hidden.to(at::kCPU, at::kFloat));
     save_safetensors(file, output_.path, output_.write_options());
 
     Result result{{{"path", printable(output_.path)}}};

@@ -12,18 +12,23 @@ class Prune final : public Command {
     edit_.corpus_data.declare(flags, "--corpus", "Keep the tokens that this uses", false);
     flags.add("--keep-ids", &id_file_, "Keep the ids that this file lists");
     flags.add("--size", &options_.size, "Keep exactly this many rows, the most used first");
+    flags.add("--script", &options_.scripts,
+              "Drop the characters of other Unicode scripts than this, such as Latin; repeats");
     edit_.declare_output(flags);
+    edit_.declare_cost(flags);
   }
 
   Result run() override {
     auto base = edit_.open(model_);
-    if (!edit_.corpus.files.empty()) options_.corpus = edit_.corpus;
+
     if (id_file_) {
       options_.keep_ids = read_id_list(*id_file_);
       base.other_sources.emplace_back(*id_file_);
     }
-    const auto edit = prune(base, options_, edit_.tables.hints());
-    return edit_.finish(edit, apply(edit, base));
+    return edit_.carry_out(base, [&](const InitOptions&, const Corpus& corpus) {
+      if (!edit_.corpus_data.paths.empty()) options_.corpus = corpus;
+      return prune(base, options_, edit_.tables.hints());
+    });
   }
 
   ModelFlags model_;

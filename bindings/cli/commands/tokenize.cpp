@@ -82,6 +82,7 @@ class Tokenize final : public Command {
     std::optional<ChatEncoder> encoder;
     const bool has_template = !chat_template_sources(checkpoint).empty();
     while (auto record = reader.next()) {
+      if (record->form == DocumentForm::pair) refuse_pair("A record");
       if (record->form == DocumentForm::instruction && has_template) record->messages = messages_of(*record);
       if (record->form == DocumentForm::input_ids) others[texts.size()] = std::move(record->ids);
       if (!record->messages.is_null()) {

@@ -52,11 +52,13 @@ class Train final : public Command {
               "Passes over the data (default: 1, and at least 40 steps if new tokens train)");
     flags.add("--minutes", &trainer.minutes, "Time to spend in steps, instead of --steps or --epochs");
     flags.add("--batch-size", &trainer.batch_size,
-              "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data)");
+              "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data; 32 pairs)");
     flags.add("--seq-len", &options_.data.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
     flags.add("--max-len", &options_.data.max_len,
-              "Cut a chat or a prompt with its answer here (default: the model's context)");
+              "Cut a chat, a prompt with its answer, or a pair's text here (default: the model's context)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
+    flags.add("--chunk-tokens", &options_.chunk_tokens,
+              "For pairs: a larger batch runs this many tokens at a time, twice, to save memory");
     flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "The same for token rows (default: --lr, or one that teaches new tokens)");

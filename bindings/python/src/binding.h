@@ -61,6 +61,7 @@ void bind_checkpoints(py::module_& module);
 void bind_edits(py::module_& module);
 void bind_live(py::module_& module);
 void bind_models(py::module_& module);
+void bind_embedders(py::module_& module);
 void bind_batches(py::module_& module);
 void bind_training(py::module_& module);
 void bind_commands(py::module_& module);

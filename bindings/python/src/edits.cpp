@@ -103,13 +103,13 @@ void bind_edits(py::module_& module) {
   module.def(
       "prune",
       [](const Source& base, const Files& corpus, const Texts& texts, const Ids& keep_ids,
-         std::optional<std::int64_t> size) {
-        PruneOptions options{corpus_of(corpus, texts), keep_ids, size};
+         std::optional<std::int64_t> size, const Texts& scripts) {
+        PruneOptions options{corpus_of(corpus, texts), keep_ids, size, scripts};
         if (options.corpus->files.empty() && texts.empty()) options.corpus.reset();
         return released([&] { return prune(opened(base), options); });
       },
       "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(), "keep_ids"_a = py::tuple(),
-      "size"_a = py::none(), "Plans a smaller vocabulary.");
+      "size"_a = py::none(), "scripts"_a = py::tuple(), "Plans a smaller vocabulary.");
   module.def(
       "transplant",
       [](const Source& base, const Source& donor, const Init& init, std::int64_t multiple_of) {

@@ -131,6 +131,7 @@ PYBIND11_MODULE(_core, module) {
   bind_live(module);
   bind_batches(module);
   bind_models(module);
+  bind_embedders(module);
   bind_training(module);
   bind_commands(module);
 }

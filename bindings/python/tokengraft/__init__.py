@@ -4,7 +4,7 @@ from . import _torch_check as _torch_check  # It loads LibTorch, so it comes fir
 
 # isort: split
 from ._build import VERSION as __version__
-from ._commands import adapt, convert, evaluate, merge, run, train
+from ._commands import adapt, convert, embed, evaluate, merge, run, train
 from ._core import (
     Adapter,
     Batch,
@@ -15,6 +15,7 @@ from ._core import (
     TrainingData,
     VocabEdit,
     add_tokens,
+    contrastive_loss,
     distill,
     doctor,
     extend,
@@ -24,6 +25,7 @@ from ._core import (
     save,
     transplant,
 )
+from ._embedder import Embedder, load_embedder
 from ._errors import Error, TokengraftWarning
 from ._in_place import add_tokens_in_place, apply, checkpoint_of
 from ._llopa import (
@@ -44,6 +46,7 @@ __all__ = [
     "Batch",
     "BatchSource",
     "Checkpoint",
+    "Embedder",
     "Error",
     "Init",
     "LossTerm",
@@ -62,14 +65,17 @@ __all__ = [
     "add_tokens_in_place",
     "apply",
     "checkpoint_of",
+    "contrastive_loss",
     "convert",
     "cross_entropy_term",
     "distill",
     "doctor",
+    "embed",
     "evaluate",
     "extend",
     "init_llopa_specials_with_mean",
     "kl_term",
+    "load_embedder",
     "load_embedding_layer",
     "load_llopa_specials",
     "load_model",

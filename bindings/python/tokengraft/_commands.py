@@ -29,7 +29,7 @@ def run_with(command: str, given: dict[str, Any]) -> dict[str, Any]:
     extras = {name: flags.pop(name, None) for name in ("callback", "terms", "group")}
     if (group := extras["group"]) is not None:
         extras["group"] = lambda _device: str(group.group_name)
-    if "data" in flags:
+    if flags.get("data") is not None:
         flags["data"], extras["examples"] = files_and_examples(flags["data"])
     return _core.run_command(command, (flags.pop("model"),), flags, extras)
 
@@ -74,6 +74,7 @@ def train(
     seq_len: int | None = None,
     max_len: int | None = None,
     grad_accum: int | None = None,
+    chunk_tokens: int | None = None,
     lr: float | None = None,
     rows_lr: float | None = None,
     engram_lr: float | None = None,
@@ -160,6 +161,34 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a model on files, or on examples in memory, in bits per byte."""
     return run_with("eval", locals())
+
+
+def embed(
+    model: StrPath,
+    data: Data | None = None,
+    output: StrPath | None = None,
+    *,
+    text: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    prompt: str | None = None,
+    prompt_name: str | None = None,
+    pooling: str | None = None,
+    normalize: bool = False,
+    no_normalize: bool = False,
+    dims: int | None = None,
+    max_len: int | None = None,
+    adapter: StrPath | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    ops: str | None = None,
+    force: bool = False,
+    no_sync: bool = False,
+    vocab: StrPath | None = None,
+    blzt_variant: str | None = None,
+    blzt_grouping: str | None = None,
+) -> dict[str, Any]:
+    """Writes a vector for each line or record of `data` to a file. For tensors in memory, see load_embedder."""
+    return run_with("embed", locals())
 
 
 def adapt(

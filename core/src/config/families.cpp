@@ -37,6 +37,7 @@ void require_sound(const AttentionConfig& attention) {
 struct Family {
   DecoderConfig (*read)(const ConfigFields&);
   bool ties_head = false;  ///< Where the config does not say.
+  bool is_encoder = false;
 };
 
 const std::map<std::string, Family>& families();
@@ -62,7 +63,9 @@ DecoderConfig read_whole_gemma3(const ConfigFields& fields) {
 
 const std::map<std::string, Family>& families() {
   static const std::map<std::string, Family> all = {
+      {"bert", {read_bert, true, true}},
       {"blzt_plain", {read_plain_blzt}},
+      {"distilbert", {read_distilbert, true, true}},
       {"gemma2", {read_gemma2, true}},
       {"gemma3", {read_whole_gemma3, true}},
       {"gemma3_text", {read_gemma3, true}},
@@ -81,7 +84,9 @@ const std::map<std::string, Family>& families() {
       {"mistral", {read_mistral}},
       {"mistral3", {[](const ConfigFields& fields) { return read_inner(fields, ""); }, true}},
       {"mixtral", {read_mixtral}},
+      {"modernbert", {read_modernbert, true, true}},
       {"moth", {read_moth}},
+      {"mpnet", {read_mpnet, true, true}},
       {"olmo2", {read_olmo2}},
       {"olmo3", {read_olmo3}},
       {"phi3", {read_phi3}},
@@ -90,9 +95,17 @@ const std::map<std::string, Family>& families() {
       {"qwen3_5", {[](const ConfigFields& fields) { return read_inner(fields, "qwen3_5_text"); }}},
       {"qwen3_5_text", {read_qwen35}},
       {"qwen3_moe", {read_qwen3_moe}},
+      {"roberta", {read_roberta, true, true}},
       {"smollm3", {read_smollm3, true}},
+      {"xlm-roberta", {read_roberta, true, true}},
   };
   return all;
+}
+
+const Family* find_family(const OrderedJson& config) {
+  const auto type = config.contains("model_type") ? config["model_type"] : OrderedJson();
+  const auto found = families().find(type.is_string() ? type.get<std::string>() : "");
+  return found == families().end() ? nullptr : &found->second;
 }
 
 /// LFM2's first configs have a key of their own, which wins.
@@ -136,7 +149,7 @@ DecoderConfig read_decoder_config(const OrderedJson& config) {
   result.names.stored_prefix = result.names.prefix;
   if (result.names.stored_head.empty()) result.names.stored_head = result.names.head;
   if (fields.has("quantization_config")) fields.refuse("quantization_config", "weights in f32, f16 or bf16");
-  fields.require_neutral("is_causal", true);
+  fields.require_neutral("is_causal", !family.is_encoder);
   for (const auto& layer : result.layers) {
     const auto* attention = layer.if_attention();
     if (attention != nullptr) require_sound(*attention);
@@ -163,12 +176,22 @@ bool DecoderConfig::switches_rope(std::int64_t before, std::int64_t after) const
   });
 }
 
+void DecoderConfig::require_next_token(const char* what) const {
+  if (encoder)
+    fail(ErrorKind::unsupported, what, " needs a model that predicts the next token, but ", family,
+         " is an encoder. 'embed' and 'forward' run it.");
+}
+
+bool is_encoder_family(const OrderedJson& config) {
+  const auto* family = find_family(config);
+  return family != nullptr && family->is_encoder;
+}
+
 std::optional<bool> family_ties_head(const OrderedJson& config) {
-  const auto type = config.contains("model_type") ? config["model_type"] : OrderedJson();
-  const auto found = families().find(type.is_string() ? type.get<std::string>() : "");
-  if (found == families().end()) return std::nullopt;
+  const auto* family = find_family(config);
+  if (family == nullptr) return std::nullopt;
   const ConfigFields fields(config);
-  return fields.is(tie_key(fields), !found->second.ties_head) != found->second.ties_head;
+  return fields.is(tie_key(fields), !family->ties_head) != family->ties_head;
 }
 
 }  // namespace tokengraft

@@ -33,6 +33,12 @@ DecoderConfig read_smollm3(const ConfigFields& fields);
 DecoderConfig read_moth(const ConfigFields& fields);
 DecoderConfig read_plain_blzt(const ConfigFields& fields);
 
+DecoderConfig read_bert(const ConfigFields& fields);
+DecoderConfig read_distilbert(const ConfigFields& fields);
+DecoderConfig read_modernbert(const ConfigFields& fields);
+DecoderConfig read_mpnet(const ConfigFields& fields);
+DecoderConfig read_roberta(const ConfigFields& fields);
+
 /// By transformers' names for them.
 Activation read_activation(const ConfigFields& fields, const std::string& key, const std::string& fallback);
 

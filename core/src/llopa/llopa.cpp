@@ -83,6 +83,7 @@ void LlopaOptions::require_fit(const DecoderConfig& model) const {
 
 Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
     : lower_k_(options.lower_k.value_or(model.config().layer_count())), system_prefill_(options.system_prefill) {
+  model.config().require_next_token("LLoPA");
   options.require_fit(model.config());
   for (const auto& layer : options.specials) {
     const auto copy = layer.detach().to(model.device(), at::promote_types(model.dtype(), at::kFloat));

@@ -105,8 +105,9 @@ class Attention final : public Sublayer {
     if (lends_keys_) run.lent[layer_] = own;
     std::vector<AttentionInput> inputs;
     for (const auto& queries : run.parts_of(queries_of(parts[0], run.plan)))
-      inputs.push_back(
-          {queries, own[inputs.size()], config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks_});
+      inputs.push_back({queries, own[inputs.size()],
+                        config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks_,
+                        run.plan.relative_bias});
     return inputs;
   }
 

@@ -10,6 +10,7 @@
 #include "tokengraft/core/interrupt.h"
 
 #include "model/checkpointing.h"
+#include "model/encoder_parts.h"
 #include "model/layer.h"
 
 namespace tokengraft {
@@ -69,14 +70,17 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType 
   const auto width = config_.hidden_size;
   const ModuleReader top{*this, config_, read, dtype, ops, ""};
   table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
-  if (config_.learned_positions)
+  if (config_.encoder) {
+    encoder_ = std::make_shared<EncoderParts>(top);
+  } else if (config_.learned_positions) {
     positions_ = std::make_shared<FrozenTable>(top.table(names.positions, config_.context, width), dtype);
+  }
   if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
     const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.')};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
   }
-  final_norm_ = std::make_shared<Norm>(top.norm(names.final_norm, width));
+  if (!encoder_ || !names.final_norm.empty()) final_norm_ = std::make_shared<Norm>(top.norm(names.final_norm, width));
 
   Projection head = table_->table();
   head.module = names.head;
@@ -84,6 +88,8 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType 
     head.tensor = names.stored_head + ".weight";
     head.weight = top.keep(head.tensor, read(head.tensor, {config_.vocab_size, width}));
   }
+  if (encoder_ && config_.has_head && config_.encoder->head_bias)
+    head.bias = top.keep(names.head_bias, read(names.head_bias, {config_.vocab_size}).to(dtype));
   head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops);
 }
 
@@ -129,6 +135,7 @@ at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) c
          ", but the model's context holds ", config_.context, ". Shorten it; 'eval' takes longer text in windows.");
   }
   auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks_of(pass).get());
+  if (encoder_) return encoder_->embed(std::move(hidden), tokens);
   if (embedding_scale_ != 1) hidden = hidden * embedding_scale_;
   return positions_ ? hidden + positions_->forward(tokens.positions.to(device())) : hidden;
 }
@@ -159,12 +166,14 @@ at::Tensor Decoder::run_range(at::Tensor hidden, const PackedTokens& tokens, Lay
     fail(ErrorKind::mismatch, "The hidden state must be ", dtype_, " [", tokens.size(), ", ", config_.hidden_size,
          "], not ", hidden.scalar_type(), " ", hidden.sizes(), ".");
   }
+  if (!caches.empty()) config_.require_next_token("Generation");
   if (!caches.empty() && tokens.lengths.size() != caches.size())
     fail(ErrorKind::usage, "A cache holds one document only.");
 
   const at::AutoGradMode grad_mode(caches.empty() && at::GradMode::is_enabled());
   const auto fixed = pinned(pass);
   const auto plan = std::make_shared<PassPlan>(tokens, fixed, ops_, hidden, caches);
+  if (encoder_) plan->relative_bias = encoder_->relative_bias();
   const auto own_inputs = layer_inputs_ ? layer_inputs_->forward(embed(tokens, fixed), *plan) : detail::Tensors();
   const auto inputs_of = [&](std::int64_t begin, std::int64_t end) {
     detail::Tensors inputs;
@@ -194,10 +203,14 @@ at::Tensor Decoder::forward(const PackedTokens& tokens, KvCache* cache, const Pa
   return final_norm(run_layers(embed(tokens, fixed), tokens, {0, config_.layer_count()}, cache, fixed));
 }
 
-at::Tensor Decoder::final_norm(const at::Tensor& hidden) const { return (*final_norm_)(hidden).values; }
+at::Tensor Decoder::final_norm(const at::Tensor& hidden) const {
+  return final_norm_ ? (*final_norm_)(hidden).values : hidden;
+}
 
 at::Tensor Decoder::logits(const at::Tensor& hidden, const PassOptions& pass) const {
-  auto raw = run_hooked(*head_, hidden, hooks_of(pass).get(), pass);
+  if (!config_.has_head)
+    fail(ErrorKind::not_found, "The model has no head, so it gives no logits. 'embed' gives its vectors.");
+  auto raw = run_hooked(*head_, encoder_ ? encoder_->transform(hidden) : hidden, hooks_of(pass).get(), pass);
   if (config_.logit_scale != 1) raw = raw * config_.logit_scale;
   return config_.logit_cap == 0 ? raw : (raw / config_.logit_cap).tanh_() * config_.logit_cap;
 }
@@ -215,7 +228,7 @@ std::vector<const FrozenLinear*> Decoder::linears() const {
   std::vector<const FrozenLinear*> all;
   if (layer_inputs_) all.push_back(layer_inputs_->projection.get());
   for (const auto& layer : layers_) std::ranges::copy(layer->linears(), std::back_inserter(all));
-  all.push_back(head_.get());
+  if (config_.has_head) all.push_back(head_.get());
   return all;
 }
 

@@ -14,17 +14,21 @@ DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
   };
   const auto make = [&](const auto& kind) { return make_sublayer(kind, reader, index); };
   mixer_ = {norm_if(config.mixer_norms.input, names.mixer_norm), std::visit(make, config.mixer),
-            norm_if(config.mixer_norms.output, names.mixer_output_norm)};
+            norm_if(config.mixer_norms.output, names.mixer_output_norm),
+            norm_if(config.mixer_norms.sum, names.mixer_sum_norm)};
   feed_forward_ = {norm_if(config.feed_forward_norms.input, names.feed_forward_norm),
                    std::visit(make, config.feed_forward),
-                   norm_if(config.feed_forward_norms.output, names.feed_forward_output_norm)};
+                   norm_if(config.feed_forward_norms.output, names.feed_forward_output_norm),
+                   norm_if(config.feed_forward_norms.sum, names.feed_forward_sum_norm)};
   if (reader.config.layer_input_size > 0) input_step_.emplace(reader, config.mlp().activation);
   if (config.scaled) scale_ = reader.numbers("layer_scalar", {1}).to(reader.dtype);
 }
 
-at::Tensor DecoderLayer::Branch::forward(const at::Tensor& hidden, LayerRun& run) const {
-  const auto output = sublayer->forward(input_norm ? (*input_norm)(hidden) : hidden, run);
-  return output_norm ? (*output_norm)(output).values : output;
+at::Tensor DecoderLayer::Branch::add_to(const at::Tensor& stream, double scale, const at::Tensor& input,
+                                        LayerRun& run) const {
+  const auto output = sublayer->forward(input_norm ? (*input_norm)(input) : input, run);
+  const auto sum = stream.add(output_norm ? (*output_norm)(output).values : output, scale);
+  return sum_norm ? (*sum_norm)(sum).values : sum;
 }
 
 at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) const {
@@ -46,9 +50,9 @@ at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) 
 
 at::Tensor DecoderLayer::forward(at::Tensor hidden, const at::Tensor& own_input, LayerRun& run) const {
   hidden = with_additions(std::move(hidden), run);
-  auto mixed = hidden.add(mixer_.forward(hidden, run), residual_scale_);
+  auto mixed = mixer_.add_to(hidden, residual_scale_, hidden, run);
   if (!parallel_) hidden = mixed;
-  hidden = mixed.add(feed_forward_.forward(hidden, run), residual_scale_);
+  hidden = feed_forward_.add_to(mixed, residual_scale_, hidden, run);
   if (input_step_) hidden = hidden + input_step_->forward(hidden, own_input, run.plan);
   return scale_.defined() ? hidden * scale_ : hidden;
 }

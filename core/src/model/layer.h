@@ -26,8 +26,11 @@ class DecoderLayer {
     std::optional<Norm> input_norm;
     std::unique_ptr<Sublayer> sublayer;
     std::optional<Norm> output_norm;
+    std::optional<Norm> sum_norm;
 
-    [[nodiscard]] at::Tensor forward(const at::Tensor& hidden, LayerRun& run) const;
+    /// `stream`, plus `scale` times what it makes of `input`.
+    [[nodiscard]] at::Tensor add_to(const at::Tensor& stream, double scale, const at::Tensor& input,
+                                    LayerRun& run) const;
   };
 
   [[nodiscard]] at::Tensor with_additions(at::Tensor hidden, const LayerRun& run) const;

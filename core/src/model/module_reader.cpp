@@ -52,9 +52,12 @@ Norm ModuleReader::norm(const std::string& name, std::int64_t size, std::optiona
     const auto values = read(stored_name(name, ending), {size}).to(at::promote_types(dtype, at::kFloat));
     return keep(stored_name(name, ending), offset ? values + 1 : values);
   };
-  Norm result{.centred = kind == NormKind::layer, .epsilon = config.norm_epsilon, .ops = ops};
-  if (kind != NormKind::rms) result.weight = vector(".weight", kind == NormKind::rms_offset);
-  if (result.centred) result.bias = vector(".bias", false);
+  Norm result{.centred = kind == NormKind::layer || kind == NormKind::layer_unbiased,
+              .epsilon = config.norm_epsilon,
+              .ops = ops};
+  if (kind != NormKind::rms)
+    result.weight = vector(config.names.gamma_and_beta ? ".gamma" : ".weight", kind == NormKind::rms_offset);
+  if (kind == NormKind::layer) result.bias = vector(config.names.gamma_and_beta ? ".beta" : ".bias", false);
   return result;
 }
 

@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/error.h"
+
 namespace tokengraft {
 
 PackedTokens PackedTokens::of(std::span<const std::int64_t> ids, std::int64_t first_position) {
@@ -25,12 +27,14 @@ PackedTokens PackedTokens::pack(const std::vector<std::vector<std::int64_t>>& do
   return {at::tensor(ids, at::kLong), at::tensor(positions, at::kLong), std::move(lengths)};
 }
 
-PackedTokens PackedTokens::document(std::size_t index) const {
-  const auto count = lengths.at(index);
-  const auto first = std::reduce(lengths.begin(), lengths.begin() + static_cast<std::ptrdiff_t>(index));
-  PackedTokens one{ids.narrow(0, first, count), positions.narrow(0, first, count), {count}};
-  if (!parts.empty()) one.parts.assign(parts.begin() + first, parts.begin() + first + count);
-  return one;
+PackedTokens PackedTokens::document(std::size_t index, std::size_t count) const {
+  if (index + count > lengths.size()) fail(ErrorKind::usage, "There are only ", lengths.size(), " documents.");
+  const auto own = std::span(lengths).subspan(index, count);
+  const auto first = std::reduce(lengths.data(), own.data());
+  const auto size = std::reduce(own.begin(), own.end());
+  PackedTokens some{ids.narrow(0, first, size), positions.narrow(0, first, size), {own.begin(), own.end()}};
+  if (!parts.empty()) some.parts.assign(parts.begin() + first, parts.begin() + first + size);
+  return some;
 }
 
 }  // namespace tokengraft

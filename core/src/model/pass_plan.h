@@ -41,6 +41,7 @@ class PassPlan {
   const PackedTokens tokens;
   const Ops ops;
   DocumentPlan documents;
+  at::Tensor relative_bias;  ///< For every attention: see AttentionInput.
 
  private:
   PassOptions options_;

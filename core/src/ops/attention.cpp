@@ -78,14 +78,29 @@ at::Tensor attend_batch(const AttentionInput& batch, const AttentionConfig& conf
   return results.size() == 1 ? results.front() : at::cat(results, kTokenAxis);
 }
 
+/// `depths` are the tokens' places in their documents, [documents, 1, tokens, 1]. Padding repeats the last.
+at::Tensor attend_both_ways(const AttentionInput& batch, const at::Tensor& depths, const AttentionConfig& config) {
+  const auto places = at::arange(depths.size(kTokenAxis), depths.options());
+  auto seen = depths.mT() == places;
+  if (config.window > 0) seen = seen & ((places - depths).abs() < config.window);
+  if (!batch.relative_bias.defined()) return weigh_values(batch.queries, batch.own, seen, config);
+  const auto reach = batch.relative_bias.size(1) / 2;
+  const auto entries = (places - places.unsqueeze(1)).clamp(-reach, reach) + reach;
+  const auto bias = batch.relative_bias.index_select(1, entries.flatten()).unflatten(1, entries.sizes());
+  return weigh_values(batch.queries, batch.own,
+                      at::where(seen, bias.to(batch.queries.dtype()), -std::numeric_limits<float>::infinity()), config);
+}
+
 at::Tensor plain_attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan) {
   std::vector<at::Tensor> results;
   for (const auto& group : plan.groups()) {
     const AttentionInput batch{group.batched(input.queries),
                                {group.batched(input.own.keys), group.batched(input.own.values)},
                                {group.batched(input.shared.keys), group.batched(input.shared.values)},
-                               input.sinks};
-    results.push_back(attend_batch(batch, config, plan));
+                               input.sinks,
+                               input.relative_bias};
+    results.push_back(config.causal ? attend_batch(batch, config, plan)
+                                    : attend_both_ways(batch, group.batched(plan.depths().unsqueeze(1)), config));
   }
   return plan.unbatched(results).flatten(1);
 }

@@ -20,9 +20,12 @@ struct AttentionInput {
   KeysValues own;
   KeysValues shared;  ///< May be undefined.
   at::Tensor sinks;   ///< Frozen [heads], at least f32, or undefined.
+  /// Likewise [heads, 2 r + 1], for attention that is not causal. Entry r + n joins the score of a key that comes n
+  /// tokens after the query, and further keys take the outermost.
+  at::Tensor relative_bias;
 };
 
-/// Causal attention within documents: [T, heads * head_dim].
+/// Attention within documents: [T, heads * head_dim].
 at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops);
 
 /// The same for documents that each have keys of their own, as from their caches.

@@ -14,8 +14,8 @@ namespace tokengraft {
 /// asked for, on the device.
 class DocumentPlan {
  public:
-  /// Documents of nearly one length, padded at their ends to be one batch. No token sees what comes after it, so none
-  /// sees padding.
+  /// Documents of nearly one length, padded at their ends to be one batch. Causal attention never sees
+  /// that padding.
   struct Group {
     std::int64_t documents = 0;
     std::int64_t length = 0;

@@ -73,6 +73,7 @@ OrderedJson messages_of(const Document& instruction) {
 
 MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
                         bool with_parts) {
+  if (record.form == DocumentForm::pair) refuse_pair("The record");
   if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint, tokenizer, std::move(record.ids));
   if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint).empty())
     record.messages = messages_of(record);
@@ -102,22 +103,17 @@ std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenize
                                     const PromptOptions& form, bool with_parts) {
   auto source = files;
   source.are_prompts = true;
-  DocumentReader reader(std::move(source));
+  LineReader reader(std::move(source));
   std::vector<MarkedIds> prompts;
   const auto add = [&](const std::string& text) {
     prompts.push_back(with_parts ? mark_prompt(checkpoint, tokenizer, text, form)
                                  : MarkedIds{encode_prompt(checkpoint, tokenizer, text, form)});
   };
-  std::string text;
   while (auto document = reader.next()) {
-    if (document->form == DocumentForm::plain_text) {
-      text += document->text;
-      std::istringstream lines(document->last ? std::exchange(text, {}) : "");
-      for (std::string line; std::getline(lines, line);) {
-        if (line.find_first_not_of(" \t") != std::string::npos) add(line);
-      }
-    } else if (document->form == DocumentForm::text || document->form == DocumentForm::completion) {
-      add(document->form == DocumentForm::text ? document->text : document->prompt);
+    if (document->form == DocumentForm::completion) {
+      add(document->prompt);
+    } else if (document->form == DocumentForm::text) {
+      if (!document->is_line || document->text.find_first_not_of(" \t") != std::string::npos) add(document->text);
     } else {
       if (form.system)
         fail(ErrorKind::usage, reader.place(document->line), " is a whole prompt, so `system` has no place in it.");

@@ -17,11 +17,11 @@ namespace {
 using Keys = std::set<std::string>;
 
 constexpr const char* kForms =
-    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"} and {"input_ids"})";
+    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"} and {"input_ids"})";
 
 /// The key that tells each form, in the order in which they are tried.
 constexpr std::array kFormKeys = {"input_ids",  "messages", "conversations", "conversation",
-                                  "completion", "output",   "text"};
+                                  "completion", "output",   "text",          "anchor"};
 
 /// Text to learn or to learn from. Beside a form that has no place for it, it would be lost.
 const Keys& content_keys() {
@@ -58,7 +58,24 @@ const Keys& setting_keys() {
   return keys;
 }
 
-bool is_record_key(const std::string& key) { return content_keys().contains(key) || setting_keys().contains(key); }
+/// "negative", "negatives", "negative_1" and so on.
+bool is_negative_key(const std::string& key) {
+  return key.starts_with("negative") &&
+         key.find_first_not_of("s_0123456789", std::size("negative") - 1) == std::string::npos;
+}
+
+/// Beside any other form these are no more than labels.
+bool is_pair_key(const std::string& key) { return key == "anchor" || key == "positive" || is_negative_key(key); }
+
+bool is_record_key(const std::string& key) {
+  return content_keys().contains(key) || setting_keys().contains(key) || is_pair_key(key);
+}
+
+/// Whether `key` tells a form, where `has` says which keys there are.
+template <class Has>
+bool tells_form(const std::string& key, const Has& has) {
+  return key == "output" ? has("instruction") : key != "anchor" || has("positive");
+}
 
 /// The key of ours that a column stands for, if `columns` maps it.
 const std::string* mapped_key(const std::string& name, const Columns& columns) {
@@ -78,7 +95,7 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   const auto has_any = [&](const Keys& keys) {
     return std::ranges::any_of(keys, [&](const auto& key) { return chosen.contains(key); });
   };
-  Keys kept = has_any(content_keys()) ? Keys() : content_keys();
+  Keys kept = has_any(content_keys()) || has_any({"anchor", "positive"}) ? Keys() : content_keys();
   for (const Keys& form : {Keys{"prompt", "completion"}, Keys{"instruction", "input", "output"}}) {
     if (has_any(form)) kept.insert(form.begin(), form.end());
   }
@@ -112,6 +129,7 @@ class Normaliser {
     if (key == "text") return {.form = DocumentForm::text, .text = record_.take_text("text")};
     if (key == "completion") return completion();
     if (key == "output") return instruction();
+    if (key == "anchor") return pair();
     const auto given = record_.take_structure(key);
     auto document = chat(normal_messages(given, record_.what, columns_));
     document.revised = document.revised || document.messages != given;
@@ -157,6 +175,19 @@ class Normaliser {
     }
     for (auto& turn : turns("completion", answer_is_list, "assistant")) messages.push_back(std::move(turn));
     return chat(std::move(messages));
+  }
+
+  Document pair() {
+    Document document{
+        .form = DocumentForm::pair, .prompt = record_.take_text("anchor"), .text = record_.take_text("positive")};
+    for (const auto& item : record_.rest.items()) {
+      if (!is_negative_key(item.key()) || !record_.filled(item.key())) continue;
+      for (const auto& text : item.value()) {
+        if (!text.is_string()) record_.refuse(": \"", item.key(), "\" must be a string, or a list of strings.");
+        document.negatives.push_back(text);
+      }
+    }
+    return document;
   }
 
   Document instruction() {
@@ -206,7 +237,7 @@ class Normaliser {
 
 /// Null if the record has no known form.
 const char* form_key(const Fields& record) {
-  const auto fits = [&](const std::string& key) { return key != "output" || record.has("instruction"); };
+  const auto fits = [&](const std::string& key) { return tells_form(key, std::bind_front(&Fields::has, &record)); };
   // A table of mixed forms leaves the other forms' cells empty.
   for (const bool must_be_filled : {true, false}) {
     for (const char* key : kFormKeys) {
@@ -225,6 +256,9 @@ bool take_weight(Fields& record, std::string_view form) {
     learned = record.take_switch(key).value_or(true) && learned;
   const auto label = record.take("label");
   const bool is_false = label == false || (label.is_string() && lower_case(label.get<std::string>()) == "false");
+  if (form == "anchor" && !label.is_null() && label != true && label != 1 && label != "1")
+    record.refuse(" has the label ", printable(label.dump()),
+                  ", but every pair is taken as a match. Keep only those that are.");
   // Beside text, labels are classes, unless they mask.
   if (form != "input_ids" && record.has("labels") && record.rest["labels"].dump().find("-100") == std::string::npos)
     record.take("labels");
@@ -233,7 +267,7 @@ bool take_weight(Fields& record, std::string_view form) {
 
 void require_nothing_left(const Fields& record, const std::string& form) {
   for (const auto& item : record.rest.items()) {
-    if (!is_record_key(item.key()) || !record.filled(item.key())) continue;
+    if (!is_record_key(item.key()) || is_pair_key(item.key()) || !record.filled(item.key())) continue;
     const bool is_form = std::ranges::count(kFormKeys, item.key()) > 0;
     record.refuse(is_form ? " has more than one of the forms: \"" : " has \"", item.key(), "\" beside \"", form,
                   "\", which has no place for it. ",
@@ -264,6 +298,12 @@ Columns parse_columns(std::string_view list) {
   return columns;
 }
 
+void refuse_pair(const std::string& what) {
+  fail(
+      ErrorKind::usage, what,
+      R"( is an {"anchor", "positive"} pair. Only 'train' takes those, from a file that holds nothing else. `columns` text=anchor reads one side.)");
+}
+
 bool bears_on_a_form(const std::string& name, const Columns& columns) {
   return mapped_key(name, columns) != nullptr || is_record_key(lower_case(name));
 }
@@ -274,7 +314,7 @@ bool names_a_form(const std::vector<std::string>& names, const Columns& columns,
     keys.insert(mapped_key(name, columns) != nullptr ? *mapped_key(name, columns) : lower_case(name));
   if (are_prompts && (keys.contains("prompt") || keys.contains("instruction"))) return true;
   return std::ranges::any_of(kFormKeys, [&](const std::string& key) {
-    return keys.contains(key) && (key != "output" || keys.contains("instruction"));
+    return keys.contains(key) && tells_form(key, [&](const char* other) { return keys.contains(other); });
   });
 }
 
@@ -293,12 +333,15 @@ std::vector<Document> documents_of(OrderedJson value, const std::string& what, c
     if (is_prompt && record.has(question) && !record.filled("messages") && !record.has(answer))
       record.rest[answer] = "";
   }
-  if (is_prompt) record.take("weight");
+
   const char* form = form_key(record);
   if (form == nullptr) {
     std::vector<std::string> names;
     for (const auto& item : record.rest.items()) names.push_back(item.key());
     refuse_unknown_form(names, what);
+  }
+  for (const char* key : {"weight", "loss_weight", "sample_weight"}) {
+    if (is_prompt) record.take(key);
   }
   const bool learned = take_weight(record, form);
   Normaliser normaliser(record, columns);

@@ -109,7 +109,7 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
                 " has an Engram or LLoPA part, which load_model leaves out. open_model runs it."));
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
-  auto config = stored_config(checkpoint);
+  auto config = stored_config(checkpoint, options.head);
   if (options.low_memory && !config.engrams.layers.empty() && checkpoint.format != "safetensors") {
     fail(ErrorKind::unsupported, "Low-memory mode needs an exported folder, and ", in_quotes(checkpoint.name),
          " is a snapshot. Export it with 'tokengraft convert MODEL -o OUT --dtype bf16'.");

@@ -17,11 +17,31 @@ void fit_names(TensorNames& names, const TensorMap& tensors) {
   for (const auto& head : {names.head, "language_model." + names.head}) {
     if (tensors.contains(head + ".weight")) names.stored_head = head;
   }
+  if (!names.head_bias.empty() && tensors.contains(names.head + ".bias")) names.head_bias = names.head + ".bias";
+  names.gamma_and_beta = tensors.contains(names.stored_prefix + names.embedding_norm + ".gamma");
   const auto is_stack = [&](const auto& entry) { return entry.first.ends_with(names.experts + ".gate_up_proj"); };
   if (!names.experts_apart.empty() && std::ranges::any_of(tensors, is_stack)) {
     names.experts_apart.clear();
     names.router = "mlp.gate";
   }
+}
+
+/// A decoder's head that is absent is an error, unless the model was saved without the prefix that a head calls for.
+bool lacks_head(const DecoderConfig& config, const Checkpoint& checkpoint) {
+  const auto& names = config.names;
+  const auto has = [&](const std::string& module) { return checkpoint.tensors.contains(module + ".weight"); };
+  if (config.encoder)
+    return !has(names.transform) || (config.encoder->head_bias && !checkpoint.tensors.contains(names.head_bias));
+  return !config.tied_head && !has(names.stored_head) && names.stored_prefix.empty() && !names.prefix.empty();
+}
+
+void drop_head(DecoderConfig& config) {
+  auto& names = config.names;
+  config.has_head = false;
+  config.tied_head = true;
+  names.prefix.erase(0, names.prefix.find('.') + 1);
+  names.unused.push_back(names.stored_head + ".weight");
+  if (config.encoder) names.towers.insert(names.towers.end(), {names.head, names.transform, names.transform_norm});
 }
 
 }  // namespace
@@ -32,7 +52,7 @@ bool is_moth(const Checkpoint& checkpoint) {
          !checkpoint.config().contains("model_type");
 }
 
-DecoderConfig stored_config(const Checkpoint& checkpoint) {
+DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head) {
   if (!checkpoint.files.contains("config.json")) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name),
          " has no config.json, so it cannot be run. Name a model folder.");
@@ -42,7 +62,9 @@ DecoderConfig stored_config(const Checkpoint& checkpoint) {
   auto config = read_decoder_config(json);
   auto& names = config.names;
   fit_names(names, checkpoint.tensors);
-  if (const auto head = names.stored_head + ".weight"; config.tied_head && checkpoint.tensors.contains(head))
+  if (!with_head || lacks_head(config, checkpoint)) drop_head(config);
+  if (const auto head = names.stored_head + ".weight";
+      config.has_head && config.tied_head && checkpoint.tensors.contains(head))
     config.tied_head = is_tied_copy(checkpoint, head, names.stored_prefix + names.table + ".weight");
   return config;
 }

@@ -93,4 +93,16 @@ StoredMatrix open_matrix(const fs::path& path) {
   return matrix;
 }
 
+Bytes npy_bytes(const LazyTensor& matrix) {
+  constexpr std::size_t kAlignment = 64;
+  const auto magic = concat(kNpyMagic, '\1', '\0');
+  const bool wide = matrix.dtype() == DType::F64;
+  auto header = concat("{'descr': '<f", wide ? 8 : 4, "', 'fortran_order': False, 'shape': (", matrix.shape()[0], ", ",
+                       matrix.shape()[1], "), }");
+  header.append(kAlignment - 1 - (magic.size() + 2 + header.size()) % kAlignment, ' ').push_back('\n');
+  auto bytes = Bytes::of_text(magic + static_cast<char>(header.size()) + '\0' + header);
+  bytes.append(matrix.to(wide ? DType::F64 : DType::F32).bytes());
+  return bytes;
+}
+
 }  // namespace tokengraft

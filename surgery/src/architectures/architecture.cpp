@@ -112,8 +112,8 @@ bool has_trait(const OrderedJson& config, Trait trait) {
 
 bool is_weight_of(const std::string& tensor, const std::string& module, const OrderedJson& config) {
   const auto name = module + ".weight";
-  // A checkpoint saved without its head lacks the first part of the name.
-  return name == tensor || name.substr(name.find('.') + 1) == tensor ||
+  // A checkpoint that is saved without its head, or an adapter that is trained so, lacks the first part of the name.
+  return name == tensor || name.substr(name.find('.') + 1) == tensor || name == tensor.substr(tensor.find('.') + 1) ||
          bare_name(name, config) == bare_name(tensor, config);
 }
 

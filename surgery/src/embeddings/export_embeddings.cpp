@@ -9,6 +9,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/matrix_file.h"
 #include "tokengraft/surgery/embedding_table.h"
 
 namespace tokengraft {
@@ -84,19 +85,6 @@ void write_text(const Selection& rows, const fs::path& path, bool word2vec) {
   }
   out.close();
   if (!out) fail(ErrorKind::io, "Cannot write ", path, ": ", std::strerror(errno), ".");
-}
-
-/// Format 1.0. NumPy has no bf16, and f32 holds that and f16 exactly.
-Bytes npy_bytes(const LazyTensor& matrix) {
-  constexpr std::size_t kAlignment = 64;
-  const std::string magic("\x93NUMPY\x01\x00", 8);
-  const bool wide = matrix.dtype() == DType::F64;
-  auto header = concat("{'descr': '<f", wide ? 8 : 4, "', 'fortran_order': False, 'shape': (", matrix.shape()[0], ", ",
-                       matrix.shape()[1], "), }");
-  header.append(kAlignment - 1 - (magic.size() + 2 + header.size()) % kAlignment, ' ').push_back('\n');
-  auto bytes = Bytes::of_text(magic + static_cast<char>(header.size()) + '\0' + header);
-  bytes.append(matrix.to(wide ? DType::F64 : DType::F32).bytes());
-  return bytes;
 }
 
 }  // namespace

@@ -84,8 +84,9 @@ void visit_files(const DataFiles& files, const Visit& visit) {
       if (!document->last) continue;
       plain->finish();
       plain.reset();
-    } else if (document->form == DocumentForm::instruction) {
+    } else if (document->form == DocumentForm::instruction || document->form == DocumentForm::pair) {
       for (const auto* text : {&document->prompt, &document->text}) visit_document(*text, visit);
+      for (const auto& text : document->negatives) visit_document(text, visit);
     } else {
       visit_document(document->prompt + document->text, visit);
       visit_messages(document->messages, visit);
@@ -99,7 +100,15 @@ void Corpus::for_each_passage(const Visit& visit) const {
   bool has_text = false;
   const Visit noting = [&](const Passage& passage) {
     has_text = has_text || passage.text.find_first_not_of(" \t\n") != std::string_view::npos;
-    visit(passage);
+    if (left_out.empty()) return visit(passage);
+    std::string kept;
+    for (auto rest = passage.text; !rest.empty();) {
+      const auto line = rest.substr(0, rest.find('\n'));
+      const auto whole = rest.substr(0, line.size() + 1);
+      if (!left_out.contains(line)) kept += whole;
+      rest.remove_prefix(whole.size());
+    }
+    if (!kept.empty()) visit({kept, passage.continues});
   };
   if (!files.empty()) visit_files({files, columns}, noting);
   for (const auto& text : texts) {

@@ -57,7 +57,7 @@ VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const Exten
   (void)make_initializer(vocabulary, options.init, {});  // Refuses a wrong one before the long work.
   pin_added_tokens(spec);
 
-  const auto learned = learn_entries(spec, corpus, options);
+  const auto learned = learn_entries(vocabulary.as_run(spec), corpus, options);
   if (learned.empty()) {
     fail(ErrorKind::usage, "There is nothing to learn: no two tokens", options.scripts.empty() ? "" : " of that script",
          " stand together in a word of the corpus more than once.");

@@ -1,7 +1,6 @@
 #include "learn/learn_entries.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <unordered_set>
 
@@ -12,33 +11,13 @@
 
 #include "learn/pair_counts.h"
 #include "learn/word_counts.h"
+#include "plan/scripts.h"
 
 namespace tokengraft {
 namespace {
 
 constexpr std::int64_t kLeastCount = 2;
 constexpr std::size_t kLongestEntryBytes = 96;
-
-/// "\p{Greek}\p{Latin}", to put in a character class.
-std::string script_properties(const std::vector<std::string>& scripts) {
-  std::string properties;
-  for (const auto& name : scripts) {
-    const auto refuse = [&] {
-      fail(ErrorKind::usage, "Unknown script ", in_quotes(name),
-           ". Give its Unicode name, such as Greek, Cyrillic, Arabic, Devanagari, Han, Hangul or Latin.");
-    };
-    if (!std::ranges::all_of(name, [](unsigned char c) { return std::isalpha(c) != 0 || c == '_' || c == ' '; }))
-      refuse();
-    const auto property = "\\p{scx:" + name + "}";
-    try {
-      text_pattern(property);
-    } catch (const Error&) {
-      refuse();
-    }
-    properties += property;
-  }
-  return properties;
-}
 
 /// Which words to learn from, and which entries may come of them.
 class Filter {

@@ -5,12 +5,16 @@
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/text_pattern.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "apply/token_references.h"
 #include "plan/merge_graph.h"
+#include "plan/scripts.h"
 #include "plan/spelling.h"
 
 namespace tokengraft {
@@ -93,6 +97,22 @@ std::vector<std::string> count_uses(const Corpus& corpus, const Tokenizer& token
     }
   }
   return sample;
+}
+
+/// Digits, signs and accents belong to every script.
+void rate_by_script(const TokenizerSpec& spec, const Spelling& spelling, const PruneOptions& options,
+                    std::vector<Row>& rows) {
+  const auto has_other_script =
+      text_pattern(R"([^\p{sc:Common}\p{sc:Inherited})" + script_properties(options.scripts) + "]");
+  for (const auto& entry : spec.vocab) {
+    auto& row = rows[entry.id];
+    const auto bytes = spelling.bytes_of(entry.text);
+    if (!is_utf8(bytes) || !has_other_script(bytes)) {
+      row.uses += options.corpus ? 0 : 1;
+    } else if (row.worth == Worth::last_character && !row.in_corpus) {
+      row.worth = Worth::by_use;
+    }
+  }
 }
 
 std::int64_t count_tokens(const std::vector<std::string>& texts, const Tokenizer& tokenizer) {
@@ -186,8 +206,8 @@ std::optional<std::string> sample_chat(const Checkpoint& base) {
 }
 
 void require_a_goal(const PruneOptions& options) {
-  if (!options.corpus && options.keep_ids.empty() && !options.size)
-    fail(ErrorKind::usage, "Say what to keep, with `corpus`, `keep_ids` or `size`.");
+  if (!options.corpus && options.keep_ids.empty() && !options.size && options.scripts.empty())
+    fail(ErrorKind::usage, "Say what to keep, with `corpus`, `keep_ids`, `script` or `size`.");
 }
 
 }  // namespace
@@ -206,10 +226,11 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
   auto rows = rate_rows(vocabulary, spelling, options.keep_ids);
   std::vector<std::string> sample;
   std::int64_t tokens_before = 0;
-  if (const Tokenizer tokenizer(spec); options.corpus) {
+  if (const Tokenizer tokenizer(vocabulary.as_run(spec)); options.corpus) {
     sample = count_uses(*options.corpus, tokenizer, spelling, rows);
     tokens_before = count_tokens(sample, tokenizer);
   }
+  if (!options.scripts.empty()) rate_by_script(spec, spelling, options, rows);
   const MergeGraph graph(spec, spelling);
   VocabEdit edit{.old_rows = vocabulary.rows,
                  .old_token_rows = vocabulary.token_rows(),
@@ -218,7 +239,8 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
                  .planned_for = vocabulary.tokenizer_files};
   if (options.corpus) edit.sources = options.corpus->files;
   edit.tokenizer = TokenizerUpdate{renumbered(spec, graph, edit.old_to_new())};
-  if (options.corpus) edit.growth = {tokens_before, count_tokens(sample, Tokenizer(edit.tokenizer->spec))};
+  if (options.corpus)
+    edit.growth = {tokens_before, count_tokens(sample, Tokenizer(vocabulary.as_run(edit.tokenizer->spec)))};
   return edit;
 }
 
@@ -228,9 +250,13 @@ VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& 
   for (const auto id : vocabulary.configured_ids) {
     if (id < vocabulary.rows) options.keep_ids.push_back(id);
   }
-  if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) {
-    std::ranges::copy(Tokenizer(editable_model(vocabulary.tokenizer, "prune")).encode(*chat),
-                      std::back_inserter(options.keep_ids));
+  std::vector<std::string> own_texts;
+  if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) own_texts.push_back(*chat);
+  for (const auto& prompt : TextPreparation::of(base).prompts) own_texts.push_back(prompt.second);
+  std::erase(own_texts, "");
+  if (!own_texts.empty()) {
+    const Tokenizer tokenizer(vocabulary.as_run(editable_model(vocabulary.tokenizer, "prune")));
+    for (const auto& text : own_texts) std::ranges::copy(tokenizer.encode(text), std::back_inserter(options.keep_ids));
   }
   return prune(vocabulary, options);
 }

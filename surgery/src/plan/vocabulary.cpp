@@ -5,6 +5,7 @@
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/architecture.h"
@@ -39,12 +40,18 @@ Vocabulary Vocabulary::of(const Checkpoint& checkpoint, const TableHints& hints)
   if (!vocabulary.tokenizer) return vocabulary;
   vocabulary.class_stages = stages_of_tokenizer_class(checkpoint);
   for (const auto& item : configured_token_ids(checkpoint)) vocabulary.configured_ids.push_back(item.second);
+  vocabulary.lower_case = TextPreparation::of(checkpoint).lower_case;
   const auto config = checkpoint.config();
   if (has_trait(config, Trait::pools_at_largest_id)) vocabulary.tail = vocabulary.token_rows() - 1;
   if (has_trait(config, Trait::marks_by_id_after_end))
     vocabulary.tail =
         find_id(*vocabulary.tokenizer, vocabulary.roles.contains("eos") ? vocabulary.roles["eos"] : "<|endoftext|>");
   return vocabulary;
+}
+
+TokenizerSpec Vocabulary::as_run(TokenizerSpec spec) const {
+  if (lower_case) spec.lower_case_first();
+  return spec;
 }
 
 std::int64_t Vocabulary::token_rows() const { return tokenizer ? std::min(rows, tokenizer->id_count()) : rows; }

@@ -1,14 +1,14 @@
 #include "tokengraft/train/adapt.h"
 
-#include <iomanip>
-
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"
+#include "tokengraft/train/embedder.h"
 #include "tokengraft/train/merge.h"
 
+#include "adapt/adapt_report.h"
 #include "adapt/recipe.h"
 #include "adapt/run_record.h"
 #include "adapt/side_effects.h"
@@ -33,7 +33,8 @@ class Adaptation {
       : base_(std::move(base)),
         corpus_(std::move(corpus)),
         options_(options),
-        training_(options.training),
+        embeds_(is_embedding_model(base_)),
+        training_(embeds_ ? with_embedding_recipe(options, base_) : options.training),
         saving_{.force = training_.write.force, .sync = training_.write.sync} {
     if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
     // As it was typed, since the run's files name it.
@@ -160,7 +161,7 @@ class Adaptation {
       kept_ = split_kept(*training_.keep, folder / kKeptFolder);
     }
     // What training would refuse of the model or the adapter is refused now, not after the scores.
-    const auto model = load_model(base_);
+    const auto model = embeds_ ? Embedder(base_).model() : load_model(base_);
     if (training_.adapter.lora) attach(model, training_.adapter);
 
     stage("Learning tokens");
@@ -171,12 +172,13 @@ class Adaptation {
 
     stage("Scoring the model before training");
     record_ = {.settings = settings(), .old_rows = edit.old_rows, .added = edit.added};
-    record_.before = score_held_out(base_, folder / split_.held_out, training_.load);
+    record_.before = score_held_out(base_, base_, folder / split_.held_out, training_.load);
     const Stopwatch scoring;
-    record_.untrained = score_held_out(Checkpoint::open(folder / "extended"), folder / split_.held_out, training_.load);
+    record_.untrained =
+        score_held_out(Checkpoint::open(folder / "extended"), base_, folder / split_.held_out, training_.load);
     // Still to come: one more score and the comparison; and merge, doctor and the report, which each pass over the
     // weights.
-    const double later_tokens = kTokensToCompare + (options_.prune && !kept_ ? kTokensToPrune : 0);
+    const double later_tokens = embeds_ ? 0 : kTokensToCompare + (options_.prune && !kept_ ? kTokensToPrune : 0);
     const double later_scores =
         1 + later_tokens / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
     record_.other_seconds = clock_.seconds() + later_scores * scoring.seconds() + 5 * to_save;
@@ -186,8 +188,9 @@ class Adaptation {
   }
 
   [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
-    auto options = with_recipe(from_first_release() ? with_first_recipe(training_, context()) : training_, extended,
-                               sample_sentence(run_ / split_.held_out));
+    auto options = embeds_ ? training_
+                           : with_recipe(from_first_release() ? with_first_recipe(training_, context()) : training_,
+                                         extended, sample_sentence(run_ / split_.held_out));
     if (kept_) options.keep = run_ / kKeptFolder / kept_->training;
     options.new_rows = true;
     options.data.was_misread = from_first_release() && split_.revised;
@@ -255,12 +258,18 @@ class Adaptation {
     write_model(extended, staged.path(), result);
     const auto model = Checkpoint::open(staged.path());
     stage("Scoring the result");
-    result.after = score_held_out(model, run_ / split_.held_out, training_.load);
-    stage("Comparing it with the source");
-    result.effects = compare(model, result);
+    result.after = score_held_out(model, base_, run_ / split_.held_out, training_.load);
+    if (!embeds_) {
+      stage("Comparing it with the source");
+      result.effects = compare(model, result);
+    }
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
-    const auto report = Bytes::of_text(report_html(model, report_of(result)));
+    auto shown = report_of(result, kept_.has_value());
+    shown.title =
+        concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.paths.front().filename().string());
+    shown.sample = sample();
+    const auto report = Bytes::of_text(report_html(model, shown));
 
     require_own_output(extended);
     const bool has_inner_report = resumes_ && record_.written.empty() && from_first_release();
@@ -272,44 +281,12 @@ class Adaptation {
     staged.commit(has_inner_report ? std::set<std::string>{kInnerReportFile} : std::set<std::string>());
   }
 
-  [[nodiscard]] Report report_of(const AdaptResult& result) const {
-    const auto& run = result.training.summary;
-    const auto& after = *result.after;
-    Report report{.title = concat(fs::path(base_.name).filename().string(), ", adapted to ",
-                                  corpus_.paths.front().filename().string()),
-                  .summary = concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ",
-                                    std::fixed, std::setprecision(1), run.seconds / 60, " minutes. Judged on ",
-                                    result.held_out_bytes / 1000.0, " kB of held-out text, which it writes at ",
-                                    result.effects->writing_speedup, " times the characters a second.",
-                                    result.got_worse() ? " The model got worse at it." : ""),
-                  .figures = {{"Tokens per word", result.before.tokens_per_word, after.tokens_per_word,
-                               concat("The held-out text takes ", after.tokens, " tokens, and took ",
-                                      result.before.tokens, ".")}},
-
-                  .findings = result.findings,
-                  .losses = logged_losses(run_ / "adapter"),
-                  .sample = sample(),
-                  .new_ids = std::vector<std::int64_t>()};
-    if (result.before.bits_per_byte && result.untrained.bits_per_byte && after.bits_per_byte) {
-      report.figures.push_back({"Bits per byte", *result.before.bits_per_byte, *after.bits_per_byte,
-                                concat("Lower is better. With the new tokens untrained: ", std::fixed,
-                                       std::setprecision(2), *result.untrained.bits_per_byte, ".")});
-    }
-    if (const auto& effects = *result.effects; effects.kept_before && effects.kept_after) {
-      report.figures.push_back({"Bits per byte, kept text", *effects.kept_before, *effects.kept_after,
-                                kept_ ? "On the end of the text to keep, which did not train."
-                                      : "On text that the source wrote, which did not train."});
-    }
-    for (const auto& [prompt, before, now] : result.effects->answers) report.answers.push_back({prompt, before, now});
-    for (const auto& token : result.added) report.new_ids->push_back(token.second);
-    return report;
-  }
-
   Stopwatch clock_;
   Checkpoint base_;
   DataFiles corpus_;
   const AdaptOptions& options_;
-  const TrainOptions& training_;
+  bool embeds_;
+  TrainOptions training_;
   SaveOptions saving_;
   fs::path folder_;
   fs::path run_;

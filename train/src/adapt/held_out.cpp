@@ -9,6 +9,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/train/edit_cost.h"
 #include "tokengraft/train/evaluate.h"
 
 #include "data/fingerprint.h"
@@ -18,6 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t kComparedLines = 2000;
 constexpr const char* kSpaces = " \t\n";
 
 /// The document as its file would hold it, without the keys that we ignore.
@@ -28,6 +30,7 @@ std::string stored_form(const Document& document, const DocumentReader& reader, 
   if (plain) return document.text;
   if (document.form == DocumentForm::input_ids)
     fail(ErrorKind::usage, reader.place(document.line), " has input_ids, but new tokens are learned from text.");
+  if (document.form == DocumentForm::pair) refuse_pair(reader.place(document.line));
   OrderedJson line = {{"text", document.text}};
   if (document.form == DocumentForm::completion) line = {{"prompt", document.prompt}, {"completion", document.text}};
   if (document.form == DocumentForm::messages) line = {{"messages", document.messages}};
@@ -137,8 +140,8 @@ SplitCorpus split_kept(const DataFiles& text, const fs::path& folder) {
   return split_text(text, std::nullopt, folder, kHeldOutBytes, "");
 }
 
-HeldOutScore score_held_out(const Checkpoint& model, const fs::path& text, const LoadOptions& options) {
-  const auto decoder = load_model(model, options);
+HeldOutScore score_held_out(const Checkpoint& model, const Checkpoint& source, const fs::path& text,
+                            const LoadOptions& options) {
   const auto tokenizer = load_tokenizer(model);
   HeldOutScore score;
   std::int64_t words = 0;
@@ -148,6 +151,11 @@ HeldOutScore score_held_out(const Checkpoint& model, const fs::path& text, const
     words += std::distance(std::istream_iterator<std::string>(stream), {});
   });
   score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
+  if (is_embedding_model(source)) {
+    score.cosine = compare_vectors(source, model, sample_lines(Corpus{{text}}, kComparedLines), options).mean_cosine;
+    return score;
+  }
+  const auto decoder = load_model(model, options);
   ExampleReader examples(text, model, decoder->config().vocab_size);
   const auto result = evaluate(*decoder, examples);
   if (result.bytes == 0) fail(ErrorKind::usage, "The held-out text has nothing to score.");

@@ -29,7 +29,9 @@ SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<std::files
 SplitCorpus split_kept(const DataFiles& text, const std::filesystem::path& folder);
 
 /// Bits per byte are those that `evaluate` gives by default. Words are what lies between white space.
-HeldOutScore score_held_out(const Checkpoint& model, const std::filesystem::path& text, const LoadOptions& options);
+/// An embedding model's vectors are compared with those of `source`.
+HeldOutScore score_held_out(const Checkpoint& model, const Checkpoint& source, const std::filesystem::path& text,
+                            const LoadOptions& options);
 
 /// A line of the text that suits the report, or the start of one.
 std::string sample_sentence(const std::filesystem::path& text);

@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "run/teaching.h"
@@ -12,11 +13,13 @@ namespace tokengraft {
 namespace {
 
 constexpr std::int64_t kBatchSize = 2;
+constexpr std::int64_t kLinesInBatch = 16;
 
 /// Adam moves each value by about the rate in a step. Models differ tenfold in the size of their weights, so rates are
 /// these shares of the weights' spread.
 constexpr double kLoraStep = 0.0037;
 constexpr double kRowStep = 0.07;
+constexpr double kEmbeddingRowStep = 0.2;
 
 /// A step of a head's row moves its logit by up to the rate times the L1 norm of a state. More than this is noise.
 constexpr double kLogitStep = 4;
@@ -80,6 +83,25 @@ TrainOptions with_recipe(TrainOptions options, const Checkpoint& extended, const
   options.ngram_guide = options.ngram_guide.value_or(true);
   options.trainer.batch_size = options.trainer.batch_size.value_or(kBatchSize);
   choose_rates(options.trainer, *model, load_tokenizer(extended).encode(sample));
+  return options;
+}
+
+TrainOptions with_embedding_recipe(const AdaptOptions& given, const Checkpoint& base) {
+  auto options = given.training;
+  if (given.prune || options.retained_share() > 0)
+    fail(ErrorKind::unsupported,
+         "`prune`, `retain` and `keep` do not apply to an embedding model: text without a new token keeps its vector. "
+         "Run 'prune' on the result.");
+  if (!given.lora_on_embedding_model) options.adapter.lora.reset();
+  options.ngram_guide = false;
+  options.data.use = DataUse::respelled;
+  options.data.old_vocabulary = base;
+  auto& trainer = options.trainer;
+  trainer.batch_size = trainer.batch_size.value_or(kLinesInBatch);
+  const auto model = load_model(base, {.head = false});
+  if (!trainer.learning_rate) trainer.learning_rate = rounded_rate(kLoraStep * median_spread(*model));
+  if (!trainer.row_learning_rate)
+    trainer.row_learning_rate = rounded_rate(kEmbeddingRowStep * spread_of(model->input_table().table().weight));
   return options;
 }
 

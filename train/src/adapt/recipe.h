@@ -10,4 +10,7 @@ TrainOptions with_recipe(TrainOptions options, const Checkpoint& extended, const
 /// The same for a run that release 0.1 began.
 TrainOptions with_first_recipe(TrainOptions options, std::int64_t context);
 
+/// For an embedding model, whose lines are to keep the vectors that `base` gives them.
+TrainOptions with_embedding_recipe(const AdaptOptions& given, const Checkpoint& base);
+
 }  // namespace tokengraft

@@ -30,12 +30,14 @@ void to_json(Json& json, const HeldOutScore& score) {
   json = {{"bits_per_byte", score.bits_per_byte ? Json(*score.bits_per_byte) : Json()},
           {"tokens_per_word", score.tokens_per_word},
           {"tokens", score.tokens}};
+  if (score.cosine) json["cosine"] = *score.cosine;
 }
 
 void from_json(const Json& json, HeldOutScore& score) {
   const auto& bits = json.at("bits_per_byte");
   score = {bits.is_null() ? std::nullopt : std::optional(bits.get<double>()), json.at("tokens_per_word"),
            json.at("tokens")};
+  if (json.contains("cosine")) score.cosine = json["cosine"].get<double>();
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before, untrained, other_seconds)
 

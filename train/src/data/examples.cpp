@@ -129,6 +129,7 @@ class ExampleReader::State {
   }
 
   Example encode(const Document& document) {
+    if (document.form == DocumentForm::pair) refuse_pair("It");
     if (document.form == DocumentForm::plain_text) return encode_piece(document.text, document.last);
     if (document.form == DocumentForm::instruction && has_template_) return encode_chat(messages_of(document), nullptr);
     if (document.form == DocumentForm::completion || document.form == DocumentForm::instruction)

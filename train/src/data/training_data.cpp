@@ -10,6 +10,7 @@
 #include "tokengraft/train/examples.h"
 
 #include "data/fingerprint.h"
+#include "data/sentence_examples.h"
 #include "data/shuffle.h"
 #include "data/token_file.h"
 
@@ -56,6 +57,11 @@ struct TrainingData::Store {
   std::string first_skipped;
   std::string first_without_turns;
   bool revised = false;
+  bool has_pairs = false;
+  std::optional<Masking> masking;
+
+  /// A decoder does not run on the last token.
+  [[nodiscard]] std::int64_t unread_tokens() const { return has_pairs || masking ? 0 : 1; }
 
   void count(Place place, std::span<const StoredToken> example) {
     examples.push_back(place);
@@ -63,25 +69,31 @@ struct TrainingData::Store {
     for (const auto token : example.subspan(place.overlaps)) ++occurrences[token.id];
     ++lengths[std::ssize(example)];
     ++counts.examples;
-    counts.tokens += std::ssize(example) - 1;
-    counts.labels += std::ranges::count_if(example.subspan(1), [](StoredToken token) { return token.scored != 0; });
+    counts.tokens += std::ssize(example) - unread_tokens();
+    counts.labels += has_pairs ? 1 : std::ranges::count_if(example.subspan(unread_tokens()), [](StoredToken token) {
+      return token.scored != 0;
+    });
   }
 
   /// Tokens after the last label could teach nothing, and are left out. Returns false if there is no label.
   bool add(std::span<const StoredToken> example, bool overlaps, const ExampleReader& reader, std::int64_t line) {
     while (example.size() > 1 && example.back().scored == 0) example = example.first(example.size() - 1);
-    if (example.size() < 2) return false;
+    if (example.size() > 1) keep(example, overlaps, reader, line);
+    return example.size() > 1;
+  }
+
+  template <class Reader>
+  void keep(std::span<const StoredToken> example, bool overlaps, const Reader& reader, std::int64_t line) {
     auto& source = sources[reader.source()];
     if (source.examples++ == 0) source.first = examples.size();
     source.tokens += static_cast<double>(example.size() - 1);
     count({static_cast<std::uint64_t>(tokens.append(example)), example.size(), overlaps ? 1U : 0U}, example);
-    if (source.examples > kShownExamples) return true;
+    if (source.examples > kShownExamples) return;
     auto& seen = shown.emplace_back(ShownExample{reader.place(line)});
     for (const auto token : example) {
       seen.scored.push_back(token.scored != 0 && !seen.ids.empty());
       seen.ids.push_back(token.id);
     }
-    return true;
   }
 
   /// An answer needs its prompt, so such an example is not cut into windows. A long one gets a sequence to itself.
@@ -120,6 +132,17 @@ struct TrainingData::Store {
       if (example->is_partial) continue;
       if (!std::exchange(has_given, false) && counts.skipped++ == 0) first_skipped = reader.place(example->line);
       held.clear();
+    }
+    tokens.flush();
+  }
+
+  void read(SentenceExamples& reader, const std::function<void(double)>& on_progress) {
+    max_len = reader.max_len();
+    while (const auto example = reader.next()) {
+      if (example->truncated && counts.truncated++ == 0) first_truncated = reader.place(example->line);
+      if (example->tokens.empty() && counts.skipped++ == 0) first_skipped = reader.place(example->line);
+      if (!example->tokens.empty()) keep(example->tokens, false, reader, example->line);
+      if (on_progress) on_progress(reader.progress());
     }
     tokens.flush();
   }
@@ -163,8 +186,8 @@ struct TrainingData::Store {
     };
     shuffle_items(examples, seed);
     for (const Place example : examples) {
-      auto home =
-          std::ranges::find_if(open, [&](const auto& one) { return one.size + std::int64_t{example.size} <= seq_len; });
+      auto home = std::ranges::find_if(
+          open, [&](const auto& one) { return !has_pairs && one.size + std::int64_t{example.size} <= seq_len; });
       if (home == open.end()) {
         if (open.size() == kOpenSequences) close(std::ranges::max_element(open, {}, &Sequence::size));
         home = open.emplace(open.end());
@@ -182,10 +205,10 @@ struct TrainingData::Store {
                   "."));
     }
     if (counts.examples == 0) {
-      fail(
-          ErrorKind::usage, files.source_count() == 1 ? files.source_name(0) : "The data",
-          " has nothing to learn: no text, completion or assistant's reply, and no two ids in a row, within the first ",
-          max_len, " tokens of a record.");
+      fail(ErrorKind::usage, files.source_count() == 1 ? files.source_name(0) : "The data",
+           " has nothing to learn: no text, pair, completion or assistant's reply, and no two ids in a row, within the "
+           "first ",
+           max_len, " tokens of a record.");
     }
     if (counts.skipped > 0) {
       warn(concat("Skipped ", counts.skipped, " of ", counts.examples + counts.skipped,
@@ -217,8 +240,15 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
   store->occurrences.resize(model.vocab_size);
   store->sources.resize(files.source_count());
   store->revised = options.was_misread;
-  ExampleReader reader(files, checkpoint, model.vocab_size, {.for_training = true});
-  store->read(reader, options.on_progress);
+  store->has_pairs = options.use != DataUse::language;
+  if (model.encoder && !store->has_pairs) store->masking.emplace(checkpoint, model);
+  if (model.encoder || store->has_pairs) {
+    SentenceExamples reader(files, checkpoint, model, options);
+    store->read(reader, options.on_progress);
+  } else {
+    ExampleReader reader(files, checkpoint, model.vocab_size, {.for_training = true});
+    store->read(reader, options.on_progress);
+  }
   store->report(files);
   store->mix(options.mix, files);
 
@@ -228,6 +258,7 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
 }
 
 std::int64_t TrainingData::size() const { return std::ssize(store_->ends) - 1; }
+bool TrainingData::has_pairs() const { return store_->has_pairs; }
 const DataCounts& TrainingData::counts() const { return store_->counts; }
 std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
 const std::vector<ShownExample>& TrainingData::first_examples() const { return store_->shown; }
@@ -239,10 +270,20 @@ std::int64_t TrainingData::occurrences(std::int64_t id) const {
 }
 
 TrainingData::operator BatchSource() const {
-  return {size(),
-          std::bind_front(&TrainingData::batch, *this),
-          std::bind_front(&TrainingData::order, *this),
-          {{"data", concat(std::hex, store_->fingerprint.value)}, {"seq_len", seq_len()}}};
+  // With masking, an item's number also tells its epoch.
+  const auto stride = store_->masking ? size() : 0;
+  const auto batch_of = [*this, stride](std::span<const std::int64_t> items) {
+    if (stride == 0 || items.empty()) return batch(items);
+    std::vector<std::int64_t> sequences;
+    for (const auto item : items) sequences.push_back(item % stride);
+    return batch(sequences, items.front() / stride);
+  };
+  const auto order_of = [*this, stride](std::int64_t epoch) {
+    auto items = order(epoch);
+    for (auto& item : items) item += epoch * stride;
+    return items;
+  };
+  return {size(), batch_of, order_of, {{"data", concat(std::hex, store_->fingerprint.value)}, {"seq_len", seq_len()}}};
 }
 
 void TrainingData::require_fit(const Decoder& model, const AdapterChoice& adapter) const {
@@ -254,7 +295,8 @@ std::vector<std::int64_t> TrainingData::order(std::int64_t epoch) const {
   return epoch_order(size(), store_->seed, epoch);
 }
 
-Batch TrainingData::batch(std::span<const std::int64_t> sequences) const {
+Batch TrainingData::batch(std::span<const std::int64_t> sequences, std::int64_t epoch) const {
+  std::vector<std::vector<StoredToken>> pairs;
   std::vector<std::vector<std::int64_t>> inputs;
   std::vector<std::int64_t> labels;
   std::vector<TokenPart> parts;
@@ -263,6 +305,11 @@ Batch TrainingData::batch(std::span<const std::int64_t> sequences) const {
       fail(ErrorKind::usage, "There is no sequence ", sequence, " among the data's ", size(), ".");
     for (auto i = store_->ends[sequence]; i < store_->ends[sequence + 1]; ++i) {
       const auto tokens = store_->tokens.read(store_->examples[i].begin, store_->examples[i].size);
+      if (has_pairs()) pairs.push_back(tokens);
+      if (store_->masking)
+        inputs.push_back(
+            store_->masking->apply(tokens, Fingerprint().add(store_->seed).add(epoch).add(i).value, labels));
+      if (store_->unread_tokens() == 0) continue;
       auto& input = inputs.emplace_back();
       for (std::size_t next = 1; next < tokens.size(); ++next) {
         input.push_back(tokens[next - 1].id);
@@ -271,6 +318,7 @@ Batch TrainingData::batch(std::span<const std::int64_t> sequences) const {
       }
     }
   }
+  if (has_pairs()) return pair_batch(pairs);
   Batch batch{PackedTokens::pack(inputs), at::tensor(labels)};
   batch.tokens.parts = std::move(parts);
   return batch;

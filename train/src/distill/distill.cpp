@@ -111,6 +111,9 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
   if (has_own_adapter(base))
     fail(ErrorKind::unsupported, "A model with an Engram or LLoPA part cannot be distilled. Use `init=pieces`.");
 
+  if (is_encoder_family(base.config()))
+    fail(ErrorKind::unsupported,
+         "`init=distill` needs a model that predicts the next token. 'adapt' trains an encoder's new rows.");
   const Reader teacher(base, options.load);
   const Reader student(apply(edit, base), options.load);
   auto fitted = options;

@@ -20,8 +20,8 @@ DataMix::DataMix(std::vector<Objective> objectives, std::uint64_t seed)
     if (!(share > 0) || std::isinf(share)) fail(ErrorKind::usage, "An objective's share must be above 0.");
     if (terms.empty()) fail(ErrorKind::usage, "An objective needs a loss term.");
     for (const auto& term : terms) {
-      if (!term.sum || !std::isfinite(term.weight))
-        fail(ErrorKind::usage, "The loss term ", in_quotes(term.name), " needs a function and a finite weight.");
+      if (!term.sum == !term.sum_of_batch || !std::isfinite(term.weight))
+        fail(ErrorKind::usage, "The loss term ", in_quotes(term.name), " needs one function and a finite weight.");
       if (!names.insert(term.name).second)
         fail(ErrorKind::usage, "Two loss terms are named ", in_quotes(term.name), ". Rename one.");
     }

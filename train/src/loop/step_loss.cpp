@@ -39,11 +39,14 @@ std::vector<TermTotal> counted_terms(const std::vector<Objective>& objectives, c
   return totals;
 }
 
-void backward_pass(const Pass& pass, std::size_t objective, double divisor, std::vector<TermTotal>& totals) {
+void backward_pass(const std::shared_ptr<const Decoder>& model, const StepBatch& step, double divisor,
+                   std::vector<TermTotal>& totals) {
+  std::optional<Pass> pass;
   at::Tensor weighted;
   for (auto& total : totals) {
-    if (total.objective != objective || total.count == 0) continue;
-    const auto sum = total.term.sum(pass);
+    if (total.objective != step.objective || total.count == 0) continue;
+    if (total.term.sum && !pass) pass.emplace(model, step.batch, step.options);
+    const auto sum = total.term.sum ? total.term.sum(*pass) : total.term.sum_of_batch(model, step.batch, step.options);
     if (!sum.defined() || sum.dim() != 0)
       fail(ErrorKind::usage, "The loss term ", in_quotes(total.term.name),
            " must give a scalar: its sum over the batch.");
@@ -69,7 +72,7 @@ double backward_step(const std::shared_ptr<const Decoder>& model, const std::vec
   const double divisor = first->count;
   std::vector<double> sums = {0};
   for (const auto& step : batches) {
-    backward_pass({model, step.batch, step.options}, step.objective, divisor, totals);
+    backward_pass(model, step, divisor, totals);
     sums[0] += static_cast<double>(step.batch.tokens.size());
   }
 

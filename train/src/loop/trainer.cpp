@@ -20,6 +20,7 @@ namespace {
 
 constexpr double kTableRateFactor = 5;
 constexpr std::int64_t kMaxPassTokens = 1 << 20;
+constexpr std::int64_t kMaxPassPairs = 1 << 14;
 
 Collectives world_of(const TrainerOptions& options, const Adapter& adapter) {
   return {options.group, adapter.model()->device()};
@@ -70,7 +71,9 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
   data.require_fit(*adapter.model(), adapter.hooks());
-  if (options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
+  if (data.has_pairs() && options.pass_sequences() > kMaxPassPairs)
+    fail(ErrorKind::limit, "`batch_size` is over the limit of ", kMaxPassPairs, " pairs.");
+  if (!data.has_pairs() && options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
     fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
          " tokens in one pass. `grad_accum` gives the same update in less memory.");
   }
@@ -181,6 +184,11 @@ double Trainer::validate(const BatchSource& held_out) const {
     std::vector<std::int64_t> items(std::min(options_.pass_sequences(), held_out.size - begin));
     std::iota(items.begin(), items.end(), begin);
     const auto batch = held_out.batch(items);
+    if (const auto& term = data_->objectives().front().terms.front(); batch.pairs > 0 && term.sum_of_batch) {
+      nats += term.sum_of_batch(adapter_->model(), batch, {adapter_}).item<double>();
+      labels += static_cast<double>(batch.pairs);
+      continue;
+    }
     nats += loss(adapter_->model(), batch, {.reduction = Reduction::sum, .adapter = adapter_}).item<double>();
     labels += static_cast<double>(batch.label_count());
   }

@@ -107,6 +107,7 @@ std::optional<double> Evaluation::bits_per_byte() const {
 }
 
 Evaluation evaluate(const Decoder& model, ExampleReader& examples, const EvaluateOptions& options) {
+  model.config().require_next_token("A score in bits per byte");
   const auto context = model.config().context;
   const auto window = options.seq_len.value_or(std::min(context, kDefaultWindow));
   if (window < 2 || window > context) {

@@ -51,8 +51,8 @@ void fit_factors(const Decoder& model, StoredWeights& stored) {
   }
   if (stored.factors.size() < given.size())
     warn(
-        "The adapter's LoRA for the vision or audio tower is left out, as text does not pass through it. 'merge' keeps "
-        "it.");
+        "The adapter's LoRA for a tower, a pooler or a head is left out, as this pass does not go through it. 'merge' "
+        "keeps it.");
 }
 
 /// Where the adapter's stored per-layer rows lie among those that train.

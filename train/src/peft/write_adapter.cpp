@@ -100,7 +100,10 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
 
 AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool with_rows) {
   AdapterFiles files;
-  files.config = {{"task_type", "CAUSAL_LM"},
+  const auto& model = adapter.model()->config();
+  files.config = {{"task_type", !model.has_head ? "FEATURE_EXTRACTION"
+                                : model.encoder ? OrderedJson()
+                                                : "CAUSAL_LM"},
                   {"base_model_name_or_path", base.name.empty() ? OrderedJson() : OrderedJson(printable(base.name))},
                   {"inference_mode", true}};
   if (adapter.options().lora) add_lora(files, adapter);

@@ -8,6 +8,7 @@
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "data/fingerprint.h"
+#include "run/embedding_run.h"
 #include "run/own_samples.h"
 
 namespace tokengraft {
@@ -76,9 +77,10 @@ std::vector<Objective> objectives_of(const RunPlan& plan, const Checkpoint& base
   std::vector objectives{
       Objective{checked_source(plan.data, *plan.adapter, plan.trainer), options.terms, 1 - options.retained_share()}};
   for (auto& term : objectives.front().terms) {
-    if (!options.ngram_guide.value_or(false) || term.name != cross_entropy_term().name) continue;
+    if (!(plan.data.has_pairs() || options.ngram_guide.value_or(false)) || term.name != cross_entropy_term().name)
+      continue;
     const auto weight = term.weight;
-    term = ngram_guided_term(plan.data, *plan.model);
+    term = plan.data.has_pairs() ? pair_term(base, *plan.model, options) : ngram_guided_term(plan.data, *plan.model);
     term.weight = weight;
   }
   if (options.retained_share() > 0) objectives.push_back(retention(plan, base, options));

@@ -47,12 +47,14 @@ std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
   return values;
 }
 
-std::int64_t peak_bytes(const RunPlan& plan, const TrainingPreview& preview) {
+std::int64_t peak_bytes(const RunPlan& plan, const TrainingPreview& preview, std::int64_t chunk_tokens) {
   const auto& model = plan.model->config();
   auto bytes = kProcessBytes + kBytesPerTrainedValue * preview.trained_values;
   for (const auto& weight : plan.model->parameters()) bytes += static_cast<std::int64_t>(weight.nbytes());
   const auto usual = std::min(plan.data.seq_len(), preview.data.tokens);
-  const auto tokens = (plan.trainer.pass_sequences() - 1) * usual + std::max(usual, preview.longest);
+  const auto tokens = plan.data.has_pairs()
+                          ? std::min(chunk_tokens, plan.trainer.pass_sequences() * preview.longest)
+                          : (plan.trainer.pass_sequences() - 1) * usual + std::max(usual, preview.longest);
   std::int64_t all_layers = 0;
   std::int64_t widest = 0;
   for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
@@ -64,14 +66,14 @@ std::int64_t peak_bytes(const RunPlan& plan, const TrainingPreview& preview) {
 
   const auto value_bytes = static_cast<std::int64_t>(at::elementSize(plan.model->dtype()));
   return bytes + tokens * per_token * value_bytes +
-         std::min(tokens, kLogitRows) * model.vocab_size * std::int64_t{sizeof(float)};
+         std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }
 
 }  // namespace
 
 TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& given) {
   given.validate();
-  const auto [fitted, options] = starting_point(base, given);
+  const auto [fitted, options] = starting_point(base, data, given);
   const auto plan = plan_run(fitted, data, {}, options, std::nullopt);
   plan.data.require_fit(*plan.model);
   const auto tokenizer = find_tokenizer(fitted);
@@ -91,7 +93,7 @@ TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, 
   if (plan.adapter) {
     for (const auto& parameter : plan.adapter->parameters()) preview.trained_values += parameter.numel();
   }
-  preview.peak_bytes = peak_bytes(plan, preview);
+  preview.peak_bytes = peak_bytes(plan, preview, options.chunk_tokens);
   return preview;
 }
 

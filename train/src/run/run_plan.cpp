@@ -6,6 +6,7 @@
 
 #include "loop/collectives.h"
 #include "run/choose_adapter.h"
+#include "run/embedding_run.h"
 #include "run/new_rows.h"
 #include "run/teaching.h"
 
@@ -28,6 +29,7 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<SavedR
 
 /// Some models, as GPT-2 and Pythia, add a large number to all their logits. From 64 up, bf16 has steps of a half.
 bool has_coarse_logits(const Decoder& model) {
+  if (!model.config().has_head) return false;
   const at::NoGradGuard no_grad;
   std::vector<std::int64_t> ids(std::min<std::int64_t>(8, model.config().context));
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i + 1) * model.config().vocab_size / 100;
@@ -74,10 +76,11 @@ TrainerOptions choose_settings(const RunPlan& plan, const TrainOptions& options,
 
 }  // namespace
 
-std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, TrainOptions options) {
+std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, const DataFiles& data,
+                                                   TrainOptions options) {
   auto [fitted, adapter] = fit_with_own_part(base, std::move(options.start_from));
   options.start_from = std::move(adapter);
-  return {with_true_tokenizer_class(std::move(fitted)), std::move(options)};
+  return {with_true_tokenizer_class(std::move(fitted)), for_data(std::move(options), base, data)};
 }
 
 RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,

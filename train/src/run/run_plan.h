@@ -21,8 +21,9 @@ struct RunPlan {
   std::vector<std::int64_t> new_ids;  ///< Those in the data whose rows have never trained. Rising.
 };
 
-/// The base as the adapter to start from leaves it. A part that the model has of its own joins that adapter.
-std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, TrainOptions options);
+/// The base as the adapter to start from leaves it. A part that the model has of its own joins that adapter. The
+/// options are fitted to the data.
+std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, const DataFiles& data, TrainOptions options);
 
 /// Loads the model and reads the data, and writes nothing. `folder` is the run's.
 RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,

@@ -23,6 +23,7 @@ constexpr const char* kStartAdvice =
     "`rows`. `dry_run` estimates the need.";
 
 std::string step_advice(const RunPlan& plan) {
+  if (plan.data.has_pairs()) return "Lower `chunk_tokens` or `max_len`. `dry_run` estimates the need.";
   const auto batch = plan.trainer.pass_sequences();
   return concat("A pass has ", batch, " x ", plan.data.seq_len(), " tokens. Lower ",
                 batch > 1 ? "`batch_size`, and raise `grad_accum` to keep the same update; or lower " : "", "`seq_len`",
@@ -96,13 +97,14 @@ void TrainOptions::validate() const {
   if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "`save_every` must be at least 1.");
   if (!(save_minutes > 0)) fail(ErrorKind::usage, "`save_minutes` must be above 0.");
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");
+  if (chunk_tokens < 1) fail(ErrorKind::usage, "`chunk_tokens` must be at least 1.");
   if (eval_every && !eval_data) fail(ErrorKind::usage, "`eval_every` needs `eval_data`.");
 }
 
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& given) {
   given.validate();
-  const auto [fitted, options] = starting_point(base, given);
+  const auto [fitted, options] = starting_point(base, data, given);
   if (!names_something(options)) {
     fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
          "`specials=N`; or any mix.");

@@ -15,6 +15,7 @@
 namespace tokengraft {
 
 class DecoderLayer;
+class EncoderParts;
 class LayerInputs;
 struct Norm;
 
@@ -27,9 +28,9 @@ struct LayerRange {
   std::int64_t end = 0;
 };
 
-/// The one decoder. Its weights are frozen, and every step is differentiable in its input and in any adapter.
-/// `forward` is `embed`, `run_layers` and `final_norm`; `logits` is apart so that it can run on few rows at a time.
-/// A parameter has its checkpoint's name, with slashes for dots.
+/// The one stack of layers, which is an encoder if its config says so. Its weights are frozen, and every step is
+/// differentiable in its input and in any adapter. `forward` is `embed`, `run_layers` and `final_norm`; `logits` is
+/// apart so that it can run on few rows at a time. A parameter has its checkpoint's name, with slashes for dots.
 class Decoder : public torch::nn::Module {
  public:
   /// Computes in `dtype`. Keeps the matrices that `read` returns as they are: no initialiser runs, nothing is copied.
@@ -82,7 +83,7 @@ class Decoder : public torch::nn::Module {
   /// In the order in which the layer runs them.
   [[nodiscard]] std::vector<const FrozenLinear*> linears(std::int64_t layer) const;
 
-  /// All of them, the head last.
+  /// All of them, any head last.
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
 
   /// The experts' layers, which are not among those.
@@ -108,6 +109,7 @@ class Decoder : public torch::nn::Module {
   std::shared_ptr<const FrozenTable> table_;
   std::shared_ptr<const FrozenTable> positions_;
   std::shared_ptr<const LayerInputs> layer_inputs_;
+  std::shared_ptr<const EncoderParts> encoder_;
   std::vector<std::shared_ptr<DecoderLayer>> layers_;
   std::shared_ptr<const Norm> final_norm_;
   std::shared_ptr<const FrozenLinear> head_;

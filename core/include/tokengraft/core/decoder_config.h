@@ -16,6 +16,7 @@ enum class NormKind : std::uint8_t {
   rms_weighted,  ///< Times the stored weight.
   rms_offset,    ///< Times one plus the stored weight.
   layer,         ///< Centred, with a weight and a bias.
+  layer_unbiased,
 };
 
 enum class Activation : std::uint8_t { silu, gelu, gelu_tanh, relu, relu_squared };
@@ -77,6 +78,7 @@ struct AttentionConfig {
   double query_growth = 0;       ///< A query is scaled by 1 + this * ln(1 + position div `rope->original_context`).
   bool qkv_bias = false;
   bool output_bias = false;
+  bool causal = true;  ///< If not, a query sees later keys too, and its window reaches as far to both sides.
 
   bool operator==(const AttentionConfig&) const = default;
 };
@@ -128,6 +130,7 @@ struct ExpertsConfig {
 struct NormPlaces {
   bool input = true;
   bool output = false;  ///< Before the result joins the residual stream.
+  bool sum = false;     ///< After it has.
 
   bool operator==(const NormPlaces&) const = default;
 };
@@ -164,6 +167,20 @@ struct BuiltInEngrams {
   bool operator==(const BuiltInEngrams&) const = default;
 };
 
+/// What an encoder has beside its layers. It also norms its embeddings, and its head starts with a transform: a dense
+/// layer, an activation and a norm.
+struct EncoderConfig {
+  std::int64_t token_types = 0;  ///< Rows of their table. A single text has the first type throughout.
+  /// Positions count on from this id, and a token with this id has it as its position.
+  std::optional<std::int64_t> padding_id;
+  std::int64_t relative_buckets = 0;  ///< Rows of a table with each head's bias for the distance to a key.
+  Activation head_activation = Activation::gelu;
+  bool transform_bias = true;
+  bool head_bias = true;
+
+  bool operator==(const EncoderConfig&) const = default;
+};
+
 /// All that tells one family's arithmetic from another's.
 struct DecoderConfig {
   std::string family;
@@ -184,6 +201,8 @@ struct DecoderConfig {
   std::int64_t layer_input_size = 0;
 
   BuiltInEngrams engrams;
+  std::optional<EncoderConfig> encoder;
+  bool has_head = true;  ///< Without one it gives hidden states alone.
   TensorNames names;
 
   [[nodiscard]] std::int64_t layer_count() const { return static_cast<std::int64_t>(layers.size()); }
@@ -194,11 +213,17 @@ struct DecoderConfig {
   /// Whether a text that grows from `before` to `after` tokens gets other angles at all its positions.
   [[nodiscard]] bool switches_rope(std::int64_t before, std::int64_t after) const;
 
+  /// Throws, saying that `what` needs a model that predicts the next token, unless this is one.
+  void require_next_token(const char* what) const;
+
   bool operator==(const DecoderConfig&) const = default;
 };
 
 /// Reads a config.json. Refuses an unknown family, and any option that changes the arithmetic and that we lack.
 DecoderConfig read_decoder_config(const OrderedJson& config);
+
+/// Whether it names a family of encoders that we run.
+bool is_encoder_family(const OrderedJson& config);
 
 /// Whether the config ties its head: as it says, or else as its family does. Nothing for a family that we do not run.
 std::optional<bool> family_ties_head(const OrderedJson& config);

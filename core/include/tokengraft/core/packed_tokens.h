@@ -10,7 +10,7 @@
 
 namespace tokengraft {
 
-/// Documents laid end to end, with no padding. A token attends to those before it in its own document.
+/// Documents laid end to end, with no padding. A token attends within its own document.
 struct PackedTokens {
   at::Tensor ids;                     ///< I64 [T], on the CPU. Within LLoPA's pass, slot i has id -1 - i.
   at::Tensor positions;               ///< I64 [T], on the CPU. They may skip or repeat: windows count tokens.
@@ -23,7 +23,8 @@ struct PackedTokens {
   /// Each document's positions start at 0.
   static PackedTokens pack(const std::vector<std::vector<std::int64_t>>& documents);
 
-  [[nodiscard]] PackedTokens document(std::size_t index) const;
+  /// `count` documents, from that one on.
+  [[nodiscard]] PackedTokens document(std::size_t index, std::size_t count = 1) const;
 
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 };

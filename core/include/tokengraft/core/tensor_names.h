@@ -20,12 +20,21 @@ struct TensorNames {
   std::string final_norm;
   std::string head;
   std::string stored_head;
-  std::string layers;  ///< The names below follow this one and the layer's index.
+  std::string head_bias;  ///< A tensor's whole name.
+  std::string layers;     ///< The names below follow this one and the layer's index.
 
   std::string mixer_norm;
   std::string mixer_output_norm;
   std::string feed_forward_norm;
   std::string feed_forward_output_norm;
+  std::string mixer_sum_norm;
+  std::string feed_forward_sum_norm;
+
+  std::string token_types;
+  std::string embedding_norm;
+  std::string relative_bias;
+  std::string transform;  ///< Like the head, these two have no prefix.
+  std::string transform_norm;
 
   std::string qkv;  ///< One matrix in place of the next four.
   std::string query;
@@ -51,12 +60,13 @@ struct TensorNames {
   std::string experts_apart;
   std::array<std::string, 3> expert_matrices;
 
-  bool transposed = false;   ///< The layers' matrices are stored as [in, out].
-  bool qkv_by_head = false;  ///< `qkv` has each head's query, key and value side by side.
+  bool gamma_and_beta = false;  ///< A norm's weight and bias have those names.
+  bool transposed = false;      ///< The layers' matrices are stored as [in, out].
+  bool qkv_by_head = false;     ///< `qkv` has each head's query, key and value side by side.
   /// As in gpt-oss, the stacks hold [in, out], and the gate's outputs alternate with those that they gate.
   bool experts_transposed = false;
   std::vector<std::string> unused;  ///< Endings of tensors that some files hold and no pass reads.
-  std::vector<std::string> towers;  ///< Top modules beside the text model, which text does not pass through.
+  std::vector<std::string> towers;  ///< Modules beside the text model, which text does not pass through.
 
   /// Of a tensor or a module.
   [[nodiscard]] bool is_in_tower(const std::string& name) const {

@@ -49,6 +49,9 @@ class Tokenizer {
   [[nodiscard]] Encoding encode_with_spans(std::string_view text, const EncodeOptions& options = {},
                                            std::span<const std::size_t> literal = {}) const;
 
+  /// The special tokens that `encode` puts before a text, and those that it puts after.
+  [[nodiscard]] std::pair<std::vector<std::int64_t>, std::vector<std::int64_t>> frame() const;
+
   /// What the normalizer alone makes of a text.
   [[nodiscard]] std::string normalize(std::string_view text) const;
 

@@ -50,6 +50,9 @@ struct TokenizerSpec {
   /// on from the size of `vocab`, an empty one is dropped, and a repeated one only replaces the flags of the first.
   void renumber_added_tokens();
 
+  /// Makes it put a text in lower case before all else.
+  void lower_case_first();
+
   /// The largest id, plus one.
   [[nodiscard]] std::int64_t id_count() const;
 

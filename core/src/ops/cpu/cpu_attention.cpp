@@ -61,14 +61,15 @@ std::optional<at::Tensor> cpu_attend_singly(std::span<const AttentionInput> inpu
 std::optional<at::Tensor> cpu_attend(const AttentionInput& input, const AttentionConfig& config,
                                      std::span<const std::int64_t> lengths, Ops ops) {
   if (auto single = cpu_attend_singly({&input, 1}, config, ops)) return single;
-  const auto& [queries, own, shared, sinks] = input;
+  const auto& [queries, own, shared, sinks, relative_bias] = input;
   const bool readable = suits_kernels(ops, queries) && suits_kernels(ops, own.keys) && suits_kernels(ops, own.values);
   if (shared.keys.defined() || !kernels::suits_panels()) return std::nullopt;
   if (readable) return attend_by_panels(input, lengths, config);
   // A cache is too long to widen at each step.
   if (!widens_for_kernels(ops, queries) || queries.size(0) != own.keys.size(0)) return std::nullopt;
-  return attend_by_panels({queries.to(at::kFloat), {own.keys.to(at::kFloat), own.values.to(at::kFloat)}, {}, sinks},
-                          lengths, config)
+  return attend_by_panels(
+             {queries.to(at::kFloat), {own.keys.to(at::kFloat), own.values.to(at::kFloat)}, {}, sinks, relative_bias},
+             lengths, config)
       .to(at::kBFloat16);
 }
 

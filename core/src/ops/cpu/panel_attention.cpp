@@ -26,31 +26,35 @@ using kernels::Rows;
 /// Queries whose weights exist at one time.
 constexpr std::int64_t kBlock = 64;
 
-/// A run of queries, and all the keys that they see. The last query belongs to the last key.
+/// A run of queries, and all the keys that they see.
 struct Block {
   std::int64_t query;
   std::int64_t queries;
   std::int64_t key;
   std::int64_t keys;
+  std::int64_t own_key;  ///< The first query's, counted from `key`.
 };
 
 struct Plan {
   std::vector<Block> blocks;
   std::vector<std::size_t> starts = {0};  ///< Document i has blocks [starts[i], starts[i + 1]).
   std::int64_t window;
+  bool causal;
+  at::Tensor relative_bias;                ///< To add to the products, before their scale.
   std::vector<kernels::Scoring> scorings;  ///< By head.
 
-  /// `earlier` keys come before the first query's.
-  Plan(std::span<const std::int64_t> lengths, std::int64_t earlier, const AttentionConfig& config,
-       const at::Tensor& sinks)
-      : window(config.window > 0 ? config.window : std::numeric_limits<std::int32_t>::max()) {
-    for (std::int64_t head = 0; head < config.heads; ++head) scorings.push_back(scoring_of(config, sinks, head));
+  Plan(const AttentionInput& input, std::span<const std::int64_t> lengths, const AttentionConfig& config)
+      : window(config.window > 0 ? config.window : std::numeric_limits<std::int32_t>::max()), causal(config.causal) {
+    if (input.relative_bias.defined()) relative_bias = input.relative_bias / config.scale;
+    const auto earlier = input.own.keys.size(0) - input.queries.size(0);
+    for (std::int64_t head = 0; head < config.heads; ++head) scorings.push_back(scoring_of(config, input.sinks, head));
     std::int64_t first = 0;
     for (const auto length : lengths) {
       for (auto query = first; query < first + length; query += kBlock) {
         const auto queries = std::min(kBlock, first + length - query);
         const auto key = std::max(first, earlier + query - window + 1);
-        blocks.push_back({query, queries, key, earlier + query + queries - key});
+        const auto end = causal ? earlier + query + queries : std::min(first + length, query + queries + window - 1);
+        blocks.push_back({query, queries, key, end - key, earlier + query - key});
       }
       first += length;
       starts.push_back(blocks.size());
@@ -89,15 +93,26 @@ Rows<float> dots(const Rows<float>& a, const Rows<float>& b, std::vector<float>&
   return result;
 }
 
-Rows<float> weights_of(const Rows<float>& queries, const Rows<float>& keys, const Plan& plan, std::int64_t head,
+void add_relative_bias(const Rows<float>& products, const at::Tensor& table, std::int64_t head, const Block& block) {
+  const auto reach = table.size(1) / 2;
+  const float* bias = table.const_data_ptr<float>() + head * table.size(1) + reach;
+  for (std::int64_t row = 0; row < products.count; ++row) {
+    for (std::int64_t key = 0; key < products.width; ++key)
+      products[row][key] += bias[std::clamp(key - block.own_key - row, -reach, reach)];
+  }
+}
+
+Rows<float> weights_of(const Heads& queries, const Heads& keys, const Plan& plan, std::int64_t head, const Block& block,
                        std::vector<float>& space) {
   constexpr float kUnseen = -std::numeric_limits<float>::infinity();
-  const auto weights = dots(queries, keys, space);
+  const auto weights = dots(queries.at_queries(head, block), keys.at_keys(head, block), space);
+  if (plan.relative_bias.defined()) add_relative_bias(weights, plan.relative_bias, head, block);
   kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     for (std::int64_t row = 0; row < weights.count; ++row) {
-      const auto end = keys.count - queries.count + row + 1;
+      const auto own = block.own_key + row;
+      const auto end = plan.causal ? own + 1 : std::min(block.keys, own + plan.window);
       const auto padded = at::divup(end, kernels::kLanes) * kernels::kLanes;
-      std::fill_n(weights[row], std::max<std::int64_t>(end - plan.window, 0), kUnseen);
+      std::fill_n(weights[row], std::max<std::int64_t>(own + 1 - plan.window, 0), kUnseen);
       std::fill(weights[row] + end, weights[row] + padded, kUnseen);
       kernels::softmax(weights[row], end, plan.scorings[head]);
       std::fill(weights[row] + end, weights[row] + weights.width, 0.0F);
@@ -150,7 +165,7 @@ at::Tensor forward(const Tensors& inputs, const Plan& plan) {
   share_tasks(heads * std::ssize(plan.blocks), [&](std::int64_t task, auto& space) {
     const auto head = task % heads;
     const auto& block = plan.blocks[task / heads];
-    const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, head, space[0]);
+    const auto weights = weights_of(q, k, plan, head, block, space[0]);
     panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), /*accumulate=*/false,
                   out.at_queries(head, block));
   });
@@ -169,7 +184,7 @@ Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& 
     const auto head = task % heads;
     for (auto i = plan.starts[task / heads]; i < plan.starts[task / heads + 1]; ++i) {
       const auto& block = plan.blocks[i];
-      const auto weights = weights_of(q.at_queries(head, block), k.at_keys(head, block), plan, head, space[0]);
+      const auto weights = weights_of(q, k, plan, head, block, space[0]);
       const auto scores = dots(g.at_queries(head, block), v.at_keys(head, block), space[1]);
       const auto& scoring = plan.scorings[head];
       through_softmax(weights, scoring.scale, scores);
@@ -199,7 +214,7 @@ at::Tensor attend_by_panels(const AttentionInput& input, std::span<const std::in
                             const AttentionConfig& config) {
   const auto& queries = input.queries;
   const auto& own = input.own;
-  const Plan plan(lengths, own.keys.size(0) - queries.size(0), config, input.sinks);
+  const Plan plan(input, lengths, config);
   const Tensors inputs{queries, own.keys, own.values};
   Tensors kept{queries.detach(), own.keys.detach(), own.values.detach()};
   // As a view, the values would keep alive the unrotated queries and keys beside them.

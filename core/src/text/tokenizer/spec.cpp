@@ -143,6 +143,12 @@ void TokenizerSpec::renumber_added_tokens() {
   added_tokens = std::move(distinct);
 }
 
+void TokenizerSpec::lower_case_first() {
+  auto steps = OrderedJson::array({{{"type", "Lowercase"}}});
+  if (!pipeline["normalizer"].is_null()) steps.push_back(pipeline["normalizer"]);
+  pipeline["normalizer"] = {{"type", "Sequence"}, {"normalizers", std::move(steps)}};
+}
+
 std::int64_t TokenizerSpec::id_count() const {
   std::int64_t count = vocab.empty() ? 0 : vocab.back().id + 1;
   for (const auto& token : added_tokens) count = std::max(count, token.id + 1);

@@ -114,6 +114,10 @@ std::vector<std::int64_t> Tokenizer::encode(std::string_view text, const EncodeO
   return ids;
 }
 
+std::pair<std::vector<std::int64_t>, std::vector<std::int64_t>> Tokenizer::frame() const {
+  return {stages_->post_processor.before, stages_->post_processor.after};
+}
+
 std::string Tokenizer::normalize(std::string_view text) const {
   require_utf8(text, "The text");
   std::string normal;

@@ -24,7 +24,7 @@ struct DataFiles {
   std::vector<std::filesystem::path> paths;  ///< Files, pipes, and folders of shards.
   Columns columns;
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In memory. They are one more source, after the paths.
-  bool are_prompts = false;                                 ///< A record need have no answer.
+  bool are_prompts = false;  ///< A record need have no answer, and none is dropped for its weight.
 
   /// Records in any form that a line of JSON Lines may have.
   static DataFiles of_records(std::vector<OrderedJson> list, Columns names = {});
@@ -41,22 +41,24 @@ struct DataFiles {
 };
 
 /// An `instruction` is a chat of one exchange where the model has a template, and a `completion` where it has none.
-enum class DocumentForm : std::uint8_t { plain_text, text, completion, instruction, messages, input_ids };
+enum class DocumentForm : std::uint8_t { plain_text, text, completion, instruction, messages, input_ids, pair };
 
 /// A record in its one normal form, or a piece of a plain file's one document.
 struct Document {
   DocumentForm form = DocumentForm::plain_text;
   std::int64_t line = 0;  ///< Or row: where it starts, from 1.
-  std::string prompt;
-  std::string text;  ///< The text, or the completion.
+  std::string prompt;     ///< Or a pair's anchor.
+  std::string text;       ///< The text, the completion, or a pair's positive.
   /// With transformers' roles and keys. An assistant's message that is not to be learned has "weight": 0.
   OrderedJson messages;
   OrderedJson variables;  ///< Null, or what else the chat template is to see, as "tools".
   std::vector<std::int64_t> ids;
-  std::vector<bool> scored;   ///< For each of `ids`, if the record says which count.
-  bool last = false;          ///< Of the pieces of a plain file.
-  bool is_bare_list = false;  ///< Messages that `parse_document` found with no record around them.
-  bool revised = false;       ///< Release 0.1 read this record in another way.
+  std::vector<bool> scored;            ///< For each of `ids`, if the record says which count.
+  bool last = false;                   ///< Of the pieces of a plain file.
+  bool is_bare_list = false;           ///< Messages that `parse_document` found with no record around them.
+  bool revised = false;                ///< Release 0.1 read this record in another way.
+  bool is_line = false;                ///< A LineReader took this text from a plain file.
+  std::vector<std::string> negatives;  ///< Of a pair.
 };
 
 /// One record, or a bare list of messages, from its JSON. Errors name `what`.
@@ -88,5 +90,29 @@ class DocumentReader {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// A DocumentReader that gives each line of plain text as a record of text, blank lines too, but for those that end a
+/// file.
+class LineReader {
+ public:
+  explicit LineReader(DataFiles data) : documents_(std::move(data)) {}
+
+  std::optional<Document> next();
+
+  [[nodiscard]] std::size_t source() const { return documents_.source(); }
+  [[nodiscard]] double progress() const { return documents_.progress(held_.size() - start_); }
+  [[nodiscard]] std::string place(std::int64_t line) const { return documents_.place(line); }
+
+ private:
+  DocumentReader documents_;
+  std::string held_;
+  std::size_t start_ = 0;  ///< Of what is still to give, in `held_`.
+  std::size_t end_ = 0;    ///< Of its last whole line that is not blank.
+  std::int64_t line_ = 0;
+  bool in_file_ = false;
+};
+
+/// For whatever has no use for a pair.
+[[noreturn]] void refuse_pair(const std::string& what);
 
 }  // namespace tokengraft

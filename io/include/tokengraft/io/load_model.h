@@ -14,6 +14,8 @@ struct LoadOptions {
   bool low_memory = false;       ///< Engram tables stay frozen in their file, and only the rows used are read.
   bool engrams_on_host = false;  ///< Engram tables stay on the CPU whatever the device.
   Ops ops = Ops::tuned;
+  /// False loads the model as transformers' AutoModel does, with no head and by those names, to embed with.
+  bool head = true;
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.
@@ -21,8 +23,8 @@ struct LoadOptions {
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options = {});
 
-/// The config, corrected by what the files hold: the names that they use, and whether the head is tied.
-DecoderConfig stored_config(const Checkpoint& checkpoint);
+/// The config, corrected by what the files hold: the names that they use, and whether there is a head, and it is tied.
+DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head = true);
 
 /// Whether a merge left an Engram or LLoPA part in the folder. `open_model` runs that too; `load_model` does not.
 bool has_own_adapter(const Checkpoint& checkpoint);

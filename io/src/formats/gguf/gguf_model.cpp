@@ -38,6 +38,8 @@ Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
     fail(ErrorKind::unsupported,
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");
   const auto model = whole_model_config(checkpoint);
+  model.require_next_token("A GGUF file");
+  if (!model.has_head) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
   const auto architecture = gguf_architecture(model);
   const auto& names = model.names;
   const auto type = dtype.value_or(checkpoint.tensor(names.stored_prefix + names.table + ".weight").dtype());

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,7 @@ struct Corpus {
   std::vector<std::filesystem::path> files;  ///< Plain text or records, as DocumentReader reads them.
   std::vector<std::string> texts;            ///< Documents in memory.
   Columns columns;
+  std::set<std::string, std::less<>> left_out;  ///< Lines that are passed over wherever they stand.
 
   /// Streams all the text, that of prompts and messages included. A long document is cut before a space between two
   /// words, else after a line's end. Throws if there is no text.

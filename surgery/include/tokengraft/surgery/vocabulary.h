@@ -25,7 +25,12 @@ struct Vocabulary {
   std::vector<std::int64_t> configured_ids;  ///< Those that the configs name.
   std::optional<std::int64_t> tail;          ///< New tokens must come before this id, and it and all after it move up.
 
+  bool lower_case = false;  ///< A pipeline puts text in lower case before the tokenizer.
+
   static Vocabulary of(const Checkpoint& checkpoint, const TableHints& hints = {});
+
+  /// `spec`, with what the pipeline does before it.
+  [[nodiscard]] TokenizerSpec as_run(TokenizerSpec spec) const;
 
   /// The rows that belong to tokens. Any after them are padding.
   [[nodiscard]] std::int64_t token_rows() const;

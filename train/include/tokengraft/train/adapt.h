@@ -27,6 +27,8 @@ struct AdaptOptions {
   std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
   bool prune = false;  ///< Drops from the result the tokens that neither the corpus nor the kept text uses.
 
+  bool lora_on_embedding_model = false;  ///< Such a model trains its new rows alone unless this is set.
+
   /// Seeds the new rows, and their training.
   void set_seed(std::uint64_t seed) {
     extend.init.seed = seed;
@@ -39,6 +41,8 @@ struct HeldOutScore {
   std::optional<double> bits_per_byte;  ///< Nothing if some of the text becomes the unknown token.
   double tokens_per_word = 0;
   std::int64_t tokens = 0;
+  /// Of an embedding model, in place of bits: the mean over the lines of the cosine to the unedited model's vector.
+  std::optional<double> cosine;
 };
 
 /// A prompt, and the model's greedy answer before and after.
@@ -66,19 +70,21 @@ struct AdaptResult {
   HeldOutScore untrained;             ///< With the new tokens, before any training.
   std::optional<HeldOutScore> after;  ///< Of the folder that was written. Empty if the run was stopped.
   TrainResult training;
-  std::optional<SideEffects> effects;  ///< Empty if the run was stopped.
+  std::optional<SideEffects> effects;  ///< Empty if the run was stopped, and for an embedding model.
   std::vector<Finding> findings;
   MergeReport merging;
   std::filesystem::path run_folder;
   std::filesystem::path report_file;  ///< Empty if the run was stopped.
 
   [[nodiscard]] bool got_worse() const {
-    return after && before.bits_per_byte && after->bits_per_byte > before.bits_per_byte;
+    return after &&
+           ((before.bits_per_byte && after->bits_per_byte > before.bits_per_byte) || after->cosine < untrained.cosine);
   }
 };
 
 /// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model to `folder`. What quotes the
 /// corpus lies beside that: FOLDER.report.html, and FOLDER.run, from which it can resume or train longer.
+/// An embedding model's rows are trained so that lines keep their vectors.
 AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const std::filesystem::path& folder,
                   const AdaptOptions& options);
 

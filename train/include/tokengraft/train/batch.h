@@ -21,6 +21,9 @@ struct Batch {
   /// In a Trainer, the numbers that its source was asked for, by which a loss term can find data of its own.
   std::vector<std::int64_t> items;
 
+  /// If not 0, the documents are this many anchors, then their positives in order, and then any negatives.
+  std::int64_t pairs = 0;
+
   /// Every token but a document's first is to be predicted. Where the tokens have parts, only the assistant's are.
   static Batch of(PackedTokens tokens);
 

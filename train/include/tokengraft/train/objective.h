@@ -18,6 +18,9 @@ struct LossTerm {
   std::function<at::Tensor(const Pass& pass)> sum;  ///< A scalar.
   double weight = 1;
   std::function<double(const Batch& batch)> count;  ///< By default, the batch's labels.
+  /// In place of `sum`, for a term that runs the model in its own way.
+  std::function<at::Tensor(const std::shared_ptr<const Decoder>& model, const Batch& batch, const PassOptions& pass)>
+      sum_of_batch;
 };
 
 LossTerm cross_entropy_term(double weight = 1);
@@ -32,7 +35,7 @@ struct BatchSource {
   /// Packs those items. If equal numbers give equal batches, a run resumes exactly; a stream may ignore them.
   std::function<Batch(std::span<const std::int64_t> items)> batch;
 
-  /// Every number below `size`, in the order of that epoch. By default they are shuffled by the Trainer's seed.
+  /// The `size` numbers of that epoch's items, in order. By default they are shuffled by the Trainer's seed.
   std::function<std::vector<std::int64_t>(std::int64_t epoch)> order;
 
   Json settings = Json::object();  ///< What tells this data from other. A saved run resumes only with the same.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/sentence_vectors.h"
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/train/adapter_files.h"
 #include "tokengraft/train/engram_adapter.h"
@@ -57,7 +58,8 @@ struct TrainOptions {
   /// own samples. By default none, or kDefaultRetain if there is `keep`.
   std::optional<double> retain;
   std::optional<DataFiles> keep;
-  std::optional<bool> ngram_guide;  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
+  std::optional<bool> ngram_guide;                  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
+  std::int64_t chunk_tokens = kDefaultChunkTokens;  ///< For pairs: see `sentence_vectors`.
 
   [[nodiscard]] double retained_share() const { return retain.value_or(keep ? kDefaultRetain : 0); }
 
@@ -89,9 +91,10 @@ struct TrainResult {
   std::vector<NewTokenScore> new_tokens;  ///< Those that the data holds, by id. Empty if the run was stopped.
 };
 
-/// Trains an adapter for `base` on a data file. Writes the adapter, metrics.jsonl and training_state.safetensors into
-/// `folder`, which must not hold a model, and whose other files are untouched. Nothing is written until all input is
-/// checked. In a group the first process writes, and to resume all must see its folder.
+/// Trains an adapter for `base` on a data file; on pairs, by `contrastive_term` in place of the cross-entropy. Writes
+/// the adapter, metrics.jsonl and training_state.safetensors into `folder`, which must not hold a model, and whose
+/// other files are untouched. Nothing is written until all input is checked. In a group the first process writes, and
+/// to resume all must see its folder.
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
 

@@ -120,7 +120,7 @@ class Trainer {
   /// A loss or a gradient that is not finite is an error, thrown before any weight changes.
   StepReport step();
 
-  /// The mean cross-entropy over all labels of `held_out`.
+  /// The mean cross-entropy over all labels of `held_out`. For pairs, the mean of the first term.
   [[nodiscard]] double validate(const BatchSource& held_out) const;
 
   /// Throws unless the weights, and their cross-entropy on the next item, are finite: the test of a good checkpoint.

@@ -16,6 +16,14 @@
 
 namespace tokengraft {
 
+/// What is learned from data.
+enum class DataUse : std::uint8_t {
+  language,   ///< A decoder learns the next token. An encoder learns hidden ones: a line or a record's text is an
+              ///< example.
+  pairs,      ///< Records of an anchor and a positive. A sequence is one pair.
+  respelled,  ///< Each line with a new token, paired with its own ids under `DataOptions::old_vocabulary`.
+};
+
 struct DataOptions {
   std::optional<std::int64_t> seq_len;  ///< The tokens in a packed sequence. By default the context, up to 512.
   std::uint64_t seed = 0;               ///< Of which examples share a sequence, and of each epoch's order.
@@ -26,6 +34,8 @@ struct DataOptions {
   /// once.
   std::vector<double> mix;
   bool was_misread = false;  ///< The files are a copy of data that release 0.1 read in another way.
+  DataUse use = DataUse::language;
+  std::optional<Checkpoint> old_vocabulary;
 
   /// `seq_len`, or its default. Throws unless it fits into `context`.
   [[nodiscard]] std::int64_t seq_len_for(std::int64_t context) const;
@@ -60,9 +70,10 @@ class TrainingData {
   /// Every number below `size()`, shuffled by the seed and `epoch` alone.
   [[nodiscard]] std::vector<std::int64_t> order(std::int64_t epoch) const;
 
-  /// The examples of those sequences, each a document of its own.
-  [[nodiscard]] Batch batch(std::span<const std::int64_t> sequences) const;
+  /// The examples of those sequences, each a document of its own. `epoch` chooses which tokens an encoder is not shown.
+  [[nodiscard]] Batch batch(std::span<const std::int64_t> sequences, std::int64_t epoch = 0) const;
 
+  [[nodiscard]] bool has_pairs() const;
   [[nodiscard]] const DataCounts& counts() const;
   [[nodiscard]] std::int64_t seq_len() const;
 

@@ -1,0 +1,125 @@
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/surgery/add_tokens.h"
+#include "tokengraft/train/embedder.h"
+#include "tokengraft/train/static_model.h"
+
+#include "data_flags.h"
+#include "model_flags.h"
+#include "output_flags.h"
+#include "progress_bar.h"
+#include "run_flags.h"
+
+namespace tokengraft::cli {
+namespace {
+
+std::string truncation_note(std::int64_t truncated, std::int64_t count) {
+  return concat(truncated, " of ", count, " texts were cut to the length limit.");
+}
+
+class Embed final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.add("--text", &texts_, "A text to embed; repeats");
+    data_.declare(flags, "--data", "A text on each line, or in each record", false);
+    output_.declare(flags, "The .npy or .safetensors file to write", false);
+    flags.add("--prompt", &options_.prompt, "Goes before each text (default: the folder's)");
+    flags.add("--prompt-name", &options_.prompt_name, "One of the folder's prompts, such as query");
+    flags.add("--pooling", &pooling_,
+              "mean, cls, last or max (default: the folder's; else mean, or last for a decoder)");
+    flags.add("--normalize", &normalize_, "Give vectors of length 1, whatever the folder says");
+    flags.add("--no-normalize", &keep_lengths_, "Leave their lengths, whatever the folder says");
+    flags.add("--dims", &options_.dims, "Keep the first N numbers, before any normalising");
+    flags.add("--max-len", &options_.max_len, "Cut a text to this many tokens (default: the folder's limit)");
+    run_.declare_basic(flags);
+  }
+
+  [[nodiscard]] bool reuses_memory() const override { return true; }
+
+  [[nodiscard]] Result print(const Embedder& embedder) const {
+    const auto [vectors, truncated, tokens] = embedder.embed(texts_);
+    if (truncated > 0) warn(truncation_note(truncated, std::ssize(texts_)));
+    Result result{{{"embeddings", Json::array()}, {"truncated", truncated}}};
+    for (const auto& vector : vectors.contiguous().unbind()) {
+      const std::span values(vector.const_data_ptr<float>(), vector.numel());
+      result.json["embeddings"].push_back(std::vector(values.begin(), values.end()));
+      for (const float value : values) result.text += concat(std::setprecision(9), value, ' ');
+      result.text.back() = '\n';
+    }
+    return result;
+  }
+
+  Result run() override {
+    auto data = data_.files(records);
+    if (texts_.empty() == (data.source_count() == 0)) fail(ErrorKind::usage, "Give either --text or --data.");
+    if (texts_.empty() && output_.path.empty())
+      fail(ErrorKind::usage, "--data needs --output, a .npy or .safetensors file.");
+    if (normalize_ && keep_lengths_) fail(ErrorKind::usage, "Give --normalize or --no-normalize, not both.");
+    if (normalize_ || keep_lengths_) options_.normalize = normalize_;
+    if (pooling_) options_.pooling = parse_pooling(*pooling_);
+    const Embedder embedder(model_.open(), options_, run_.typed_load_options(), run_.adapter_files());
+    if (output_.path.empty()) return print(embedder);
+
+    std::vector<OrderedJson> listed;
+    for (const auto& text : texts_) listed.push_back({{"text", text}});
+    ProgressBar bar("embed");
+    const auto done = embed_to_file(embedder, listed.empty() ? data : DataFiles::of_records(listed), output_.path,
+                                    output_.write_options(), [&](double fraction) { bar.update(fraction); });
+    return {{{"count", done.count}, {"dims", embedder.dims()}, {"truncated", done.truncated}, {"tokens", done.tokens}},
+            concat("Wrote ", done.count, " vectors of ", embedder.dims(), " numbers to ", printable(output_.path), ". ",
+                   truncation_note(done.truncated, done.count), '\n')};
+  }
+
+  ModelFlags model_;
+  std::vector<std::string> texts_;
+  DataFlags data_;
+  OutputFlags output_;
+  EmbedOptions options_;
+  std::optional<std::string> pooling_;
+  bool normalize_ = false;
+  bool keep_lengths_ = false;
+  RunFlags run_;
+};
+
+class Static final : public Command {
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    output_.declare(flags, "The model2vec folder to write");
+    flags.add("--dims", &options_.dims, "The numbers in a vector (default: 256, or all that the model has)");
+    flags.add("--vocabulary", &word_file_, "A list of words and phrases that get rows of their own");
+    run_.declare_basic(flags);
+  }
+
+  [[nodiscard]] bool reuses_memory() const override { return true; }
+
+  Result run() override {
+    auto base = model_.open();
+    if (word_file_) {
+      options_.vocabulary = read_token_list(*word_file_);
+      base.other_sources.emplace_back(*word_file_);
+    }
+    options_.adapter = run_.adapter_files();
+    options_.load = run_.typed_load_options();
+    check_target(output_.path, base, output_.save_options());
+    ProgressBar bar("embed tokens");
+    options_.on_progress = [&](double fraction) { bar.update(fraction); };
+    const auto model = static_model(base, options_);
+    save(model, output_.path, output_.save_options());
+    const auto& shape = model.tensor("embeddings").shape();
+    return {{{"rows", shape[0]}, {"dims", shape[1]}},
+            concat("Wrote ", printable(output_.path), ": ", shape[0], " rows of ", shape[1], " numbers.\n")};
+  }
+
+  ModelFlags model_;
+  OutputFlags output_;
+  StaticOptions options_;
+  std::optional<std::string> word_file_;
+  RunFlags run_;
+};
+
+const Registration<Embed> embed_command("embed", "Give texts their vectors");
+const Registration<Static> static_command("embeddings static", "Make a model2vec model: one vector for each token");
+
+}  // namespace
+}  // namespace tokengraft::cli

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tokengraft/core/decoder.h"
+
+namespace tokengraft {
+
+enum class Pooling : std::uint8_t {
+  cls,  ///< The first token.
+  max,
+  mean,
+  mean_sqrt,      ///< The sum, over the root of the count.
+  weighted_mean,  ///< Token i counts i times.
+  last,
+};
+
+/// By those names or by sentence-transformers', in any letter case.
+Pooling parse_pooling(std::string_view name);
+
+/// What makes one vector of a text's last hidden states.
+struct SentenceHead {
+  std::vector<Pooling> pooling = {Pooling::mean};  ///< Their results stand side by side.
+  std::int64_t skipped = 0;                        ///< So many first tokens, a prompt's, are not pooled.
+  std::vector<std::function<at::Tensor(const at::Tensor&)>> stages;
+  std::optional<std::int64_t> dims;  ///< Keeps the first so many numbers.
+  bool normalize = false;            ///< Last of all.
+
+  /// [T, d] to [documents, d times the poolings], in at least f32.
+  [[nodiscard]] at::Tensor pool(const at::Tensor& hidden, const std::vector<std::int64_t>& lengths) const;
+
+  /// All that follows the pooling.
+  [[nodiscard]] at::Tensor finish(at::Tensor vectors) const;
+};
+
+/// Each row at length 1. A zero row stays zero.
+at::Tensor unit_rows(const at::Tensor& vectors);
+
+inline constexpr std::int64_t kDefaultChunkTokens = 2048;
+
+/// A vector for each document, differentiable in the adapter. More than `chunk_tokens` tokens run a chunk at a time,
+/// and again in `backward()`, so that the memory is that of one chunk: the gradient is cached at the vectors.
+at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const SentenceHead& head,
+                            const PackedTokens& tokens, const PassOptions& pass = {},
+                            std::int64_t chunk_tokens = kDefaultChunkTokens);
+
+}  // namespace tokengraft

@@ -1,0 +1,72 @@
+#include "model/encoder_parts.h"
+
+#include <ATen/ATen.h>
+
+#include "ops/activation.h"
+
+namespace tokengraft {
+namespace {
+
+/// MPNet's bucket for each distance from a query to a key, from -128 to 128. Each side has 16: one for each of the
+/// first 8 distances, and 8 for the rest, by their logarithm. It rounds in f32, as transformers does.
+at::Tensor relative_buckets() {
+  constexpr std::int64_t kReach = 128;
+  const auto offsets = at::arange(-kReach, kReach + 1, at::kLong);
+  const auto distances = offsets.abs();
+  const auto far = ((distances.clamp_min(8).to(at::kFloat) / 8).log() / std::log(kReach / 8) * 8).to(at::kLong) + 8;
+  return at::where(distances < 8, distances, far.clamp_max(15)) + 16 * (offsets > 0);
+}
+
+at::Tensor counted_past(std::int64_t padding_id, const PackedTokens& tokens) {
+  auto counted = tokens.positions + (padding_id + 1);
+  auto places = counted.accessor<std::int64_t, 1>();
+  const auto ids = tokens.ids.accessor<std::int64_t, 1>();
+  std::int64_t token = 0;
+  for (const auto length : tokens.lengths) {
+    std::int64_t skipped = 0;
+    for (const auto end = token + length; token < end; ++token) {
+      skipped += ids[token] == padding_id ? 1 : 0;
+      places[token] = ids[token] == padding_id ? padding_id : std::max(places[token] - skipped, padding_id);
+    }
+  }
+  return counted;
+}
+
+}  // namespace
+
+EncoderParts::EncoderParts(const ModuleReader& top)
+    : config_(*top.config.encoder), norm_(top.norm(top.config.names.embedding_norm, top.config.hidden_size)) {
+  const auto& names = top.config.names;
+  const auto width = top.config.hidden_size;
+  if (top.config.learned_positions)
+    positions_.emplace(top.table(names.positions, top.config.context + config_.padding_id.value_or(-1) + 1, width),
+                       top.dtype);
+  if (config_.token_types > 0)
+    token_type_ = top.table(names.token_types, config_.token_types, width).weight[0].to(top.dtype);
+  if (config_.relative_buckets > 0) {
+    const auto table = top.numbers(names.relative_bias + ".weight",
+                                   {config_.relative_buckets, top.config.layers[0].attention().heads});
+    relative_bias_ = table.index_select(0, relative_buckets().to(table.device())).t().contiguous();
+  }
+  if (!top.config.has_head) return;
+  auto unprefixed = top.config;
+  unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
+  const ModuleReader head{top.owner, unprefixed, top.read, top.dtype, top.ops, ""};
+  transform_ = head.linear({{names.transform, width}}, width, config_.transform_bias);
+  transform_norm_ = head.norm(names.transform_norm, width);
+}
+
+at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens) const {
+  if (token_type_.defined()) rows = rows + token_type_;
+  if (positions_) {
+    const auto places = config_.padding_id ? counted_past(*config_.padding_id, tokens) : tokens.positions;
+    rows = rows + positions_->forward(places.to(rows.device()));
+  }
+  return norm_(rows).values;
+}
+
+at::Tensor EncoderParts::transform(const at::Tensor& hidden) const {
+  return transform_norm_(activate(transform_->forward(hidden), config_.head_activation)).values;
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "model/module_reader.h"
+
+namespace tokengraft {
+
+/// What an encoder has before, beside and after its layers: see EncoderConfig.
+class EncoderParts {
+ public:
+  explicit EncoderParts(const ModuleReader& top);
+
+  /// The residual stream, from the tokens' rows.
+  [[nodiscard]] at::Tensor embed(at::Tensor rows, const PackedTokens& tokens) const;
+
+  /// What the head takes.
+  [[nodiscard]] at::Tensor transform(const at::Tensor& hidden) const;
+
+  /// As AttentionInput has it.
+  [[nodiscard]] const at::Tensor& relative_bias() const { return relative_bias_; }
+
+ private:
+  EncoderConfig config_;
+  std::optional<FrozenTable> positions_;
+  at::Tensor token_type_;
+  Norm norm_;
+  at::Tensor relative_bias_;
+  std::shared_ptr<const FrozenLinear> transform_;
+  Norm transform_norm_;
+};
+
+}  // namespace tokengraft

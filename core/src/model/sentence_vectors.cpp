@@ -1,0 +1,106 @@
+#include "tokengraft/core/sentence_vectors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/detail/upload.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "model/checkpointing.h"
+
+namespace tokengraft {
+namespace {
+
+/// Of token `place`, where those from `first` to below `end` are pooled.
+double weight_of(Pooling mode, std::int64_t place, std::int64_t first, std::int64_t end) {
+  const auto count = static_cast<double>(end - first);
+  if (place < first) return 0;
+  switch (mode) {
+    case Pooling::cls:
+      return place == first ? 1 : 0;
+    case Pooling::last:
+      return place + 1 == end ? 1 : 0;
+    case Pooling::mean_sqrt:
+      return 1 / std::sqrt(count);
+    case Pooling::weighted_mean:
+      return 2 * static_cast<double>(place + 1) / (count * static_cast<double>(first + 1 + end));
+    default:
+      return 1 / count;
+  }
+}
+
+at::Tensor pool_by(Pooling mode, const at::Tensor& hidden, const std::vector<std::int64_t>& lengths,
+                   std::int64_t skipped) {
+  std::vector<double> weights;
+  for (const auto length : lengths) {
+    for (std::int64_t place = 0; place < length; ++place)
+      weights.push_back(weight_of(mode, place, std::min(skipped, length - 1), length));
+  }
+  const auto column = at::tensor(weights).to(hidden.options()).unsqueeze(1);
+  const auto terms = mode == Pooling::max ? hidden.masked_fill(column == 0, -HUGE_VAL) : hidden * column;
+  return at::segment_reduce(terms, mode == Pooling::max ? "max" : "sum", detail::upload(lengths, hidden.device()), {},
+                            {}, 0, /*unsafe=*/true);
+}
+
+}  // namespace
+
+Pooling parse_pooling(std::string_view name) {
+  static const std::map<std::string, Pooling> modes = {{"cls", Pooling::cls},
+                                                       {"max", Pooling::max},
+                                                       {"mean", Pooling::mean},
+                                                       {"last", Pooling::last},
+                                                       {"lasttoken", Pooling::last},
+                                                       {"mean_sqrt", Pooling::mean_sqrt},
+                                                       {"mean_sqrt_len_tokens", Pooling::mean_sqrt},
+                                                       {"weighted_mean", Pooling::weighted_mean},
+                                                       {"weightedmean", Pooling::weighted_mean}};
+  if (const auto found = modes.find(lower_case(name)); found != modes.end()) return found->second;
+  fail(ErrorKind::unsupported, "Unknown pooling ", in_quotes(name),
+       ". Supported: mean, cls, last, max, mean_sqrt, weighted_mean.");
+}
+
+at::Tensor unit_rows(const at::Tensor& vectors) {
+  return vectors / vectors.norm(2, {1}, /*keepdim=*/true).clamp_min(1e-12);
+}
+
+at::Tensor SentenceHead::pool(const at::Tensor& hidden, const std::vector<std::int64_t>& lengths) const {
+  const auto wide = hidden.to(at::promote_types(hidden.scalar_type(), at::kFloat));
+  std::vector<at::Tensor> parts;
+  parts.reserve(pooling.size());
+  for (const auto mode : pooling) parts.push_back(pool_by(mode, wide, lengths, skipped));
+  return at::cat(parts, 1);
+}
+
+at::Tensor SentenceHead::finish(at::Tensor vectors) const {
+  for (const auto& stage : stages) vectors = stage(vectors);
+  if (dims && (*dims < 1 || *dims > vectors.size(1)))
+    fail(ErrorKind::usage, "`dims` must be from 1 to the model's ", vectors.size(1), ", not ", *dims, ".");
+  if (dims) vectors = vectors.narrow(1, 0, *dims);
+  return normalize ? unit_rows(vectors) : vectors;
+}
+
+at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const SentenceHead& head,
+                            const PackedTokens& tokens, const PassOptions& pass, std::int64_t chunk_tokens) {
+  if (chunk_tokens < 1) fail(ErrorKind::usage, "`chunk_tokens` must be at least 1.");
+  if (model->schedule(pass))
+    fail(ErrorKind::unsupported, "LLoPA skips a prompt's upper layers, so it gives no vector for a text.");
+  const auto& lengths = tokens.lengths;
+  auto fixed = model->pinned(pass);
+  std::vector<at::Tensor> pooled;
+  for (std::size_t begin = 0, end = 0; begin < lengths.size(); begin = end) {
+    for (auto size = lengths[end++]; end < lengths.size() && size + lengths[end] <= chunk_tokens; ++end)
+      size += lengths[end];
+    const auto run = [model, head, fixed, chunk = tokens.document(begin, end - begin)](const detail::Tensors&) {
+      return head.pool(model->forward(chunk, fixed), chunk.lengths);
+    };
+    pooled.push_back(end - begin < lengths.size() && at::GradMode::is_enabled() ? checkpointed(run, {}) : run({}));
+    if (fixed.dropout_seed) *fixed.dropout_seed += std::uint64_t{1} << 40;
+  }
+  return head.finish(at::cat(pooled));
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <ranges>
+
+#include "tokengraft/core/notice.h"
+#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/io/tokenizer_files.h"
+
+#include "sentences/pipeline_files.h"
+
+namespace tokengraft {
+namespace {
+
+Tokenizer tokenizer_for_sentences(const Checkpoint& checkpoint) {
+  auto spec = load_tokenizer_spec(checkpoint);
+  if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, so it cannot take text.");
+  if (TextPreparation::of(checkpoint).lower_case) spec->lower_case_first();
+  return Tokenizer(*spec);
+}
+
+std::int64_t stated_length(const Checkpoint& checkpoint, std::int64_t context) {
+  auto length = setting_in<double>(checkpoint, first_stage_file(checkpoint), "max_seq_length");
+  if (!length) length = setting_in<double>(checkpoint, kTokenizerConfigFile, "model_max_length");
+  return length && *length < static_cast<double>(context) ? std::llround(*length) : context;
+}
+
+}  // namespace
+
+std::string first_stage_file(const Checkpoint& checkpoint) {
+  for (const auto& file : checkpoint.files) {
+    if (file.first.starts_with("sentence_") && file.first.ends_with("_config.json")) return file.first;
+  }
+  return "";
+}
+
+TextPreparation TextPreparation::of(const Checkpoint& checkpoint) {
+  TextPreparation preparation{
+      setting_in<bool>(checkpoint, first_stage_file(checkpoint), "do_lower_case").value_or(false)};
+  const auto prompts = checkpoint.config(kPipelineConfigFile).value("prompts", OrderedJson());
+  for (const auto& item : prompts.items())
+    preparation.prompts[item.key()] = item.value().is_string() ? item.value().get<std::string>() : "";
+  return preparation;
+}
+
+std::string chosen_prompt(const Checkpoint& checkpoint, const EmbedOptions& options) {
+  if (options.prompt && options.prompt_name) fail(ErrorKind::usage, "Give `prompt` or `prompt_name`, not both.");
+  if (options.prompt) {
+    require_utf8(*options.prompt, "The prompt");
+    return *options.prompt;
+  }
+  const auto name = options.prompt_name
+                        ? options.prompt_name
+                        : setting_in<std::string>(checkpoint, kPipelineConfigFile, "default_prompt_name");
+  if (!name) return "";
+  const auto prompts = TextPreparation::of(checkpoint).prompts;
+  if (prompts.contains(*name)) return prompts.at(*name);
+  fail(ErrorKind::not_found, "The model has no prompt named ", in_quotes(*name), ". It has ",
+       prompts.empty() ? "none" : some_of(prompts | std::views::keys, 20), ". `prompt` takes the text itself.");
+}
+
+SentenceTokenizer::SentenceTokenizer(const Checkpoint& checkpoint, std::int64_t context, const EmbedOptions& options)
+    : tokenizer_(tokenizer_for_sentences(checkpoint)),
+      frame_(tokenizer_.frame()),
+      prompt_(chosen_prompt(checkpoint, options)),
+      max_len_(options.max_len.value_or(stated_length(checkpoint, context))),
+      cuts_start_(setting_in<std::string>(checkpoint, kTokenizerConfigFile, "truncation_side") == "left") {
+  if (room() < 1 || max_len_ > context)
+    fail(ErrorKind::usage, "`max_len` must be from ", max_len_ - room() + 1, " to ", context,
+         ", the model's context, not ", max_len_, ".");
+}
+
+SentenceTokenizer::Ids SentenceTokenizer::framed(std::span<const std::int64_t> ids) const {
+  auto whole = frame_.first;
+  whole.insert(whole.end(), ids.begin(), ids.end());
+  whole.insert(whole.end(), frame_.second.begin(), frame_.second.end());
+  return whole;
+}
+
+SentenceTokenizer::Result SentenceTokenizer::encode(std::span<const std::string> texts) const {
+  std::vector<std::string> prompted;
+  for (const auto& text : prompt_.empty() ? texts.first(0) : texts) prompted.push_back(prompt_ + text);
+  Result result{tokenizer_.encode_batch(prompt_.empty() ? texts : prompted, {.add_special_tokens = false})};
+  for (auto& ids : result.documents) {
+    const auto kept = std::min<std::size_t>(ids.size(), room());
+    result.truncated += kept < ids.size() ? 1 : 0;
+    ids = framed(std::span(ids).subspan(cuts_start_ ? ids.size() - kept : 0, kept));
+  }
+  return result;
+}
+
+std::string SentenceTokenizer::kept_text(const std::string& text) const {
+  const auto spans = tokenizer_.encode_with_spans(prompt_ + text, {.add_special_tokens = false}).spans;
+  if (std::ssize(spans) <= room()) return text;
+  const auto in_text = [&](std::size_t offset) { return std::max(offset, prompt_.size()) - prompt_.size(); };
+  return cuts_start_ ? text.substr(in_text(spans[spans.size() - room()].begin))
+                     : text.substr(0, in_text(spans[room() - 1].end));
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,96 @@
+#include "tokengraft/train/embedder.h"
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "embed/static_table.h"
+
+namespace tokengraft {
+namespace {
+
+/// So many tokens' activations stay in a CPU's cache, and so many fill another device.
+constexpr std::int64_t kCpuChunkTokens = 1024;
+constexpr std::int64_t kDeviceChunkTokens = 32768;
+
+void require_all_utf8(std::span<const std::string> texts) {
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (!is_utf8(texts[i])) require_utf8(texts[i], concat("Text ", i + 1));
+  }
+}
+
+}  // namespace
+
+Embedder::Embedder(const Checkpoint& base, const EmbedOptions& options, LoadOptions load,
+                   const std::optional<AdapterFiles>& adapter)
+    : opened_{base} {
+  std::int64_t width = 0;
+  if (is_static_model(base)) {
+    if (adapter || options.pooling.value_or(Pooling::mean) != Pooling::mean)
+      fail(ErrorKind::usage, "A static model takes the mean of its rows, so `adapter` and `pooling` do not apply.");
+    table_ = std::make_shared<StaticTable>(base, options);
+    head_ = read_sentence_head(base, nullptr, options);
+    width = table_->width();
+  } else {
+    load.head = false;
+    opened_ = open_model(base, adapter, load);
+    tokenizer_.emplace(opened_.checkpoint, model()->config().context, options);
+    head_ = read_sentence_head(opened_.checkpoint, &*tokenizer_, options);
+    width = model()->config().hidden_size * std::ssize(head_.pooling);
+  }
+  dims_ = head_.finish(at::zeros({1, width})).size(1);
+}
+
+const OpenModel& Embedder::opened() const {
+  if (table_) fail(ErrorKind::unsupported, "This is a static model: it has no layers to run or to train.");
+  return opened_;
+}
+
+const SentenceTokenizer& Embedder::tokenizer() const {
+  (void)opened();
+  return *tokenizer_;
+}
+
+at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& documents) const {
+  const at::NoGradGuard no_grad;
+  std::vector<std::int64_t> places;
+  for (std::int64_t i = 0; i < std::ssize(documents); ++i) {
+    if (!documents[i].empty()) places.push_back(i);
+  }
+  auto vectors = at::zeros({std::ssize(documents), dims_});
+  if (places.empty()) return vectors;
+  auto tokens = PackedTokens::pack(documents);
+  std::erase(tokens.lengths, 0);
+  const auto made =
+      sentence_vectors(model(), head_, tokens, {}, model()->device().is_cpu() ? kCpuChunkTokens : kDeviceChunkTokens);
+  return vectors.index_copy_(0, at::tensor(places), made.to(at::kCPU, at::kFloat));
+}
+
+Embeddings Embedder::embed(std::span<const std::string> texts) const {
+  require_all_utf8(texts);
+  const auto [documents, truncated] = table_ ? table_->encode(texts) : tokenizer_->encode(texts);
+  Embeddings result{table_ ? head_.finish(table_->means(documents)) : embed_ids(documents), truncated};
+  for (const auto& ids : documents) result.tokens += std::ssize(ids);
+  return result;
+}
+
+at::Tensor Embedder::forward(std::span<const std::string> texts, const PassOptions& pass,
+                             std::int64_t chunk_tokens) const {
+  require_all_utf8(texts);
+  if (texts.empty()) fail(ErrorKind::usage, "There are no texts to run the model on.");
+  return sentence_vectors(model(), head_, PackedTokens::pack(tokenizer().encode(texts).documents), pass, chunk_tokens);
+}
+
+VectorAgreement compare_vectors(const Checkpoint& before, const Checkpoint& after, std::span<const std::string> texts,
+                                const LoadOptions& options) {
+  if (texts.empty()) fail(ErrorKind::usage, "There is no line of text to compare the vectors on.");
+  const auto vectors_of = [&](const Checkpoint& model) {
+    return unit_rows(Embedder(model, {}, options).embed(texts).vectors);
+  };
+  // By the distance, so that two zero vectors agree.
+  const auto cosines = 1 - (vectors_of(before) - vectors_of(after)).square().sum(1) / 2;
+  return {cosines.mean().item<double>(), cosines.min().item<double>(), std::ssize(texts)};
+}
+
+}  // namespace tokengraft

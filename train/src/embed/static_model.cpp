@@ -1,0 +1,114 @@
+#include "tokengraft/train/static_model.h"
+
+#include <set>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
+#include "tokengraft/core/statistics.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/train/embedder.h"
+
+#include "embed/static_table.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr double kSmoothing = 1e-4;
+constexpr std::int64_t kLotTokens = 2048;
+
+/// A word is found whole, with the space before it. Returns those that were not one token already.
+std::vector<std::string> add_words(TokenizerSpec& spec, const Tokenizer& old, const std::vector<std::string>& words) {
+  std::vector<std::string> added;
+  std::set<std::string> seen;
+  for (const auto& word : words) {
+    const auto ids = old.encode(word, {.add_special_tokens = false});
+    if (ids.empty() || ids.size() == 1 || old.id_of(word) || !seen.insert(old.normalize(word)).second) continue;
+    spec.added_tokens.push_back({.content = word, .single_word = true, .lstrip = true, .normalized = true});
+    added.push_back(word);
+  }
+  spec.renumber_added_tokens();
+  return added;
+}
+
+void warn_of_unreachable(const TokenizerSpec& spec, std::vector<std::string> words) {
+  const Tokenizer tokenizer(spec);
+  std::erase_if(words, [&](const std::string& word) {
+    const auto ids = tokenizer.encode("a " + word + " a");
+    return std::ranges::count(ids, tokenizer.id_of(word)) > 0;
+  });
+  if (!words.empty()) warn(concat("This tokenizer does not find these within a sentence: ", some_of(words), "."));
+}
+
+at::Tensor token_vectors(const Embedder& embedder, std::int64_t ids, const StaticOptions& options) {
+  auto vectors = at::empty({ids, embedder.dims()});
+  for (std::int64_t begin = 0; begin < ids; begin += kLotTokens) {
+    std::vector<SentenceTokenizer::Ids> documents;
+    for (auto id = begin; id < std::min(ids, begin + kLotTokens); ++id)
+      documents.push_back(embedder.tokenizer().framed({&id, 1}));
+    vectors.narrow(0, begin, std::ssize(documents)).copy_(embedder.embed_ids(documents));
+    if (options.on_progress) options.on_progress(static_cast<double>(begin) / static_cast<double>(ids));
+  }
+  return vectors;
+}
+
+/// On the directions of most variance, each with its largest coordinate positive.
+at::Tensor principal_components(const at::Tensor& vectors, std::int64_t dims) {
+  const auto [mean, covariance] = fit_moments(RowSource::of(vectors));
+  const auto directions = std::get<1>(at::linalg_eigh(covariance)).flip(1).narrow(1, 0, dims);
+  const auto signs = directions.gather(0, directions.abs().argmax(0, /*keepdim=*/true)).sign();
+  return vectors.sub_(mean.to(at::kFloat)).mm((directions * signs).to(at::kFloat));
+}
+
+at::Tensor rarity_weights(std::int64_t ids) {
+  const auto frequencies = at::arange(2, ids + 2, at::kDouble).reciprocal();
+  return (kSmoothing / (kSmoothing + frequencies / frequencies.sum())).to(at::kFloat).unsqueeze(1);
+}
+
+}  // namespace
+
+Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
+  const Embedder embedder(base, {.prompt = "", .normalize = false}, options.load, options.adapter);
+  const auto dims = options.dims.value_or(std::min(kDefaultStaticDims, embedder.dims()));
+  if (dims < 1 || dims > embedder.dims())
+    fail(ErrorKind::usage, "`dims` must be from 1 to the model's ", embedder.dims(), ", not ", dims, ".");
+  const auto& source = embedder.opened().checkpoint;
+  auto spec = load_tokenizer_spec(source).value();
+  if (std::ranges::count(spec.tokens_by_id(), "") > 0)
+    fail(ErrorKind::unsupported, "Some ids have no token, and model2vec needs one for each.");
+  if (TextPreparation::of(source).lower_case) spec.lower_case_first();
+  for (const char* stage : {"post_processor", "padding", "truncation"}) spec.pipeline[stage] = nullptr;
+
+  const auto own_ids = spec.id_count();
+  const auto words = add_words(spec, embedder.tokenizer().tokenizer(), options.vocabulary);
+  if (!words.empty()) warn_of_unreachable(spec, words);
+  auto rows =
+      principal_components(at::cat({token_vectors(embedder, own_ids, options), embedder.embed(words).vectors}), dims);
+  rows.mul_(rarity_weights(rows.size(0)));
+  // model2vec drops the unknown token. With a row of zeros, sentence-transformers gives the same vectors.
+  if (const auto unknown = spec.unknown_id()) rows[*unknown].zero_();
+
+  Checkpoint model{
+      .format = "safetensors", .tensors = {{"embeddings", LazyTensor(rows)}}, .other_sources = embedder.sources()};
+  model.files["tokenizer.json"] = Bytes::of_text(spec.dump());
+  model.set_config({{"model_type", "model2vec"},
+                    {"architectures", {"StaticModel"}},
+                    {"hidden_dim", dims},
+                    {"apply_pca", dims},
+                    {"sif_coefficient", kSmoothing},
+                    {"max_length", kStaticMaxLength},
+                    {"normalize", true},
+                    {"embedding_dtype", "float32"}});
+  const auto stage = [](int index, const char* path, const char* kind) {
+    return OrderedJson{{"idx", index},
+                       {"name", concat(index)},
+                       {"path", path},
+                       {"type", concat("sentence_transformers.models.", kind)}};
+  };
+  model.files["modules.json"] =
+      Bytes::of_text(dump_config({stage(0, ".", "StaticEmbedding"), stage(1, "1_Normalize", "Normalize")}));
+  return model;
+}
+
+}  // namespace tokengraft
