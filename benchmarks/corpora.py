@@ -1,7 +1,8 @@
 """Real text for the benchmarks, fetched once.
 
-From conda-forge's nltk_data: the Europarl sample (Koehn 2005), a novel from Project Gutenberg, science news of the
-Australian Broadcasting Corporation, and web text. From Debian's manpages-uk: the Ukrainian translators' prose.
+From conda-forge's nltk_data: the Europarl sample (Koehn 2005) and its aligned ComTrans sample, a novel from Project
+Gutenberg, science news of the Australian Broadcasting Corporation, and web text. From Debian's manpages-uk: the
+Ukrainian translators' prose.
 """
 
 import gzip
@@ -23,12 +24,13 @@ LANGUAGES = (
     *("greek", "italian", "portuguese", "spanish", "swedish"),
 )
 ENGLISH = ("gutenberg/chesterton-brown.txt", "abc/science.txt", "webtext/wine.txt", "webtext/overheard.txt")
+ALIGNED = "comtrans/alignment-de-en.txt"
 
 
 def nltk_corpora() -> Path:
     """Streams the package and keeps only what is used, since the whole of it unpacks to 3.5 GB."""
     folder = DATA / "nltk"
-    if folder.exists():
+    if (folder / ALIGNED).exists():
         return folder
     if not shutil.which("micromamba"):
         sys.exit(f"Install micromamba, or copy NLTK's corpora to {folder}.")
@@ -41,11 +43,11 @@ def nltk_corpora() -> Path:
         with urllib.request.urlopen(url) as response, tarfile.open(fileobj=response, mode="r|bz2") as archive:
             for member in archive:
                 name = member.name.partition("/corpora/")[2]
-                wanted = name in ENGLISH or re.fullmatch(r"europarl_raw/\w+/ep-[\w.-]+", name)
+                wanted = name in (*ENGLISH, ALIGNED) or re.fullmatch(r"europarl_raw/\w+/ep-[\w.-]+", name)
                 if wanted and (content := archive.extractfile(member)):
                     (staged / name).parent.mkdir(parents=True, exist_ok=True)
                     (staged / name).write_bytes(content.read())
-        staged.rename(folder)
+        shutil.copytree(staged, folder, dirs_exist_ok=True)
     return folder
 
 
@@ -58,6 +60,13 @@ def europarl(language: str) -> str:
 def english_kinds() -> list[str]:
     """Debates, a novel, science news, reviews and dialogue."""
     return [europarl("english"), *((nltk_corpora() / name).read_text(encoding="latin-1") for name in ENGLISH)]
+
+
+def translations() -> list[tuple[str, str]]:
+    """German sentences with their English ones. No sentence comes twice."""
+    lines = (nltk_corpora() / ALIGNED).read_text(encoding="latin-1").split("\n")
+    by_english = {english.strip(): german.strip() for german, english in zip(lines[::3], lines[1::3], strict=False)}
+    return list({german: english for english, german in by_english.items() if english and german}.items())
 
 
 def ukrainian() -> str:

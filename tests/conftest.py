@@ -66,6 +66,19 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """encoder(family) is a tiny masked-language model of embedding_models.py. Copy it before changing it."""
+
+    @functools.cache
+    def make(family):
+        import embedding_models
+
+        return embedding_models.make_encoder(family, tmp_path_factory.mktemp("encoder") / family)
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def real():
     """real(name) is the folder of a published model; with weights=False, of its config and tokenizer only."""
 
@@ -78,8 +91,8 @@ def real():
         endings = (".json", ".txt", ".jinja", ".model") + (("model.safetensors",) if weights else ())
         try:
             # By file, as transformers does: some mirrors list a branch's files, but not a commit's.
-            files = [file for file in list_repo_files(name) if file.endswith(endings) and "/" not in file]
-            return [Path(hf_hub_download(name, file)) for file in files][0].parent
+            files = [file for file in list_repo_files(name) if file.endswith(endings) and ("/" not in file or file[0].isdigit())]
+            return min(Path(hf_hub_download(name, file)).parent for file in files)
         except (httpx.TransportError, OfflineModeIsEnabled):
             if os.environ.get("CI"):
                 raise

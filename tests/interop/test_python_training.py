@@ -145,7 +145,7 @@ def test_each_binding_spells_an_option_its_own_way(tg, base, tmp_path):
         tokengraft.Trainer(model.attach(rows=[5]), model.data(data), learning_rate=-1)
 
 
-@pytest.mark.parametrize("name", ["adapt", "convert", "evaluate", "merge", "train"])
+@pytest.mark.parametrize("name", ["adapt", "convert", "embed", "evaluate", "merge", "train"])
 def test_a_function_has_a_keyword_for_every_flag(tg, name):
     text = tg.run({"evaluate": "eval"}.get(name, name), "--help").stdout
     flags = {flag.replace("-", "_") for flag in re.findall(r"^ {2,10}(?:-\w, +)?--([\w-]+)", text, re.M)}

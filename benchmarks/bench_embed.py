@@ -1,0 +1,124 @@
+"""Sentence embeddings: speed beside sentence-transformers and ONNX Runtime, and what `prune` and `adapt` cost."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from corpora import english_kinds, translations
+from held_out import split
+from huggingface_hub import hf_hub_download
+from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run, side_by_side
+from numpy.typing import NDArray
+
+SMALL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FOLDER = DATA / "embed"
+
+
+def written(name: str, lines: Iterable[str]) -> Path:
+    (FOLDER / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return FOLDER / name
+
+
+def unit_vectors(model: Path, lines: Path) -> NDArray[np.float32]:
+    run([TOKENGRAFT, "embed", model, "--data", lines, "--normalize", "-o", FOLDER / "vectors.npy", "--force"])
+    return np.asarray(np.load(FOLDER / "vectors.npy"))
+
+
+def found(queries: NDArray[np.float32], targets: NDArray[np.float32]) -> float:
+    """The share of queries whose nearest target is their own."""
+    return float(np.mean((queries @ targets.T).argmax(1) == np.arange(len(queries))))
+
+
+def speed() -> None:
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    model, onnx = model_folder(SMALL), hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    texts = [line for line in english_kinds()[0].splitlines() if line.strip()][:5000]
+
+    def programs(lines: Path) -> dict[str, Command]:
+        peer: Command = [sys.executable, ROOT / "benchmarks/embed_peer.py"]
+        return {
+            "tokengraft": [TOKENGRAFT, "embed", model, "--data", lines, "-o", FOLDER / "0.npy", "--force"],
+            "sentence-transformers": [*peer, "sentence-transformers", model, lines, FOLDER / "1.npy"],
+            "ONNX Runtime": [*peer, "onnxruntime", onnx, lines, FOLDER / "2.npy"],
+        }
+
+    first = side_by_side(programs(written("one.txt", texts[:1])))
+    whole = side_by_side(programs(written("many.txt", texts)))
+    vectors = [np.load(FOLDER / f"{i}.npy") for i in range(len(whole))]
+    print_table(
+        "all-MiniLM-L6-v2 on 5,000 sentences",
+        ["", "First vector, s", "All, s", "Sentences/s after the first", "Peak MiB", "Least cosine to ours"],
+        (
+            [
+                name,
+                f"{first[name].seconds:.2f}",
+                f"{done.seconds:.1f}",
+                f"{len(texts) / (done.seconds - first[name].seconds):.0f}",
+                f"{done.peak_mib:.0f}",
+                f"{(made * vectors[0]).sum(1).min():.6f}",
+            ]
+            for (name, done), made in zip(whole.items(), vectors, strict=True)
+        ),
+    )
+
+
+def prune() -> None:
+    pairs = translations()
+    sides = [written(f"side-{side}.txt", (pair[side] for pair in pairs[-1000:])) for side in (0, 1)]
+    corpus = written("both.txt", (text for pair in pairs[:-1000] for text in pair))
+    source, out = model_folder(MULTILINGUAL), FOLDER / "pruned"
+    run([TOKENGRAFT, "prune", source, "--corpus", corpus, "--script", "Latin", "-o", out, "--force"])
+    before, after = ([unit_vectors(model, side) for side in sides] for model in (source, out))
+    print_table(
+        "The multilingual MiniLM pruned to English and German: 1,000 held-out pairs",
+        ["", "Weights, MB", "Translations found", "Mean cosine to the source"],
+        (
+            [
+                name,
+                f"{(model / 'model.safetensors').stat().st_size / 1e6:.0f}",
+                f"{(found(german, english) + found(english, german)) / 2:.2%}",
+                f"{np.mean([(german * before[0]).sum(1), (english * before[1]).sum(1)]):.4f}",
+            ]
+            for name, model, (german, english) in (("The source", source, before), ("Pruned", out, after))
+        ),
+    )
+
+
+def adapt() -> None:
+    corpus, held_out = split("finnish", FOLDER, 60_000)
+    held_out = written("judged.txt", dict.fromkeys(filter(str.strip, held_out.read_text("utf-8").splitlines())))
+    english = written("english.txt", (pair[1] for pair in translations()[-500:]))
+    source, out = model_folder(SMALL), FOLDER / "adapted"
+    flags: Command = ["--corpus", corpus, "--eval-data", held_out, "--minutes", 3, "-o", out, "--force", "--json"]
+    result = json.loads(run([TOKENGRAFT, "adapt", source, *flags]).stdout)
+    print_table(
+        "all-MiniLM-L6-v2 adapted to Finnish for 3 minutes",
+        ["Tokens saved", "Cosine, untrained", "Trained", "Lines nearest their own old vector", "English cosine", "Steps"],
+        [
+            [
+                f"{1 - result['after']['tokens'] / result['before']['tokens']:.0%}",
+                f"{result['untrained']['cosine']:.3f}",
+                f"{result['after']['cosine']:.3f}",
+                f"{found(unit_vectors(out, held_out), unit_vectors(source, held_out)):.1%}",
+                f"{(unit_vectors(out, english) * unit_vectors(source, english)).sum(1).mean():.3f}",
+                result["steps"],
+            ]
+        ],
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, prune, adapt)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=list(parts), help="default: all")
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name in parser.parse_args().parts or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

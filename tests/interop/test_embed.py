@@ -1,0 +1,128 @@
+"""`embed` against sentence-transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import tokengraft
+import torch
+from embedding_models import FAMILIES, TEXTS, assert_close, in_old_form, make_pipeline, ours, theirs
+from folders import copy_of, read_json, update_json
+from safetensors.torch import load_file
+from sentence_transformers.sentence_transformer import modules
+from transformers import AutoModel, AutoTokenizer
+
+PROMPTS = {"query": "query: ", "passage": "passage: "}
+REAL_TEXTS = ["", "Hello, world!", " Two  spaces\tand a tab ", "Η Βουλή ψήφισε χθες.", "東京は晴れです 🙂", "The committee met again. " * 150]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_plain_encoder_pools_by_the_mean(tg, encoder, family):
+    assert_close(ours(tg, encoder(family)), theirs(encoder(family)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "intfloat/e5-small-v2",
+        "FacebookAI/roberta-base",
+    ],
+)
+def test_published_models(tg, real, name):
+    assert_close(ours(tg, real(name), texts=REAL_TEXTS), theirs(real(name), REAL_TEXTS))
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_every_pooling_with_a_prompt(tg, encoder, tmp_path, include_prompt):
+    modes = ("lasttoken", "cls", "weightedmean", "max", "mean_sqrt_len_tokens", "mean")
+    model = make_pipeline(encoder("bert"), tmp_path, modes, (), include_prompt, prompts=PROMPTS, default_prompt_name="query")
+    assert_close(ours(tg, model), theirs(model))
+    assert_close(ours(tg, model, "--prompt-name", "passage"), theirs(model, prompt_name="passage"))
+    assert_close(ours(tg, model, "--prompt", ""), theirs(model, prompt=""))
+    assert "'passage'" in tg.fails("embed", model, "--text", "a", "--prompt-name", "other")
+
+
+def test_later_stages_and_the_flags_that_override_them(tg, encoder, tmp_path):
+    later = [modules.Dense(32, 24), modules.Normalize(), modules.Dropout(), modules.LayerNorm(24)]
+    later += [modules.Dense(24, 16, bias=False, activation_function=torch.nn.Identity()), modules.Normalize()]
+    model = make_pipeline(encoder("mpnet"), tmp_path / "model", later=later)
+    assert_close(ours(tg, model), theirs(model))
+    assert_close(ours(tg, model, "--dims", 5), theirs(model, truncate_dim=5, normalize_embeddings=True))
+    other = make_pipeline(encoder("mpnet"), tmp_path / "other", "cls", later[:-1])
+    assert_close(ours(tg, model, "--pooling", "CLS", "--no-normalize"), theirs(other))
+    assert_close(ours(tg, other, "--normalize"), theirs(other, normalize_embeddings=True))
+    assert "16" in tg.fails("embed", model, "--text", "a", "--dims", 17)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_old_form_with_its_limit_and_lower_casing(tg, encoder, tmp_path, side):
+    model = in_old_form(copy_of(encoder("bert"), tmp_path / "m"), ("mean_tokens", "cls_token"), max_seq_length=12, do_lower_case=True)
+    update_json(model / "tokenizer_config.json", truncation_side=side)
+    assert_close(ours(tg, model), theirs(model))
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "llama"])
+def test_a_decoder_gives_its_last_token_with_or_without_its_head(tg, tiny, tmp_path, kind):
+    texts = ["one text", "and a longer one than that"]
+    model, tokenizer = AutoModel.from_pretrained(tiny(kind), dtype=torch.float32), AutoTokenizer.from_pretrained(tiny(kind))
+    states = [model(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0] for text in texts]
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    for folder in (tiny(kind), tmp_path):
+        assert_close(ours(tg, folder, texts=texts), torch.stack([each[-1] for each in states]))
+    assert_close(ours(tg, tmp_path, "--pooling", "mean", texts=texts), torch.stack([each.mean(0) for each in states]))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "named"),
+    [
+        ("modules.json", {"type": "sentence_transformers.models.LSTM"}, "LSTM"),
+        ("modules.json", {"type": "own_code.Normalize"}, "own_code.Normalize"),
+        ("modules.json", {"path": "../elsewhere"}, "leaves the model's folder"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
+        ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length"),
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
+    ],
+)
+def test_what_we_lack_is_refused_by_name(tg, encoder, tmp_path, file, change, named):
+    model = in_old_form(copy_of(encoder("bert"), tmp_path / "m"))
+    content = read_json(model / file)
+    (content[-1] if isinstance(content, list) else content).update(change)
+    (model / file).write_text(json.dumps(content))
+    assert named in tg.fails("embed", model, "--text", "a")
+
+
+def test_a_file_streams_in_order_and_no_vector_depends_on_its_neighbours(tg, encoder, tmp_path):
+    order = torch.randint(len(TEXTS), (2500,), generator=torch.Generator().manual_seed(0)).tolist()
+    lines, records = tmp_path / "lines.txt", tmp_path / "records.jsonl"
+    lines.write_bytes("\r\n".join([TEXTS[i] for i in [*order, 0]] + ["", " ", ""]).encode("utf-8-sig"))
+    records.write_text("".join(json.dumps({"Body": TEXTS[i], "weight": 0}) + "\n" for i in [*order, 0]))
+    embedder = tokengraft.load_embedder(encoder("modernbert"))
+    with pytest.warns(tokengraft.TokengraftWarning, match="1 of 1 texts were cut"):
+        alone = torch.stack([embedder.embed(text) for text in TEXTS])[[*order, 0]]
+
+    done = tg.run("embed", encoder("modernbert"), "--data", lines, "-o", tmp_path / "a.npy", "--json")
+    assert json.loads(done.stdout).items() >= {"count": 2501, "dims": 32, "truncated": order.count(5)}.items()
+    assert f"{order.count(1)} blank lines" in done.stderr
+    assert_close(torch.tensor(np.load(tmp_path / "a.npy")), alone, 1e-5)
+    tokengraft.embed(encoder("modernbert"), records, tmp_path / "b.safetensors", columns="text=body")
+    assert_close(load_file(tmp_path / "b.safetensors")["embeddings"], alone, 1e-5)
+
+
+def test_a_bad_record_late_in_a_file_leaves_nothing(tg, encoder, tmp_path):
+    data = tmp_path / "data.jsonl"
+    data.write_text('{"text": "a"}\n' * 3000 + '{"prompt": "a", "completion": "b"}\n')
+    assert "line 3001" in tg.fails("embed", encoder("bert"), "--data", data, "-o", tmp_path / "out.npy")
+    assert ".npy or .safetensors" in tg.fails("embed", encoder("bert"), "--data", data, "-o", tmp_path / "out.csv")
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_the_example_ranks_texts(example, encoder):
+    texts = ["the cat sat", "zebras vex", "the cat sat on", "a dog"]
+    vectors = theirs(encoder("bert"), texts, normalize_embeddings=True)
+    expected = sorted(zip((vectors[1:] @ vectors[0]).tolist(), texts[1:], strict=True), reverse=True)
+    printed = [line.split("\t") for line in example("embed_texts", encoder("bert"), *texts).splitlines()]
+    assert [(pytest.approx(float(cosine), abs=1e-4), text) for cosine, text in printed] == expected

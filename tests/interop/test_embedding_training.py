@@ -1,0 +1,168 @@
+"""Training on pairs and on masked text, against sentence-transformers, transformers and PEFT."""
+
+import json
+
+import pytest
+import tokengraft
+import torch
+from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_encoder, make_pipeline, ours, theirs
+from folders import copy_of, weights
+from peft import PeftModel
+from safetensors.torch import load_file
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import losses, modules
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+
+TRIPLES = [
+    {"anchor": f"{word} zebra", "positive": f"the {word} " * (1 + i % 3) + "ran", "negative": f"{WORDS[i - 1]} vex"}
+    for i, word in enumerate(WORDS[:8])
+]
+BOTH = ["--lora-rank", 4, "--rows", "5-60", "--lr", 0.01]
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def their_loss(model, records):
+    columns = [model.preprocess([record[key] for record in records]) for key in records[0]]
+    return losses.MultipleNegativesRankingLoss(model.eval())(columns, None)
+
+
+@pytest.mark.parametrize("chunk_tokens", [2048, 20])
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+def test_the_loss_and_its_gradients_are_sentence_transformers_cached_or_not(encoder, tmp_path, family, chunk_tokens):
+    base = make_pipeline(encoder(family), tmp_path / "base", later=[modules.Dense(32, 16)])
+    embedder = tokengraft.load_embedder(base)
+    adapter = embedder.model.attach(rows=range(5, 60), lora_rank=4)
+    torch.manual_seed(0)
+    for tensor in adapter.parameters():
+        tensor.data += 0.05 * torch.randn_like(tensor)
+    adapter.save(tmp_path / "adapter")
+    vectors = embedder.forward([record[key] for key in TRIPLES[0] for record in TRIPLES], chunk_tokens=chunk_tokens)
+    loss = tokengraft.contrastive_loss(vectors[:8], vectors[8:])
+    loss.backward()
+
+    peer = SentenceTransformer(str(base))
+    wrapped = PeftModel.from_pretrained(peer[0].auto_model, tmp_path / "adapter", is_trainable=True)
+    expected = their_loss(peer, TRIPLES)
+    expected.backward()
+    assert loss.item() == pytest.approx(expected.item(), abs=1e-4)
+    gradients = {name: tensor.grad for name, tensor in wrapped.named_parameters() if tensor.requires_grad}
+    assert len(gradients) == len(adapter.parameters())
+    for name, tensor in adapter.named_parameters():
+        part = "trainable_tokens_delta" if name == "rows.table" else f".{name[5:-2]}.lora_{name[-1].upper()}."
+        assert_close(tensor.grad, next(gradient for key, gradient in gradients.items() if part in key))
+
+
+def test_train_has_that_loss_and_the_same_step_cached_or_not(tg, encoder, tmp_path):
+    base, pairs = encoder("roberta"), [{key: record[key] for key in ("anchor", "positive")} for record in TRIPLES]
+    table = tmp_path / "pairs.csv"
+    table.write_text("Question;Answer\n" + "".join("{anchor};{positive}\n".format(**pair) for pair in pairs))
+    triples = write_records(tmp_path / "triples.jsonl", TRIPLES)
+    runs = {
+        "pairs": (pairs, [table, "--columns", "anchor=question,positive=answer"]),
+        "whole": (TRIPLES, [triples]),
+        "cached": (TRIPLES, [triples, "--chunk-tokens", 16]),
+    }
+    for name, (records, data) in runs.items():
+        result = tg.json("train", base, "--data", *data, *BOTH, "--steps", 1, "--batch-size", 8, "-o", tmp_path / name)
+        assert result["first_loss"] == pytest.approx(their_loss(SentenceTransformer(str(base)), records).item(), abs=1e-4)
+    whole, cached = (load_file(tmp_path / name / "training_state.safetensors") for name in ("whole", "cached"))
+    for name in (name for name in whole if name.startswith("mean.")):
+        assert_close(cached[name], whole[name])
+
+
+@pytest.mark.parametrize("form", ["pipeline", "masked", "decoder"])
+def test_what_pairs_train_is_what_ships(tg, encoder, tiny, tmp_path, form):
+    base = {
+        "pipeline": lambda: in_old_form(make_encoder("bert", tmp_path / "base", AutoModel)),
+        "masked": lambda: encoder("distilbert"),
+        "decoder": lambda: tiny("llama"),
+    }[form]()
+    data, run, merged = write_records(tmp_path / "data.jsonl", TRIPLES), tmp_path / "run", tmp_path / "merged"
+    result = tg.json("train", base, "--data", data, "--eval-data", data, *BOTH, "--steps", 20, "--batch-size", 8, "-o", run)
+    assert result["eval_loss"] < result["first_loss"] / 2
+    tg.run("merge", base, run, "-o", merged, "--dtype", "f32")
+    texts = [record["anchor"] for record in TRIPLES]
+    trained = ours(tg, base, "--adapter", run, texts=texts)
+    assert_close(ours(tg, merged, texts=texts), trained)
+    if form != "decoder":
+        assert_close(theirs(merged, texts), trained)
+    ids = torch.tensor([AutoTokenizer.from_pretrained(base).encode(texts[0])])
+    wrapped = PeftModel.from_pretrained(AutoModel.from_pretrained(base, dtype=torch.float32), run)
+    assert_close(wrapped(input_ids=ids).last_hidden_state, AutoModel.from_pretrained(merged)(ids).last_hidden_state)
+
+
+@pytest.mark.parametrize("data", ["pairs", "text"])
+def test_a_stopped_run_resumes_to_the_same_bits(encoder, tmp_path, data):
+    records = TRIPLES if data == "pairs" else [{"text": text} for text in TEXTS]
+    options = dict(lora_rank=2, lora_dropout=0.1, steps=9, batch_size=3, seq_len=32, chunk_tokens=30)
+    tokengraft.train(encoder("bert"), records, tmp_path / "whole", **options)
+    assert tokengraft.train(encoder("bert"), records, tmp_path / "parts", callback=lambda step: step["step"] == 4, **options)["stopped"]
+    tokengraft.train(encoder("bert"), records, tmp_path / "parts", resume=True, **options)
+    whole, parts = ((tmp_path / name / "adapter_model.safetensors").read_bytes() for name in ("whole", "parts"))
+    assert whole == parts
+
+
+def test_masking_is_berts_and_its_loss_is_transformers(encoder):
+    model, tokenizer = tokengraft.load_model(encoder("bert")), AutoTokenizer.from_pretrained(encoder("bert"))
+    text = " ".join(WORDS[:10] * 4)
+    data = model.data([{"text": text}] * 400, seq_len=42)
+    batch, original = data.batch(range(len(data))), torch.tensor(tokenizer.encode(text)).expand(400, -1)
+    ids, labels = batch.ids.view(400, -1), batch.labels.view(400, -1)
+    chosen = labels != -100
+    assert (chosen.sum(1) == 6).all() and not chosen[:, [0, -1]].any() and chosen[:, 1:-1].any(0).all()
+    assert torch.equal(labels[chosen], original[chosen]) and torch.equal(ids[~chosen], original[~chosen])
+    assert (ids[chosen] == tokenizer.mask_token_id).float().mean() == pytest.approx(0.8, abs=0.03)
+    assert (ids[chosen] == original[chosen]).float().mean() == pytest.approx(0.1, abs=0.03)
+    expected = AutoModelForMaskedLM.from_pretrained(encoder("bert"))(ids, labels=labels).loss
+    assert model.loss(batch).item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "bert-untied", "modernbert"])
+def test_plain_text_teaches_an_encoder_a_new_token(tg, encoder, tmp_path, family):
+    grown, run, merged, text = (tmp_path / name for name in ("grown", "run", "merged", "text.txt"))
+    text.write_text("the zebra sat\na dog ran\n" * 40)
+    new = tg.json("add-tokens", encoder(family), "--token", "zebra", "-o", grown)["added"]["zebra"]
+    tg.run("train", grown, "--data", text, "--lora-rank", 4, "--lr", 0.01, "--steps", 120, "--seq-len", 64, "-o", run)
+    tg.run("merge", grown, run, "-o", merged)
+    ids = AutoTokenizer.from_pretrained(merged).encode("the [MASK] sat")
+    logits = AutoModelForMaskedLM.from_pretrained(merged)(torch.tensor([ids])).logits[0]
+    assert logits[2].argmax() == new
+    assert_close(tokengraft.load_model(grown, adapter=run).logits(ids), logits)
+    wrapped = PeftModel.from_pretrained(AutoModelForMaskedLM.from_pretrained(grown), run)
+    assert_close(ours(tg, grown, "--adapter", run, texts=["the [MASK] sat"])[0], wrapped.get_base_model().base_model(torch.tensor([ids])).last_hidden_state[0].mean(0))
+
+
+def test_data_that_cannot_train_is_named(tg, encoder, tiny, tmp_path):
+    headless, flags = make_encoder("bert", tmp_path / "base", AutoModel), ["--lora-rank", 2, "-o", tmp_path / "run"]
+    for base, records, cause in [
+        (headless, [{"text": "a cat"}], "masked-language head"),
+        (headless, [TRIPLES[0], {"text": "a cat"}], "line 2 is no"),
+        (headless, [TRIPLES[0] | {"label": 0}], "label 0"),
+        (headless, [TRIPLES[0] | {"negative_1": 3}], "negative_1"),
+        (encoder("bert"), [{"prompt": "a", "completion": "b"}], "is not text"),
+        (tiny("llama"), [{"text": "a cat"}, TRIPLES[0]], "line 2"),
+    ]:
+        assert cause in tg.fails("train", base, "--data", write_records(tmp_path / "data.jsonl", records), *flags)
+    assert not (tmp_path / "run").exists()
+
+
+def test_adapt_trains_only_the_new_rows_and_lines_keep_their_vectors(tg, encoder, tmp_path):
+    base, corpus, held_out = in_old_form(copy_of(encoder("bert"), tmp_path / "base")), tmp_path / "corpus.txt", tmp_path / "held.txt"
+    words = [*WORDS[:6], "zebra", "quietly", "jumping", "frogs"]
+    draws = torch.randint(len(words), (330, 7), generator=torch.Generator().manual_seed(0))
+    lines = list(dict.fromkeys(" ".join(words[i] for i in row) for row in draws))
+    corpus.write_text("\n".join(lines[30:]))
+    held_out.write_text("\n".join(lines[:30]))
+    command = ["adapt", base, "--corpus", corpus, "--eval-data", held_out, "--count", 8, "-o", tmp_path / "out"]
+    result = tg.json(*command, "--steps", 40)
+    cosine = torch.cosine_similarity(theirs(base, lines[:30]), theirs(tmp_path / "out", lines[:30])).mean().item()
+    assert result["after"]["cosine"] == pytest.approx(cosine, abs=1e-5)
+    assert 1 - cosine < 0.8 * (1 - result["untrained"]["cosine"])
+    assert result["after"]["tokens"] < result["before"]["tokens"]
+    new = weights(tmp_path / "out")
+    assert all(torch.equal(new[name][: len(tensor)], tensor) for name, tensor in weights(base).items())
+    assert tg.json(*command, "--steps", 45, "--resume")["untrained"] == result["untrained"]
