@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
 from corpora import english_kinds, translations
 from held_out import split
-from huggingface_hub import hf_hub_download
 from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run, side_by_side
-from numpy.typing import NDArray
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -97,7 +98,14 @@ def adapt() -> None:
     result = json.loads(run([TOKENGRAFT, "adapt", source, *flags]).stdout)
     print_table(
         "all-MiniLM-L6-v2 adapted to Finnish for 3 minutes",
-        ["Tokens saved", "Cosine, untrained", "Trained", "Lines nearest their own old vector", "English cosine", "Steps"],
+        [
+            "Tokens saved",
+            "Cosine, untrained",
+            "Trained",
+            "Lines nearest their own old vector",
+            "English cosine",
+            "Steps",
+        ],
         [
             [
                 f"{1 - result['after']['tokens'] / result['before']['tokens']:.0%}",

@@ -91,7 +91,11 @@ def real():
         endings = (".json", ".txt", ".jinja", ".model") + (("model.safetensors",) if weights else ())
         try:
             # By file, as transformers does: some mirrors list a branch's files, but not a commit's.
-            files = [file for file in list_repo_files(name) if file.endswith(endings) and ("/" not in file or file[0].isdigit())]
+            files = [
+                file
+                for file in list_repo_files(name)
+                if file.endswith(endings) and ("/" not in file or file[0].isdigit())
+            ]
             return min(Path(hf_hub_download(name, file)).parent for file in files)
         except (httpx.TransportError, OfflineModeIsEnabled):
             if os.environ.get("CI"):

@@ -17,7 +17,10 @@ FAMILIES = {
     "xlm-roberta": ("xlm-roberta", SIZES | dict(layer_norm_eps=1e-3)),
     "mpnet": ("mpnet", SIZES),
     "modernbert": ("modernbert", SIZES | dict(local_attention=14, global_attn_every_n_layers=2)),
-    "modernbert-biased": ("modernbert", SIZES | dict(norm_bias=True, mlp_bias=True, attention_bias=True, classifier_bias=True, decoder_bias=False)),
+    "modernbert-biased": (
+        "modernbert",
+        SIZES | dict(norm_bias=True, mlp_bias=True, attention_bias=True, classifier_bias=True, decoder_bias=False),
+    ),
 }
 SPECIALS = dict(cls_token="[CLS]", pad_token="[PAD]", sep_token="[SEP]", unk_token="[UNK]", mask_token="[MASK]")
 LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZαβγδεηικλμνοπρστυωжщя.,:?1"
@@ -49,7 +52,9 @@ def make_encoder(family, folder, auto=transformers.AutoModelForMaskedLM):
     torch.manual_seed(0)
     tokenizer, (kind, sizes) = word_pieces(), FAMILIES[family]
     ids = dict(pad_token_id=1, bos_token_id=0, cls_token_id=0, eos_token_id=2, sep_token_id=2)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), max_position_embeddings=160, **ids, **sizes)
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(tokenizer), max_position_embeddings=160, **ids, **sizes
+    )
     model = auto.from_config(config)
     for weight in model.parameters():
         weight.data += 0.15 * torch.randn_like(weight)
@@ -82,11 +87,15 @@ def in_old_form(folder, pooling=("mean_tokens",), **first_stage):
 
 
 def ours(tg, model, *flags, texts=TEXTS):
-    return torch.tensor(tg.json("embed", model, *(word for text in texts for word in ("--text", text)), *flags)["embeddings"])
+    return torch.tensor(
+        tg.json("embed", model, *(word for text in texts for word in ("--text", text)), *flags)["embeddings"]
+    )
 
 
 def theirs(model, texts=TEXTS, **options):
-    return SentenceTransformer(str(model), model_kwargs={"dtype": torch.float32}).encode(texts, convert_to_tensor=True, **options)
+    return SentenceTransformer(str(model), model_kwargs={"dtype": torch.float32}).encode(
+        texts, convert_to_tensor=True, **options
+    )
 
 
 def assert_close(a, b, share=1e-4):

@@ -4,16 +4,24 @@ import json
 
 import numpy as np
 import pytest
-import tokengraft
 import torch
-from embedding_models import FAMILIES, TEXTS, assert_close, in_old_form, make_pipeline, ours, theirs
-from folders import copy_of, read_json, update_json
 from safetensors.torch import load_file
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
+import tokengraft
+from embedding_models import FAMILIES, TEXTS, assert_close, in_old_form, make_pipeline, ours, theirs
+from folders import copy_of, read_json, update_json
+
 PROMPTS = {"query": "query: ", "passage": "passage: "}
-REAL_TEXTS = ["", "Hello, world!", " Two  spaces\tand a tab ", "Η Βουλή ψήφισε χθες.", "東京は晴れです 🙂", "The committee met again. " * 150]
+REAL_TEXTS = [
+    "",
+    "Hello, world!",
+    " Two  spaces\tand a tab ",
+    "Η Βουλή ψήφισε χθες.",
+    "東京は晴れです 🙂",
+    "The committee met again. " * 150,
+]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -38,7 +46,9 @@ def test_published_models(tg, real, name):
 @pytest.mark.parametrize("include_prompt", [True, False])
 def test_every_pooling_with_a_prompt(tg, encoder, tmp_path, include_prompt):
     modes = ("lasttoken", "cls", "weightedmean", "max", "mean_sqrt_len_tokens", "mean")
-    model = make_pipeline(encoder("bert"), tmp_path, modes, (), include_prompt, prompts=PROMPTS, default_prompt_name="query")
+    model = make_pipeline(
+        encoder("bert"), tmp_path, modes, (), include_prompt, prompts=PROMPTS, default_prompt_name="query"
+    )
     assert_close(ours(tg, model), theirs(model))
     assert_close(ours(tg, model, "--prompt-name", "passage"), theirs(model, prompt_name="passage"))
     assert_close(ours(tg, model, "--prompt", ""), theirs(model, prompt=""))
@@ -59,7 +69,9 @@ def test_later_stages_and_the_flags_that_override_them(tg, encoder, tmp_path):
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_the_old_form_with_its_limit_and_lower_casing(tg, encoder, tmp_path, side):
-    model = in_old_form(copy_of(encoder("bert"), tmp_path / "m"), ("mean_tokens", "cls_token"), max_seq_length=12, do_lower_case=True)
+    model = in_old_form(
+        copy_of(encoder("bert"), tmp_path / "m"), ("mean_tokens", "cls_token"), max_seq_length=12, do_lower_case=True
+    )
     update_json(model / "tokenizer_config.json", truncation_side=side)
     assert_close(ours(tg, model), theirs(model))
 
@@ -67,7 +79,10 @@ def test_the_old_form_with_its_limit_and_lower_casing(tg, encoder, tmp_path, sid
 @pytest.mark.parametrize("kind", ["qwen3", "llama"])
 def test_a_decoder_gives_its_last_token_with_or_without_its_head(tg, tiny, tmp_path, kind):
     texts = ["one text", "and a longer one than that"]
-    model, tokenizer = AutoModel.from_pretrained(tiny(kind), dtype=torch.float32), AutoTokenizer.from_pretrained(tiny(kind))
+    model, tokenizer = (
+        AutoModel.from_pretrained(tiny(kind), dtype=torch.float32),
+        AutoTokenizer.from_pretrained(tiny(kind)),
+    )
     states = [model(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0] for text in texts]
     model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)

@@ -5,13 +5,14 @@ import json
 import numpy as np
 import pytest
 import torch
-from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_pipeline, ours, theirs
-from folders import copy_of, update_json, weights
 from model2vec import StaticModel
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer
 from transformers import AutoModel, AutoTokenizer
+
+from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_pipeline, ours, theirs
+from folders import copy_of, update_json, weights
 
 LINES = [f"{a} {b} zebra" for a in WORDS[:5] for b in WORDS[:5]]
 
@@ -26,16 +27,22 @@ def test_an_edit_keeps_the_pipeline_and_reports_the_cosine(tg, encoder, tmp_path
     settings = dict(later=[modules.Dense(32, 8)], prompts={"query": "passage: "}, default_prompt_name="query")
     base, out = make_pipeline(encoder("roberta"), tmp_path / "base", **settings), tmp_path / "out"
     corpus, judged = write_lines(tmp_path / "corpus.txt", LINES), ["the zebra ran far", "a mat"]
-    result = tg.json(edit[0], base, *edit[1:], "--corpus", corpus, "--eval-data", write_lines(tmp_path / "j.txt", judged), "-o", out)
+    result = tg.json(
+        edit[0], base, *edit[1:], "--corpus", corpus, "--eval-data", write_lines(tmp_path / "j.txt", judged), "-o", out
+    )
     cosines = torch.cosine_similarity(theirs(base, judged), theirs(out, judged))
-    assert (result["cosine"], result["least_cosine"]) == pytest.approx((cosines.mean().item(), cosines.min().item()), abs=1e-5)
+    assert (result["cosine"], result["least_cosine"]) == pytest.approx(
+        (cosines.mean().item(), cosines.min().item()), abs=1e-5
+    )
     assert result["cosine"] < 0.9999
     assert_close(theirs(out, ["the cat"]), theirs(base, ["the cat"]))
 
 
 def test_lines_that_judge_a_prune_play_no_part_in_it_but_the_result_keeps_their_tokens(tg, encoder, tmp_path):
     lines = [f"zebra {word}" for word in WORDS if len(word) > 1]
-    result = tg.json("prune", encoder("bert"), "--corpus", write_lines(tmp_path / "c.txt", lines), "-o", tmp_path / "out")
+    result = tg.json(
+        "prune", encoder("bert"), "--corpus", write_lines(tmp_path / "c.txt", lines), "-o", tmp_path / "out"
+    )
     assert result["held_out_lines"] == 1 and result["cosine"] < 0.9999
     assert_close(theirs(tmp_path / "out", lines), theirs(encoder("bert"), lines))
 
@@ -58,12 +65,17 @@ def test_a_pipeline_that_we_cannot_run_is_still_edited(tg, encoder, tmp_path):
 def test_script_drops_other_scripts_characters_unless_the_corpus_has_them(tg, encoder, tmp_path):
     def dropped(*flags):
         tg.run("prune", encoder("bert"), *flags, "-o", tmp_path / "out", "--force")
-        return AutoTokenizer.from_pretrained(encoder("bert")).vocab.keys() - AutoTokenizer.from_pretrained(tmp_path / "out").vocab.keys()
+        return (
+            AutoTokenizer.from_pretrained(encoder("bert")).vocab.keys()
+            - AutoTokenizer.from_pretrained(tmp_path / "out").vocab.keys()
+        )
 
     cyrillic = {prefix + letter for letter in "жщя" for prefix in ("", "##")}
     assert dropped("--script", "Latin", "--script", "greek") == cyrillic
     corpus = write_lines(tmp_path / "corpus.txt", ["the cat ж"])
-    assert dropped("--script", "Latin", "--script", "Greek", "--corpus", corpus) == dropped("--corpus", corpus) | cyrillic - {"ж"}
+    assert dropped("--script", "Latin", "--script", "Greek", "--corpus", corpus) == dropped(
+        "--corpus", corpus
+    ) | cyrillic - {"ж"}
 
 
 def test_a_static_row_is_its_tokens_vector_reduced_and_weighed(tg, encoder, tmp_path):
@@ -80,7 +92,11 @@ def test_a_static_row_is_its_tokens_vector_reduced_and_weighed(tg, encoder, tmp_
 
 @pytest.mark.parametrize("kind", ["encoder", "llama", "gpt2"])
 def test_model2vec_loads_a_static_model_and_gives_our_vectors(tg, encoder, tiny, tmp_path, kind):
-    base = in_old_form(copy_of(encoder("bert"), tmp_path / "base"), do_lower_case=True) if kind == "encoder" else tiny(kind)
+    base = (
+        in_old_form(copy_of(encoder("bert"), tmp_path / "base"), do_lower_case=True)
+        if kind == "encoder"
+        else tiny(kind)
+    )
     out, words = tmp_path / "out", write_lines(tmp_path / "words.txt", ["zebras", "jumping frogs", "a", "zebras"])
     tg.run("embeddings", "static", base, "--vocabulary", words, "-o", out)
     peer, long = StaticModel.from_pretrained(out), ["the cat " * 500 + "dog " * 900, "αβ 漢 " * 300 + "a dog " * 400]
@@ -96,5 +112,7 @@ def test_embed_runs_static_models_that_the_peers_wrote(tg, encoder, tmp_path):
     peer = StaticModel(random.random((20, 8), np.float32), tokenizer, normalize=False, max_length=9, **shared)
     peer.save_pretrained(tmp_path / "model2vec")
     assert_close(ours(tg, tmp_path / "model2vec"), torch.tensor(peer.encode(TEXTS)))
-    SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, embedding_dim=8)]).save(str(tmp_path / "other"), create_model_card=False)
+    SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, embedding_dim=8)]).save(
+        str(tmp_path / "other"), create_model_card=False
+    )
     assert_close(ours(tg, tmp_path / "other"), theirs(tmp_path / "other"))

@@ -3,15 +3,16 @@
 import json
 
 import pytest
-import tokengraft
 import torch
-from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_encoder, make_pipeline, ours, theirs
-from folders import copy_of, weights
 from peft import PeftModel
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses, modules
 from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+
+import tokengraft
+from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_encoder, make_pipeline, ours, theirs
+from folders import copy_of, weights
 
 TRIPLES = [
     {"anchor": f"{word} zebra", "positive": f"the {word} " * (1 + i % 3) + "ran", "negative": f"{WORDS[i - 1]} vex"}
@@ -68,7 +69,9 @@ def test_train_has_that_loss_and_the_same_step_cached_or_not(tg, encoder, tmp_pa
     }
     for name, (records, data) in runs.items():
         result = tg.json("train", base, "--data", *data, *BOTH, "--steps", 1, "--batch-size", 8, "-o", tmp_path / name)
-        assert result["first_loss"] == pytest.approx(their_loss(SentenceTransformer(str(base)), records).item(), abs=1e-4)
+        assert result["first_loss"] == pytest.approx(
+            their_loss(SentenceTransformer(str(base)), records).item(), abs=1e-4
+        )
     whole, cached = (load_file(tmp_path / name / "training_state.safetensors") for name in ("whole", "cached"))
     for name in (name for name in whole if name.startswith("mean.")):
         assert_close(cached[name], whole[name])
@@ -82,9 +85,11 @@ def test_what_pairs_train_is_what_ships(tg, encoder, tiny, tmp_path, form):
         "decoder": lambda: tiny("llama"),
     }[form]()
     data, run, merged = write_records(tmp_path / "data.jsonl", TRIPLES), tmp_path / "run", tmp_path / "merged"
-    result = tg.json("train", base, "--data", data, "--eval-data", data, *BOTH, "--steps", 20, "--batch-size", 8, "-o", run)
+    result = tg.json(
+        "train", base, "--data", data, "--eval-data", data, *BOTH, "--steps", 40, "--batch-size", 8, "-o", run
+    )
     assert result["eval_loss"] < result["first_loss"] / 2
-    tg.run("merge", base, run, "-o", merged, "--dtype", "f32")
+    tg.run("merge", base, "--adapter", run, "-o", merged, "--dtype", "f32")
     texts = [record["anchor"] for record in TRIPLES]
     trained = ours(tg, base, "--adapter", run, texts=texts)
     assert_close(ours(tg, merged, texts=texts), trained)
@@ -100,7 +105,9 @@ def test_a_stopped_run_resumes_to_the_same_bits(encoder, tmp_path, data):
     records = TRIPLES if data == "pairs" else [{"text": text} for text in TEXTS]
     options = dict(lora_rank=2, lora_dropout=0.1, steps=9, batch_size=3, seq_len=32, chunk_tokens=30)
     tokengraft.train(encoder("bert"), records, tmp_path / "whole", **options)
-    assert tokengraft.train(encoder("bert"), records, tmp_path / "parts", callback=lambda step: step["step"] == 4, **options)["stopped"]
+    assert tokengraft.train(
+        encoder("bert"), records, tmp_path / "parts", callback=lambda step: step["step"] == 4, **options
+    )["stopped"]
     tokengraft.train(encoder("bert"), records, tmp_path / "parts", resume=True, **options)
     whole, parts = ((tmp_path / name / "adapter_model.safetensors").read_bytes() for name in ("whole", "parts"))
     assert whole == parts
@@ -127,13 +134,16 @@ def test_plain_text_teaches_an_encoder_a_new_token(tg, encoder, tmp_path, family
     text.write_text("the zebra sat\na dog ran\n" * 40)
     new = tg.json("add-tokens", encoder(family), "--token", "zebra", "-o", grown)["added"]["zebra"]
     tg.run("train", grown, "--data", text, "--lora-rank", 4, "--lr", 0.01, "--steps", 120, "--seq-len", 64, "-o", run)
-    tg.run("merge", grown, run, "-o", merged)
+    tg.run("merge", grown, "--adapter", run, "-o", merged)
     ids = AutoTokenizer.from_pretrained(merged).encode("the [MASK] sat")
     logits = AutoModelForMaskedLM.from_pretrained(merged)(torch.tensor([ids])).logits[0]
     assert logits[2].argmax() == new
     assert_close(tokengraft.load_model(grown, adapter=run).logits(ids), logits)
     wrapped = PeftModel.from_pretrained(AutoModelForMaskedLM.from_pretrained(grown), run)
-    assert_close(ours(tg, grown, "--adapter", run, texts=["the [MASK] sat"])[0], wrapped.get_base_model().base_model(torch.tensor([ids])).last_hidden_state[0].mean(0))
+    assert_close(
+        ours(tg, grown, "--adapter", run, texts=["the [MASK] sat"])[0],
+        wrapped.get_base_model().base_model(torch.tensor([ids])).last_hidden_state[0].mean(0),
+    )
 
 
 def test_data_that_cannot_train_is_named(tg, encoder, tiny, tmp_path):
@@ -151,7 +161,11 @@ def test_data_that_cannot_train_is_named(tg, encoder, tiny, tmp_path):
 
 
 def test_adapt_trains_only_the_new_rows_and_lines_keep_their_vectors(tg, encoder, tmp_path):
-    base, corpus, held_out = in_old_form(copy_of(encoder("bert"), tmp_path / "base")), tmp_path / "corpus.txt", tmp_path / "held.txt"
+    base, corpus, held_out = (
+        in_old_form(copy_of(encoder("bert"), tmp_path / "base")),
+        tmp_path / "corpus.txt",
+        tmp_path / "held.txt",
+    )
     words = [*WORDS[:6], "zebra", "quietly", "jumping", "frogs"]
     draws = torch.randint(len(words), (330, 7), generator=torch.Generator().manual_seed(0))
     lines = list(dict.fromkeys(" ".join(words[i] for i in row) for row in draws))

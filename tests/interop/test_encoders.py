@@ -1,12 +1,13 @@
 """Encoders against transformers."""
 
 import pytest
-import tokengraft
 import torch
-from embedding_models import FAMILIES, assert_close, make_encoder
-from folders import copy_of, read_json, update_json, update_weights, weights
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoModelForMaskedLM
+
+import tokengraft
+from embedding_models import FAMILIES, assert_close, make_encoder
+from folders import copy_of, read_json, update_json, update_weights, weights
 
 IDS = [0, *torch.randint(5, 150, (70,), generator=torch.Generator().manual_seed(0)).tolist(), 1, *range(5, 80), 2]
 
@@ -44,7 +45,10 @@ def test_packed_documents_have_the_states_and_gradients_that_they_have_alone(enc
 def test_a_model_without_a_head_gives_states_alone_and_old_names_load(tg, tmp_path):
     base = make_encoder("bert", tmp_path / "base", AutoModel)
     expected = AutoModel.from_pretrained(base)(torch.tensor([IDS])).last_hidden_state[0]
-    old = {name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): t for name, t in weights(base).items()}
+    old = {
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): t
+        for name, t in weights(base).items()
+    }
     update_weights(base, dict.fromkeys(weights(base)) | old | {"embeddings.position_ids": torch.arange(160)[None]})
     result = forward(tg, base, tmp_path)
     assert result.keys() == {"hidden"}
@@ -53,9 +57,13 @@ def test_a_model_without_a_head_gives_states_alone_and_old_names_load(tg, tmp_pa
 
 def test_modernberts_config_as_transformers_4_wrote_it(tg, encoder, tmp_path):
     base = copy_of(encoder("modernbert"), tmp_path / "base")
-    update_json(base / "config.json", layer_types=None, rope_parameters=None, global_rope_theta=500.0, local_rope_theta=20.0)
+    update_json(
+        base / "config.json", layer_types=None, rope_parameters=None, global_rope_theta=500.0, local_rope_theta=20.0
+    )
     assert read_json(base / "config.json")["global_attn_every_n_layers"] == 2
-    assert_close(forward(tg, base, tmp_path)["logits"], AutoModelForMaskedLM.from_pretrained(base)(torch.tensor([IDS])).logits[0])
+    assert_close(
+        forward(tg, base, tmp_path)["logits"], AutoModelForMaskedLM.from_pretrained(base)(torch.tensor([IDS])).logits[0]
+    )
 
 
 @pytest.mark.parametrize("setting", [{"is_decoder": True}, {"position_embedding_type": "relative_key"}])
