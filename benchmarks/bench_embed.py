@@ -94,28 +94,24 @@ def adapt() -> None:
     held_out = written("judged.txt", dict.fromkeys(filter(str.strip, held_out.read_text("utf-8").splitlines())))
     english = written("english.txt", (pair[1] for pair in translations()[-500:]))
     source, out = model_folder(SMALL), FOLDER / "adapted"
-    flags: Command = ["--corpus", corpus, "--eval-data", held_out, "--minutes", 3, "-o", out, "--force", "--json"]
-    result = json.loads(run([TOKENGRAFT, "adapt", source, *flags]).stdout)
-    print_table(
-        "all-MiniLM-L6-v2 adapted to Finnish for 3 minutes",
-        [
-            "Tokens saved",
-            "Cosine, untrained",
-            "Trained",
-            "Lines nearest their own old vector",
-            "English cosine",
-            "Steps",
-        ],
-        [
+    rows = []
+    for count in (600, 2000):
+        flags: Command = ["--corpus", corpus, "--eval-data", held_out, "--count", count, "--minutes", 3]
+        result = json.loads(run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"]).stdout)
+        rows.append(
             [
+                count,
                 f"{1 - result['after']['tokens'] / result['before']['tokens']:.0%}",
-                f"{result['untrained']['cosine']:.3f}",
-                f"{result['after']['cosine']:.3f}",
+                f"{result['untrained']['cosine']:.3f} to {result['after']['cosine']:.3f}",
                 f"{found(unit_vectors(out, held_out), unit_vectors(source, held_out)):.1%}",
                 f"{(unit_vectors(out, english) * unit_vectors(source, english)).sum(1).mean():.3f}",
                 result["steps"],
             ]
-        ],
+        )
+    print_table(
+        "all-MiniLM-L6-v2 adapted to Finnish for 3 minutes",
+        ["New tokens", "Tokens saved", "Cosine", "Lines nearest their own old vector", "English cosine", "Steps"],
+        rows,
     )
 
 

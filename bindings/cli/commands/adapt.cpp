@@ -92,7 +92,7 @@ class Adapt final : public Command {
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "That of the new rows (default: up to 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size,
-              "Sequences in one pass (default: 2, or 16 lines for an embedding model)");
+              "Sequences in one pass (default: 2, or 8 lines for an embedding model)");
     flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");

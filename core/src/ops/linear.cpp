@@ -20,11 +20,7 @@ at::Tensor plain_linear(const at::Tensor& x, const LinearWeights& weights) {
 /// It reads the matrices as they are stored, where autograd would keep a widened copy of each for the backward pass.
 at::Tensor tuned_linear(const at::Tensor& x, const LinearWeights& weights) {
   const bool recorded = needs_gradient(x);
-  const auto output = cpu_linear(x.requires_grad() ? x.detach() : x, weights.matrices);
-  std::int64_t offset = 0;
-  for (std::size_t i = 0; i < weights.matrices.size(); offset += weights.matrices[i++].size(0)) {
-    if (const auto& bias = weights.biases[i]; bias.defined()) output.narrow(1, offset, bias.size(0)).add_(bias);
-  }
+  const auto output = cpu_linear(x.requires_grad() ? x.detach() : x, weights.matrices, weights.biases);
   if (!recorded) return output;
   return detail::with_backward(output, {x}, {}, [matrices = weights.matrices](const at::Tensor& gradient, const auto&) {
     return detail::Tensors{cpu_linear_gradient(gradient, matrices)};

@@ -13,13 +13,12 @@ namespace tokengraft {
 namespace {
 
 constexpr std::int64_t kBatchSize = 2;
-constexpr std::int64_t kLinesInBatch = 16;
+constexpr std::int64_t kLinesInBatch = 8;
 
 /// Adam moves each value by about the rate in a step. Models differ tenfold in the size of their weights, so rates are
 /// these shares of the weights' spread.
 constexpr double kLoraStep = 0.0037;
 constexpr double kRowStep = 0.07;
-constexpr double kEmbeddingRowStep = 0.2;
 
 /// A step of a head's row moves its logit by up to the rate times the L1 norm of a state. More than this is noise.
 constexpr double kLogitStep = 4;
@@ -101,7 +100,7 @@ TrainOptions with_embedding_recipe(const AdaptOptions& given, const Checkpoint& 
   const auto model = load_model(base, {.head = false});
   if (!trainer.learning_rate) trainer.learning_rate = rounded_rate(kLoraStep * median_spread(*model));
   if (!trainer.row_learning_rate)
-    trainer.row_learning_rate = rounded_rate(kEmbeddingRowStep * spread_of(model->input_table().table().weight));
+    trainer.row_learning_rate = rounded_rate(kRowStep * spread_of(model->input_table().table().weight));
   return options;
 }
 

@@ -1,6 +1,7 @@
 #include "tokengraft/train/embedder.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
@@ -10,8 +11,8 @@
 namespace tokengraft {
 namespace {
 
-/// So many tokens' activations stay in a CPU's cache, and so many fill another device.
-constexpr std::int64_t kCpuChunkTokens = 1024;
+/// So many tokens' activations stay in a core's cache, and so many fill another device.
+constexpr std::int64_t kThreadChunkTokens = 512;
 constexpr std::int64_t kDeviceChunkTokens = 32768;
 
 void require_all_utf8(std::span<const std::string> texts) {
@@ -63,7 +64,8 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
   auto tokens = PackedTokens::pack(documents);
   std::erase(tokens.lengths, 0);
   const auto made =
-      sentence_vectors(model(), head_, tokens, {}, model()->device().is_cpu() ? kCpuChunkTokens : kDeviceChunkTokens);
+      sentence_vectors(model(), head_, tokens, {},
+                       model()->device().is_cpu() ? kThreadChunkTokens * at::get_num_threads() : kDeviceChunkTokens);
   return vectors.index_copy_(0, at::tensor(places), made.to(at::kCPU, at::kFloat));
 }
 

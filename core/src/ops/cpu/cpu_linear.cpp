@@ -102,11 +102,16 @@ bool suits_panels(const at::Tensor& x, at::TensorList weights) {
                              [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
 }
 
-/// output = x factor, or output += x factor. Threads take a grid of blocks, whose shape changes no sum.
-void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accumulate, const at::Tensor& output) {
+/// output = x factor, plus any addend: `output` itself, or a bias. Threads take a grid of blocks, whose shape changes
+/// no sum.
+void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, const at::Tensor& output,
+                        const at::Tensor& addend) {
   const auto left = matrix_of(x);
   const auto right = matrix_of(factor);
   const kernels::Rows<float> to{output.data_ptr<float>(), output.size(0), output.size(1), output.stride(0)};
+  const auto added = addend.defined()
+                         ? kernels::Addend{addend.const_data_ptr<float>(), addend.dim() == 2 ? addend.stride(0) : 0}
+                         : kernels::Addend{};
   const std::int64_t threads = at::get_num_threads();
   const auto strips = at::divup(to.width, kernels::kStripColumns);
   auto down = std::clamp(std::max(to.count / kRowsOfThread, 2 * threads / strips), std::int64_t{1}, threads);
@@ -122,7 +127,7 @@ void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accu
       const auto column = column_at(block % across);
       const auto columns = column_at(block % across + 1) - column;
       kernels::panel_product(left.block(row, rows, 0, left.columns), right.block(0, right.rows, column, columns),
-                             accumulate, {to[row] + column, rows, columns, to.stride});
+                             {to[row] + column, rows, columns, to.stride}, added.from(row, column));
     }
   });
 }
@@ -130,14 +135,12 @@ void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, bool accu
 void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
   if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
       a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
-    return multiply_by_panels(a, b, accumulate, output);
+    return multiply_by_panels(a, b, output, accumulate ? output : at::Tensor());
   }
   output.addmm_(a, b, /*beta=*/accumulate ? 1 : 0);
 }
 
-}  // namespace
-
-at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights) {
+at::Tensor unbiased_linear(const at::Tensor& input, at::TensorList weights) {
   const auto few = product_dtype(input) == at::kFloat && kernels::suits_panels() ? kSomeTokens : kFewTokens;
   if (input.size(0) <= few && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
     if (input.scalar_type() == at::kFloat) return few_tokens_linear(input, weights);
@@ -149,10 +152,31 @@ at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights) {
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    auto part = output.narrow(1, first, block.size(0));
-                   if (panels) return multiply_by_panels(x, block.t(), /*accumulate=*/false, part);
+                   if (panels) return multiply_by_panels(x, block.t(), part, {});
                    at::mm_out(part, x, block.t());
                  });
   return output.to(input.dtype());
+}
+
+}  // namespace
+
+at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights, at::TensorList biases) {
+  // The panels add a bias as they store their sums, which saves a pass over the output.
+  const bool fused = input.size(0) > kSomeTokens && suits_panels(input, weights);
+  auto output =
+      fused ? at::empty({input.size(0), total_rows(weights)}, input.options()) : unbiased_linear(input, weights);
+  const auto x = fused ? input.contiguous() : input;
+  std::int64_t first = 0;
+  for (std::size_t i = 0; i < weights.size(); first += weights[i++].size(0)) {
+    const auto& bias = biases[i];
+    if (fused) {
+      multiply_by_panels(x, weights[i].t(), output.narrow(1, first, weights[i].size(0)),
+                         bias.defined() ? bias.to(at::kFloat).contiguous() : bias);
+    } else if (bias.defined()) {
+      output.narrow(1, first, bias.size(0)).add_(bias);
+    }
+  }
+  return output;
 }
 
 at::Tensor cpu_linear_gradient(const at::Tensor& input, at::TensorList weights) {
@@ -162,7 +186,7 @@ at::Tensor cpu_linear_gradient(const at::Tensor& input, at::TensorList weights) 
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    const auto part = x.narrow(1, first, block.size(0));
-                   if (panels) return multiply_by_panels(part, block, /*accumulate=*/first > 0, output);
+                   if (panels) return multiply_by_panels(part, block, output, first > 0 ? output : at::Tensor());
                    output.addmm_(part, block, /*beta=*/first > 0 ? 1 : 0);
                  });
   return output.to(input.dtype());

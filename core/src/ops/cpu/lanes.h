@@ -76,6 +76,13 @@ TOKENGRAFT_INLINE float sum(const Floats& v) {
   return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
 }
 
+TOKENGRAFT_INLINE float maximum(const Floats& v) {
+  const auto larger = [](const Floats& a, const Floats& b) TOKENGRAFT_INLINE_LAMBDA { return b > a ? b : a; };
+  const Floats halves = larger(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
+  const Floats pairs = larger(halves, __builtin_shufflevector(halves, halves, 2, 3, 0, 1, 6, 7, 4, 5));
+  return pairs[1] > pairs[0] ? pairs[1] : pairs[0];
+}
+
 TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t count) {
   Floats sums = {};
   std::int64_t i = 0;
@@ -116,8 +123,7 @@ TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, const Scoring&
   }
   Floats highest = load(scores);
   for (auto i = kLanes; i < count; i += kLanes) highest = load(scores + i) > highest ? load(scores + i) : highest;
-  float largest = highest[0];
-  for (int i = 1; i < kLanes; ++i) largest = highest[i] > largest ? highest[i] : largest;
+  const float largest = maximum(highest);
   Floats total = {};
   for (std::int64_t i = 0; i < count; i += kLanes) {
     // The floor keeps the weighted values clear of denormals, which are slow.
@@ -126,7 +132,8 @@ TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, const Scoring&
     store(scores + i, weights);
     total += weights;
   }
-  const float inverse = 1 / (sum(total) + std::exp(scoring.sink - largest * scale));
+  const float inverse =
+      1 / (sum(total) + (std::isinf(scoring.sink) && scoring.sink < 0 ? 0 : std::exp(scoring.sink - largest * scale)));
   for (std::int64_t i = 0; i < count; i += kLanes) store(scores + i, load(scores + i) * inverse);
 }
 

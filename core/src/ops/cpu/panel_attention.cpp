@@ -89,8 +89,12 @@ Rows<float> dots(const Rows<float>& a, const Rows<float>& b, std::vector<float>&
   const auto stride = (at::divup(b.count, kernels::kStripColumns) | 1) * kernels::kStripColumns;
   space.resize(std::max<std::size_t>(space.size(), a.count * stride));
   const Rows<float> result{space.data(), a.count, b.count, stride};
-  panel_product(Matrix::of(a), Matrix::of(b).transposed(), /*accumulate=*/false, result);
+  panel_product(Matrix::of(a), Matrix::of(b).transposed(), result);
   return result;
+}
+
+void add_product(const Matrix& x, const Matrix& factor, const Rows<float>& out) {
+  panel_product(x, factor, out, kernels::Addend::of(out));
 }
 
 void add_relative_bias(const Rows<float>& products, const at::Tensor& table, std::int64_t head, const Block& block) {
@@ -166,8 +170,7 @@ at::Tensor forward(const Tensors& inputs, const Plan& plan) {
     const auto head = task % heads;
     const auto& block = plan.blocks[task / heads];
     const auto weights = weights_of(q, k, plan, head, block, space[0]);
-    panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), /*accumulate=*/false,
-                  out.at_queries(head, block));
+    panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), out.at_queries(head, block));
   });
   return result;
 }
@@ -190,12 +193,9 @@ Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& 
       through_softmax(weights, scoring.scale, scores);
       if (scoring.cap > 0)
         through_cap(dots(q.at_queries(head, block), k.at_keys(head, block), space[2]), scoring, scores);
-      panel_product(Matrix::of(scores), Matrix::of(k.at_keys(head, block)), /*accumulate=*/false,
-                    dq.at_queries(head, block));
-      panel_product(Matrix::of(scores).transposed(), Matrix::of(q.at_queries(head, block)), /*accumulate=*/true,
-                    dk.at_keys(head, block));
-      panel_product(Matrix::of(weights).transposed(), Matrix::of(g.at_queries(head, block)), /*accumulate=*/true,
-                    dv.at_keys(head, block));
+      panel_product(Matrix::of(scores), Matrix::of(k.at_keys(head, block)), dq.at_queries(head, block));
+      add_product(Matrix::of(scores).transposed(), Matrix::of(q.at_queries(head, block)), dk.at_keys(head, block));
+      add_product(Matrix::of(weights).transposed(), Matrix::of(g.at_queries(head, block)), dv.at_keys(head, block));
     }
   });
   for (const int i : {1, 2}) results[i] = results[i].unflatten(1, {inputs[i].size(1), -1}).sum(2);

@@ -93,7 +93,7 @@ TOKENGRAFT_INLINE void pack(const Matrix factor, float* panels) {
 
 /// Up to `Height` rows of x times the first `Strips` strips of one panel.
 template <class Tiling, int Height, int Strips>
-TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, bool accumulate, const Rows<float>& out) {
+TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, const Rows<float>& out, Addend addend) {
   using Vector = typename Tiling::Vector;
   constexpr std::int64_t kFloats = sizeof(Vector) / sizeof(float);
   constexpr std::int64_t kVectors = Strips * kStripColumns / kFloats;
@@ -130,9 +130,9 @@ TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, bool a
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       Vector total = sums[r][v];
-      if (whole && accumulate) {
+      if (whole && addend.data != nullptr) {
         Vector before;
-        std::memcpy(&before, to[r] + v * kFloats, sizeof before);
+        std::memcpy(&before, addend.data + r * addend.stride + v * kFloats, sizeof before);
         total += before;
       }
       std::memcpy(to[r] + v * kFloats, &total, sizeof total);
@@ -140,46 +140,48 @@ TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, bool a
   }
   if (whole) return;
   for (std::int64_t r = 0; r < out.count; ++r) {
+    const float* const before = addend.from(r, 0).data;
 #pragma omp simd
-    for (std::int64_t n = 0; n < out.width; ++n) out[r][n] = accumulate ? out[r][n] + to[r][n] : to[r][n];
+    for (std::int64_t n = 0; n < out.width; ++n) out[r][n] = before != nullptr ? before[n] + to[r][n] : to[r][n];
   }
 }
 
 /// Picks the smallest tile that covers `out`.
 template <class Tiling, int Strips = Tiling::kPanelColumns / kStripColumns>
-TOKENGRAFT_INLINE void multiply_panel(const Matrix& x, const float* panel, bool accumulate, const Rows<float>& out) {
+TOKENGRAFT_INLINE void multiply_panel(const Matrix& x, const float* panel, const Rows<float>& out, Addend addend) {
   if constexpr (Strips > 1) {
-    if (out.width <= (Strips - 1) * kStripColumns) return multiply_panel<Tiling, Strips - 1>(x, panel, accumulate, out);
+    if (out.width <= (Strips - 1) * kStripColumns) return multiply_panel<Tiling, Strips - 1>(x, panel, out, addend);
   }
-  if (out.count <= 4) return multiply_tile<Tiling, 4, Strips>(x, panel, accumulate, out);
-  multiply_tile<Tiling, kTileRows, Strips>(x, panel, accumulate, out);
+  if (out.count <= 4) return multiply_tile<Tiling, 4, Strips>(x, panel, out, addend);
+  multiply_tile<Tiling, kTileRows, Strips>(x, panel, out, addend);
 }
 
 /// All rows of x times a factor that fits the cache.
 template <class Tiling>
-TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
   constexpr auto kWidth = Tiling::kPanelColumns;
   float* const panels = packing_space();
   factor.bf16 ? pack<kWidth, std::uint16_t>(factor, panels) : pack<kWidth, float>(factor, panels);
   for (std::int64_t t = 0; t < x.rows; t += kTileRows) {
     const auto rows = std::min(kTileRows, x.rows - t);
     for (std::int64_t n = 0; n < out.width; n += kWidth) {
-      multiply_panel<Tiling>(x.block(t, rows, 0, x.columns), panels + n * x.columns, accumulate,
-                             {out[t] + n, rows, std::min(kWidth, out.width - n), out.stride});
+      multiply_panel<Tiling>(x.block(t, rows, 0, x.columns), panels + n * x.columns,
+                             {out[t] + n, rows, std::min(kWidth, out.width - n), out.stride}, addend.from(t, n));
     }
   }
 }
 
 template <class Tiling>
-TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
   const auto runs = (x.columns + kMaxDepth - 1) / kMaxDepth;
   const auto depth = ((x.columns + runs - 1) / runs + kLanes - 1) / kLanes * kLanes;
   const auto columns = Tiling::kPackedFloats / depth / Tiling::kPanelColumns * Tiling::kPanelColumns;
   for (std::int64_t k = 0; k < x.columns; k += depth) {
     for (std::int64_t n = 0; n < out.width; n += columns) {
       const auto part = factor.block(k, std::min(depth, x.columns - k), n, std::min(columns, out.width - n));
-      multiply_block<Tiling>(x.block(0, x.rows, k, part.rows), part, accumulate || k > 0,
-                             {out.data + n, out.count, part.columns, out.stride});
+      multiply_block<Tiling>(x.block(0, x.rows, k, part.rows), part,
+                             {out.data + n, out.count, part.columns, out.stride},
+                             (k > 0 ? Addend::of(out) : addend).from(0, n));
     }
   }
 }
@@ -188,13 +190,13 @@ TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, bool accu
 
 bool suits_panels() { return instruction_set() != InstructionSet::generic; }
 
-void panel_product(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out) {
+void panel_product(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
 #ifdef __x86_64__
   if (instruction_set() == InstructionSet::avx512) {
-    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Wide>(x, factor, accumulate, out); });
+    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Wide>(x, factor, out, addend); });
   }
 #endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Narrow>(x, factor, accumulate, out); });
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Narrow>(x, factor, out, addend); });
 }
 
 }  // namespace tokengraft::kernels

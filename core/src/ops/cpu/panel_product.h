@@ -35,7 +35,20 @@ struct Matrix {
   }
 };
 
-/// out = x factor, or out += x factor, on one thread. x is f32 and has columns; one of the factor's strides is 1.
-void panel_product(const Matrix& x, const Matrix& factor, bool accumulate, const Rows<float>& out);
+/// A matrix to add to a product, if it has data. With a stride of 0 it is a bias.
+struct Addend {
+  const float* data = nullptr;
+  std::int64_t stride = 0;
+
+  static Addend of(const Rows<float>& x) { return {x.data, x.stride}; }
+
+  [[nodiscard]] Addend from(std::int64_t row, std::int64_t column) const {
+    return {data == nullptr ? nullptr : data + row * stride + column, stride};
+  }
+};
+
+/// out = x factor + addend, on one thread. x is f32 and has columns; one of the factor's strides is 1. The addend may
+/// be `out`.
+void panel_product(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend = {});
 
 }  // namespace tokengraft::kernels
