@@ -11,7 +11,7 @@ from itertools import cycle
 from pathlib import Path
 
 from corpora import LANGUAGES, europarl
-from held_out import MODEL, bits_per_byte, split
+from held_out import MODEL, bits_per_byte, english, split
 from measure import DATA, TOKENGRAFT, Command, model_folder, print_table, random_model, run, side_by_side
 
 COUNT, CORPUS_BYTES = 2000, 100_000_000
@@ -64,11 +64,11 @@ def transplant(scratch: Path) -> None:
         "tokengraft, omp": [*ours, "--init", "omp", "--k", K],
         "mergekit-tokensurgeon, omp": [tokensurgeon(), base, donor, out, "--approximation-method", "omp", "--k", K],
     }
-    english = split("english", scratch, 12_000)[1]
-    rows = [("unedited", "", "", f"{bits_per_byte(base, english):.4f}")]
+    text = english(scratch)
+    rows = [("unedited", "", "", f"{bits_per_byte(base, text):.4f}")]
     for name, command in commands.items():
         done = run(command)
-        rows.append((name, f"{done.seconds:.1f}", f"{done.peak_mib:.0f}", f"{bits_per_byte(out, english):.4f}"))
+        rows.append((name, f"{done.seconds:.1f}", f"{done.peak_mib:.0f}", f"{bits_per_byte(out, text):.4f}"))
         shutil.rmtree(out)
     print_table(f"{MODEL} takes {DONOR_SIZE} tokens of {DONOR}", ["", "Seconds", "Peak MiB", "Bits per byte"], rows)
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from held_out import MODEL, bits_per_byte, split, token_count
+from held_out import MODEL, bits_per_byte, english, split, token_count
 from measure import TOKENGRAFT, Command, print_table, run
 
 DONOR = "FacebookAI/xlm-roberta-base"
@@ -29,14 +29,14 @@ def extend(corpus: Path, out: Path, *flags: str | int) -> Command:
 
 def compare(language: str, scratch: Path, args: argparse.Namespace) -> None:
     corpus, held_out = split(language, scratch, 10_000)
-    english = split("english", scratch, 4_000)[1]
+    old = english(scratch)
     extended, out = scratch / language, scratch / "out"
     run(extend(corpus, extended))
     before, after = token_count(MODEL, held_out), token_count(extended, held_out)
     print(f"\n{language}: {before} held-out tokens before, {after} after: {1 - after / before:.1%} fewer")
 
     def scores(model: str | Path) -> list[str]:
-        return ["" if args.times_only else f"{bits_per_byte(model, text):.3f}" for text in (held_out, english)]
+        return ["" if args.times_only else f"{bits_per_byte(model, text):.3f}" for text in (held_out, old)]
 
     flags: dict[str, list[str | int]] = {"omp": ["--donor", DONOR], "distill": ["--snippets", args.snippets]}
     rows = []

@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
+import embedding_models
 from edit_cases import prose, write
 from families import EXPERTS, FAMILIES
 from folders import read_json, weights
@@ -188,7 +189,10 @@ def test_the_docs_list_the_families_that_run_and_that_are_tested(tg, tmp_path):
     torch.save({}, tmp_path / "pytorch_model.bin")
     supported = set(re.search(r"Supported: (.*)\.", tg.fails("generate", tmp_path, "--ids", 1))[1].split(", "))
     tested = {KINDS[kind].model_type for kind in FAMILIES}
-    assert set(documented_families()) == supported - {"moth", "blzt_plain"} == tested
+    encoders = {kind for kind, _ in embedding_models.FAMILIES.values()}
+    assert set(documented_families()) == supported - {"moth", "blzt_plain"} - encoders == tested
+    page = (Path(__file__).parents[2] / "docs/sentence-embeddings.md").read_text(encoding="utf-8")
+    assert set(re.findall("`(.*?)`", re.search(r"\| An encoder: .*", page)[0])) == encoders <= supported
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
