@@ -32,8 +32,8 @@ def english(folder: Path) -> Path:
     return file
 
 
-def bits_per_byte(model: str | Path, text: Path) -> float:
-    command: Command = [TOKENGRAFT, "eval", model, "--data", text, "--seq-len", 512, "--json"]
+def bits_per_byte(model: str | Path, text: Path, *flags: str | int | Path) -> float:
+    command: Command = [TOKENGRAFT, "eval", model, "--data", text, "--seq-len", 512, *flags, "--json"]
     return float(json.loads(run(command).stdout)["bits_per_byte"])
 
 

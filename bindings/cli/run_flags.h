@@ -13,6 +13,7 @@ inline constexpr const char* kForeignSpecialsHelp =
     "For LLoPA specials that another program trained: slots, to run them as ours, or ignore";
 
 inline constexpr const char* kDtypeHelp = "The type to compute in: f32 or bf16";
+inline constexpr const char* kWeightsHelp = "q8 or q4 quantises the frozen matrices while loading";
 inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op, as other devices do";
 
 /// The flags of every command that runs a model.
@@ -21,6 +22,7 @@ struct RunFlags {
   std::string dtype = "f32";
   std::string device = "cpu";
   std::string ops = "tuned";
+  std::optional<std::string> weights;
   bool low_memory = false;
   bool engrams_on_host = false;
   std::optional<std::int64_t> lower_k;
@@ -30,6 +32,7 @@ struct RunFlags {
   void declare_basic(Flags& flags, const char* dtype_help = kDtypeHelp) {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
     flags.add("--dtype", &dtype, dtype_help);
+    flags.add("--weights", &weights, kWeightsHelp);
     flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
     flags.add("--ops", &ops, kOpsHelp);
   }
@@ -50,7 +53,8 @@ struct RunFlags {
     return {.device = parse_device(device),
             .low_memory = low_memory,
             .engrams_on_host = engrams_on_host,
-            .ops = parse_ops(ops)};
+            .ops = parse_ops(ops),
+            .weights = weights ? parse_quantization(*weights) : Quantization::none};
   }
 
   [[nodiscard]] LlopaChoice llopa() const {

@@ -98,7 +98,7 @@ TEST_CASE("adjacent-pair RoPE is half-split RoPE on reordered queries and keys")
   REQUIRE(error(pairs->forward(tokens), halves->forward(tokens)) > 1e-3);
   for (std::int64_t layer = 0; layer < config.layer_count(); ++layer) {
     for (const int projection : {0, 1}) {
-      const auto& weight = pairs->linears(layer)[0]->projections()[projection].weight;
+      const auto weight = pairs->linears(layer)[0]->projections()[projection].weight.matrix();
       weight.copy_(weight.view({-1, 2, config.layers[0].attention().head_dim / 2, config.hidden_size})
                        .transpose(1, 2)
                        .reshape(weight.sizes()));

@@ -137,7 +137,7 @@ def test_bad_input_is_refused_and_leaves_nothing(tg, tiny, command, corpus, tmp_
     ids.write_text('{"text": "a"}\n{"input_ids": [1, 2]}\n')
     assert "budget" in tg.fails(*command(out))
     assert "ids.jsonl' line 2" in tg.fails(*command(out, "--steps", 1, text=ids))
-    assert "t5" in tg.fails("adapt", tiny("t5"), "--corpus", corpus, "--steps", 1, "-o", out)
+    assert "t5" in tg.fails("adapt", tiny("t5-padded"), "--corpus", corpus, "--steps", 1, "-o", out)
     assert [path.name for path in tmp_path.iterdir()] == ["ids.jsonl"]
     (tmp_path / "out.run").mkdir()
     assert "something else" in tg.fails(*command(out, "--steps", 1, "--force"))

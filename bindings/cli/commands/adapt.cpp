@@ -102,6 +102,7 @@ class Adapt final : public Command {
     flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
     flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
     flags.add("--stored-dtype", &stored_dtype_, "Store the result as bf16, f16 or f32 (default: as merge chooses)");
+    flags.add("--weights", &weights_, kWeightsHelp);
     flags.add("--device", &device_, "Any LibTorch device, such as cuda:0");
     flags.add("--ops", &ops_, kOpsHelp);
     flags.add("--seed", &trainer.seed, "Seeds the new rows, LoRA and the order of the data");
@@ -120,6 +121,7 @@ class Adapt final : public Command {
     if (eval_data_) training.eval_data = *eval_data_;
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
+    if (weights_) training.load.weights = parse_quantization(*weights_);
     training.set_dtype(dtype_);
     training.write = output_.write_options();
     TrainingProgress progress(training);
@@ -156,6 +158,7 @@ class Adapt final : public Command {
   std::optional<std::int64_t> rank_;
   std::optional<std::string> donor_;
   std::optional<std::string> stored_dtype_;
+  std::optional<std::string> weights_;
   std::string dtype_ = "auto";
   std::string device_ = "cpu";
   std::string ops_ = "tuned";

@@ -1,6 +1,7 @@
 #include "tokengraft/io/convert.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 
 #include "model_flags.h"
 #include "output_flags.h"
@@ -12,12 +13,16 @@ class Convert final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags, "PATH");
     output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors, .pt or .gguf");
-    flags.add("--dtype", &dtype_, "Cast floating-point tensors to bf16, f16 or f32");
+    flags.add("--dtype", &dtype_, "Cast floating-point tensors to bf16, f16 or f32; for GGUF also q8_0 or q4_0");
     flags.add("--format", &options_.format, "Format of the weights: safetensors (the default), pt or gguf");
   }
 
   Result run() override {
-    if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
+    if (dtype_ && lower_case(*dtype_).starts_with('q')) {
+      options_.quantization = parse_quantization(*dtype_);
+    } else if (dtype_) {
+      options_.dtype = parse_float_dtype(*dtype_);
+    }
     options_.write = output_.write_options();
     const auto checkpoint = model_.open();
     convert(checkpoint, output_.path, options_);

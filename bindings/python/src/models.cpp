@@ -30,9 +30,10 @@ using Size = std::optional<std::int64_t>;
 using Name = std::optional<std::string>;
 
 LoadedModel load(const Source& base, const py::dict& given) {
-  const LoadOptions options{scalar_type_of(parse_float_dtype(field<std::string>(given, "dtype"))),
-                            parse_device(field<std::string>(given, "device")), field<bool>(given, "low_memory"),
-                            field<bool>(given, "engram_on_host"), parse_ops(field<std::string>(given, "ops"))};
+  LoadOptions options{scalar_type_of(parse_float_dtype(field<std::string>(given, "dtype"))),
+                      parse_device(field<std::string>(given, "device")), field<bool>(given, "low_memory"),
+                      field<bool>(given, "engram_on_host"), parse_ops(field<std::string>(given, "ops"))};
+  if (const auto weights = field<Name>(given, "weights")) options.weights = parse_quantization(*weights);
   const auto adapter = field<std::optional<Path>>(given, "adapter");
   const auto foreign = parse_foreign_specials(field<Name>(given, "foreign_specials").value_or(""));
   const auto llopa = llopa_choice(field<Size>(given, "lower_k"), field<Name>(given, "system_prefill"));

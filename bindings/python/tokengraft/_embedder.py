@@ -58,6 +58,7 @@ def load_embedder(
     dtype: str = "f32",
     device: str = "cpu",
     ops: str = "tuned",
+    weights: str | None = None,
 ) -> Embedder:
     """Loads a model to embed with. The options are those of `embed`'s flags, and None is what its folder says."""
     return Embedder(_core.LoadedEmbedder(base, locals()))

@@ -167,6 +167,7 @@ def load_model(
     low_memory: bool = False,
     engram_on_host: bool = False,
     ops: str = "tuned",
+    weights: str | None = None,
     lower_k: int | None = None,
     system_prefill: str | None = None,
     foreign_specials: str | None = None,

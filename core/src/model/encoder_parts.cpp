@@ -42,7 +42,7 @@ EncoderParts::EncoderParts(const ModuleReader& top)
     positions_.emplace(top.table(names.positions, top.config.context + config_.padding_id.value_or(-1) + 1, width),
                        top.dtype);
   if (config_.token_types > 0)
-    token_type_ = top.table(names.token_types, config_.token_types, width).weight[0].to(top.dtype);
+    token_type_ = top.table(names.token_types, config_.token_types, width).weight.matrix()[0].to(top.dtype);
   if (config_.relative_buckets > 0) {
     const auto table = top.numbers(names.relative_bias + ".weight",
                                    {config_.relative_buckets, top.config.layers[0].attention().heads});

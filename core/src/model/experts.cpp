@@ -10,19 +10,22 @@ namespace {
 
 using Linears = std::vector<std::shared_ptr<const FrozenLinear>>;
 
-/// Views of one stored stack.
+/// Views of one stored stack, unless they are quantised.
 Linears read_stack(const ExpertsConfig& config, const ModuleReader& reader, const std::string& name,
                    std::int64_t outputs, std::int64_t inputs) {
   const bool transposed = reader.config.names.experts_transposed;
   const auto stored = reader.stored_name(name, "");
-  const auto stack = reader.keep(
-      stored, reader.read(stored, {config.experts, transposed ? inputs : outputs, transposed ? outputs : inputs}));
+  const auto stack =
+      reader.read(stored, {config.experts, transposed ? inputs : outputs, transposed ? outputs : inputs});
+  const bool quantized = reader.quantization != Quantization::none;
+  if (!quantized) reader.keep(stored, stack);
   const auto biases =
       config.bias ? reader.numbers(name + "_bias", {config.experts, outputs}).to(reader.dtype) : at::Tensor();
   Linears experts;
   for (std::int64_t i = 0; i < config.experts; ++i) {
+    const auto matrix = transposed ? stack[i].t() : stack[i];
     const Projection one{.tensor = stored,
-                         .weight = transposed ? stack[i].t() : stack[i],
+                         .weight = quantized ? reader.keep_matrix(concat(stored, '.', i), matrix) : Weight(matrix),
                          .bias = config.bias ? biases[i] : biases,
                          .transposed = transposed};
     experts.push_back(std::make_shared<FrozenLinear>(std::vector{one}, reader.ops));
@@ -36,7 +39,10 @@ class Experts final : public Sublayer {
     const auto& names = reader.config.names;
     const auto width = reader.config.hidden_size;
     const auto inner = config.intermediate_size;
-    router_ = reader.linear({{names.router, config.experts}}, width, config.bias);
+    // A small error in the router would choose other experts.
+    auto exact = reader;
+    exact.quantization = Quantization::none;
+    router_ = exact.linear({{names.router, config.experts}}, width, config.bias);
     Linears inputs;
     Linears outputs;
     if (names.experts_apart.empty()) {

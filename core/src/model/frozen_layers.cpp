@@ -4,7 +4,6 @@
 
 #include "tokengraft/core/error.h"
 
-#include "ops/cpu/cpu_linear.h"
 #include "ops/linear.h"
 
 namespace tokengraft {
@@ -14,8 +13,10 @@ FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops)
   LinearWeights weights;
   std::int64_t offset = 0;
   for (auto& projection : projections_) {
+    if (projection.weight.quantization() != projections_.front().weight.quantization())
+      fail(ErrorKind::usage, projection.module, " is not quantised as the projections beside it are.");
     projection.offset = offset;
-    offset += projection.weight.size(0);
+    offset += projection.weight.outputs();
     weights.matrices.push_back(projection.weight);
     weights.biases.push_back(projection.bias);
   }
@@ -24,10 +25,10 @@ FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops)
 
 at::Tensor FrozenLinear::forward(const at::Tensor& input) const {
   const auto& first = projections_.front();
-  if (input.dim() != 2 || input.size(1) != first.weight.size(1)) {
-    fail(ErrorKind::mismatch, first.module, " takes [T, ", first.weight.size(1), "], not ", input.sizes(), ".");
+  if (input.dim() != 2 || input.size(1) != first.weight.inputs()) {
+    fail(ErrorKind::mismatch, first.module, " takes [T, ", first.weight.inputs(), "], not ", input.sizes(), ".");
   }
-  if (first.weight.requires_grad())
+  if (first.weight.stored().requires_grad())
     fail(ErrorKind::unsupported, first.module, " is frozen, and cannot train. Attach an adapter instead.");
   return linear(input, *weights_, ops_);
 }
@@ -41,7 +42,7 @@ at::Tensor FrozenLinear::input_gradient(const at::Tensor& gradient) const {
          gradient.sizes(), " on ", gradient.device(), ".");
   }
   const at::NoGradGuard no_grad;
-  return cpu_linear_gradient(gradient, weights_->matrices);
+  return linear_gradient(gradient, *weights_, ops_);
 }
 
 at::Tensor FrozenExperts::forward(const at::Tensor& input, at::IntArrayRef counts) const {
@@ -57,6 +58,6 @@ at::Tensor FrozenExperts::forward(const at::Tensor& input, at::IntArrayRef count
   return at::cat(parts);
 }
 
-at::Tensor FrozenTable::forward(const at::Tensor& ids) const { return at::embedding(table_.weight, ids).to(dtype_); }
+at::Tensor FrozenTable::forward(const at::Tensor& ids) const { return table_.weight.rows(ids).to(dtype_); }
 
 }  // namespace tokengraft

@@ -13,6 +13,13 @@ at::Tensor ModuleReader::keep(std::string name, const at::Tensor& values) const 
   return owner.register_parameter(std::move(name), values, /*requires_grad=*/false);
 }
 
+Weight ModuleReader::keep_matrix(const std::string& name, const at::Tensor& matrix) const {
+  Weight weight(matrix, quantization);
+  keep(weight.is_quantized() ? name + ".codes" : name, weight.stored());
+  if (weight.is_quantized()) keep(name + ".scales", weight.scales());
+  return weight;
+}
+
 Projection ModuleReader::table(const std::string& name, std::int64_t rows, std::int64_t columns) const {
   const auto tensor = stored_name(name, ".weight");
   return {config.names.prefix + scope + name, tensor, keep(tensor, read(tensor, {rows, columns}))};
@@ -29,7 +36,7 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
                                         : read(projection.tensor, {outputs, inputs});
     // A weight that must be converted each time it is used is read by rows, so it is worth turning once.
     if (weight.scalar_type() != at::kFloat) weight = weight.contiguous();
-    projection.weight = keep(projection.tensor, weight);
+    projection.weight = keep_matrix(projection.tensor, weight);
     if (const auto stored = stored_name(name, ".bias"); bias)
       projection.bias = keep(stored, read(stored, {outputs}).to(dtype));
     projections.push_back(std::move(projection));

@@ -24,6 +24,7 @@ struct ModuleReader {
   at::ScalarType dtype;
   Ops ops;
   std::string scope;
+  Quantization quantization = Quantization::none;  ///< Of the linear layers.
 
   /// A matrix stored as [rows, columns].
   [[nodiscard]] Projection table(const std::string& name, std::int64_t rows, std::int64_t columns) const;
@@ -43,6 +44,9 @@ struct ModuleReader {
 
   /// Makes `values` the parameter for the stored tensor `name`.
   at::Tensor keep(std::string name, const at::Tensor& values) const;
+
+  /// The same for a linear layer's matrix, which it quantises.
+  [[nodiscard]] Weight keep_matrix(const std::string& name, const at::Tensor& matrix) const;
 
   [[nodiscard]] std::string stored_name(const std::string& name, const char* ending) const;
 };

@@ -3,13 +3,17 @@
 #include <vector>
 
 #include "tokengraft/core/ops.h"
+#include "tokengraft/core/weight.h"
 
 namespace tokengraft {
 
 /// Frozen matrices [out, in], taken as one stacked matrix W, each with a bias that may be undefined.
 struct LinearWeights {
-  std::vector<at::Tensor> matrices;
+  std::vector<Weight> matrices;
   std::vector<at::Tensor> biases;
+
+  [[nodiscard]] std::int64_t outputs() const;
+  [[nodiscard]] bool is_quantized() const { return matrices.front().is_quantized(); }
 };
 
 /// The gate of the tuned `linear`, whose backward keeps nothing.
@@ -17,5 +21,8 @@ inline bool suits_cpu_linear(Ops ops, const at::Tensor& x) { return ops == Ops::
 
 /// x W^T + b: [T, in] to [T, out], in a new tensor of x's dtype. Differentiable in x.
 at::Tensor linear(const at::Tensor& x, const LinearWeights& weights, Ops ops);
+
+/// gradient W: [T, out] to [T, in].
+at::Tensor linear_gradient(const at::Tensor& gradient, const LinearWeights& weights, Ops ops);
 
 }  // namespace tokengraft

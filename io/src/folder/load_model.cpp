@@ -117,7 +117,7 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
   const auto read = [&](const std::string& name, const Shape& shape) {
     return read_weight(ledger.take_floats(name, shape), options);
   };
-  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops);
+  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights);
   for (const auto layer : model->config().engrams.layers) {
     install_engram(*model, layer, read_engram(take_engram(ledger, model->config(), layer), options));
   }

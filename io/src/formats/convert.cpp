@@ -127,6 +127,8 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (flat && flat != format) {
     fail(ErrorKind::usage, "`format` ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
+  if (options.quantization != Quantization::none && format != "gguf")
+    fail(ErrorKind::usage, "Only a GGUF file is quantised. Name an output that ends in .gguf.");
   if (!flat || format == "gguf") {
     require_llama_arithmetic(checkpoint);
     require_whole_if_moth(checkpoint);
@@ -137,7 +139,8 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   } else {
     check_target(target, checkpoint, save_options);
   }
-  if (format == "gguf") return save_file(gguf_bytes(checkpoint, options.dtype), target, options.write);
+  if (format == "gguf")
+    return save_file(gguf_bytes(checkpoint, options.dtype, options.quantization), target, options.write);
 
   const auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;
   if (flat) {

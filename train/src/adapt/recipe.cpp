@@ -27,7 +27,7 @@ double median_spread(const Decoder& model) {
   std::vector<double> spreads;
   for (const auto* linear : model.linears()) {
     for (const auto& projection : linear->projections())
-      spreads.push_back(spread_of(projection.weight.slice(0, 0, 256)));
+      spreads.push_back(spread_of(projection.weight.matrix().slice(0, 0, 256)));
   }
   std::ranges::sort(spreads);
   return spreads[spreads.size() / 2];
@@ -38,7 +38,7 @@ double head_rate(const Decoder& model, std::vector<std::int64_t> sample) {
   sample.resize(std::clamp<std::int64_t>(std::ssize(sample), 1, model.config().context));
   const auto states = model.forward(PackedTokens::of(sample));
   const double reach = states.abs().sum(1).median().item<double>() * model.config().logit_scale;
-  return rounded_rate(std::min(kRowStep * spread_of(model.head().projections().front().weight), kLogitStep / reach));
+  return rounded_rate(std::min(kRowStep * spread_of(model.head_table().weight.matrix()), kLogitStep / reach));
 }
 
 void choose_rates(TrainerOptions& trainer, const Decoder& model, const std::vector<std::int64_t>& sample) {
@@ -46,7 +46,7 @@ void choose_rates(TrainerOptions& trainer, const Decoder& model, const std::vect
   if (trainer.row_learning_rate) return;
   const bool tied = model.config().tied_head;
   trainer.row_learning_rate =
-      tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight));
+      tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight.matrix()));
   if (!tied && !trainer.head_learning_rate) trainer.head_learning_rate = head_rate(model, sample);
 }
 
@@ -100,7 +100,7 @@ TrainOptions with_embedding_recipe(const AdaptOptions& given, const Checkpoint& 
   const auto model = load_model(base, {.head = false});
   if (!trainer.learning_rate) trainer.learning_rate = rounded_rate(kLoraStep * median_spread(*model));
   if (!trainer.row_learning_rate)
-    trainer.row_learning_rate = rounded_rate(kRowStep * spread_of(model->input_table().table().weight));
+    trainer.row_learning_rate = rounded_rate(kRowStep * spread_of(model->input_table().table().weight.matrix()));
   return options;
 }
 

@@ -59,7 +59,7 @@ at::Tensor TokenRowsImpl::logits(const at::Tensor& hidden) {
   const auto flat = hidden.reshape({-1, hidden.size(-1)});
   auto shape = hidden.sizes().vec();
   shape.back() = head_->weight.size(0);
-  return over_head_->correct_logits(head_(flat), flat).view(shape);
+  return over_head_->correct_logits(head_(flat), flat, over_head_->rows().base.weight).view(shape);
 }
 
 void TokenRowsImpl::merge() {
@@ -67,7 +67,8 @@ void TokenRowsImpl::merge() {
   for (const auto& overlay : {over_table_, over_head_}) {
     if (!overlay) continue;
     const auto& [base, ids, values] = overlay->rows();
-    base.weight.index_copy_(0, at::tensor(ids, at::kLong).to(values.device()), values.to(base.weight.dtype()));
+    const auto table = base.weight.matrix();
+    table.index_copy_(0, at::tensor(ids, at::kLong).to(values.device()), values.to(table.dtype()));
   }
 }
 

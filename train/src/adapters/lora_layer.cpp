@@ -51,11 +51,11 @@ void validate(const Lora& lora) {
 }
 
 LoraFactors initial_factors(const Projection& base, const Lora& lora, at::ScalarType dtype, at::Generator& generator) {
-  const auto options = base.weight.options().dtype(dtype);
-  const auto in = base.weight.size(1);
+  const auto options = at::device(base.weight.device()).dtype(dtype);
+  const auto in = base.weight.inputs();
   const double bound = 1 / std::sqrt(static_cast<double>(in));
   return {base, at::empty({lora.rank, in}, at::kFloat).uniform_(-bound, bound, generator).to(options),
-          at::zeros({base.weight.size(0), lora.rank}, options)};
+          at::zeros({base.weight.outputs(), lora.rank}, options)};
 }
 
 at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, const Lora& lora,

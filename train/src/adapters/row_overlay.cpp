@@ -10,12 +10,12 @@ bool TrainedRows::whole() const {
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
     if (ids[i] != i) return false;
   }
-  return std::ssize(ids) == base.weight.size(0);
+  return std::ssize(ids) == base.weight.outputs();
 }
 
 RowOverlay::RowOverlay(Projection base, std::vector<std::int64_t> ids, at::ScalarType dtype)
     : rows_{std::move(base), std::move(ids), {}}, whole_(rows_.whole()) {
-  const auto table = rows_.base.weight.detach();
+  const auto table = rows_.base.weight.matrix().detach();
   std::vector<std::int64_t> slots(table.size(0), -1);
   std::int64_t next = 0;
   for (const auto id : rows_.ids) {
@@ -38,9 +38,9 @@ at::Tensor RowOverlay::embed(const at::Tensor& ids, const at::Tensor& stored) co
 }
 
 // Adding a difference, where one might overwrite columns, spares backward a copy of the logits' gradient.
-at::Tensor RowOverlay::correct_logits(const at::Tensor& logits, const at::Tensor& hidden) const {
+at::Tensor RowOverlay::correct_logits(const at::Tensor& logits, const at::Tensor& hidden, const Weight& head) const {
   const auto ids = ids_.to(hidden.device());
-  const auto change = (rows_.values - rows_.base.weight.index_select(0, ids)).to(hidden.dtype());
+  const auto change = (rows_.values - head.rows(ids)).to(hidden.dtype());
   return logits.scatter_add_(1, ids.expand({hidden.size(0), -1}), hidden.mm(change.t()));
 }
 

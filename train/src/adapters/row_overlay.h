@@ -21,8 +21,8 @@ class RowOverlay : public torch::nn::Module {
   /// `stored` [..., d], the frozen rows of `ids` [...], with the trained ones in their places.
   [[nodiscard]] at::Tensor embed(const at::Tensor& ids, const at::Tensor& stored) const;
 
-  /// Turns `logits` [n, V], which the frozen table gave for `hidden` [n, d], into those of the trained rows, in place.
-  [[nodiscard]] at::Tensor correct_logits(const at::Tensor& logits, const at::Tensor& hidden) const;
+  /// Turns `logits` [n, V], which `head` gave for `hidden` [n, d], into those of the trained rows, in place.
+  [[nodiscard]] at::Tensor correct_logits(const at::Tensor& logits, const at::Tensor& hidden, const Weight& head) const;
 
  private:
   TrainedRows rows_;

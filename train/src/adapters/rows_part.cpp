@@ -25,7 +25,8 @@ LinearHook over_head(const std::shared_ptr<const RowOverlay>& rows, LinearHook u
     const auto& hidden = input.values;
     if (rows->whole() && !inner)
       return at::linear(hidden, rows->rows().values.to(hidden.dtype()), head.projections().front().bias);
-    return rows->correct_logits(inner ? inner(head, input, pass) : head.forward(hidden), hidden);
+    return rows->correct_logits(inner ? inner(head, input, pass) : head.forward(hidden), hidden,
+                                head.projections().front().weight);
   };
   return under;
 }
@@ -40,7 +41,7 @@ struct RowsPart final : AdapterPart {
     table = overlay("table", model.input_table().table(), ids);
     if (const auto* second = model.per_layer_table()) per_layer = overlay("per_layer", second->table(), ids);
     head_follows = model.config().tied_head && !options.head_rows;
-    if (!head_follows) head = overlay("head", model.head().projections().front(), options.head_rows.value_or(ids));
+    if (!head_follows) head = overlay("head", model.head_table(), options.head_rows.value_or(ids));
   }
 
   void hook_into(Hooks& hooks) const override {

@@ -13,7 +13,7 @@ namespace {
 
 LazyTensor whole_table(const TrainedRows& rows) {
   const LazyTensor values(rows.values.detach());
-  return replace_rows(LazyTensor(rows.base.weight).to(values.dtype()), rows.ids, values);
+  return replace_rows(LazyTensor(rows.base.weight.matrix()).to(values.dtype()), rows.ids, values);
 }
 
 }  // namespace

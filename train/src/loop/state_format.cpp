@@ -101,8 +101,10 @@ Safetensors upgraded(Safetensors state, const Adapter& adapter) {
 Json settings_of(const Adapter& adapter) {
   const auto lora = adapter.options().lora.value_or(Lora{.rank = 0});
   const auto llopa = adapter.llopa();
+  const auto bits = static_cast<int>(adapter.model()->quantization());
   return {{"model", fingerprint_of(*adapter.model())},
           {"dtype", dtype_name(dtype_of(adapter.model()->dtype()))},
+          {"weights", bits > 0 ? Json(bits) : Json()},
           {"rows", fingerprint_of(adapter.table_rows())},
           {"head_rows", fingerprint_of(adapter.head_rows())},
           {"lora.rank", lora.rank},

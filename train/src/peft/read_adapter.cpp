@@ -22,7 +22,7 @@ std::map<std::string, std::array<std::int64_t, 3>> lora_modules(const Decoder& m
   std::map<std::string, std::array<std::int64_t, 3>> modules;
   for (const auto* linear : model.linears()) {
     for (const auto& projection : linear->projections())
-      modules[projection.module] = {projection.weight.size(0), linear->inputs(), 0};
+      modules[projection.module] = {projection.weight.outputs(), linear->inputs(), 0};
   }
   for (const auto* layer : model.experts()) {
     const auto& first = *layer->experts().front();

@@ -21,6 +21,8 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<SavedR
       warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the faster.");
   } else if (saved) {
     load.dtype = saved->dtype();
+  } else if (load.weights != Quantization::none && load.device.is_cpu()) {
+    load.dtype = at::kFloat;  // As those products compute.
   } else {
     load.dtype = Collectives{options.trainer.group, load.device}.any(!has_bf16) ? at::kFloat : at::kBFloat16;
   }

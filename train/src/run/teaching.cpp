@@ -23,7 +23,7 @@ constexpr std::int64_t kUsualSteps = 400;
 constexpr std::int64_t kSampledRows = 4096;
 
 double rate_for(const TrainedRows& rows, std::int64_t steps) {
-  return rounded_rate(kDrift / std::sqrt(std::max(steps, kLeastSteps)) * spread_of(rows.base.weight));
+  return rounded_rate(kDrift / std::sqrt(std::max(steps, kLeastSteps)) * spread_of(rows.base.weight.matrix()));
 }
 
 }  // namespace

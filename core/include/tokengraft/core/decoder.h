@@ -33,8 +33,10 @@ struct LayerRange {
 /// apart so that it can run on few rows at a time. A parameter has its checkpoint's name, with slashes for dots.
 class Decoder : public torch::nn::Module {
  public:
-  /// Computes in `dtype`. Keeps the matrices that `read` returns as they are: no initialiser runs, nothing is copied.
-  Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops = Ops::tuned);
+  /// Computes in `dtype`. Keeps the matrices that `read` returns as they are, unless `weights` quantises the layers'.
+  /// The head then runs in q8; tables and routers stay as they are.
+  Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops = Ops::tuned,
+          Quantization weights = Quantization::none);
 
   /// The last hidden states, [T, d]. Under a NoGradGuard there is no dropout.
   [[nodiscard]] at::Tensor forward(const PackedTokens& tokens, const PassOptions& pass = {}) const {
@@ -79,6 +81,8 @@ class Decoder : public torch::nn::Module {
   /// The second table of a model with per-layer embeddings, else null.
   [[nodiscard]] const FrozenTable* per_layer_table() const;
   [[nodiscard]] const FrozenLinear& head() const { return *head_; }
+  /// The head's rows as they are stored, where `head()` may run on quantised ones.
+  [[nodiscard]] const Projection& head_table() const { return head_table_; }
 
   /// In the order in which the layer runs them.
   [[nodiscard]] std::vector<const FrozenLinear*> linears(std::int64_t layer) const;
@@ -94,6 +98,7 @@ class Decoder : public torch::nn::Module {
 
   [[nodiscard]] const DecoderConfig& config() const { return config_; }
   [[nodiscard]] at::ScalarType dtype() const { return dtype_; }
+  [[nodiscard]] Quantization quantization() const { return quantization_; }
   [[nodiscard]] at::Device device() const { return table_->table().weight.device(); }
 
  private:
@@ -105,6 +110,7 @@ class Decoder : public torch::nn::Module {
   DecoderConfig config_;
   at::ScalarType dtype_;
   Ops ops_;
+  Quantization quantization_;
   double embedding_scale_;
   std::shared_ptr<const FrozenTable> table_;
   std::shared_ptr<const FrozenTable> positions_;
@@ -113,6 +119,7 @@ class Decoder : public torch::nn::Module {
   std::vector<std::shared_ptr<DecoderLayer>> layers_;
   std::shared_ptr<const Norm> final_norm_;
   std::shared_ptr<const FrozenLinear> head_;
+  Projection head_table_;
   std::shared_ptr<const Hooks> default_hooks_;
   std::shared_ptr<const Schedule> schedule_;
 };

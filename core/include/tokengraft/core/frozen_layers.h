@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tokengraft/core/ops.h"
+#include "tokengraft/core/weight.h"
 
 namespace tokengraft {
 
@@ -13,9 +14,9 @@ struct LinearWeights;
 
 /// One matrix of a checkpoint.
 struct Projection {
-  std::string module;       ///< As transformers and PEFT call it: "model.layers.0.self_attn.q_proj".
-  std::string tensor;       ///< The weight's name in the checkpoint. A tied head has the table's.
-  at::Tensor weight;        ///< [out, in]. It may be bf16 in a model that computes in f32.
+  std::string module;  ///< As transformers and PEFT call it: "model.layers.0.self_attn.q_proj".
+  std::string tensor;  ///< The weight's name in the checkpoint. A tied head has the table's.
+  Weight weight;
   at::Tensor bias;          ///< [out], or undefined.
   bool transposed = false;  ///< The checkpoint holds [in, out].
   std::int64_t offset = 0;  ///< Where its outputs start among those of its FrozenLinear.
@@ -24,7 +25,7 @@ struct Projection {
 /// Projections of one input with their outputs side by side: q, k and v, or gate and up, or just one.
 class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
  public:
-  /// Sets the offsets.
+  /// Sets the offsets. All must be quantised alike.
   explicit FrozenLinear(std::vector<Projection> projections, Ops ops = Ops::tuned);
 
   /// input W^T + b: [T, in] to [T, out], in a new tensor of the input's dtype. Differentiable in the input.
@@ -36,8 +37,10 @@ class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
   /// gradient W, [T, out] to [T, in]: the tuned version's backward, for an adapter that writes its own.
   [[nodiscard]] at::Tensor input_gradient(const at::Tensor& gradient) const;
 
-  [[nodiscard]] std::int64_t inputs() const { return projections_.front().weight.size(1); }
-  [[nodiscard]] std::int64_t outputs() const { return projections_.back().offset + projections_.back().weight.size(0); }
+  [[nodiscard]] std::int64_t inputs() const { return projections_.front().weight.inputs(); }
+  [[nodiscard]] std::int64_t outputs() const {
+    return projections_.back().offset + projections_.back().weight.outputs();
+  }
 
   [[nodiscard]] const std::vector<Projection>& projections() const { return projections_; }
 

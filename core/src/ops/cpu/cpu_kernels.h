@@ -19,6 +19,28 @@ struct Rows {
   Element* operator[](std::int64_t row) const { return data + row * stride; }
 };
 
+/// A view of f32 or bf16 elements.
+struct Matrix {
+  const void* data;
+  bool bf16;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+
+  template <class Float>
+  static Matrix of(const Rows<Float>& x) {
+    return {x.data, false, x.count, x.width, x.stride, 1};
+  }
+
+  [[nodiscard]] Matrix transposed() const { return {data, bf16, columns, rows, column_stride, row_stride}; }
+
+  [[nodiscard]] Matrix block(std::int64_t row, std::int64_t height, std::int64_t column, std::int64_t width) const {
+    const auto skipped = (row * row_stride + column * column_stride) * (bf16 ? 2 : 4);
+    return {static_cast<const char*>(data) + skipped, bf16, height, width, row_stride, column_stride};
+  }
+};
+
 bool has_bf16_products();
 
 /// out[t][n] = x[t] . weights[n], for contiguous weights [out.width, x.width].

@@ -8,7 +8,7 @@
 #include "tokengraft/core/detail/matmul.h"
 
 #include "ops/cpu/cpu_kernels.h"
-#include "ops/cpu/panel_product.h"
+#include "ops/cpu/threaded_product.h"
 #include "ops/cpu/token_lanes.h"
 
 namespace tokengraft {
@@ -22,9 +22,6 @@ constexpr std::int64_t kSomeTokens = 64;
 
 /// How many weights are converted at a time, so that they are still in cache when they are used.
 constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
-
-/// Threads that share a product by rows each pack the whole factor, which this many rows repay.
-constexpr std::int64_t kRowsOfThread = 256;
 
 std::int64_t total_rows(at::TensorList weights) {
   std::int64_t rows = 0;
@@ -57,10 +54,6 @@ void for_each_block(at::TensorList weights, std::optional<at::ScalarType> wanted
 bool kernel_reads(const at::Tensor& matrix) {
   return matrix.is_cpu() && (matrix.scalar_type() == at::kFloat || matrix.scalar_type() == at::kBFloat16) &&
          matrix.is_contiguous();
-}
-
-kernels::Matrix matrix_of(const at::Tensor& x) {
-  return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
 }
 
 at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
@@ -102,40 +95,10 @@ bool suits_panels(const at::Tensor& x, at::TensorList weights) {
                              [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
 }
 
-/// output = x factor, plus any addend: `output` itself, or a bias. Threads take a grid of blocks, whose shape changes
-/// no sum.
-void multiply_by_panels(const at::Tensor& x, const at::Tensor& factor, const at::Tensor& output,
-                        const at::Tensor& addend) {
-  const auto left = matrix_of(x);
-  const auto right = matrix_of(factor);
-  const kernels::Rows<float> to{output.data_ptr<float>(), output.size(0), output.size(1), output.stride(0)};
-  const auto added = addend.defined()
-                         ? kernels::Addend{addend.const_data_ptr<float>(), addend.dim() == 2 ? addend.stride(0) : 0}
-                         : kernels::Addend{};
-  const std::int64_t threads = at::get_num_threads();
-  const auto strips = at::divup(to.width, kernels::kStripColumns);
-  auto down = std::clamp(std::max(to.count / kRowsOfThread, 2 * threads / strips), std::int64_t{1}, threads);
-  while (threads % down != 0) --down;
-  const auto across = threads / down;
-  const auto column_at = [&](std::int64_t part) {
-    return std::min(strips * part / across * kernels::kStripColumns, to.width);
-  };
-  at::parallel_for(0, threads, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (auto block = begin; block < end; ++block) {
-      const auto row = to.count * (block / across) / down;
-      const auto rows = to.count * (block / across + 1) / down - row;
-      const auto column = column_at(block % across);
-      const auto columns = column_at(block % across + 1) - column;
-      kernels::panel_product(left.block(row, rows, 0, left.columns), right.block(0, right.rows, column, columns),
-                             {to[row] + column, rows, columns, to.stride}, added.from(row, column));
-    }
-  });
-}
-
 void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
   if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
       a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
-    return multiply_by_panels(a, b, output, accumulate ? output : at::Tensor());
+    return multiply_by_panels(a, matrix_of(b), output, accumulate ? output : at::Tensor());
   }
   output.addmm_(a, b, /*beta=*/accumulate ? 1 : 0);
 }
@@ -152,7 +115,7 @@ at::Tensor unbiased_linear(const at::Tensor& input, at::TensorList weights) {
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    auto part = output.narrow(1, first, block.size(0));
-                   if (panels) return multiply_by_panels(x, block.t(), part, {});
+                   if (panels) return multiply_by_panels(x, matrix_of(block.t()), part, {});
                    at::mm_out(part, x, block.t());
                  });
   return output.to(input.dtype());
@@ -170,7 +133,7 @@ at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights, at::Tenso
   for (std::size_t i = 0; i < weights.size(); first += weights[i++].size(0)) {
     const auto& bias = biases[i];
     if (fused) {
-      multiply_by_panels(x, weights[i].t(), output.narrow(1, first, weights[i].size(0)),
+      multiply_by_panels(x, matrix_of(weights[i].t()), output.narrow(1, first, weights[i].size(0)),
                          bias.defined() ? bias.to(at::kFloat).contiguous() : bias);
     } else if (bias.defined()) {
       output.narrow(1, first, bias.size(0)).add_(bias);
@@ -186,7 +149,8 @@ at::Tensor cpu_linear_gradient(const at::Tensor& input, at::TensorList weights) 
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    const auto part = x.narrow(1, first, block.size(0));
-                   if (panels) return multiply_by_panels(part, block, output, first > 0 ? output : at::Tensor());
+                   if (panels)
+                     return multiply_by_panels(part, matrix_of(block), output, first > 0 ? output : at::Tensor());
                    output.addmm_(part, block, /*beta=*/first > 0 ? 1 : 0);
                  });
   return output.to(input.dtype());

@@ -91,6 +91,48 @@ TOKENGRAFT_INLINE void pack(const Matrix factor, float* panels) {
   }
 }
 
+/// The same for quantised weights, 8 outputs by 8 inputs at a time.
+template <std::int64_t Width, int Bits>
+TOKENGRAFT_INLINE void unpack(const BlockFactor factor, float* panels) {
+  using Integers = std::int32_t __attribute__((vector_size(32)));
+  const bool down = factor.transposed;
+  const auto padded = (factor.columns + kStripColumns - 1) / kStripColumns * kStripColumns;
+  for (std::int64_t o = 0; o < (down ? padded : factor.rows); o += kLanes) {
+    const auto output = o + (down ? factor.first_column : factor.first_row);
+    for (std::int64_t i = 0; i < (down ? factor.rows : padded); i += kLanes) {
+      const auto input = i + (down ? factor.first_row : factor.first_column);
+      const auto* const words = factor.matrix.word(output, input);
+      __builtin_prefetch(factor.matrix.word(output + kPanelOutputs, input + o % kPanelOutputs / 2));
+      const Floats scale = load(factor.matrix.scale(output, input));
+      Floats tile[kLanes];
+#pragma GCC unroll 8
+      for (int r = 0; r < kLanes; ++r) {
+        Words word;
+        std::memcpy(&word, words + r * Bits / 32 * kPanelOutputs, sizeof word);
+        const auto code = reinterpret_cast<Integers>((word >> (r * Bits % 32)) & ((1U << Bits) - 1));
+        tile[r] = __builtin_convertvector(code - (1 << (Bits - 1)), Floats) * scale;
+      }
+      if (!down) transpose(tile);
+      const auto k = down ? i : o;
+      const auto n = down ? o : i;
+#pragma GCC unroll 8
+      for (int r = 0; r < kLanes; ++r) {
+        if (k + r < factor.rows) store(panels + (n / Width * factor.rows + k + r) * Width + n % Width, tile[r]);
+      }
+    }
+  }
+}
+
+template <std::int64_t Width>
+TOKENGRAFT_INLINE void fill_panels(const Matrix& factor, float* panels) {
+  factor.bf16 ? pack<Width, std::uint16_t>(factor, panels) : pack<Width, float>(factor, panels);
+}
+
+template <std::int64_t Width>
+TOKENGRAFT_INLINE void fill_panels(const BlockFactor& factor, float* panels) {
+  factor.matrix.bits == 8 ? unpack<Width, 8>(factor, panels) : unpack<Width, 4>(factor, panels);
+}
+
 /// Up to `Height` rows of x times the first `Strips` strips of one panel.
 template <class Tiling, int Height, int Strips>
 TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, const Rows<float>& out, Addend addend) {
@@ -157,11 +199,11 @@ TOKENGRAFT_INLINE void multiply_panel(const Matrix& x, const float* panel, const
 }
 
 /// All rows of x times a factor that fits the cache.
-template <class Tiling>
-TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
+template <class Tiling, class Factor>
+TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Factor& factor, const Rows<float>& out, Addend addend) {
   constexpr auto kWidth = Tiling::kPanelColumns;
   float* const panels = packing_space();
-  factor.bf16 ? pack<kWidth, std::uint16_t>(factor, panels) : pack<kWidth, float>(factor, panels);
+  fill_panels<kWidth>(factor, panels);
   for (std::int64_t t = 0; t < x.rows; t += kTileRows) {
     const auto rows = std::min(kTileRows, x.rows - t);
     for (std::int64_t n = 0; n < out.width; n += kWidth) {
@@ -171,8 +213,8 @@ TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Matrix& factor, con
   }
 }
 
-template <class Tiling>
-TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
+template <class Tiling, class Factor>
+TOKENGRAFT_INLINE void multiply(const Matrix& x, const Factor& factor, const Rows<float>& out, Addend addend) {
   const auto runs = (x.columns + kMaxDepth - 1) / kMaxDepth;
   const auto depth = ((x.columns + runs - 1) / runs + kLanes - 1) / kLanes * kLanes;
   const auto columns = Tiling::kPackedFloats / depth / Tiling::kPanelColumns * Tiling::kPanelColumns;
@@ -186,17 +228,26 @@ TOKENGRAFT_INLINE void multiply(const Matrix& x, const Matrix& factor, const Row
   }
 }
 
-}  // namespace
-
-bool suits_panels() { return instruction_set() != InstructionSet::generic; }
-
-void panel_product(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
+template <class Factor>
+void multiply_widest(const Matrix& x, const Factor& factor, const Rows<float>& out, Addend addend) {
 #ifdef __x86_64__
   if (instruction_set() == InstructionSet::avx512) {
     return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Wide>(x, factor, out, addend); });
   }
 #endif
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Narrow>(x, factor, out, addend); });
+}
+
+}  // namespace
+
+bool suits_panels() { return instruction_set() != InstructionSet::generic; }
+
+void panel_product(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
+  multiply_widest(x, factor, out, addend);
+}
+
+void panel_product(const Matrix& x, const BlockFactor& factor, const Rows<float>& out, Addend addend) {
+  multiply_widest(x, factor, out, addend);
 }
 
 }  // namespace tokengraft::kernels

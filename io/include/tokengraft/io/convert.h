@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tokengraft/core/weight.h"
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {
@@ -17,6 +18,7 @@ struct ConvertOptions {
   /// "safetensors", "pt" or "gguf". By default as the target's ending says, else safetensors.
   std::optional<std::string> format;
   WriteOptions write;
+  Quantization quantization = Quantization::none;  ///< For GGUF alone.
 };
 
 /// Writes a model folder, or one flat file if `target` ends in ".safetensors", ".pt", ".pth" or ".bin".

@@ -16,6 +16,7 @@ struct LoadOptions {
   Ops ops = Ops::tuned;
   /// False loads the model as transformers' AutoModel does, with no head and by those names, to embed with.
   bool head = true;
+  Quantization weights = Quantization::none;  ///< Quantises the frozen matrices, one at a time.
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.

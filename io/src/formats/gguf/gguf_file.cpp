@@ -14,15 +14,15 @@ std::uint32_t ggml_type(DType dtype) { return dtype == DType::F32 ? 0 : dtype ==
 
 }  // namespace
 
-void GgufFile::add(const std::string& name, const LazyTensor& tensor) {
+void GgufFile::add(const std::string& name, const LazyTensor& tensor, std::optional<BlockType> type) {
   const auto& shape = tensor.shape();
   put(tensor_list_, name);
   put(tensor_list_, static_cast<std::uint32_t>(shape.size()));
   for (auto size = shape.rbegin(); size != shape.rend(); ++size) put(tensor_list_, *size);
-  put(tensor_list_, ggml_type(tensor.dtype()));
+  put(tensor_list_, type ? static_cast<std::uint32_t>(*type) : ggml_type(tensor.dtype()));
   put(tensor_list_, data_.size());
   ++tensor_count_;
-  data_.append(tensor.bytes());
+  data_.append(type ? quantized_blocks(tensor, *type, name) : tensor.bytes());
   align(data_);
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
 
 #include "tokengraft/io/lazy_tensor.h"
+
+#include "formats/gguf/block_types.h"
 
 namespace tokengraft {
 
@@ -24,8 +27,8 @@ class GgufFile {
   /// llama.cpp reads every size and id as 32 bits.
   void set_size(const std::string& key, std::int64_t size) { set(key, static_cast<std::uint32_t>(size)); }
 
-  /// In F32, F16 or BF16.
-  void add(const std::string& name, const LazyTensor& tensor);
+  /// In F32, F16 or BF16, or quantised from one of them.
+  void add(const std::string& name, const LazyTensor& tensor, std::optional<BlockType> type = std::nullopt);
 
   [[nodiscard]] Bytes bytes() const;
 

@@ -25,6 +25,11 @@ void set_sampling(GgufFile& file, const OrderedJson& generation) {
     file.set("general.sampling.top_k", value.get<std::int32_t>());
 }
 
+std::int64_t file_type(DType dtype, Quantization quantization) {
+  if (quantization != Quantization::none) return quantization == Quantization::q8 ? 7 : 2;
+  return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 32;
+}
+
 /// The last part of its name, and never the path to it.
 std::string name_of(const Checkpoint& checkpoint) {
   const bool is_local = std::filesystem::exists(checkpoint.name);
@@ -33,7 +38,7 @@ std::string name_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
+Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype, Quantization quantization) {
   if (has_own_adapter(checkpoint))
     fail(ErrorKind::unsupported,
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");
@@ -50,10 +55,11 @@ Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype) {
   file.set("general.architecture", architecture.name);
 
   set_sampling(file, checkpoint.config("generation_config.json"));
-  file.set_size("general.file_type", type == DType::F32 ? 0 : type == DType::F16 ? 1 : 32);
+  file.set_size("general.file_type", file_type(type, quantization));
+  if (quantization != Quantization::none) file.set_size("general.quantization_version", 2);
   set_settings(file, architecture, model);
   set_tokenizer(file, checkpoint, model.vocab_size, name_of(checkpoint));
-  add_weights(file, architecture, model, checkpoint, type);
+  add_weights(file, architecture, model, checkpoint, type, quantization);
   if (std::ranges::any_of(checkpoint.tensors, [&](const auto& entry) { return names.is_in_tower(entry.first); }))
     warn("The GGUF file holds the text model alone, without the towers beside it.");
   return file.bytes();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tokengraft/core/weight.h"
 #include "tokengraft/io/checkpoint.h"
 
 #include "formats/gguf/architecture.h"
@@ -9,6 +10,6 @@ namespace tokengraft {
 
 /// Adds the text model's tensors, under llama.cpp's names and in its layouts. Matrices are in `dtype`.
 void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model,
-                 const Checkpoint& checkpoint, DType dtype);
+                 const Checkpoint& checkpoint, DType dtype, Quantization quantization);
 
 }  // namespace tokengraft

@@ -1,0 +1,61 @@
+#include "tokengraft/core/weight.h"
+
+#include <ATen/ATen.h>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tokengraft/core/frozen_layers.h"
+
+namespace tokengraft {
+namespace {
+
+double relative_distance(const at::Tensor& ours, const at::Tensor& right) {
+  return ((ours.to(at::kDouble) - right).norm() / right.norm()).item<double>();
+}
+
+TEST_CASE("quantised weights lie nearer than plain rounding to the extreme's scale leaves them", "[kernels]") {
+  at::manual_seed(0);
+  const auto matrix = at::randn({50, 256}) * at::rand({50, 1}).pow(4);
+  const auto blocks = matrix.view({-1, 32});
+  const auto step = blocks.gather(1, blocks.abs().argmax(1, true)) / -8;
+  const auto plain = ((blocks / step).round().clamp_max(7) * step).view_as(matrix);
+  CHECK(relative_distance(Weight(matrix, Quantization::q4).matrix(), matrix) < 0.97 * relative_distance(plain, matrix));
+  CHECK(relative_distance(Weight(matrix, Quantization::q8).matrix(), matrix) < 0.006);
+}
+
+TEST_CASE("quantising keeps zeros, and does not hide a weight that is no number", "[kernels]") {
+  const auto quantization = GENERATE(Quantization::q8, Quantization::q4);
+  const auto matrix = at::zeros({3, 64});
+  matrix[1][40] = NAN;
+  matrix[2][0] = INFINITY;
+  const auto values = Weight(matrix, quantization).matrix();
+  CHECK(values[0].equal(matrix[0]));
+  CHECK(values[1][40].isnan().item<bool>());
+  CHECK(values[2][0].isnan().item<bool>());
+}
+
+TEST_CASE("products with quantised weights equal LibTorch's with their values, in any shape", "[kernels]") {
+  at::manual_seed(0);
+  const auto quantization = GENERATE(Quantization::q8, Quantization::q4);
+  const std::int64_t tokens = GENERATE(1, 2, 7, 16, 17, 515);
+  const std::int64_t width = GENERATE(5, 64, 1203);
+  const auto source = at::randn({width, 35}).t();
+  const Weight first(at::randn({613, width}).to(at::kBFloat16), quantization);
+  const Weight second(source, quantization);
+  CHECK(relative_distance(second.matrix(), source) < 0.1);
+  const auto ids = at::tensor({612, 0, 17, 17}, at::kLong);
+  CHECK(first.rows(ids).equal(first.matrix().index_select(0, ids)));
+
+  const auto bias = at::randn({35});
+  const auto x = at::randn({tokens, width + 1}).narrow(1, 1, width);
+  const auto stacked = at::cat({first.matrix(), second.matrix()}).to(at::kDouble);
+  const auto right = x.to(at::kDouble).mm(stacked.t()) + at::cat({at::zeros({613}), bias});
+  for (const auto ops : {Ops::tuned, Ops::reference}) {
+    const FrozenLinear linear({{.weight = first}, {.weight = second, .bias = bias}}, ops);
+    CHECK(relative_distance(linear.forward(x), right) < 1e-5);
+    CHECK(relative_distance(linear.input_gradient(right.to(at::kFloat)), right.mm(stacked)) < 1e-5);
+  }
+}
+
+}  // namespace
+}  // namespace tokengraft

@@ -1,0 +1,89 @@
+"""`--weights`, against transformers and PEFT."""
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file, save_file
+
+import tokengraft
+from embedding_models import assert_close, ours, theirs
+from families import FAMILIES
+from folders import copy_of, weights
+from training import IDS, gradient_pairs, id_lists, load, write_ids
+
+LONG = IDS * 3
+
+
+def on_the_grid(source, folder):
+    """A copy whose matrices both widths hold exactly: each weight is 0, or 127 steps of q8 and 7 of q4."""
+    for file in copy_of(source, folder).glob("*.safetensors"):
+        tensors = {name: tensor.float() for name, tensor in load_file(file).items()}
+        for name, tensor in tensors.items():
+            if tensor.dim() > 1 and not name.endswith("bias"):
+                tensors[name] = (tensor / tensor.std()).round().sign() * 7 * 127 / 2**13
+        save_file(tensors, file, {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_weights_that_need_no_rounding_give_transformers_logits(tiny, tmp_path, kind):
+    base = on_the_grid(tiny(kind), tmp_path / "base")
+    expected = load(base)(torch.tensor([LONG])).logits[0]
+    for width in ("q8", "q4"):
+        model = tokengraft.load_model(base, weights=width)
+        assert_close(model.logits(LONG), expected)
+        assert_close(model.logits(LONG[:3]), expected[:3])
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "qwen3-moe"])
+def test_rounding_is_real_and_is_the_same_in_every_way_to_run(tiny, kind):
+    exact, errors = load(tiny(kind))(torch.tensor([LONG])).logits[0], []
+    for width in ("q8", "Q4"):
+        model = tokengraft.load_model(tiny(kind), weights=width)
+        logits = model.logits(LONG)
+        assert_close(tokengraft.load_model(tiny(kind), weights=width, ops="reference").logits(LONG), logits)
+        assert_close(model.logits(LONG[:3]), logits[:3])
+        errors.append(((logits - exact).norm() / exact.norm()).item())
+    assert 1e-3 < errors[0] < 0.05 and 2 * errors[0] < errors[1] < 0.5
+
+
+@pytest.mark.parametrize("ops", ["tuned", "reference"])
+def test_gradients_are_pefts(tg, tiny, tmp_path, ops):
+    base, run = on_the_grid(tiny("qwen3"), tmp_path / "base"), tmp_path / "run"
+    flags = ["--data", write_ids(tmp_path / "d.jsonl", [LONG]), "--weights", "q4", "--ops", ops]
+    tg.run("train", base, *flags, "--lora-rank", 4, "--steps", 3, "--lr", 0.01, "-o", tmp_path / "start")
+    tg.run("train", base, *flags, "--adapter", tmp_path / "start", "--steps", 1, "--lr", 0, "--clip", 0, "-o", run)
+    peer = PeftModel.from_pretrained(load(base), run, is_trainable=True)
+    peer(torch.tensor([LONG]), labels=torch.tensor([LONG])).loss.backward()
+    for gradient, expected in gradient_pairs(run, [each for each in peer.parameters() if each.requires_grad]):
+        assert_close(gradient, expected)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "llama-untied-sharded"])
+def test_rows_start_as_stored_and_run_unrounded(tiny, kind):
+    model, stored = tokengraft.load_model(tiny(kind), weights="q8"), load(tiny(kind))
+    adapter = model.attach(rows=[5, 699])
+    head = stored.get_output_embeddings().weight[[5, 699]]
+    assert torch.equal(adapter.parameters()[-1], head)
+    assert_close(model.logits(LONG)[:, [5, 699]], model.hidden(LONG) @ head.T, 1e-5)
+
+
+def test_a_run_resumes_only_at_its_width_and_merges_into_the_source(tg, tiny, tmp_path):
+    base, run = tiny("qwen3"), tmp_path / "run"
+    data = write_ids(tmp_path / "d.jsonl", id_lists(8))
+    command = ["train", base, "--data", data, "--lora-rank", 4, "--rows", "5,17", "--lr", 0.01, "-o", run]
+    result = tg.json(*command, "--weights", "q4", "--steps", 10)
+    assert result["last_loss"] < result["first_loss"]
+    for other in (["--weights", "q8"], []):
+        assert "--weights (it was 4)" in tg.fails(*command, *other, "--steps", 12, "--resume")
+    assert tg.json(*command, "--weights", "q4", "--steps", 12, "--resume")["steps"] == 12
+    tg.run("merge", base, "--adapter", run, "--dtype", "f32", "-o", tmp_path / "merged")
+    expected = PeftModel.from_pretrained(load(base), run).merge_and_unload().state_dict()
+    for name, tensor in weights(tmp_path / "merged").items():
+        assert_close(tensor, expected[name], 1e-5)
+    assert "'q5'" in tg.fails(*command, "--weights", "q5", "--force")
+
+
+def test_an_encoder_embeds(tg, encoder, tmp_path):
+    base = on_the_grid(encoder("bert"), tmp_path / "base")
+    assert_close(ours(tg, base, "--weights", "q4"), theirs(base))
