@@ -19,7 +19,7 @@ WAYS: dict[str, Command] = {
     "no-retention": ["--retain", 0],
     "no-counts": ["--no-ngram-guide"],
     "rows-alone": ["--lora-rank", 0],
-    "release-0.1": ["--retain", 0, "--no-ngram-guide", "--seq-len", 256, "--lr", 0.001, "--rows-lr", 0.005],
+    "release-0.1": ["--retain", 0, "--no-ngram-guide", "--seq-len", 256, "--lr", "1e-3", "--rows-lr", "5e-3"],
 }
 
 

@@ -1,4 +1,7 @@
-"""`--weights` beside llama.cpp: speed at the shape of Qwen3-0.6B, and bits per byte on SmolLM2-135M."""
+"""`--weights` beside llama.cpp: speed at the shape of Qwen3-0.6B, and bits per byte on SmolLM2-135M.
+
+usage: bench_weights.py [speed] [quality] [memory]
+"""
 
 import json
 import shutil
@@ -19,6 +22,20 @@ for name in (name for name in tensors if name.endswith("proj.weight")):
     tensors[name] = (((blocks / step + 8.5).floor().clamp_max(15) - 8) * step.half()).view_as(tensors[name])
 files.save_file(tensors, sys.argv[2])
 """
+ZEROS_8B = """
+import json, sys, torch, transformers
+config = transformers.Qwen3Config(intermediate_size=12288, num_hidden_layers=36, num_key_value_heads=8)
+config.save_pretrained(sys.argv[1])
+with torch.device("meta"):
+    tensors = transformers.Qwen3ForCausalLM(config).state_dict()
+header, end = {}, 0
+for name, tensor in tensors.items():
+    header[name] = dict(dtype="BF16", shape=tensor.shape, data_offsets=[end, end := end + 2 * tensor.numel()])
+text = json.dumps(header).encode().ljust(1 << 16)
+with open(sys.argv[1] + "/model.safetensors", "wb") as file:
+    file.truncate(file.write(len(text).to_bytes(8, "little") + text) + end)
+"""
+"""Writes a sparse file, which takes no room on the disk."""
 
 
 def native_llama_cpp() -> Path:
@@ -79,6 +96,16 @@ def quality() -> None:
     )
 
 
+def memory() -> None:
+    folder, data = DATA / "qwen3-8b-zeros", DATA / "ids.jsonl"
+    run([sys.executable, "-c", ZEROS_8B, folder])
+    data.write_text(json.dumps({"input_ids": list(range(PROMPT))}))
+    flags: Command = ["--weights", "q4", "--lora-rank", 16, "--checkpoint-activations", "--steps", 1, "--batch-size", 1]
+    done = run([TOKENGRAFT, "train", folder, "--data", data, *flags, "-o", folder.with_suffix(".run"), "--force"])
+    print(f"\nLoRA in q4 at the shape of Qwen3-8B, on {PROMPT} tokens: {done.peak_mib:.0f} MiB at the peak.")
+
+
 if __name__ == "__main__":
-    speed()
-    quality()
+    parts = {part.__name__: part for part in (speed, quality, memory)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

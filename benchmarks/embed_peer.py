@@ -21,7 +21,7 @@ def by_sentence_transformers(model: Path, texts: list[str]) -> NDArray[np.float3
 
 def by_onnx_runtime(model: Path, texts: list[str]) -> NDArray[np.float32]:
     """`model` is the file of all-MiniLM-L6-v2, in the folder onnx/ beside its tokenizer."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
     from tokenizers import Tokenizer
 
     settings = onnxruntime.SessionOptions()
