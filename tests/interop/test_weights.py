@@ -6,6 +6,7 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
 import tokengraft
+from edit_cases import prose, write
 from embedding_models import assert_close, ours, theirs
 from families import FAMILIES
 from folders import copy_of, weights
@@ -87,3 +88,12 @@ def test_a_run_resumes_only_at_its_width_and_merges_into_the_source(tg, tiny, tm
 def test_an_encoder_embeds(tg, encoder, tmp_path):
     base = on_the_grid(encoder("bert"), tmp_path / "base")
     assert_close(ours(tg, base, "--weights", "q4"), theirs(base))
+
+
+def test_adapt_trains_on_quantised_weights_and_ships_the_sources(tg, tiny, tmp_path):
+    corpus, out = write(tmp_path / "corpus.txt", prose(seed=1, lines=200)), tmp_path / "out"
+    flags = ["--corpus", corpus, "--count", 8, "--steps", 6, "--lora-rank", 0, "--weights", "q4", "-o", out]
+    result = tg.json("adapt", tiny("llama"), *flags)
+    assert result["after"]["bits_per_byte"] < result["untrained"]["bits_per_byte"]
+    new = weights(out)
+    assert all(torch.equal(new[name][: len(old)], old.to(new[name])) for name, old in weights(tiny("llama")).items())
