@@ -3,9 +3,8 @@
 import json
 import os
 import sys
-from pathlib import Path
 
-from measure import ROOT, TOKENGRAFT, print_table, run
+from measure import ROOT, TOKENGRAFT, model_folder, print_table, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = list(range(1000, 1032))
@@ -15,7 +14,7 @@ THREADS = len(os.sched_getaffinity(0))
 
 def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(THREADS)
-    folder = Path(json.loads(run([TOKENGRAFT, "inspect", MODEL, "--json"]).stdout)["path"])
+    folder = model_folder(MODEL)
     ids = ",".join(map(str, PROMPT))
     ours = run([TOKENGRAFT, "generate", folder, "--ids", ids, "--steps", STEPS, "--temp", 0, "--ignore-eos", "--json"])
     peer = run([sys.executable, ROOT / "benchmarks" / "decoder_peer.py", "generate", folder, ids, STEPS])

@@ -1,7 +1,5 @@
 """Training on pairs and on masked text, against sentence-transformers, transformers and PEFT."""
 
-import json
-
 import pytest
 import torch
 from peft import PeftModel
@@ -13,17 +11,13 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 import tokengraft
 from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_encoder, make_pipeline, ours, theirs
 from folders import copy_of, weights
+from training import write_lines
 
 TRIPLES = [
     {"anchor": f"{word} zebra", "positive": f"the {word} " * (1 + i % 3) + "ran", "negative": f"{WORDS[i - 1]} vex"}
     for i, word in enumerate(WORDS[:8])
 ]
 BOTH = ["--lora-rank", 4, "--rows", "5-60", "--lr", 0.01]
-
-
-def write_records(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
 
 
 def their_loss(model, records):
@@ -61,7 +55,7 @@ def test_train_has_that_loss_and_the_same_step_cached_or_not(tg, encoder, tmp_pa
     base, pairs = encoder("roberta"), [{key: record[key] for key in ("anchor", "positive")} for record in TRIPLES]
     table = tmp_path / "pairs.csv"
     table.write_text("Question;Answer\n" + "".join("{anchor};{positive}\n".format(**pair) for pair in pairs))
-    triples = write_records(tmp_path / "triples.jsonl", TRIPLES)
+    triples = write_lines(tmp_path / "triples.jsonl", TRIPLES)
     runs = {
         "pairs": (pairs, [table, "--columns", "anchor=question,positive=answer"]),
         "whole": (TRIPLES, [triples]),
@@ -84,7 +78,7 @@ def test_what_pairs_train_is_what_ships(tg, encoder, tiny, tmp_path, form):
         "masked": lambda: encoder("distilbert"),
         "decoder": lambda: tiny("llama"),
     }[form]()
-    data, run, merged = write_records(tmp_path / "data.jsonl", TRIPLES), tmp_path / "run", tmp_path / "merged"
+    data, run, merged = write_lines(tmp_path / "data.jsonl", TRIPLES), tmp_path / "run", tmp_path / "merged"
     result = tg.json(
         "train", base, "--data", data, "--eval-data", data, *BOTH, "--steps", 40, "--batch-size", 8, "-o", run
     )
@@ -156,7 +150,7 @@ def test_data_that_cannot_train_is_named(tg, encoder, tiny, tmp_path):
         (encoder("bert"), [{"prompt": "a", "completion": "b"}], "is not text"),
         (tiny("llama"), [{"text": "a cat"}, TRIPLES[0]], "line 2"),
     ]:
-        assert cause in tg.fails("train", base, "--data", write_records(tmp_path / "data.jsonl", records), *flags)
+        assert cause in tg.fails("train", base, "--data", write_lines(tmp_path / "data.jsonl", records), *flags)
     assert not (tmp_path / "run").exists()
 
 

@@ -28,7 +28,6 @@ TOKENGRAFT_INLINE WideFloats inverse_of(const WideFloats& x) { return x * x > 1e
 
 /// The nearest integer from -half to half - 1. NaN gives the lowest.
 TOKENGRAFT_INLINE WideFloats nearest_level(const WideFloats& x, float half) {
-  constexpr float kRounder = 12582912;
   const WideFloats raised = x > -half ? x : WideFloats{} - half;
   return ((raised < half - 1 ? raised : WideFloats{} + (half - 1)) + kRounder) - kRounder;
 }

@@ -91,9 +91,11 @@ TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t count) 
   return sum(sums);
 }
 
+/// 1.5 * 2^23: adding it leaves the nearest integer in the low bits.
+inline constexpr float kRounder = 12582912;
+
 /// e^x to about one part in 10^7, with x clamped to the range of normal results. NaN stays NaN.
 TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
-  constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits.
   Floats x = power < -87.0F ? Floats{} - 87.0F : power;
   x = x > 88.0F ? Floats{} + 88.0F : x;
   const Floats shifted = x * 1.44269504F + kRounder;
