@@ -1,7 +1,6 @@
 """`train` beside PEFT, as whole processes: tokens a second, peak memory, and the share of the matrix-multiply peak.
 
 usage: bench_train.py [lora] [chats] [rows] [--steps N]
-       bench_train.py --device cuda --dtype bf16 --model llama-1b --steps 100
 """
 
 import argparse
@@ -9,6 +8,7 @@ import json
 import os
 import random
 import re
+import statistics
 import subprocess
 import sys
 import threading
@@ -40,6 +40,9 @@ class Work:
     peers: dict[str, int] = field(default_factory=lambda: {"PEFT": 0})
     """The length that each packs to, or 0 for padded batches."""
     rows: list[int] = field(default_factory=list)
+    batch: int = BATCH
+    warm_up: int = 0
+    """These first steps are left out of the speed, and count as average ones."""
 
 
 def chat_model(name: str) -> Path:
@@ -132,7 +135,7 @@ def needed_gigaflops(work: Work, counts: dict[str, Any]) -> float:
 def product_peak(place: dict[str, str]) -> float:
     """The fastest product that either PyTorch or our own kernel does here."""
     speeds = [json.loads(run([*PEER, json.dumps(place)]).stdout)["gigaflops"]]
-    if place == {"device": "cpu", "dtype": "f32"}:
+    if place == {"device": "cpu", "dtype": "f32"} and (BIN / "bench_products").exists():
         for shape in json.loads(run([BIN / "bench_products"]).stdout):
             speeds += [speed for key, speed in shape.items() if key != "shape"]
     return float(max(speeds))
@@ -143,10 +146,21 @@ def compare(name: str, work: Work, place: dict[str, str], peak: float) -> None:
     data.write_text("".join(json.dumps(line) + "\n" for line in work.lines))
     ours: Command = [TOKENGRAFT, "train", work.model, "--data", data, "-o", DATA / "train-out", "--force", *work.flags]
     commands: dict[str, Command] = {"tokengraft": [*ours, "--json", *(f"--{key}={place[key]}" for key in place)]}
-    settings = {**place, "model": str(work.model), "data": str(data), "rank": RANK, "batch": BATCH, "rows": work.rows}
+    settings = {
+        **place,
+        "model": str(work.model),
+        "data": str(data),
+        "rank": RANK,
+        "batch": work.batch,
+        "rows": work.rows,
+    }
     commands |= {peer: [*PEER, json.dumps({**settings, "pack": pack})] for peer, pack in work.peers.items()}
     results = {who: measured(command, place["device"]) for who, command in commands.items()}
     assert len({result["tokens"] for result in results.values()}) == 1, f"They trained on different tokens: {results}"
+    steps = map(json.loads, (DATA / "train-out" / "metrics.jsonl").read_text().splitlines())
+    results["tokengraft"]["step_seconds"] = [step["seconds"] for step in steps]
+    for result in results.values():
+        result["seconds"] = statistics.mean(result["step_seconds"][work.warm_up :]) * len(result["step_seconds"])
 
     usual = results[next(iter(work.peers))]
     print_table(

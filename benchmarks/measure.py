@@ -13,9 +13,10 @@ from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-BIN = ROOT / "build" / "bin"
+BUILD = Path(os.environ.get("TOKENGRAFT_BUILD", ROOT / "build"))
+BIN = BUILD / "bin"
 TOKENGRAFT = BIN / "tokengraft"
-DATA = Path(os.environ.get("TOKENGRAFT_BENCH_DATA", ROOT / "build" / "bench-data"))
+DATA = Path(os.environ.get("TOKENGRAFT_BENCH_DATA", BUILD / "bench-data"))
 """Holds generated models and corpora between runs."""
 
 Command = Sequence[str | int | Path]

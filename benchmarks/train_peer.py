@@ -1,4 +1,4 @@
-"""PEFT's side of bench_train.py: one epoch, every step timed. It prints what tokengraft's --json does.
+"""PEFT's side of bench_train.py: one epoch, every step timed. It prints the times and some counts as JSON.
 
 usage: train_peer.py SETTINGS        (the JSON that bench_train.py makes)
 """
@@ -73,7 +73,7 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
     examples = list(examples_of(AutoTokenizer.from_pretrained(settings["model"]), Path(settings["data"])))
     batches = list(packed(examples, settings["pack"]) if settings["pack"] else padded(examples, settings["batch"]))
 
-    def step(batch: dict[str, torch.Tensor]) -> float:
+    def step(batch: dict[str, torch.Tensor]) -> None:
         inputs = {name: tensor.to(device) for name, tensor in batch.items()}
         with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=settings["dtype"] == "bf16"):
             loss = model(**inputs, labels=inputs["shift_labels"], use_cache=False).loss
@@ -81,14 +81,16 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return float(loss.item())
+        loss.item()  # Waits for the device.
 
     step(next(padded([([1, 2], [2, 3])], 1)))  # Whatever PyTorch sets up on first use is not timed.
-    start = time.perf_counter()
-    losses = [step(batch) for batch in batches]
+    seconds = []
+    for batch in batches:
+        start = time.perf_counter()
+        step(batch)
+        seconds.append(time.perf_counter() - start)
     return {
-        "seconds": time.perf_counter() - start,
-        "first_loss": losses[0],
+        "step_seconds": seconds,
         "tokens": sum(len(inputs) for inputs, _ in examples),
         "padded_tokens": sum(batch["input_ids"].numel() for batch in batches),
         "labels": sum(label != NO_LABEL for _, labels in examples for label in labels),

@@ -5,6 +5,8 @@ find_package(Iconv REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 add_library(tokengraft::torch INTERFACE IMPORTED)
+# pip's LibTorch 2.11 exports its own copy of std::filesystem::remove_all, which crashes. The real one must come first.
+target_link_libraries(tokengraft::torch INTERFACE -Wl,--push-state,--no-as-needed,-lstdc++,--pop-state)
 if(TOKENGRAFT_TORCH_ROOT AND NOT TARGET torch)
   # Torch's own CMake package insists on a CUDA toolkit, of which tokengraft needs nothing.
   if(NOT EXISTS ${TOKENGRAFT_TORCH_ROOT}/include/ATen/ATen.h)
@@ -12,7 +14,7 @@ if(TOKENGRAFT_TORCH_ROOT AND NOT TARGET torch)
   endif()
   target_include_directories(tokengraft::torch INTERFACE
     ${TOKENGRAFT_TORCH_ROOT}/include ${TOKENGRAFT_TORCH_ROOT}/include/torch/csrc/api/include)
-  # libtorch.so exports nothing, but it loads the GPU's kernels.
+  # Nothing is called in libtorch.so, but it loads the GPU's kernels.
   target_link_libraries(tokengraft::torch INTERFACE
     -Wl,--push-state,--no-as-needed,${TOKENGRAFT_TORCH_ROOT}/lib/libtorch.so,--pop-state
     ${TOKENGRAFT_TORCH_ROOT}/lib/libtorch_cpu.so ${TOKENGRAFT_TORCH_ROOT}/lib/libc10.so)

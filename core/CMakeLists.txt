@@ -12,4 +12,10 @@ target_precompile_headers(tokengraft_text REUSE_FROM tokengraft_text_pch)
 tokengraft_module(core)
 target_link_libraries(tokengraft_core
   PUBLIC tokengraft::text tokengraft::torch OpenMP::OpenMP_CXX
-  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${CMAKE_DL_LIBS})
+
+# The GPU's kernels are compiled at run time, so the library holds their text.
+file(READ src/ops/gpu/kernels.cu gpu_kernels)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/ops/gpu/kernels.cu)
+file(CONFIGURE OUTPUT embedded/kernels.cu.inc CONTENT "R\"cuda(@gpu_kernels@)cuda\"" @ONLY)
+target_include_directories(tokengraft_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

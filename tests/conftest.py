@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-BIN = ROOT / "build" / "bin"
+BIN = Path(os.environ.get("TOKENGRAFT_BUILD", ROOT / "build")) / "bin"
 
 
 class Program:

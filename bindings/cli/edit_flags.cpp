@@ -36,7 +36,7 @@ void EditFlags::declare_for_tokens(Flags& flags) {
   if (lacks("--corpus")) corpus_data.declare(flags, "--corpus", "For distill, what holds the new tokens", false);
   flags.add("--snippets", &snippets,
             concat("For distill: the most snippets to train on (default ", DistillOptions{}.snippets, ")"));
-  flags.add("--device", &device, "For distill: any LibTorch device, such as cuda:0");
+  flags.add("--device", &device, "For distill: cpu, cuda, cuda:1 and so on, or auto");
 }
 
 void EditFlags::declare_cost(Flags& flags) {
@@ -64,7 +64,7 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
 Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) const {
   std::optional<ProgressBar> bar;
   DistillOptions options{
-      .load = {.device = parse_device(device)},
+      .load = LoadOptions::on(device),
       .on_progress = [&](double fraction) { (bar ? *bar : bar.emplace("Distilling")).update(fraction); },
       .dry_run = dry_run};
   options.snippets = snippets.value_or(options.snippets);

@@ -12,14 +12,16 @@ namespace tokengraft::cli {
 inline constexpr const char* kForeignSpecialsHelp =
     "For LLoPA specials that another program trained: slots, to run them as ours, or ignore";
 
-inline constexpr const char* kDtypeHelp = "The type to compute in: f32 or bf16";
+inline constexpr const char* kDtypeHelp =
+    "The type to compute in: f32, bf16, int8, or auto for the fastest (default: f32 on the CPU, else auto)";
+inline constexpr const char* kDeviceHelp = "cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one";
 inline constexpr const char* kWeightsHelp = "q8 or q4 quantises the frozen matrices while loading";
-inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op, as other devices do";
+inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op";
 
 /// The flags of every command that runs a model.
 struct RunFlags {
   std::optional<std::string> adapter;
-  std::string dtype = "f32";
+  std::string dtype;
   std::string device = "cpu";
   std::string ops = "tuned";
   std::optional<std::string> weights;
@@ -29,17 +31,17 @@ struct RunFlags {
   std::optional<std::string> system_prefill;
   std::string foreign_specials;
 
-  void declare_basic(Flags& flags, const char* dtype_help = kDtypeHelp) {
+  void declare_basic(Flags& flags) {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
-    flags.add("--dtype", &dtype, dtype_help);
+    flags.add("--dtype", &dtype, kDtypeHelp);
     flags.add("--weights", &weights, kWeightsHelp);
-    flags.add("--device", &device, "Any LibTorch device, such as cuda:0");
+    flags.add("--device", &device, kDeviceHelp);
     flags.add("--ops", &ops, kOpsHelp);
   }
 
   /// Those, and Engram's and LLoPA's.
-  void declare(Flags& flags, const char* dtype_help = kDtypeHelp) {
-    declare_basic(flags, dtype_help);
+  void declare(Flags& flags) {
+    declare_basic(flags);
     flags.add("--low-mem", &low_memory, "Leave Engram tables in their file, and read only the rows used");
     flags.add("--engram-on-host", &engrams_on_host, "Keep Engram tables on the CPU whatever the device");
     flags.add("--foreign-specials", &foreign_specials, kForeignSpecialsHelp);
@@ -68,7 +70,7 @@ struct RunFlags {
 
   [[nodiscard]] LoadOptions typed_load_options() const {
     auto load = load_options();
-    load.dtype = scalar_type_of(parse_float_dtype(dtype));
+    load.set_dtype(dtype);
     return load;
   }
 

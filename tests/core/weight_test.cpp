@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "tokengraft/core/frozen_layers.h"
+#include "tokengraft/core/faster_dtype.h"
 
 namespace tokengraft {
 namespace {
@@ -55,6 +56,42 @@ TEST_CASE("products with quantised weights equal LibTorch's with their values, i
     CHECK(relative_distance(linear.forward(x), right) < 1e-5);
     CHECK(relative_distance(linear.input_gradient(right.to(at::kFloat)), right.mm(stacked)) < 1e-5);
   }
+}
+
+TEST_CASE("int8 products are exact where nothing rounds, in any shape and at the largest sums", "[kernels]") {
+  if (int8_instructions().empty()) return;
+  at::manual_seed(0);
+  const std::int64_t tokens = GENERATE(32, 77);
+  const std::int64_t width = GENERATE(5, 64, 2203);
+  const auto signs = [](at::IntArrayRef shape) { return at::randint(-1, 2, shape, at::kFloat); };
+  const auto first = signs({1113, width}).to(at::kBFloat16);
+  const auto second = signs({width, 35}).t() * 3;
+  const auto bias = at::randn({35});
+  const auto x = signs({tokens, width + 1}).narrow(1, 1, width) * at::rand({tokens, 1});
+  const auto gradient = signs({tokens, 1148});
+  first[0].fill_(1);
+  x[0].fill_(-7);
+  const auto stacked = at::cat({first, second}).to(at::kDouble);
+  const FrozenLinear linear({{.weight = first}, {.weight = second, .bias = bias}}, Ops::tuned, /*int8=*/true);
+  CHECK(relative_distance(linear.forward(x), x.to(at::kDouble).mm(stacked.t()) + at::cat({at::zeros({1113}), bias})) < 1e-5);
+  CHECK(relative_distance(linear.input_gradient(gradient), gradient.to(at::kDouble).mm(stacked)) < 1e-5);
+}
+
+TEST_CASE("in int8 an outlier coarsens only its span, and what is no number spreads", "[kernels]") {
+  if (int8_instructions().empty()) return;
+  at::manual_seed(0);
+  const auto matrix = at::randn({200, 1024});
+  matrix.narrow(1, 0, 64).zero_();
+  const Weight weight(matrix, GENERATE(Quantization::none, Quantization::q8, Quantization::q4));
+  const FrozenLinear linear({{.weight = weight}}, Ops::tuned, /*int8=*/true);
+  const auto x = at::randn({40, 1024});
+  x.select(1, 3).fill_(1e4);
+  const auto right = x.mm(weight.matrix().t());
+  const double error = relative_distance(linear.forward(x), right);
+  CHECK((error > 1e-3 && error < 0.02));
+  CHECK(relative_distance(linear.input_gradient(right), right.mm(weight.matrix())) < 0.02);
+  x[7][100] = GENERATE(NAN, INFINITY);
+  CHECK(linear.forward(x).isfinite().any(1).logical_not().nonzero().item<int>() == 7);
 }
 
 }  // namespace

@@ -40,3 +40,14 @@ def digest(folder):
     return {
         str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).digest() for p in folder.rglob("*") if p.is_file()
     }
+
+
+def on_the_grid(source, folder):
+    """A copy whose matrices both widths hold exactly: each weight is 0, or 127 steps of q8 and 7 of q4."""
+    for file in copy_of(source, folder).glob("*.safetensors"):
+        tensors = {name: tensor.float() for name, tensor in load_file(file).items()}
+        for name, tensor in tensors.items():
+            if tensor.dim() > 1 and not name.endswith("bias"):
+                tensors[name] = (tensor / tensor.std()).round().sign() * 7 * 127 / 2**13
+        save_file(tensors, file, {"format": "pt"})
+    return folder

@@ -1,6 +1,5 @@
 """Every command on every family, against transformers and PEFT. The logits are in test_forward.py."""
 
-import random
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from safetensors.torch import load_file
 
 import embedding_models
 from edit_cases import prose, write
-from families import EXPERTS, FAMILIES
+from families import CASES, EXAMPLES, FAMILIES, ROWS, TOWER, random_adapter
 from folders import read_json, weights
 from make_checkpoint import KINDS
 from training import (
@@ -27,13 +26,7 @@ from training import (
     write_lines,
 )
 
-# Lengths on both sides of a convolution's reach, a window, the delta rule's chunk and LongRoPE's switch.
-DRAW = random.Random(0)
-EXAMPLES = [DRAW.choices(range(11, 60), k=length) for length in (2, 70, 9, 3, 40, 131)]
-ROWS = [12, 40, 17]
-TOWER = re.compile(r"vision|visual|multi_modal")
 FAST = ["--threads", 1, "--no-sync"]
-CASES = [(kind, False) for kind in FAMILIES] + [(kind, True) for kind in EXPERTS]
 
 
 @pytest.fixture(scope="module")
@@ -44,35 +37,6 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     return write(tmp_path_factory.mktemp("families") / "corpus.txt", prose(lines=60))
-
-
-def table_names(model):
-    """Those with a vocabulary axis, less a tied head."""
-    tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
-    return [
-        name
-        for name, _ in model.named_modules()
-        if re.search(r"embed_(tokens|in)|wte", name) or (name == "lm_head" and not tied)
-    ]
-
-
-def random_adapter(model, experts):
-    torch.manual_seed(0)
-    linear = [name for name, module in model.named_modules() if type(module).__name__ in ("Linear", "Conv1D")]
-    config = LoraConfig(
-        r=3,
-        lora_alpha=2,
-        target_modules=[name for name in linear if name != "lm_head" and not TOWER.search(name)],
-        target_parameters=["experts.gate_up_proj", "experts.down_proj"] if experts else None,
-        trainable_token_indices={name.split(".")[-1]: ROWS for name in table_names(model)},
-        init_lora_weights=False,
-    )
-    peft = get_peft_model(model, config).eval()
-    with torch.no_grad():
-        for name, parameter in peft.named_parameters():
-            if "trainable_tokens_delta" in name:
-                parameter.normal_(std=0.1)
-    return peft
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

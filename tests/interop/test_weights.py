@@ -3,27 +3,15 @@
 import pytest
 import torch
 from peft import PeftModel
-from safetensors.torch import load_file, save_file
 
 import tokengraft
 from edit_cases import prose, write
 from embedding_models import assert_close, ours, theirs
 from families import FAMILIES
-from folders import copy_of, weights
+from folders import on_the_grid, weights
 from training import IDS, gradient_pairs, id_lists, load, write_ids
 
 LONG = IDS * 3
-
-
-def on_the_grid(source, folder):
-    """A copy whose matrices both widths hold exactly: each weight is 0, or 127 steps of q8 and 7 of q4."""
-    for file in copy_of(source, folder).glob("*.safetensors"):
-        tensors = {name: tensor.float() for name, tensor in load_file(file).items()}
-        for name, tensor in tensors.items():
-            if tensor.dim() > 1 and not name.endswith("bias"):
-                tensors[name] = (tensor / tensor.std()).round().sign() * 7 * 127 / 2**13
-        save_file(tensors, file, {"format": "pt"})
-    return folder
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

@@ -100,10 +100,11 @@ class Adapt final : public Command {
     flags.add("--save-every", &training.save_every, "Save a checkpoint every N steps");
     flags.add("--save-minutes", &training.save_minutes, "Also save one when this long has passed without");
     flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
-    flags.add("--dtype", &dtype_, "The type to compute in: f32 or bf16 (default: train in the faster, score in f32)");
+    flags.add("--dtype", &dtype_,
+              "The type to compute in: f32, bf16 or int8 (default: the fastest, but the CPU scores in f32)");
     flags.add("--stored-dtype", &stored_dtype_, "Store the result as bf16, f16 or f32 (default: as merge chooses)");
     flags.add("--weights", &weights_, kWeightsHelp);
-    flags.add("--device", &device_, "Any LibTorch device, such as cuda:0");
+    flags.add("--device", &device_, kDeviceHelp);
     flags.add("--ops", &ops_, kOpsHelp);
     flags.add("--seed", &trainer.seed, "Seeds the new rows, LoRA and the order of the data");
   }

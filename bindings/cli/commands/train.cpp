@@ -78,8 +78,7 @@ class Train final : public Command {
     flags.add("--allow-untrained-tokens", &options_.allow_untrained_tokens,
               "Go on although the chat template has tokens whose rows were never trained and will not train");
     flags.add("--seed", &trainer.seed, "Seeds the adapters, the order of the data and dropout");
-    run_.dtype.clear();
-    run_.declare(flags, "f32, bf16, or auto for whichever is faster (default: f32 on the CPU, else auto)");
+    run_.declare(flags);
   }
 
   void choose_adapter() {

@@ -125,7 +125,7 @@ void bind_edits(py::module_& module) {
          std::uint64_t seed, const std::string& device) {
         return released([&] {
           return distill(edit, opened(base), corpus_of(corpus, texts),
-                         {.snippets = snippets, .seed = seed, .load = {.device = parse_device(device)}});
+                         {.snippets = snippets, .seed = seed, .load = LoadOptions::on(device)});
         });
       },
       "edit"_a, "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(),

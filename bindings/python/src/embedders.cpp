@@ -18,9 +18,9 @@ Embedder load_embedder(const Source& base, const py::dict& given) {
                              field<std::optional<bool>>(given, "normalize"),
                              field<Count>(given, "dims"),
                              field<Count>(given, "max_len")};
-  LoadOptions load{.dtype = scalar_type_of(parse_float_dtype(field<std::string>(given, "dtype"))),
-                   .device = parse_device(field<std::string>(given, "device")),
+  LoadOptions load{.device = parse_device(field<std::string>(given, "device")),
                    .ops = parse_ops(field<std::string>(given, "ops"))};
+  load.set_dtype(field<Text>(given, "dtype").value_or(""));
   if (const auto weights = field<Text>(given, "weights")) load.weights = parse_quantization(*weights);
   const auto adapter = field<std::optional<Path>>(given, "adapter");
   return released([&] {

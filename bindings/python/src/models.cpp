@@ -30,9 +30,9 @@ using Size = std::optional<std::int64_t>;
 using Name = std::optional<std::string>;
 
 LoadedModel load(const Source& base, const py::dict& given) {
-  LoadOptions options{scalar_type_of(parse_float_dtype(field<std::string>(given, "dtype"))),
-                      parse_device(field<std::string>(given, "device")), field<bool>(given, "low_memory"),
+  LoadOptions options{at::kFloat, parse_device(field<std::string>(given, "device")), field<bool>(given, "low_memory"),
                       field<bool>(given, "engram_on_host"), parse_ops(field<std::string>(given, "ops"))};
+  options.set_dtype(field<Name>(given, "dtype").value_or(""));
   if (const auto weights = field<Name>(given, "weights")) options.weights = parse_quantization(*weights);
   const auto adapter = field<std::optional<Path>>(given, "adapter");
   const auto foreign = parse_foreign_specials(field<Name>(given, "foreign_specials").value_or(""));

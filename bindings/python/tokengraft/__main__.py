@@ -12,10 +12,12 @@ from . import _core
 
 def join_group(device_name: str) -> str:
     """Joins the processes that torchrun started. On GPUs, each takes the one of its local rank."""
-    device = torch.device(device_name)
+    device = torch.device({"auto": "cuda" if torch.cuda.is_available() else "cpu"}.get(device_name, device_name))
+    backends = "cpu:gloo"  # For what stays on the host.
     if device.type != "cpu":
         torch.accelerator.set_device_index(device if device.index is not None else int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group(dist.get_default_backend_for_device(device))
+        backends += f",{device.type}:{dist.get_default_backend_for_device(device)}"
+    dist.init_process_group(backends)
     return str(dist.group.WORLD.group_name)
 
 

@@ -55,7 +55,7 @@ def load_embedder(
     normalize: bool | None = None,
     dims: int | None = None,
     max_len: int | None = None,
-    dtype: str = "f32",
+    dtype: str | None = None,
     device: str = "cpu",
     ops: str = "tuned",
     weights: str | None = None,

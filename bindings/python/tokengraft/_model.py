@@ -162,7 +162,7 @@ def load_model(
     base: Checkpoint | StrPath,
     *,
     adapter: StrPath | None = None,
-    dtype: str = "f32",
+    dtype: str | None = None,
     device: str = "cpu",
     low_memory: bool = False,
     engram_on_host: bool = False,

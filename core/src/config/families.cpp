@@ -148,7 +148,9 @@ DecoderConfig read_decoder_config(const OrderedJson& config) {
   result.tied_head = fields.flag(tie_key(fields), family.ties_head);
   result.names.stored_prefix = result.names.prefix;
   if (result.names.stored_head.empty()) result.names.stored_head = result.names.head;
-  if (fields.has("quantization_config")) fields.refuse("quantization_config", "weights in f32, f16 or bf16");
+  if (const auto stored = fields.object("quantization_config");
+      fields.has("quantization_config") && !stored.is("quant_method", "fp8") && !stored.is("quant_method", "mxfp4"))
+    fields.refuse("quantization_config", "weights in f32, f16, bf16, FP8 or MXFP4");
   fields.require_neutral("is_causal", !family.is_encoder);
   for (const auto& layer : result.layers) {
     const auto* attention = layer.if_attention();

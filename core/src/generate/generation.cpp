@@ -35,9 +35,9 @@ struct Sequence {
 
   [[nodiscard]] std::int64_t length() const { return std::ssize(prompt.ids) + std::ssize(result.ids); }
 
-  /// Draws the next id. Returns whether that ends the text.
-  bool extend(const at::Tensor& logits, const GenerateOptions& options, std::int64_t context) {
-    const auto id = result.ids.emplace_back(sampler.draw(logits));
+  /// Returns whether `id` ends the text.
+  bool extend(std::int64_t id, const GenerateOptions& options, std::int64_t context) {
+    result.ids.push_back(id);
     const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
     if (result.ids.size() == 1) result.prompt_seconds = elapsed;
     result.decode_seconds = elapsed - result.prompt_seconds;
@@ -104,6 +104,14 @@ at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const
   return at::cat(states);
 }
 
+std::vector<std::int64_t> draw_next(const Decoder& model, std::list<Sequence>& sequences,
+                                    const GenerateOptions& options) {
+  std::vector<Sampler*> samplers;
+  for (auto& sequence : sequences) samplers.push_back(&sequence.sampler);
+  return Sampler::draw_each(samplers, model.logits(read_news(model, sequences, options), {options.adapter}),
+                            model.ops());
+}
+
 std::vector<Generation> run(const Decoder& model, std::span<const Prompt> prompts, const GenerateOptions& options,
                             const BatchOptions& batching) {
   if (options.steps < 0) fail(ErrorKind::usage, "The number of steps must be 0 or more, not ", options.steps, ".");
@@ -117,11 +125,10 @@ std::vector<Generation> run(const Decoder& model, std::span<const Prompt> prompt
       sampling.seed = prompts[next].seed.value_or(sampling.seed + repeats[prompts[next].ids]++);
       active.push_back({prompts[next], next, Sampler(sampling), results[next]});
     }
-    const auto logits =
-        options.steps > 0 ? model.logits(read_news(model, active, options), {options.adapter}).cpu() : at::Tensor();
+    const auto ids = options.steps > 0 ? draw_next(model, active, options) : std::vector<std::int64_t>();
     std::int64_t row = 0;
     for (auto sequence = active.begin(); sequence != active.end(); ++row) {
-      const bool ended = options.steps == 0 || sequence->extend(logits[row], options, model.config().context);
+      const bool ended = options.steps == 0 || sequence->extend(ids[row], options, model.config().context);
       if (ended && batching.on_result) batching.on_result(sequence->number, sequence->result);
       sequence = ended ? active.erase(sequence) : std::next(sequence);
     }

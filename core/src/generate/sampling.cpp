@@ -7,6 +7,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 
 namespace tokengraft {
@@ -47,6 +48,22 @@ void keep_top_p(std::vector<Candidate>& candidates, double share) {
   candidates.resize(count);
 }
 
+[[noreturn]] void fail_logits() {
+  fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");
+}
+
+/// What `Sampler::draw` does after its check, for rows [n, V] whose largest score is 0, and their draws [n, 1].
+at::Tensor plain_draw(const at::Tensor& scores, const at::Tensor& uniforms, const SamplingOptions& options) {
+  auto weights = scores.div(options.temperature).exp_();
+  const bool cuts = options.top_k > 0 && options.top_k < weights.size(1);
+  at::Tensor ids;
+  if (cuts || options.top_p < 1) std::tie(weights, ids) = weights.sort(/*stable=*/true, 1, /*descending=*/true);
+  const auto passed = (cuts ? weights.narrow(1, 0, options.top_k) : weights).cumsum(1, at::kDouble);
+  const auto last = at::searchsorted(passed, passed.narrow(1, -1, 1) * options.top_p);
+  const auto chosen = at::searchsorted(passed, passed.gather(1, last) * uniforms, false, /*right=*/true).minimum(last);
+  return ids.defined() ? ids.gather(1, chosen) : chosen;
+}
+
 }  // namespace
 
 Sampler::Sampler(const SamplingOptions& options) : options_(options), generator_(options.seed) {
@@ -59,15 +76,44 @@ Sampler::Sampler(const SamplingOptions& options) : options_(options), generator_
   }
 }
 
+// Not std::uniform_real_distribution, whose values differ between standard libraries.
+double Sampler::uniform() { return std::ldexp(static_cast<double>(generator_() >> 11), -53); }
+
+std::vector<std::int64_t> Sampler::draw_each(std::span<Sampler* const> samplers, const at::Tensor& logits, Ops ops) {
+  if (logits.dim() != 2 || logits.numel() == 0 || logits.size(0) != std::ssize(samplers))
+    fail(ErrorKind::usage, "Logits must be [", samplers.size(), ", V], not ", logits.sizes(), ".");
+  std::vector<std::int64_t> ids;
+  if (ops == Ops::tuned && logits.is_cpu()) {
+    for (auto* sampler : samplers) ids.push_back(sampler->draw(logits[std::ssize(ids)]));
+    return ids;
+  }
+  const auto& options = samplers.front()->options_;
+  auto scores = logits.detach().to(at::kFloat);
+  if (!options.barred_ids.empty()) {
+    scores = scores.index_fill(1, detail::upload(options.barred_ids, scores.device()),
+                               -std::numeric_limits<float>::infinity());
+  }
+  auto [largest, chosen] = scores.max(1, /*keepdim=*/true);
+  const auto finite = largest.isfinite();
+  if (options.temperature >= kGreedyBelow) {
+    std::vector<double> uniforms;
+    for (auto* sampler : samplers) uniforms.push_back(sampler->uniform());
+    chosen = plain_draw(at::where(finite, scores - largest, 0), at::tensor(uniforms).to(scores.device()).unsqueeze(1),
+                        options);
+  }
+  const auto read = at::where(finite, chosen, -1).cpu();
+  ids.assign(read.const_data_ptr<std::int64_t>(), read.const_data_ptr<std::int64_t>() + read.numel());
+  if (std::ranges::min(ids) < 0) fail_logits();
+  return ids;
+}
+
 std::int64_t Sampler::draw(const at::Tensor& logits) {
   if (logits.dim() != 1 || logits.numel() == 0) fail(ErrorKind::usage, "Logits must be [V], not ", logits.sizes(), ".");
   auto scores = logits.detach().to(at::kCPU, at::kFloat).contiguous();
   if (!options_.barred_ids.empty())
     scores = scores.index_fill(0, at::tensor(options_.barred_ids), -std::numeric_limits<float>::infinity());
   const auto largest = scores.max().item<float>();
-  if (!std::isfinite(largest)) {
-    fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");
-  }
+  if (!std::isfinite(largest)) fail_logits();
   if (options_.temperature < kGreedyBelow) {
     const std::span values(scores.const_data_ptr<float>(), scores.numel());
     return std::ranges::find(values, largest) - values.begin();
@@ -81,8 +127,7 @@ std::int64_t Sampler::draw(const at::Tensor& logits) {
   }
   keep_top_k(candidates, options_.top_k);
   keep_top_p(candidates, options_.top_p);
-  // Not std::uniform_real_distribution, whose values differ between standard libraries.
-  const double target = std::ldexp(static_cast<double>(generator_() >> 11), -53) * total_weight(candidates);
+  const double target = uniform() * total_weight(candidates);
   double passed = 0;
   for (const auto& candidate : candidates) {
     passed += candidate.weight;

@@ -62,11 +62,13 @@ at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, de
 
 Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops, Quantization weights)
     : config_(std::move(config)),
-      dtype_(dtype),
+      dtype_(dtype == at::kChar ? at::kFloat : dtype),
+      product_dtype_(dtype),
       ops_(ops),
       quantization_(weights),
       // The scale is rounded to the dtype, as it was in training.
-      embedding_scale_(at::scalar_tensor(config_.embedding_scale, dtype).item<double>()) {
+      embedding_scale_(at::scalar_tensor(config_.embedding_scale, dtype_).item<double>()) {
+  const bool int8 = std::exchange(dtype, dtype_) == at::kChar;
   const auto& names = config_.names;
   const auto width = config_.hidden_size;
   const ModuleReader top{*this, config_, read, dtype, ops, ""};
@@ -86,17 +88,18 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType 
   if (encoder_ && config_.has_head && config_.encoder->head_bias)
     head.bias = top.keep(names.head_bias, read(names.head_bias, {config_.vocab_size}).to(dtype));
   head_table_ = head;
-  if (weights != Quantization::none && config_.has_head) {
+  // The plain head stays, for its rows. Only on the CPU does that take no memory.
+  if (weights != Quantization::none && config_.has_head && device().is_cpu()) {
     // It is read anew, so that the pages which this touches are given back.
     auto narrow = top;
     narrow.quantization = Quantization::q8;
     head.weight = narrow.keep_matrix(head.tensor, read(head.tensor, {config_.vocab_size, width}));
   }
-  head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops);
+  head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops, int8);
 
   if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
-    const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.'), weights};
+    const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.'), weights, int8};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
   }
   if (!encoder_ || !names.final_norm.empty()) final_norm_ = std::make_shared<Norm>(top.norm(names.final_norm, width));

@@ -28,7 +28,7 @@ Linears read_stack(const ExpertsConfig& config, const ModuleReader& reader, cons
                          .weight = quantized ? reader.keep_matrix(concat(stored, '.', i), matrix) : Weight(matrix),
                          .bias = config.bias ? biases[i] : biases,
                          .transposed = transposed};
-    experts.push_back(std::make_shared<FrozenLinear>(std::vector{one}, reader.ops));
+    experts.push_back(std::make_shared<FrozenLinear>(std::vector{one}, reader.ops, reader.int8));
   }
   return experts;
 }
@@ -42,6 +42,7 @@ class Experts final : public Sublayer {
     // A small error in the router would choose other experts.
     auto exact = reader;
     exact.quantization = Quantization::none;
+    exact.int8 = false;
     router_ = exact.linear({{names.router, config.experts}}, width, config.bias);
     Linears inputs;
     Linears outputs;

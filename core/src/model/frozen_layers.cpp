@@ -8,9 +8,9 @@
 
 namespace tokengraft {
 
-FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops)
+FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops, bool int8)
     : projections_(std::move(projections)), ops_(ops) {
-  LinearWeights weights;
+  LinearWeights weights{.int8 = int8};
   std::int64_t offset = 0;
   for (auto& projection : projections_) {
     if (projection.weight.quantization() != projections_.front().weight.quantization())
@@ -20,7 +20,7 @@ FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops)
     weights.matrices.push_back(projection.weight);
     weights.biases.push_back(projection.bias);
   }
-  weights_ = std::make_shared<const LinearWeights>(std::move(weights));
+  weights_ = std::make_shared<const LinearWeights>(weights.joined());
 }
 
 at::Tensor FrozenLinear::forward(const at::Tensor& input) const {
@@ -33,12 +33,13 @@ at::Tensor FrozenLinear::forward(const at::Tensor& input) const {
   return linear(input, *weights_, ops_);
 }
 
-bool FrozenLinear::is_tuned_for(const at::Tensor& input) const { return suits_cpu_linear(ops_, input); }
+bool FrozenLinear::is_tuned_for(const at::Tensor& input) const { return suits_tuned_linear(ops_, input); }
 
 at::Tensor FrozenLinear::input_gradient(const at::Tensor& gradient) const {
   const auto rows = outputs();
-  if (gradient.dim() != 2 || gradient.size(1) != rows || !gradient.is_cpu()) {
-    fail(ErrorKind::mismatch, projections_.front().module, " takes a gradient [T, ", rows, "] on the CPU, not ",
+  const auto device = projections_.front().weight.device();
+  if (gradient.dim() != 2 || gradient.size(1) != rows || gradient.device() != device) {
+    fail(ErrorKind::mismatch, projections_.front().module, " takes a gradient [T, ", rows, "] on ", device, ", not ",
          gradient.sizes(), " on ", gradient.device(), ".");
   }
   const at::NoGradGuard no_grad;

@@ -28,6 +28,8 @@ Projection ModuleReader::table(const std::string& name, std::int64_t rows, std::
 std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<WantedMatrix>& matrices, std::int64_t inputs,
                                                          bool bias) const {
   std::vector<Projection> projections;
+  std::vector<at::Tensor> weights;
+  std::vector<std::int64_t> sizes;
   for (const auto& [name, outputs] : matrices) {
     if (name.empty()) continue;
     Projection projection{config.names.prefix + scope + name, stored_name(name, ".weight")};
@@ -36,12 +38,18 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
                                         : read(projection.tensor, {outputs, inputs});
     // A weight that must be converted each time it is used is read by rows, so it is worth turning once.
     if (weight.scalar_type() != at::kFloat) weight = weight.contiguous();
-    projection.weight = keep_matrix(projection.tensor, weight);
+    weights.push_back(weight);
+    sizes.push_back(outputs);
     if (const auto stored = stored_name(name, ".bias"); bias)
       projection.bias = keep(stored, read(stored, {outputs}).to(dtype));
     projections.push_back(std::move(projection));
   }
-  return std::make_shared<FrozenLinear>(std::move(projections), ops);
+  // Side by side in memory, they make one product. The CPU's stay in their files.
+  if (weights.size() > 1 && !weights.front().is_cpu() && quantization == Quantization::none)
+    weights = at::cat(weights).split_with_sizes(sizes);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    projections[i].weight = keep_matrix(projections[i].tensor, weights[i]);
+  return std::make_shared<FrozenLinear>(std::move(projections), ops, int8);
 }
 
 at::Tensor ModuleReader::numbers(const std::string& name, const std::vector<std::int64_t>& shape) const {

@@ -25,6 +25,7 @@ struct ModuleReader {
   Ops ops;
   std::string scope;
   Quantization quantization = Quantization::none;  ///< Of the linear layers.
+  bool int8 = false;                               ///< Of their products.
 
   /// A matrix stored as [rows, columns].
   [[nodiscard]] Projection table(const std::string& name, std::int64_t rows, std::int64_t columns) const;

@@ -1,6 +1,7 @@
 #include "ops/activation.h"
 
 #include "ops/cpu/token_kernels.h"
+#include "ops/gpu/gpu_kernels.h"
 
 namespace tokengraft {
 
@@ -22,6 +23,7 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
 
 LinearInput activate_gated(const at::Tensor& x, Activation activation, Ops ops) {
   if (activation == Activation::silu && suits_kernels(ops, x)) return cpu_swiglu(x);
+  if (activation == Activation::silu && suits_gpu_kernels(ops, x, x.size(1) / 2)) return gpu_swiglu(x);
 
   const auto parts = x.chunk(2, 1);
   return activate(parts[0], activation) * parts[1];

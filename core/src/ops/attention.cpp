@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "ops/cpu/cpu_attention.h"
+#include "ops/gpu/gpu_attention.h"
 
 namespace tokengraft {
 namespace {
@@ -16,28 +17,33 @@ constexpr std::int64_t kQueryBlock = 256;
 /// In what follows, tensors are [documents, heads, tokens, head_dim].
 constexpr std::int64_t kTokenAxis = 2;
 
+at::Tensor for_each_head(const at::Tensor& x, const AttentionConfig& config) {
+  return x.unsqueeze(2).expand({-1, -1, config.heads / config.kv_heads, -1, -1}).flatten(1, 2);
+}
+
 /// With the scores in sight, for what the fused operator lacks.
 at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set, const at::Tensor& mask,
                                const at::Tensor& sinks, const AttentionConfig& config) {
-  const auto for_each_head = [&](const at::Tensor& x) {
-    return x.unsqueeze(2).expand({-1, -1, config.heads / config.kv_heads, -1, -1}).flatten(1, 2);
-  };
-  auto scores = queries.matmul(for_each_head(set.keys).mT()).to(at::promote_types(queries.scalar_type(), at::kFloat)) *
-                config.scale;
+  auto scores =
+      queries.matmul(for_each_head(set.keys, config).mT()).to(at::promote_types(queries.scalar_type(), at::kFloat)) *
+      config.scale;
   if (config.score_cap > 0) scores = (scores / config.score_cap).tanh() * config.score_cap;
   scores = scores.masked_fill(~mask, -std::numeric_limits<float>::infinity());
   if (sinks.defined())
     scores = at::cat({scores, sinks.view({-1, 1, 1}).expand({scores.size(0), -1, scores.size(2), 1})}, 3);
-  return scores.softmax(3).narrow(3, 0, mask.size(1)).to(queries.dtype()).matmul(for_each_head(set.values));
+  return scores.softmax(3).narrow(3, 0, mask.size(1)).to(queries.dtype()).matmul(for_each_head(set.values, config));
 }
 
 /// Without a mask it is causal.
 at::Tensor weigh_values(const at::Tensor& queries, const KeysValues& set, const at::Tensor& mask,
                         const AttentionConfig& config) {
-  return at::scaled_dot_product_attention(queries, set.keys, set.values,
+  // The only fused kernel that a GPU has for f32 or a mask takes no grouped heads. Without it, all scores are stored.
+  const bool repeat = !queries.is_cpu() && (mask.defined() || queries.scalar_type() != at::kBFloat16);
+  const auto given = repeat ? KeysValues{for_each_head(set.keys, config), for_each_head(set.values, config)} : set;
+  return at::scaled_dot_product_attention(queries, given.keys, given.values,
                                           mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
                                           /*is_causal=*/!mask.defined() && queries.size(kTokenAxis) > 1, config.scale,
-                                          /*enable_gqa=*/config.heads != config.kv_heads);
+                                          /*enable_gqa=*/given.keys.size(1) != config.heads);
 }
 
 struct Reach {
@@ -109,6 +115,7 @@ at::Tensor plain_attend(const AttentionInput& input, const AttentionConfig& conf
 
 at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops) {
   if (auto tuned = cpu_attend(input, config, plan.lengths(), ops)) return std::move(*tuned);
+  if (auto tuned = gpu_attend(input, config, plan, ops)) return std::move(*tuned);
   return plain_attend(input, config, plan);
 }
 

@@ -58,6 +58,13 @@ const at::Tensor& DocumentPlan::depths() {
   return depths_ = detail::upload(depths, device_).unsqueeze(1);
 }
 
+const at::Tensor& DocumentPlan::starts() {
+  if (starts_.defined()) return starts_;
+  std::vector<std::int64_t> starts = {0};
+  std::inclusive_scan(lengths_.begin(), lengths_.end(), std::back_inserter(starts));
+  return starts_ = detail::upload(starts, device_).to(at::kInt);
+}
+
 const at::Tensor& DocumentPlan::mask(std::int64_t queries, std::int64_t keys, std::int64_t window) {
   auto& mask = masks_[{queries, keys, window}];
   if (mask.defined()) return mask;

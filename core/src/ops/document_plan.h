@@ -41,6 +41,9 @@ class DocumentPlan {
   /// I64 [T, 1]: how many tokens of its document come before each token.
   const at::Tensor& depths();
 
+  /// I32 [documents + 1]: where each starts, and then T.
+  const at::Tensor& starts();
+
   /// Bool [queries, keys], where the last query belongs to the last key. A window of 0 is none.
   const at::Tensor& mask(std::int64_t queries, std::int64_t keys, std::int64_t window);
 
@@ -52,6 +55,7 @@ class DocumentPlan {
   std::vector<Group> groups_;
   at::Tensor places_;  ///< Where each token lies among the rows of all the groups. Undefined if a group's `rows` are.
   at::Tensor depths_;
+  at::Tensor starts_;
   std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t>, at::Tensor> masks_;
 };
 

@@ -1,12 +1,14 @@
 #include "ops/norm.h"
 
 #include "ops/cpu/token_kernels.h"
+#include "ops/gpu/gpu_kernels.h"
 
 namespace tokengraft {
 
 LinearInput Norm::operator()(const at::Tensor& x) const {
   if (widens_for_kernels(ops, x)) return (*this)(x.to(at::kFloat)).values.to(at::kBFloat16);
   if (!centred && suits_kernels(ops, x)) return cpu_rms_norm(x, weight, epsilon);
+  if (!centred && suits_gpu_kernels(ops, x)) return gpu_rms_norm(x, weight, epsilon);
 
   const auto wide = x.to(at::promote_types(x.scalar_type(), at::kFloat));
   const auto normed =

@@ -15,8 +15,9 @@ Ops parse_ops(std::string_view name) {
 }
 
 at::Tensor detail::upload(at::IntArrayRef list, at::Device device) {
+  // This waits for no kernel. CUDA has read memory that is not pinned by the time that the call returns.
   return at::from_blob(const_cast<std::int64_t*>(list.data()), {std::ssize(list)}, at::kLong)
-      .to(device, at::kLong, /*non_blocking=*/false, /*copy=*/true);
+      .to(device, at::kLong, /*non_blocking=*/device.is_cuda(), /*copy=*/true);
 }
 
 }  // namespace tokengraft

@@ -7,6 +7,7 @@
 #include "tokengraft/core/detail/rope.h"
 
 #include "ops/cpu/token_kernels.h"
+#include "ops/gpu/gpu_kernels.h"
 
 namespace tokengraft {
 
@@ -86,9 +87,10 @@ RopeTable::RopeTable(const Rope& rope, const at::Tensor& positions, std::span<co
 }
 
 at::Tensor RopeTable::apply(const at::Tensor& x, Ops ops) const {
-  if (layout_ == RopeLayout::halves && suits_kernels(ops, x)) return cpu_rope(x, cos_, sin_);
-
   const auto half = cos_.size(2);
+  if (layout_ == RopeLayout::halves && suits_kernels(ops, x)) return cpu_rope(x, cos_, sin_);
+  if (layout_ == RopeLayout::halves && suits_gpu_kernels(ops, x, half)) return gpu_rope(x, cos_, sin_);
+
   const bool pairs = layout_ == RopeLayout::pairs;
   const auto axis = pairs ? 3 : 2;
   const auto parts = x.narrow(2, 0, 2 * half).unflatten(2, {pairs ? half : 2, pairs ? 2 : half}).unbind(axis);

@@ -4,10 +4,13 @@
 #include <set>
 
 #include <ATen/ATen.h>
+#include <ATen/Context.h>
 
 #include "tokengraft/core/engram_layers.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/convert.h"
 #include "tokengraft/io/mapped_table.h"
 #include "tokengraft/io/model_files.h"
 
@@ -36,7 +39,7 @@ class TensorLedger {
   const LazyTensor& take_floats(const std::string& name, const Shape& shape) {
     if (const auto dtype = checkpoint_.tensor(name).dtype(); !is_plain_float(dtype)) {
       fail(ErrorKind::unsupported, in_quotes(name), " is ", dtype_name(dtype),
-           ", and quantised weights cannot be run. Use a copy of the model in f32, f16 or bf16.");
+           ", and the config names no way to widen it. Use a copy of the model in f32, f16, bf16, FP8 or MXFP4.");
     }
     return take(name, shape);
   }
@@ -91,22 +94,31 @@ Engram read_engram(const StoredEngram& stored, const LoadOptions& options) {
   };
   // The table keeps its stored dtype either way, so both ways give the same bits.
   const auto table = options.low_memory ? map_table(stored.table) : stored.table.load();
-  const EngramWeights weights{.table = options.engrams_on_host ? table : table.to(options.device),
+  const bool on_host = options.engrams_on_host || options.low_memory;
+  const EngramWeights weights{.table = on_host ? table : table.to(options.device),
                               .key = projection(stored.key),
                               .value = projection(stored.value)};
   return Engram(stored.config, stored.id_map.load(), weights,
-                EngramOptions{.read_only_table = options.low_memory, .table_on_host = options.engrams_on_host});
+                EngramOptions{.read_only_table = options.low_memory, .table_on_host = on_host});
 }
 
-}  // namespace
+void require_computable(const LoadOptions& options) {
+  if (options.dtype == at::kChar &&
+      (!options.device.is_cpu() || options.ops != Ops::tuned || int8_instructions().empty()))
+    fail(ErrorKind::unsupported,
+         "`dtype=int8` needs the tuned ops, on a CPU with AVX2. `dtype=auto` takes the fastest here.");
+  if (std::ranges::count(std::array{at::kFloat, at::kBFloat16, at::kDouble, at::kChar}, options.dtype) == 0)
+    fail(ErrorKind::unsupported, "Models compute in f32, bf16 or int8, not in ", dtype_name(dtype_of(options.dtype)),
+         ".");
+}
 
-std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  if (options.dtype != at::kFloat && options.dtype != at::kBFloat16 && options.dtype != at::kDouble) {
-    fail(ErrorKind::unsupported, "Models compute in f32 or bf16, not in ", dtype_name(dtype_of(options.dtype)), ".");
-  }
-  if (has_own_adapter(checkpoint))
-    warn(concat(in_quotes(checkpoint.name),
-                " has an Engram or LLoPA part, which load_model leaves out. open_model runs it."));
+std::shared_ptr<Decoder> read_model(const Checkpoint& stored, LoadOptions options) {
+  require_computable(options);
+  const auto products = options.dtype;
+  if (products == at::kChar) options.dtype = at::kFloat;
+  // Where the products round anyway, FP8 is widened only to bf16.
+  const bool is_exact = products != at::kBFloat16 && products != at::kChar;
+  const auto checkpoint = dequantized(stored, is_exact ? DType::F32 : DType::BF16);
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
   auto config = stored_config(checkpoint, options.head);
@@ -117,12 +129,55 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
   const auto read = [&](const std::string& name, const Shape& shape) {
     return read_weight(ledger.take_floats(name, shape), options);
   };
-  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights);
+  auto model = std::make_shared<Decoder>(std::move(config), read, products, options.ops, options.weights);
   for (const auto layer : model->config().engrams.layers) {
     install_engram(*model, layer, read_engram(take_engram(ledger, model->config(), layer), options));
   }
   ledger.require_all_taken(model->config());
   return model;
+}
+
+/// Some models, as GPT-2 and Pythia, add a large number to all their logits. From 64 up, 8 bits have steps of a half.
+bool has_coarse_logits(const Decoder& model) {
+  if (!model.config().has_head) return false;
+  const at::NoGradGuard no_grad;
+  std::vector<std::int64_t> ids(std::min<std::int64_t>(8, model.config().context));
+  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i + 1) * model.config().vocab_size / 100;
+  return model.logits(model.forward(PackedTokens::of(ids))).amax(1).abs().max().item<double>() >= 64;
+}
+
+}  // namespace
+
+LoadOptions LoadOptions::on(const std::string& device) {
+  LoadOptions options{.device = parse_device(device)};
+  options.set_dtype("");
+  return options;
+}
+
+void LoadOptions::set_dtype(std::string_view name) {
+  choose_dtype = name.empty() ? !device.is_cpu() : lower_case(name) == "auto";
+  if (choose_dtype || name.empty()) {
+    dtype = at::kFloat;
+  } else {
+    dtype = lower_case(name) == "int8" ? at::kChar : scalar_type_of(parse_float_dtype(name));
+  }
+}
+
+std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options) {
+  if (has_own_adapter(checkpoint))
+    warn(concat(in_quotes(checkpoint.name),
+                " has an Engram or LLoPA part, which load_model leaves out. open_model runs it."));
+  if (!options.choose_dtype) return read_model(checkpoint, options);
+  auto chosen = options;
+  chosen.dtype = options.ops == Ops::tuned ? fastest_dtype(options.device) : faster_dtype(options.device);
+  // The CPU has no products of quantised weights in bf16.
+  if (options.weights != Quantization::none && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
+    chosen.dtype = options.ops == Ops::tuned ? at::kChar : at::kFloat;
+  auto model = read_model(checkpoint, chosen);
+  if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;
+  model.reset();
+  chosen.dtype = at::kFloat;
+  return read_model(checkpoint, chosen);
 }
 
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
@@ -134,7 +189,8 @@ bool has_own_adapter(const Checkpoint& checkpoint) {
   return has("engram.safetensors") || has("tri_info.txt");
 }
 
-DecoderConfig whole_model_config(const Checkpoint& checkpoint) {
+DecoderConfig whole_model_config(const Checkpoint& stored) {
+  const auto checkpoint = dequantized(stored);
   TensorLedger ledger(checkpoint);
   const auto shape_only = [&](const std::string& name, const Shape& shape) {
     return at::empty(ledger.take_floats(name, shape).shape(), at::kMeta);
@@ -151,7 +207,8 @@ void require_whole_if_moth(const Checkpoint& checkpoint) {
 
 at::Device parse_device(const std::string& name) {
   try {
-    const at::Device device(lower_case(name));
+    const auto lower = lower_case(name);
+    const at::Device device(lower != "auto" ? lower : at::hasCUDA() ? "cuda" : "cpu");
     (void)at::zeros({1}, at::TensorOptions(device)).cpu();
     return device;
   } catch (const c10::Error& error) {

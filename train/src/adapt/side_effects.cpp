@@ -78,7 +78,7 @@ Responses respond(const Checkpoint& model, const Probes& probes, const LoadOptio
 
   decoder.reset();
   auto narrow = options;
-  narrow.dtype = at::kBFloat16;
+  narrow.set_dtype("bf16");
   const auto timed = generate(*load_model(model, narrow), std::span(prompts.back().ids).first(1),
                               {.steps = kTimedTokens, .sampling = greedy.sampling});
   responses.seconds_per_token =

@@ -4,9 +4,9 @@
 #include <set>
 
 #include <ATen/ATen.h>
-#include <unistd.h>
 
 #include "tokengraft/core/compressed_ids.h"
+#include "tokengraft/core/detail/device_memory.h"
 #include "tokengraft/core/engram_layers.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
@@ -38,15 +38,16 @@ EngramShape shape_for(const DecoderConfig& model, const EngramRecipe& recipe) {
   return shape;
 }
 
-void require_memory(const std::vector<EngramConfig>& configs) {
+void require_memory(const std::vector<EngramConfig>& configs, at::Device device) {
   double bytes = 0;
   for (const auto& config : configs)
     bytes += kTrainingBytesPerEntry * static_cast<double>(config.table_rows()) * static_cast<double>(config.head_width);
-  const double memory = static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
+  const auto memory = static_cast<double>(detail::device_memory(device));
   if (bytes <= memory) return;
-  fail(ErrorKind::limit, "Training these Engram tables takes ", std::llround(bytes / 0x1p30),
-       " GiB, and this machine has ", std::llround(memory / 0x1p30),
-       ". Lower `engram.rows`, `engram.heads` or `engram.head_width`.");
+  fail(ErrorKind::limit, "Training these Engram tables takes ", std::llround(bytes / 0x1p30), " GiB, and ",
+       device.is_cpu() ? "this machine" : "the GPU", " has ", std::llround(memory / 0x1p30),
+       ". Lower `engram.rows`, `engram.heads` or `engram.head_width`",
+       device.is_cpu() ? "." : ", or set `engram_on_host`.");
 }
 
 /// The compressed id of the pad token, else of the end token, else 0.
@@ -64,7 +65,6 @@ Engram trainable_copy(const Engram& own, at::ScalarType dtype, const EngramOptio
          "With `low_memory` the model's Engram tables are a read-only mapping, which cannot be trained. ",
          "Drop `low_memory`.");
   }
-  require_memory({own->config()});
   auto weights = own->weights();
   for (const auto& [name, member] : kEngramWeightNames) {
     auto& tensor = weights.*member;
@@ -78,11 +78,13 @@ Engram trainable_copy(const Engram& own, at::ScalarType dtype, const EngramOptio
 std::map<std::int64_t, Engram> make_engrams(const Checkpoint& base, const Decoder& model, const EngramRecipe& recipe) {
   require_layers(recipe.layers, model.config().layer_count());
   const EngramOptions options{.table_on_host = recipe.table_on_host};
+  const auto holder = recipe.table_on_host ? at::Device(at::kCPU) : model.device();
   const auto dtype = at::promote_types(model.dtype(), at::kFloat);
   std::map<std::int64_t, Engram> engrams;
   std::set<std::int64_t> fresh;
   for (const auto layer : recipe.layers) {
     if (const auto own = installed_engram(model, layer)) {
+      require_memory({(*own)->config()}, holder);
       engrams.emplace(layer, trainable_copy(*own, dtype, options));
     } else {
       fresh.insert(layer);
@@ -100,7 +102,7 @@ std::map<std::int64_t, Engram> make_engrams(const Checkpoint& base, const Decode
   const auto configs = deepseek_engram_configs(
       shape_for(model.config(), recipe),
       {.layers = std::ssize(fresh), .pad_id = pad_id(base, tokenizer, id_map), .seed = recipe.seed});
-  require_memory(configs);
+  require_memory(configs, holder);
   auto config = configs.begin();
   for (const auto layer : fresh) {
     Engram engram(*config, at::tensor(id_map), untrained_engram_weights(*config, recipe.seed + layer), options);

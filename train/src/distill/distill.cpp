@@ -52,8 +52,8 @@ class DistilledRows final : public RowInitializer {
 
 /// One model's side of the work.
 struct Reader {
-  Reader(const Checkpoint& checkpoint, const LoadOptions& options)
-      : model(load_model(checkpoint, options)), tokenizer(load_tokenizer(checkpoint)) {
+  Reader(const Checkpoint& checkpoint, std::shared_ptr<Decoder> loaded)
+      : model(std::move(loaded)), tokenizer(load_tokenizer(checkpoint)) {
     const auto ids = boundary_ids(checkpoint, tokenizer);
     start = ids.bos ? ids.bos : ids.eos;
   }
@@ -79,6 +79,19 @@ struct Reader {
   std::optional<std::int64_t> start;
 };
 
+/// Without its adapter the student is the teacher, if it keeps each row that the teacher reads. If so, this gives the
+/// teacher those rows' new ids.
+bool borrow_student(Reader& teacher, std::vector<Snippet>& snippets, const VocabEdit& edit) {
+  const auto moved = edit.old_to_new();
+  const auto is_kept = [&](std::int64_t id) { return id < std::ssize(moved) && moved[id] >= 0; };
+  if (edit.swap || (teacher.start && !is_kept(*teacher.start)) ||
+      !std::ranges::all_of(snippets, [&](const Snippet& each) { return std::ranges::all_of(each.old_ids, is_kept); }))
+    return false;
+  if (teacher.start) teacher.start = moved[*teacher.start];
+  for (auto& snippet : snippets) std::ranges::for_each(snippet.old_ids, [&](std::int64_t& id) { id = moved[id]; });
+  return true;
+}
+
 std::vector<Snippet> snippets_at(const std::vector<Snippet>& snippets, std::span<const std::int64_t> items) {
   std::vector<Snippet> chosen;
   for (const auto item : items) chosen.push_back(snippets[item]);
@@ -92,7 +105,8 @@ LossTerm matching_term(const Reader& teacher, const Reader& student, const std::
     const auto chosen = snippets_at(snippets, pass.batch().items);
     const auto [old_tokens, old_places] = teacher.pack(chosen, &Snippet::old_ids, &Snippet::old_places);
     const auto new_places = student.pack(chosen, &Snippet::new_ids, &Snippet::new_places).second;
-    const auto target = teacher.model->forward(old_tokens).index_select(0, old_places).to(at::kFloat);
+    const auto target =
+        teacher.model->forward(old_tokens, {.adapter = none}).index_select(0, old_places).to(at::kFloat);
     return at::mse_loss(pass.hidden().index_select(0, new_places).to(at::kFloat), target) / target.square().mean();
   };
   return {.name = "hidden_states", .sum = distance, .count = [](const Batch&) { return 1.0; }};
@@ -114,14 +128,16 @@ VocabEdit distill(VocabEdit edit, const Checkpoint& base, const Corpus& corpus, 
   if (is_encoder_family(base.config()))
     fail(ErrorKind::unsupported,
          "`init=distill` needs a model that predicts the next token. 'adapt' trains an encoder's new rows.");
-  const Reader teacher(base, options.load);
-  const Reader student(apply(edit, base), options.load);
+  const auto edited = apply(edit, base);
+  const Reader student(edited, load_model(edited, options.load));
+  Reader teacher(base, student.model);
   auto fitted = options;
   fitted.snippet_tokens =
       std::clamp<std::int64_t>((teacher.model->config().context - 1) / kMostGrowth, 1, options.snippet_tokens);
   auto snippets = choose_snippets(corpus, teacher.tokenizer, student.tokenizer, ids, fitted);
   if (snippets.empty())
     fail(ErrorKind::usage, "The corpus holds none of the new tokens, so there is nothing to distil from.");
+  if (!borrow_student(teacher, snippets, edit)) teacher.model = load_model(base, options.load);
   std::set<std::int64_t> unseen(ids.begin(), ids.end());
   for (const auto& snippet : snippets) std::ranges::for_each(snippet.new_ids, [&](auto id) { unseen.erase(id); });
   if (!unseen.empty())

@@ -153,7 +153,8 @@ std::map<std::int64_t, Engram> load_engrams(const AdapterFiles& adapter, const D
   std::map<std::int64_t, Engram> engrams;
   for (const auto& [layer, stored] : engrams_in(*adapter.engram)) {
     Engram engram(stored.config, id_maps.fit(stored.tensors.at(kIdMap).load()), weights_of(stored, read),
-                  EngramOptions{.read_only_table = options.low_memory, .table_on_host = options.engrams_on_host});
+                  EngramOptions{.read_only_table = options.low_memory,
+                                .table_on_host = options.engrams_on_host || options.low_memory});
     engram->to(model.device());
     engrams.emplace(layer, engram);
   }

@@ -1,5 +1,6 @@
 #include "loop/collectives.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -11,6 +12,11 @@ namespace tokengraft {
 std::int64_t Collectives::rank() const { return group != nullptr ? group->getRank() : 0; }
 std::int64_t Collectives::world_size() const { return group != nullptr ? group->getSize() : 1; }
 
+at::Device Collectives::place_for(at::Device own) const {
+  const auto served = group->getDeviceTypes();
+  return own.is_cpu() && std::ranges::any_of(served, &at::Device::is_cpu) ? own : device;
+}
+
 void Collectives::sum(const at::Tensor& tensor) const {
   std::vector tensors = {tensor.detach()};
   if (group != nullptr) group->allreduce(tensors)->wait();
@@ -18,7 +24,7 @@ void Collectives::sum(const at::Tensor& tensor) const {
 
 void Collectives::copy_from_first(const at::Tensor& tensor) const {
   if (group == nullptr) return;
-  std::vector tensors = {tensor.detach().to(device)};  // An Engram table may lie on the host.
+  std::vector tensors = {tensor.detach().to(place_for(tensor.device()))};
   group->broadcast(tensors)->wait();
   tensor.detach().copy_(tensors.front());
 }
@@ -33,7 +39,8 @@ at::Tensor Collectives::sum_of_sparse(const at::Tensor& matrix) const {
   };
   // Each member fills its own stretch of zeros, so that a sum joins them, whatever their lengths and the backend.
   const auto joined = [&](const at::Tensor& mine) {
-    const auto all = at::zeros({rows_before(world_size()), mine.size(1)}, mine.options().device(device));
+    const auto all =
+        at::zeros({rows_before(world_size()), mine.size(1)}, mine.options().device(place_for(mine.device())));
     all.narrow(0, rows_before(rank()), mine.size(0)).copy_(mine);
     sum(all);
     return all.to(mine.device());
@@ -45,7 +52,7 @@ at::Tensor Collectives::sum_of_sparse(const at::Tensor& matrix) const {
 std::vector<double> Collectives::sums(std::vector<double> numbers) const {
   if (group == nullptr) return numbers;
   const auto here = at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kDouble);
-  const auto shared = here.to(device, at::kDouble, /*non_blocking=*/false, /*copy=*/true);
+  const auto shared = here.to(place_for(at::kCPU), at::kDouble, /*non_blocking=*/false, /*copy=*/true);
   sum(shared);
   here.copy_(shared);
   return numbers;
@@ -53,7 +60,7 @@ std::vector<double> Collectives::sums(std::vector<double> numbers) const {
 
 bool Collectives::agree_on(std::uint64_t value) const {
   const auto mine = static_cast<std::int64_t>(value);
-  const auto first = at::tensor(mine).to(device);
+  const auto first = at::tensor(mine);
   copy_from_first(first);
   return !any(first.item<std::int64_t>() != mine);
 }

@@ -29,6 +29,9 @@ struct Collectives {
   [[nodiscard]] std::vector<double> sums(std::vector<double> numbers) const;
   [[nodiscard]] bool any(bool mine) const { return sums({mine ? 1.0 : 0.0}).front() > 0; }
   [[nodiscard]] bool agree_on(std::uint64_t value) const;
+
+  /// What lies on the host, as an Engram table may, stays there if the group can take it.
+  [[nodiscard]] at::Device place_for(at::Device own) const;
 };
 
 }  // namespace tokengraft

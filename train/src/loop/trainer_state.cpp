@@ -43,7 +43,7 @@ Safetensors Trainer::state() const {
   Safetensors state{optimizer_.state(),
                     {{"version", kStateVersion},
                      {"settings", dump_json(settings())},
-                     {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->dtype())))},
+                     {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->product_dtype())))},
                      {"planned_steps", concat(planned_steps())}}};
   state.tensors.merge(table_optimizer_.state());
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));

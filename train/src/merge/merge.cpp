@@ -122,7 +122,7 @@ void tell_of(const Merger& merger, const AdapterFiles& rest, const MergeReport& 
 }  // namespace
 
 Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
-  const auto fitted = fit_base(base, adapter);
+  const auto fitted = fit_base(dequantized(base), adapter);
   const auto names = BaseTables::of(fitted);
   const StoredWeights stored(adapter, names);
   Merger merger{fitted, names, stored, fitted};
@@ -135,7 +135,7 @@ Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter) {
 
 MergeReport merge(const Checkpoint& base, const AdapterFiles& given, const std::filesystem::path& folder,
                   const MergeOptions& options) {
-  const auto both = fit_with_own_part(base, given);
+  const auto both = fit_with_own_part(dequantized(base, options.dtype.value_or(DType::BF16)), given);
   const auto& fitted = both.first;
   const auto& adapter = *both.second;
   check_target(folder, fitted, options.save);

@@ -6,6 +6,7 @@
 #include <ATen/Parallel.h>
 #include <torch/autograd.h>
 
+#include "tokengraft/core/detail/device_memory.h"
 #include "tokengraft/core/detail/with_backward.h"
 #include "tokengraft/core/error.h"
 
@@ -15,9 +16,13 @@ namespace {
 using detail::Tensors;
 
 /// Enough positions to be worth a pass over the head's weights, unless their logits would take half the room of those.
-std::int64_t chunk_positions(const DecoderConfig& model) {
-  constexpr std::int64_t kFewLogits = std::int64_t{1} << 23;
-  return std::max(kFewLogits / model.vocab_size, std::clamp<std::int64_t>(model.hidden_size / 4, 128, 512));
+/// A GPU needs many more to be busy, and their logits may take a hundredth of its memory or so.
+std::int64_t chunk_positions(const Decoder& model) {
+  const auto logits = model.device().is_cuda()
+                          ? std::min(detail::device_memory(model.device()) / 256, std::int64_t{1} << 29)
+                          : std::int64_t{1} << 23;
+  return std::max(logits / model.config().vocab_size,
+                  std::clamp<std::int64_t>(model.config().hidden_size / 4, 128, 512));
 }
 
 /// What trains in the head of `pass`.
@@ -47,7 +52,7 @@ struct HeadSweep {
   /// With `differentiate`, gives the gradients of the losses' sum, weighted if `weights` [n] are defined.
   [[nodiscard]] Result run(const at::Tensor& hidden, bool differentiate, const at::Tensor& weights = {}) const {
     const at::AutoGradMode mode(differentiate);
-    const auto count = at::divup(hidden.size(0), chunk_positions(model->config()));
+    const auto count = at::divup(hidden.size(0), chunk_positions(*model));
     Result result{.gradients = Tensors(1 + parameters.size())};
     Tensors losses;
     Tensors state_gradients;
@@ -57,7 +62,7 @@ struct HeadSweep {
       if (pass.dropout_seed) *pass.dropout_seed ^= losses.size() << 48;
       const auto state = chunk.detach().requires_grad_(differentiate && hidden_needs_gradient);
       const auto logits = model->logits(state, pass);
-      auto scores = logits.detach().to(at::promote_types(hidden.scalar_type(), at::kFloat));
+      auto scores = logits.detach();
       losses.push_back(chunk_loss(scores, first, differentiate));
       if (weights.defined()) scores.mul_(weights.narrow(0, first, chunk.size(0)).unsqueeze(1));
       first += chunk.size(0);

@@ -6,8 +6,9 @@
 
 namespace tokengraft {
 
-/// Given the logits [n, V] of a pass's labelled tokens from the `first` on, in at least f32, returns their losses [n].
-/// It may write over the logits. With `differentiate`, it must leave in their place each loss's gradient by them.
+/// Given the logits [n, V] of a pass's labelled tokens from the `first` on, returns their losses [n], in at least f32.
+/// It may write over the logits, or replace them. With `differentiate`, it must leave in their place each loss's
+/// gradient by them.
 using ChunkLoss = std::function<at::Tensor(at::Tensor& logits, std::int64_t first, bool differentiate)>;
 
 /// Takes the head a chunk of tokens at a time. For a mean or a sum, gradients are taken at once, so no logits are kept

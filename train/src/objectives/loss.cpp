@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/softmax_loss.h"
 #include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 
@@ -14,8 +15,6 @@ namespace {
 
 /// Stands for minus infinity, which would make 0 times it NaN.
 constexpr double kBarred = -1e30;
-
-at::Tensor log_softmax_in_place(at::Tensor logits) { return at::log_softmax_out(logits, logits, 1); }
 
 void require_comparable(const Pass& student, const Pass& teacher, const KlOptions& options) {
   const auto ids = student.model()->config().vocab_size;
@@ -35,13 +34,13 @@ void require_comparable(const Pass& student, const Pass& teacher, const KlOption
 }  // namespace
 
 at::Tensor cross_entropy(const Pass& pass, Reduction reduction) {
-  const auto labels =
-      pass.batch().labels.to(pass.model()->device()).index_select(0, pass.labelled_places()).unsqueeze(1);
-  const auto chunk_loss = [labels](at::Tensor& logits, std::int64_t first, bool differentiate) {
-    const auto targets = labels.narrow(0, first, logits.size(0));
-    auto losses = log_softmax_in_place(logits).gather(1, targets).squeeze(1).neg_();
-    if (differentiate) logits.exp_().scatter_add_(1, targets, at::full_like(targets, -1, logits.options()));
-    return losses;
+  const auto all = pass.batch().labels.contiguous();
+  const auto labels = detail::upload({all.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(all.numel())},
+                                     pass.model()->device())
+                          .index_select(0, pass.labelled_places());
+  const auto chunk_loss = [labels, ops = pass.model()->ops()](at::Tensor& logits, std::int64_t first,
+                                                              bool differentiate) {
+    return detail::softmax_loss(logits, labels.narrow(0, first, logits.size(0)), differentiate, ops);
   };
   return reduce_over_head(pass, chunk_loss, reduction);
 }
@@ -53,9 +52,10 @@ at::Tensor kl_divergence(const Pass& student, const Pass& teacher, Reduction red
        unknown = detail::upload(options.unknown_ids, student.model()->device()),
        temperature = options.temperature](at::Tensor& logits, std::int64_t first, bool differentiate) {
         const at::NoGradGuard no_grad;
+        logits = logits.to(at::promote_types(logits.scalar_type(), at::kFloat));
         auto target = model->logits(hidden.narrow(0, first, logits.size(0)), pass).to(logits.options());
-        log_softmax_in_place(target.div_(temperature).index_fill_(1, unknown, kBarred));
-        log_softmax_in_place(logits.div_(temperature));
+        detail::log_softmax_in_place(target.div_(temperature).index_fill_(1, unknown, kBarred));
+        detail::log_softmax_in_place(logits.div_(temperature));
         const auto wanted = target.exp();
         auto losses = target.sub_(logits).mul_(wanted).sum(1).mul_(temperature * temperature);
         if (differentiate) logits.exp_().sub_(wanted).mul_(temperature);

@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/softmax_loss.h"
 #include "tokengraft/train/objective.h"
 
 #include "objectives/head_reducer.h"
@@ -58,8 +59,9 @@ LossTerm ngram_guided_term(const BatchSource& data, const Decoder& model) {
   const auto sum = [counts, unigrams = at::tensor(counts->unigrams()).to(model.device())](const Pass& pass) {
     const auto seen = NgramCounts::trigrams_of(pass.batch());
     const auto chunk_loss = [&](at::Tensor& logits, std::int64_t first, bool differentiate) {
+      logits = detail::log_softmax_in_place(logits);
       const auto guesses = guess(*counts, std::span(seen).subspan(first, logits.size(0)), logits.options());
-      auto losses = at::log_softmax_out(logits, logits, 1).gather(1, guesses.labels).squeeze(1).neg_();
+      auto losses = logits.gather(1, guesses.labels).squeeze(1).neg_();
       if (!differentiate) return losses;
       const auto share = best_share(guesses.of_labels, (-losses).exp());
       logits.exp_().addcmul_((-share * guesses.rest).unsqueeze(1), unigrams);

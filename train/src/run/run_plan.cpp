@@ -15,39 +15,15 @@ namespace {
 
 LoadOptions load_options(const TrainOptions& options, const std::optional<SavedRun>& saved) {
   auto load = options.load;
-  const bool has_bf16 = faster_dtype(load.device) == at::kBFloat16;
-  if (!options.choose_dtype) {
-    if (load.dtype == at::kBFloat16 && !has_bf16)
-      warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the faster.");
-  } else if (saved) {
-    load.dtype = saved->dtype();
-  } else if (load.weights != Quantization::none && load.device.is_cpu()) {
-    load.dtype = at::kFloat;  // As those products compute.
-  } else {
-    load.dtype = Collectives{options.trainer.group, load.device}.any(!has_bf16) ? at::kFloat : at::kBFloat16;
+  const Collectives world{options.trainer.group, load.device};
+  const auto fastest = static_cast<std::uint64_t>(fastest_dtype(load.device));
+  load.choose_dtype = options.choose_dtype && !saved && (world.group == nullptr || world.agree_on(fastest));
+  if (options.choose_dtype) {
+    load.dtype = saved ? saved->dtype() : at::kFloat;
+  } else if (load.dtype == at::kBFloat16 && faster_dtype(load.device) != at::kBFloat16) {
+    warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the fastest.");
   }
   return load;
-}
-
-/// Some models, as GPT-2 and Pythia, add a large number to all their logits. From 64 up, bf16 has steps of a half.
-bool has_coarse_logits(const Decoder& model) {
-  if (!model.config().has_head) return false;
-  const at::NoGradGuard no_grad;
-  std::vector<std::int64_t> ids(std::min<std::int64_t>(8, model.config().context));
-  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i + 1) * model.config().vocab_size / 100;
-  return model.logits(model.forward(PackedTokens::of(ids))).amax(1).abs().max().item<double>() >= 64;
-}
-
-std::shared_ptr<Decoder> load_for_training(const Checkpoint& base, const TrainOptions& options,
-                                           const std::optional<SavedRun>& saved) {
-  auto load = load_options(options, saved);
-  auto model = load_model(base, load);
-  if (!options.choose_dtype || saved || load.dtype != at::kBFloat16 ||
-      !Collectives{options.trainer.group, load.device}.any(has_coarse_logits(*model)))
-    return model;
-  model.reset();
-  load.dtype = at::kFloat;
-  return load_model(base, load);
 }
 
 void choose_rows(RunPlan& plan, const Checkpoint& base, const NewRows& rows, const TrainOptions& options,
@@ -87,7 +63,7 @@ std::pair<Checkpoint, TrainOptions> starting_point(const Checkpoint& base, const
 
 RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                  const TrainOptions& options, const std::optional<SavedRun>& saved) {
-  const auto model = load_for_training(base, options, saved);
+  const auto model = load_model(base, load_options(options, saved));
   // The adapter comes first, so that its refusals do not wait for the data.
   RunPlan plan{model, names_something(options) ? choose_adapter(model, base, folder, options) : nullptr,
                TrainingData(data, base, model->config(), options.data), options.trainer};

@@ -45,7 +45,10 @@ void RunOrigin::store_in(Safetensors& state) const {
 SavedRun::SavedRun(Safetensors state)
     : state_(std::move(state)), settings_(settings_of(state_)), origin_(origin_of(state_)) {}
 
-at::ScalarType SavedRun::dtype() const { return entry_of(state_, "dtype") == "BF16" ? at::kBFloat16 : at::kFloat; }
+at::ScalarType SavedRun::dtype() const {
+  const auto name = entry_of(state_, "dtype");
+  return name == "BF16" ? at::kBFloat16 : name == "I8" ? at::kChar : at::kFloat;
+}
 
 bool SavedRun::misread(const TrainingData& data) const {
   return !origin_ && data.revised() && settings_.value("data", Json()) != data_setting(data);

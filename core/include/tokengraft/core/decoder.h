@@ -33,8 +33,9 @@ struct LayerRange {
 /// apart so that it can run on few rows at a time. A parameter has its checkpoint's name, with slashes for dots.
 class Decoder : public torch::nn::Module {
  public:
-  /// Computes in `dtype`. Keeps the matrices that `read` returns as they are, unless `weights` quantises the layers'.
-  /// The head then runs in q8; tables and routers stay as they are.
+  /// Computes in `dtype`; kChar is f32, with the frozen matrices' products in int8. Keeps the matrices that `read`
+  /// returns as they are, unless `weights` quantises the layers'. The CPU then runs the head in q8; tables and routers
+  /// stay as they are.
   Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops = Ops::tuned,
           Quantization weights = Quantization::none);
 
@@ -50,6 +51,7 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] at::Tensor forward_each(const PackedTokens& tokens, Caches caches, const PassOptions& pass = {}) const;
 
   /// [n, d] last hidden states to [n, V], scale and soft cap included. Give it the adapter that `forward` had.
+  /// On a GPU its rows may have gaps between them.
   [[nodiscard]] at::Tensor logits(const at::Tensor& hidden, const PassOptions& pass = {}) const;
 
   /// The residual stream before the first layer. Refuses ids past the table and positions past the context.
@@ -98,7 +100,10 @@ class Decoder : public torch::nn::Module {
 
   [[nodiscard]] const DecoderConfig& config() const { return config_; }
   [[nodiscard]] at::ScalarType dtype() const { return dtype_; }
+  /// As it was given, so it may be kChar.
+  [[nodiscard]] at::ScalarType product_dtype() const { return product_dtype_; }
   [[nodiscard]] Quantization quantization() const { return quantization_; }
+  [[nodiscard]] Ops ops() const { return ops_; }
   [[nodiscard]] at::Device device() const { return table_->table().weight.device(); }
 
  private:
@@ -109,6 +114,7 @@ class Decoder : public torch::nn::Module {
 
   DecoderConfig config_;
   at::ScalarType dtype_;
+  at::ScalarType product_dtype_;
   Ops ops_;
   Quantization quantization_;
   double embedding_scale_;

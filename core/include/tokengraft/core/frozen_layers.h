@@ -25,8 +25,9 @@ struct Projection {
 /// Projections of one input with their outputs side by side: q, k and v, or gate and up, or just one.
 class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
  public:
-  /// Sets the offsets. All must be quantised alike.
-  explicit FrozenLinear(std::vector<Projection> projections, Ops ops = Ops::tuned);
+  /// Sets the offsets. All must be quantised alike. With `int8`, the CPU rounds both sides of a product of many tokens
+  /// to 8 bits.
+  explicit FrozenLinear(std::vector<Projection> projections, Ops ops = Ops::tuned, bool int8 = false);
 
   /// input W^T + b: [T, in] to [T, out], in a new tensor of the input's dtype. Differentiable in the input.
   [[nodiscard]] at::Tensor forward(const at::Tensor& input) const;

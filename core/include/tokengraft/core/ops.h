@@ -9,7 +9,8 @@
 
 namespace tokengraft {
 
-/// Every op has a plain version in ATen's operators, which any device runs, and may have a tuned one for the CPU.
+/// Every op has a plain version in ATen's operators, which any device runs, and may have tuned ones for the CPU and for
+/// CUDA.
 enum class Ops : std::uint8_t {
   tuned,      ///< The tuned version where it applies.
   reference,  ///< Always the plain one.

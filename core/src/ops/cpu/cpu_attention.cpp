@@ -9,6 +9,7 @@
 #include "ops/cpu/panel_attention.h"
 #include "ops/cpu/panel_product.h"
 #include "ops/cpu/token_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 namespace {

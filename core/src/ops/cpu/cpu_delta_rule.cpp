@@ -17,6 +17,7 @@
 
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/token_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 namespace {

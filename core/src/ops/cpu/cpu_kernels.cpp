@@ -1,6 +1,11 @@
 #include "ops/cpu/cpu_kernels.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -125,6 +130,16 @@ InstructionSet instruction_set() {
 bool has_bf16_products() {
 #ifdef __x86_64__
   return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
+
+bool has_matrix_tiles() {
+#ifdef __x86_64__
+  constexpr unsigned kAmxBf16 = 1U << 22;
+  std::array<unsigned, 4> leaf{};
+  return __get_cpuid_count(7, 0, leaf.data(), &leaf[1], &leaf[2], &leaf[3]) != 0 && (leaf[3] & kAmxBf16) != 0;
 #else
   return false;
 #endif

@@ -42,6 +42,7 @@ struct Matrix {
 };
 
 bool has_bf16_products();
+bool has_matrix_tiles();
 
 /// out[t][n] = x[t] . weights[n], for contiguous weights [out.width, x.width].
 void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out);

@@ -14,6 +14,7 @@
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/panel_product.h"
 #include "ops/cpu/token_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 namespace {

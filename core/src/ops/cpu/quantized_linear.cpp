@@ -12,12 +12,6 @@ using kernels::kPanelOutputs;
 /// Up to here, unpacking the codes again for every four tokens costs less than packing them as floats.
 constexpr std::int64_t kUnpackedTokens = 16;
 
-kernels::BlockMatrix blocks_of(const Weight& weight) {
-  return {static_cast<const std::uint32_t*>(weight.stored().const_data_ptr()),
-          static_cast<const std::uint16_t*>(weight.scales().const_data_ptr()), static_cast<int>(weight.quantization()),
-          weight.scales().size(1)};
-}
-
 void multiply_few_tokens(const at::Tensor& x, const std::vector<Weight>& weights, const at::Tensor& output) {
   const auto layout = blocks_of(weights.front());
   std::vector<kernels::BlockInput> inputs(x.size(0) * layout.blocks);
@@ -53,8 +47,7 @@ at::Tensor quantized_linear(const at::Tensor& input, const LinearWeights& weight
     const auto& weight = weights.matrices[i];
     const auto bias = weights.biases[i].defined() ? weights.biases[i].to(at::kFloat).contiguous() : at::Tensor();
     if (!few) {
-      multiply_by_panels(x, kernels::BlockFactor{blocks_of(weight), true, weight.inputs(), weight.outputs()},
-                         output.narrow(1, first, weight.outputs()), bias);
+      multiply_by_panels(x, factor_of(weight, true), output.narrow(1, first, weight.outputs()), bias);
     } else if (bias.defined()) {
       output.narrow(1, first, weight.outputs()).add_(bias);
     }
@@ -67,8 +60,7 @@ at::Tensor quantized_linear_gradient(const at::Tensor& input, const LinearWeight
   const auto output = at::empty({x.size(0), weights.matrices.front().inputs()}, x.options());
   std::int64_t first = 0;
   for (const auto& weight : weights.matrices) {
-    multiply_by_panels(x.narrow(1, first, weight.outputs()),
-                       kernels::BlockFactor{blocks_of(weight), false, weight.outputs(), weight.inputs()}, output,
+    multiply_by_panels(x.narrow(1, first, weight.outputs()), factor_of(weight, false), output,
                        first > 0 ? output : at::Tensor());
     first += weight.outputs();
   }

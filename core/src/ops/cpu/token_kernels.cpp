@@ -2,9 +2,8 @@
 
 #include <ATen/Parallel.h>
 
-#include "tokengraft/core/detail/with_backward.h"
-
 #include "ops/cpu/cpu_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 namespace {
@@ -41,7 +40,6 @@ at::Tensor fill_tokens(at::IntArrayRef shape, const Kernel& kernel) {
   return result;
 }
 
-/// A step that keeps only its input: whoever needs its result in the backward pass can compute that again.
 /// `forward(x, out)` and `backward(x, gradient, out)` take the rows of one token.
 template <class Forward, class Backward>
 LinearInput kernel_step(const at::Tensor& input, std::int64_t width, const Forward& forward, const Backward& backward) {
@@ -51,19 +49,13 @@ LinearInput kernel_step(const at::Tensor& input, std::int64_t width, const Forwa
     const TokenRows x(source);
     return fill_tokens(shape, [&](std::int64_t token, const auto& out) { forward(x[token], out); });
   };
-  if (!needs_gradient(input)) return make(input);
-
-  const auto differentiate = [backward](const at::Tensor& gradient, const Tensors& saved) {
+  const auto differentiate = [backward](const at::Tensor& source, const at::Tensor& gradient) {
     const auto dense = gradient.contiguous();
-    const TokenRows x(saved[0]);
+    const TokenRows x(source);
     const TokenRows g(dense);
-    return Tensors{
-        fill_tokens(saved[0].sizes(), [&](std::int64_t token, const auto& out) { backward(x[token], g[token], out); })};
+    return fill_tokens(source.sizes(), [&](std::int64_t token, const auto& out) { backward(x[token], g[token], out); });
   };
-  LinearInput result = detail::with_backward(make(input), {input}, {input}, differentiate);
-  result.source = input.detach();
-  result.remake = make;
-  return result;
+  return remade_step(input, make, differentiate);
 }
 
 at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, const at::Tensor& sines) {

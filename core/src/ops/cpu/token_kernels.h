@@ -20,8 +20,6 @@ inline bool widens_for_kernels(Ops ops, const at::Tensor& x) {
   return ops == Ops::tuned && x.is_cpu() && x.scalar_type() == at::kBFloat16;
 }
 
-inline bool needs_gradient(const at::Tensor& x) { return x.requires_grad() && at::GradMode::is_enabled(); }
-
 // Each takes [T, d] or [T, heads, head_dim], and is differentiable in `x`.
 
 /// `weight` is frozen, and may be undefined.

@@ -13,6 +13,10 @@ namespace tokengraft {
 /// is then an error. The scales and maps of quantised weights keep their type.
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
 
+/// A checkpoint in FP8 or MXFP4 as a plain one, whose weights are widened as they are read: FP8's to `dtype`, and
+/// MXFP4's to bf16, which holds them exactly. Any other is returned as it is.
+Checkpoint dequantized(Checkpoint checkpoint, DType dtype = DType::BF16);
+
 struct ConvertOptions {
   std::optional<DType> dtype;
   /// "safetensors", "pt" or "gguf". By default as the target's ending says, else safetensors.

@@ -9,14 +9,22 @@
 namespace tokengraft {
 
 struct LoadOptions {
-  at::ScalarType dtype = at::kFloat;  ///< To compute in: f32 or bf16, or f64 to check gradients.
+  at::ScalarType dtype = at::kFloat;  ///< To compute in: f32, bf16, kChar for int8 products, or f64 to check gradients.
   at::Device device = at::kCPU;
-  bool low_memory = false;       ///< Engram tables stay frozen in their file, and only the rows used are read.
+  bool low_memory = false;  ///< Engram tables stay frozen in their file on any device; only the rows used are read.
   bool engrams_on_host = false;  ///< Engram tables stay on the CPU whatever the device.
   Ops ops = Ops::tuned;
   /// False loads the model as transformers' AutoModel does, with no head and by those names, to embed with.
   bool head = true;
   Quantization weights = Quantization::none;  ///< Quantises the frozen matrices, one at a time.
+  /// `fastest_dtype` stands in for `dtype`, unless the model's logits are so large that they need f32.
+  bool choose_dtype = false;
+
+  /// "f32", "bf16", "int8" or "auto". An empty name is f32 on the CPU and auto elsewhere, so set the device first.
+  void set_dtype(std::string_view name);
+
+  /// On the device of that name, in its default dtype.
+  static LoadOptions on(const std::string& device);
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.
@@ -30,7 +38,8 @@ DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head = true)
 /// Whether a merge left an Engram or LLoPA part in the folder. `open_model` runs that too; `load_model` does not.
 bool has_own_adapter(const Checkpoint& checkpoint);
 
-/// "cpu", "cuda:1" and so on, in any letter case. Throws unless this LibTorch can compute there.
+/// "cpu", "cuda:1" and so on, in any letter case. "auto" is a GPU if there is one, else the CPU.
+/// Throws unless this LibTorch can compute there.
 at::Device parse_device(const std::string& name);
 
 }  // namespace tokengraft

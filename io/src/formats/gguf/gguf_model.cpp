@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/convert.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/load_model.h"
 
@@ -38,7 +39,8 @@ std::string name_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Bytes gguf_bytes(const Checkpoint& checkpoint, std::optional<DType> dtype, Quantization quantization) {
+Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, Quantization quantization) {
+  const auto checkpoint = dequantized(stored, dtype.value_or(DType::BF16));
   if (has_own_adapter(checkpoint))
     fail(ErrorKind::unsupported,
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");

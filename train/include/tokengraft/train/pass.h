@@ -24,7 +24,7 @@ class Pass {
   [[nodiscard]] at::Tensor labelled_hidden() const { return hidden_.index_select(0, places_); }
 
   /// [T, V], which is large. The losses of loss.h never hold it whole.
-  [[nodiscard]] at::Tensor logits() const { return model_->logits(hidden_, options_); }
+  [[nodiscard]] at::Tensor logits() const { return model_->logits(hidden_, options_).contiguous(); }
 
   /// The tokens that have a label: I64 [n], on the model's device.
   [[nodiscard]] const at::Tensor& labelled_places() const { return places_; }

@@ -40,7 +40,7 @@ struct TrainOptions {
   /// Lets the data hold a chat template's tokens whose rows were never trained and will not train.
   bool allow_untrained_tokens = false;
   LoadOptions load;
-  bool choose_dtype = false;  ///< `faster_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
+  bool choose_dtype = false;  ///< `fastest_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
   DataOptions data;
   TrainerOptions trainer;  ///< In a resumed run, what is unset stays as it was.
 
@@ -66,7 +66,7 @@ struct TrainOptions {
   /// Seeds all that is drawn: the adapter, any `engram` that is set already, the order of the data and dropout.
   void set_seed(std::uint64_t seed);
 
-  /// "f32", "bf16", or "auto" for `choose_dtype`. Empty is the default for `load.device`: f32 on the CPU, else auto.
+  /// As `LoadOptions::set_dtype`, with "auto" for `choose_dtype`.
   void set_dtype(std::string_view name);
 
   /// Throws, naming the option, if one is out of range or two conflict.

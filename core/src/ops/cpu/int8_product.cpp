@@ -1,0 +1,284 @@
+#include "ops/cpu/int8_product.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "ops/cpu/panel_packing.h"
+
+#define TOKENGRAFT_VNNI "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni,fma"
+
+namespace tokengraft::kernels {
+namespace {
+
+constexpr std::int64_t kSpanWords = kSpan / 4;
+/// A tile's rows of x stay in the first cache, and the packed panels in the second.
+constexpr std::int64_t kMaxSpans = 1024 / kSpan;
+
+/// A tile's 5 x 16 sums fill ten of AVX2's sixteen registers.
+struct Avx2Tiling {
+  using Vector = Floats;
+  using Integers = std::int32_t __attribute__((vector_size(32)));
+  static constexpr int kRows = 5;
+  static constexpr int kVectors = 2;
+  static constexpr int kBias = 64;
+  static constexpr std::int64_t kPackedBytes = 224 << 10;
+};
+
+/// A tile's 6 x 64 sums fill 24 of AVX-512's 32 registers.
+struct VnniTiling {
+  using Vector = WideFloats;
+  using Integers = std::int32_t __attribute__((vector_size(64)));
+  static constexpr int kRows = 6;
+  static constexpr int kVectors = 4;
+  static constexpr int kBias = 128;
+  static constexpr std::int64_t kPackedBytes = 448 << 10;
+};
+
+#ifdef __x86_64__
+/// Adds to each lane the four products of a word of unsigned codes and one of signed inputs.
+[[gnu::target("avx2,fma")]] inline void add_products(Avx2Tiling::Integers& sums, const Avx2Tiling::Integers& codes,
+                                                     const Avx2Tiling::Integers& inputs) {
+  const auto pairs = _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(inputs));
+  sums += reinterpret_cast<Avx2Tiling::Integers>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+[[gnu::target(TOKENGRAFT_VNNI)]] inline void add_products(VnniTiling::Integers& sums, const VnniTiling::Integers& codes,
+                                                          const VnniTiling::Integers& inputs) {
+  // As an intrinsic, GCC copies the sums to and fro around it.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+}
+#endif
+
+template <class Tiling>
+constexpr std::int64_t kWidthOf = Tiling::kVectors * sizeof(typename Tiling::Vector) / sizeof(float);
+
+/// One span of one panel. A word holds a column's codes for four rows, lowest first.
+template <class Tiling>
+struct alignas(64) PackedSpan {
+  typename Tiling::Integers words[kSpanWords][Tiling::kVectors];
+  typename Tiling::Vector scales[Tiling::kVectors];
+};
+
+template <class Vector>
+TOKENGRAFT_INLINE Vector load_as(const void* from) {
+  Vector lanes;
+  std::memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
+
+/// Sizes compare as their bits do, and NaN is then the largest.
+template <class Integers>
+TOKENGRAFT_INLINE Integers larger_size(const Integers& so_far, const float* values) {
+  const auto size = load_as<Integers>(values) & 0x7fffffff;
+  return size > so_far ? size : so_far;
+}
+
+/// `floats` is [kSpan, the panel's width].
+template <class Tiling>
+TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span) {
+  using Vector = typename Tiling::Vector;
+  using Integers = typename Tiling::Integers;
+  constexpr auto kWidth = kWidthOf<Tiling>;
+  for (int v = 0; v < Tiling::kVectors; ++v, floats += kWidth / Tiling::kVectors) {
+    Integers largest = {};
+#pragma GCC unroll 8
+    for (std::int64_t k = 0; k < kSpan; ++k) largest = larger_size(largest, floats + k * kWidth);
+    span.scales[v] = (reinterpret_cast<Vector>(largest) + 1e-30F) / (Tiling::kBias - 1);
+    const Vector inverse = 1.0F / span.scales[v];
+    for (std::int64_t word = 0; word < kSpanWords; ++word) {
+      Integers codes = {};
+#pragma GCC unroll 4
+      for (int k = 0; k < 4; ++k) {
+        const Vector shifted = load_as<Vector>(floats + (4 * word + k) * kWidth) * inverse + (kRounder + Tiling::kBias);
+        codes |= (reinterpret_cast<Integers>(shifted) & 255) << 8 * k;
+      }
+      span.words[word][v] = codes;
+    }
+  }
+}
+
+template <class Tiling, class Factor>
+TOKENGRAFT_INLINE void pack_panel(const Factor& factor, PackedSpan<Tiling>* spans) {
+  constexpr auto kWidth = kWidthOf<Tiling>;
+  alignas(64) float floats[kSpan * kWidth];
+  for (std::int64_t k = 0; k < factor.rows; k += kSpan) {
+    const auto rows = std::min(kSpan, factor.rows - k);
+    if (rows < kSpan || factor.columns < kWidth) std::fill_n(floats, kSpan * kWidth, 0.0F);
+    fill_panels<kWidth>(factor.block(k, rows, 0, factor.columns), floats);
+    round_span(floats, *spans++);
+  }
+}
+
+/// Up to a tile's rows of x times one panel.
+template <class Tiling>
+TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, const PackedSpan<Tiling>* panel,
+                                             const Rows<float>& out, Addend addend) {
+  using Vector = typename Tiling::Vector;
+  using Integers = typename Tiling::Integers;
+  constexpr int kRows = Tiling::kRows;
+  constexpr int kVectors = Tiling::kVectors;
+  constexpr auto kWidth = kWidthOf<Tiling>;
+  const RoundedSpan* rows[kRows];
+  Vector totals[kRows][kVectors];
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    const auto row = std::min<std::int64_t>(r, out.count - 1);
+    rows[r] = x[row];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      totals[r][v] = Vector{};
+      __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
+    }
+  }
+  for (std::int64_t s = 0; s < x.width; ++s) {
+    Integers sums[kRows][kVectors];
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Integers{} + rows[r][s].offset;
+    }
+#pragma GCC unroll 2
+    for (std::int64_t word = 0; word < kSpanWords; ++word) {
+#pragma GCC unroll 6
+      for (int r = 0; r < kRows; ++r) {
+        const Integers inputs = Integers{} + load_as<std::int32_t>(rows[r][s].codes + 4 * word);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) add_products(sums[r][v], panel[s].words[word][v], inputs);
+      }
+    }
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v)
+        totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel[s].scales[v] * rows[r][s].scale;
+    }
+  }
+  for (std::int64_t r = 0; r < out.count; ++r) {
+    const float* const before = addend.from(r, 0).data;
+    if (out.width < kWidth) {
+      const auto* const total = reinterpret_cast<const float*>(totals[r]);
+      for (std::int64_t n = 0; n < out.width; ++n) out[r][n] = before != nullptr ? before[n] + total[n] : total[n];
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const auto first = v * kWidth / kVectors;
+      const Vector total = before != nullptr ? totals[r][v] + load_as<Vector>(before + first) : totals[r][v];
+      std::memcpy(out[r] + first, &total, sizeof total);
+    }
+  }
+}
+
+template <class Tiling, class Factor>
+TOKENGRAFT_INLINE void multiply_rounded(const Rows<const RoundedSpan>& x, const Factor& factor, const Rows<float>& out,
+                                        Addend addend) {
+  constexpr auto kWidth = kWidthOf<Tiling>;
+  thread_local std::vector<PackedSpan<Tiling>> space(Tiling::kPackedBytes / sizeof(PackedSpan<Tiling>));
+  PackedSpan<Tiling>* const packed = space.data();
+  const auto runs = (x.width + kMaxSpans - 1) / kMaxSpans;
+  const auto depth = (x.width + runs - 1) / runs;
+  const auto columns = std::ssize(space) / depth * kWidth;
+  for (std::int64_t s = 0; s < x.width; s += depth) {
+    const auto spans = std::min(depth, x.width - s);
+    const auto added = s > 0 ? Addend::of(out) : addend;
+    for (std::int64_t first = 0; first < out.width; first += columns) {
+      const auto end = std::min(first + columns, out.width);
+      for (auto n = first; n < end; n += kWidth) {
+        pack_panel(
+            factor.block(s * kSpan, std::min(spans * kSpan, factor.rows - s * kSpan), n, std::min(kWidth, end - n)),
+            packed + (n - first) / kWidth * spans);
+      }
+      for (std::int64_t t = 0; t < out.count; t += Tiling::kRows) {
+        const auto rows = std::min<std::int64_t>(Tiling::kRows, out.count - t);
+        for (auto n = first; n < end; n += kWidth) {
+          multiply_rounded_tile({x[t] + s, rows, spans, x.stride}, packed + (n - first) / kWidth * spans,
+                                {out[t] + n, rows, std::min(kWidth, end - n), out.stride}, added.from(t, n));
+        }
+      }
+    }
+  }
+}
+
+#ifdef __x86_64__
+template <class Factor>
+[[gnu::target(TOKENGRAFT_VNNI), gnu::flatten]] void multiply_with_vnni(const Rows<const RoundedSpan>& x,
+                                                                       const Factor& factor, const Rows<float>& out,
+                                                                       Addend addend) {
+  multiply_rounded<VnniTiling>(x, factor, out, addend);
+}
+
+template <class Factor>
+[[gnu::target("avx2,fma"), gnu::flatten]] void multiply_with_avx2(const Rows<const RoundedSpan>& x,
+                                                                  const Factor& factor, const Rows<float>& out,
+                                                                  Addend addend) {
+  multiply_rounded<Avx2Tiling>(x, factor, out, addend);
+}
+#endif
+
+template <class... Arguments>
+void multiply_fastest([[maybe_unused]] const Arguments&... arguments) {
+#ifdef __x86_64__
+  has_vnni() ? multiply_with_vnni(arguments...) : multiply_with_avx2(arguments...);
+#endif
+}
+
+TOKENGRAFT_INLINE void round_values(const float* values, int bias, RoundedSpan& span) {
+  using Integers = Avx2Tiling::Integers;
+  Integers sizes = {};
+#pragma GCC unroll 8
+  for (std::int64_t i = 0; i < kSpan; i += kLanes) sizes = larger_size(sizes, values + i);
+  std::int32_t largest = 0;
+#pragma GCC unroll 8
+  for (int lane = 0; lane < kLanes; ++lane) largest = std::max(largest, sizes[lane]);
+  span.scale = (std::bit_cast<float>(largest) + 1e-30F) / 127;
+  const float inverse = 1 / span.scale;
+  std::uint32_t total = 0;
+#pragma omp simd reduction(+ : total)
+  for (std::int64_t i = 0; i < kSpan; ++i) {
+    const auto code =
+        std::bit_cast<std::uint32_t>(values[i] * inverse + kRounder) - std::bit_cast<std::uint32_t>(kRounder);
+    span.codes[i] = static_cast<std::int8_t>(code);
+    total += code;
+  }
+  span.offset = static_cast<std::int32_t>(total * -bias);
+}
+
+}  // namespace
+
+bool has_vnni() {
+#ifdef __x86_64__
+  return instruction_set() == InstructionSet::avx512 && __builtin_cpu_supports("avx512vnni") != 0;
+#else
+  return false;
+#endif
+}
+
+void round_row(const float* values, std::int64_t width, RoundedSpan* spans) {
+  const auto body = [&, bias = has_vnni() ? VnniTiling::kBias : Avx2Tiling::kBias]() TOKENGRAFT_INLINE_LAMBDA {
+    std::int64_t i = 0;
+    for (; i + kSpan <= width; i += kSpan) round_values(values + i, bias, spans[i / kSpan]);
+    if (i == width) return;
+    float padded[kSpan] = {};
+    std::copy(values + i, values + width, padded);
+    round_values(padded, bias, spans[i / kSpan]);
+  };
+#ifdef __x86_64__
+  if (has_vnni()) return run_with_avx512(body);
+#endif
+  run_widest(body);
+}
+
+void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
+  multiply_fastest(x, factor, out, addend);
+}
+
+void int8_product(const Rows<const RoundedSpan>& x, const BlockFactor& factor, const Rows<float>& out, Addend addend) {
+  multiply_fastest(x, factor, out, addend);
+}
+
+}  // namespace tokengraft::kernels

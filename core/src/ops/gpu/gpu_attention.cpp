@@ -1,0 +1,51 @@
+#include "ops/gpu/gpu_attention.h"
+
+#include <algorithm>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/faster_dtype.h"
+
+#include "ops/remade_step.h"
+
+namespace tokengraft {
+namespace {
+
+bool suits_flash_attention(const AttentionInput& input, const AttentionConfig& config, Ops ops) {
+  const auto& queries = input.queries;
+  return ops == Ops::tuned && queries.is_cuda() && queries.scalar_type() == at::kBFloat16 &&
+         faster_dtype(queries.device()) == at::kBFloat16 && config.head_dim <= 256 && config.head_dim % 8 == 0 &&
+         config.score_cap == 0 && !config.sinks && !input.shared.keys.defined() && !input.relative_bias.defined();
+}
+
+/// For a batch of full sequences the plain version is one call too, and LibTorch may give that to cuDNN, which is
+/// faster. But cuDNN compiles for each new shape, so it gets only those that a run repeats: training, at a round
+/// length, less perhaps the token that is only a label.
+bool is_regular_batch(const AttentionInput& input, const AttentionConfig& config, const DocumentPlan& plan) {
+  constexpr std::int64_t kRoundLength = 512;
+  const auto length = plan.lengths().front();
+  return needs_gradient(input.queries) && config.causal && (config.window == 0 || length <= config.window) &&
+         length + 1 >= kRoundLength && (length + 1) % kRoundLength <= 1 &&
+         std::ranges::count(plan.lengths(), length) == std::ssize(plan.lengths());
+}
+
+}  // namespace
+
+std::optional<at::Tensor> gpu_attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan,
+                                     Ops ops) {
+  if (!suits_flash_attention(input, config, ops) || is_regular_batch(input, config, plan)) return std::nullopt;
+
+  // One document is a batch of one, whose last query belongs to the last key. It needs no list of starts.
+  const bool single = plan.lengths().size() == 1;
+  const auto shaped = [&](const at::Tensor& x) { return single ? x.unsqueeze(0) : x; };
+  const auto starts = single ? std::nullopt : std::optional(plan.starts());
+  const auto longest = std::ranges::max(plan.lengths());
+  const auto reach = config.window > 0 && input.queries.size(0) > 1 ? config.window - 1 : -1;
+  const auto results = at::_flash_attention_forward(
+      shaped(input.queries), shaped(input.own.keys), shaped(input.own.values), starts, starts, longest,
+      single ? input.own.keys.size(0) : longest, /*dropout_p=*/0, config.causal, /*return_debug_mask=*/false,
+      std::optional<double>(config.scale), reach, config.causal ? -1 : reach);
+  return std::get<0>(results).reshape({input.queries.size(0), -1});
+}
+
+}  // namespace tokengraft
