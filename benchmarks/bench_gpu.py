@@ -11,7 +11,7 @@ import random
 import subprocess
 import sys
 
-from bench_train import RANK, Work, compare, product_peak
+from bench_train import RANK, Work, compare
 from measure import DATA, Command, random_model
 
 LENGTH, WARM_UP = 2048, 3
@@ -46,11 +46,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30 if gpu else 6)
     options = parser.parse_args()
     DATA.mkdir(parents=True, exist_ok=True)
-    place = {"device": "cuda", "dtype": "bf16"} if gpu else {"device": "cpu", "dtype": "f32"}
+    device, dtypes = ("cuda", ["bf16"]) if gpu else ("cpu", ["f32"])
     print(f"On {gpu or 'the CPU, as torch finds no GPU'}: {options.model}, batches of {options.batch_size}.")
-    peak = product_peak(place)
     for name in options.works or WORKS:
-        compare(name, make_work(name, options.model, options.batch_size, options.steps), place, peak)
+        compare(name, make_work(name, options.model, options.batch_size, options.steps), device, dtypes, dtypes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`train` beside PEFT, as whole processes: tokens a second, peak memory, and the share of the matrix-multiply peak.
 
-usage: bench_train.py [lora] [chats] [rows] [--steps N]
+usage: bench_train.py [lora] [chats] [rows] [--steps N] [--model NAME|KIND]
 """
 
 import argparse
@@ -13,23 +13,22 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from corpora import europarl
-from measure import BIN, DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
+from measure import BIN, DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, random_model, run
 
 PEER: Command = [sys.executable, ROOT / "benchmarks" / "train_peer.py"]
 RANK, BATCH, LENGTH, NEW_ROWS = 16, 4, 256, 2000
 PACKED_LENGTH = 768
 """Holds about as many tokens as a batch of chats."""
-TEMPLATE = (
-    "{% for m in messages %}{{ m.role + '\\n' + m.content + eos_token }}{% endfor %}"
-    "{% if add_generation_prompt %}{{ 'assistant\\n' }}{% endif %}"
-)
 
 
 @dataclass
@@ -41,18 +40,8 @@ class Work:
     """The length that each packs to, or 0 for padded batches."""
     rows: list[int] = field(default_factory=list)
     batch: int = BATCH
-    warm_up: int = 0
+    warm_up: int = 1
     """These first steps are left out of the speed, and count as average ones."""
-
-
-def chat_model(name: str) -> Path:
-    if name != "llama-1b":
-        return model_folder(name)
-    folder = DATA / "llama-1b-chat"
-    if not (folder / "chat_template.jinja").exists():
-        run([sys.executable, ROOT / "tests/tools/make_checkpoint.py", name, folder])
-        (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return folder
 
 
 def tokenizer_of(model: Path) -> Any:
@@ -132,69 +121,71 @@ def needed_gigaflops(work: Work, counts: dict[str, Any]) -> float:
     return float(frozen + adapter + 12 * counts["pairs"] * layers * heads * head_dim) / 1e9
 
 
-def product_peak(place: dict[str, str]) -> float:
-    """The fastest product that either PyTorch or our own kernel does here."""
-    speeds = [json.loads(run([*PEER, json.dumps(place)]).stdout)["gigaflops"]]
-    if place == {"device": "cpu", "dtype": "f32"} and (BIN / "bench_products").exists():
+@cache
+def product_peak(device: str, dtype: str) -> float:
+    """The fastest product in that type that either PyTorch or our own kernel does here."""
+    speeds = []
+    if dtype != "int8":
+        speeds.append(json.loads(run([*PEER, json.dumps({"device": device, "dtype": dtype})]).stdout)["gigaflops"])
+    if device == "cpu" and dtype != "bf16" and (BIN / "bench_products").exists():
         for shape in json.loads(run([BIN / "bench_products"]).stdout):
-            speeds += [speed for key, speed in shape.items() if key != "shape"]
+            speeds += [shape[key] for key in shape.keys() - {"shape"} if key.startswith("int8") == (dtype == "int8")]
     return float(max(speeds))
 
 
-def compare(name: str, work: Work, place: dict[str, str], peak: float) -> None:
+def compare(name: str, work: Work, device: str, dtypes: Sequence[str], peer_dtypes: Sequence[str]) -> None:
+    """Ratios are to the first peer, in its fastest type."""
     data = DATA / f"train-{name}.jsonl"
     data.write_text("".join(json.dumps(line) + "\n" for line in work.lines))
-    ours: Command = [TOKENGRAFT, "train", work.model, "--data", data, "-o", DATA / "train-out", "--force", *work.flags]
-    commands: dict[str, Command] = {"tokengraft": [*ours, "--json", *(f"--{key}={place[key]}" for key in place)]}
-    settings = {
-        **place,
-        "model": str(work.model),
-        "data": str(data),
-        "rank": RANK,
-        "batch": work.batch,
-        "rows": work.rows,
-    }
-    commands |= {peer: [*PEER, json.dumps({**settings, "pack": pack})] for peer, pack in work.peers.items()}
-    results = {who: measured(command, place["device"]) for who, command in commands.items()}
+    results, out = {}, DATA / "train-out"
+    for dtype in dtypes:
+        ours: Command = [TOKENGRAFT, "train", work.model, "--data", data, "-o", out, "--force", "--json", *work.flags]
+        result = results["tokengraft", dtype] = measured([*ours, "--device", device, "--dtype", dtype], device)
+        result["step_seconds"] = [json.loads(line)["seconds"] for line in (out / "metrics.jsonl").open()]
+    settings = {"model": str(work.model), "data": str(data), "rank": RANK, "batch": work.batch, "rows": work.rows}
+    for (peer, pack), dtype in product(work.peers.items(), peer_dtypes):
+        given = settings | {"pack": pack, "device": device, "dtype": dtype}
+        results[peer, dtype] = measured([*PEER, json.dumps(given)], device)
     assert len({result["tokens"] for result in results.values()}) == 1, f"They trained on different tokens: {results}"
-    steps = map(json.loads, (DATA / "train-out" / "metrics.jsonl").read_text().splitlines())
-    results["tokengraft"]["step_seconds"] = [step["seconds"] for step in steps]
     for result in results.values():
         result["seconds"] = statistics.mean(result["step_seconds"][work.warm_up :]) * len(result["step_seconds"])
 
-    usual = results[next(iter(work.peers))]
+    usual = min((results[next(iter(work.peers)), dtype] for dtype in peer_dtypes), key=lambda each: each["seconds"])
     print_table(
         f"{name}: {usual['tokens']} tokens, {usual['labels']} with a label, {usual['padded_tokens']} once padded",
-        ["", "Tokens/s", "Times PEFT", "Peak MiB", "Of PEFT's", f"Of {peak:.0f} GFLOP/s", "Whole process, s"],
+        ["", "Type", "Tokens/s", "Times PEFT", "Peak MiB", "Of PEFT's", "Of the peak", "Last loss", "Whole process, s"],
         (
             [
                 who,
+                dtype,
                 f"{result['tokens'] / result['seconds']:.0f}",
                 f"{usual['seconds'] / result['seconds']:.2f}",
                 f"{result['peak_mib']:.0f}",
                 f"{result['peak_mib'] / usual['peak_mib']:.2f}",
-                f"{needed_gigaflops(work, usual) / result['seconds'] / peak:.0%}",
+                f"{needed_gigaflops(work, usual) / result['seconds'] / product_peak(device, dtype):.0%}"
+                f" of {product_peak(device, dtype):.0f} GFLOP/s",
+                f"{result['last_loss']:.4f}" if "last_loss" in result else "",
                 f"{result['whole_seconds']:.1f}",
             ]
-            for who, result in results.items()
+            for (who, dtype), result in results.items()
         ),
     )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="`train` beside PEFT.")
+    parser = argparse.ArgumentParser(description="`train` beside PEFT, in each type that this CPU multiplies.")
     parser.add_argument("works", nargs="*", choices=list(WORKS), help="default: all")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or llama-1b: random weights")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a kind of make_checkpoint.py"
+    )
+    parser.add_argument("--steps", type=int, default=5)
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     DATA.mkdir(parents=True, exist_ok=True)
-    place = {"device": options.device, "dtype": options.dtype}
-    model, peak = chat_model(options.model), product_peak(place)
+    model = model_folder(options.model) if "/" in options.model else random_model(options.model)
+    floats = ["f32", "bf16"] if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else ["f32"]
     for name in options.works or WORKS:
-        compare(name, WORKS[name](model, options.steps), place, peak)
+        compare(name, WORKS[name](model, options.steps), "cpu", [*floats, "int8"], floats)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-// Prints, as JSON, the speed of the products with frozen bf16 weights, and of LibTorch's on f32 copies of them.
+// Prints, as JSON, the speed of the products with frozen bf16 weights, in f32 and in int8, and of LibTorch's.
 #include <chrono>
 #include <iostream>
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/core/json.h"
 
@@ -35,12 +36,20 @@ int main() {
     const auto input = at::randn({tokens, in});
     const auto gradient = at::randn({tokens, out});
     const tokengraft::FrozenLinear linear({{.weight = weight.to(at::kBFloat16)}});
+    const tokengraft::FrozenLinear int8({{.weight = weight.to(at::kBFloat16)}}, tokengraft::Ops::tuned, /*int8=*/true);
+    const auto codes = std::pair(input.to(at::kChar), weight.to(at::kChar));
     const double gigaflops = 2e-9 * static_cast<double>(tokens * in * out);
     rows.push_back({{"shape", {tokens, in, out}},
                     {"ours", gigaflops / best_seconds([&] { return linear.forward(input); })},
                     {"libtorch", gigaflops / best_seconds([&] { return input.mm(weight.t()); })},
                     {"ours_backward", gigaflops / best_seconds([&] { return linear.input_gradient(gradient); })},
-                    {"libtorch_backward", gigaflops / best_seconds([&] { return gradient.mm(weight); })}});
+                    {"libtorch_backward", gigaflops / best_seconds([&] { return gradient.mm(weight); })},
+                    {"int8_ours", gigaflops / best_seconds([&] { return int8.forward(input); })},
+                    {"int8_ours_backward", gigaflops / best_seconds([&] { return int8.input_gradient(gradient); })}});
+    // Without VNNI, LibTorch's is a plain loop. It neither rounds its inputs nor scales its sums.
+    if (tokengraft::int8_instructions() == "AVX512-VNNI")
+      rows.back()["int8_libtorch"] =
+          gigaflops / best_seconds([&] { return at::_int_mm(codes.first, codes.second.t()); });
   }
   std::cout << tokengraft::dump_json(rows) << '\n';
 }

@@ -90,6 +90,7 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
         step(batch)
         seconds.append(time.perf_counter() - start)
     return {
+        "seconds": sum(seconds),
         "step_seconds": seconds,
         "tokens": sum(len(inputs) for inputs, _ in examples),
         "padded_tokens": sum(batch["input_ids"].numel() for batch in batches),

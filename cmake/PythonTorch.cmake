@@ -11,3 +11,17 @@ else() # conda-forge keeps LibTorch, and the libraries beside it, in the environ
   cmake_path(SET prefix NORMALIZE ${library}/../..)
   list(APPEND CMAKE_PREFIX_PATH ${prefix})
 endif()
+
+# pip's pyarrow brings Arrow's libraries and headers.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import pyarrow; print(pyarrow.__path__[0], end='')"
+  OUTPUT_VARIABLE pyarrow_folder ERROR_QUIET)
+if(pyarrow_folder AND EXISTS ${pyarrow_folder}/include/parquet)
+  foreach(name IN ITEMS arrow parquet)
+    file(GLOB libraries ${pyarrow_folder}/lib${name}.so.*)
+    list(POP_FRONT libraries library)
+    if(library)
+      set(${name}_LIBRARY ${library} CACHE FILEPATH "")
+      set(arrow_INCLUDE_DIR ${pyarrow_folder}/include CACHE PATH "")
+    endif()
+  endforeach()
+endif()

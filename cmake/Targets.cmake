@@ -1,6 +1,7 @@
 # A precompiled header serves only targets with the same flags, so they are set for the whole tree.
 add_compile_options(-fPIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers
   $<$<BOOL:${TOKENGRAFT_WERROR}>:-Werror>
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage;-Wno-stringop-overflow;-Wno-restrict>"
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
@@ -17,6 +18,28 @@ target_link_libraries(tokengraft_torch_pch PRIVATE nlohmann_json::nlohmann_json 
 target_precompile_headers(tokengraft_torch_pch PRIVATE ${standard_headers} <ATen/ATen.h> <ATen/Parallel.h>
   <torch/csrc/autograd/custom_function.h> <torch/nn/module.h> <torch/nn/modules/embedding.h> <torch/nn/modules/linear.h>)
 
+# Most of a file's time goes on LibTorch's templates, so each folder compiles as one unit, and they are made once. Names
+# in unnamed namespaces must therefore differ within a folder.
+function(tokengraft_unite target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_precompile_headers(${target} REUSE_FROM tokengraft_torch_pch)
+endfunction()
+
+# For a library that is only headers, and that no public header shows.
+function(tokengraft_use_headers target header)
+  string(MAKE_C_IDENTIFIER ${header}_FOLDER folder)
+  find_path(${folder} ${header} PATH_SUFFIXES eigen3 REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE ${${folder}})
+endfunction()
+
 # The library tokengraft::NAME, from the current folder's include/ and src/.
 function(tokengraft_module name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -24,7 +47,7 @@ function(tokengraft_module name)
   add_library(tokengraft_${name} STATIC ${sources})
   add_library(tokengraft::${name} ALIAS tokengraft_${name})
   target_include_directories(tokengraft_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
-  target_precompile_headers(tokengraft_${name} REUSE_FROM tokengraft_torch_pch)
+  tokengraft_unite(tokengraft_${name})
 endfunction()
 
 # One program for each source file of FOLDER.

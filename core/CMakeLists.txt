@@ -12,7 +12,8 @@ target_precompile_headers(tokengraft_text REUSE_FROM tokengraft_text_pch)
 tokengraft_module(core)
 target_link_libraries(tokengraft_core
   PUBLIC tokengraft::text tokengraft::torch OpenMP::OpenMP_CXX
-  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${CMAKE_DL_LIBS})
+  PRIVATE ${CMAKE_DL_LIBS})
+tokengraft_use_headers(tokengraft_core Eigen/Cholesky)
 
 # The GPU's kernels are compiled at run time, so the library holds their text.
 file(READ src/ops/gpu/kernels.cu gpu_kernels)

@@ -6,7 +6,7 @@ list(FILTER sources EXCLUDE REGEX "/tests/(released/|tools/|fuzz/libfuzzer_hooks
 add_executable(tokengraft_tests ${sources} ../bindings/cli/memory_reuse.cpp)
 target_include_directories(tokengraft_tests PRIVATE .)
 target_link_libraries(tokengraft_tests PRIVATE tokengraft::tokengraft Catch2::Catch2WithMain)
-target_precompile_headers(tokengraft_tests REUSE_FROM tokengraft_torch_pch)
+tokengraft_unite(tokengraft_tests)
 target_compile_definitions(tokengraft_tests PRIVATE TOKENGRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_test(NAME catch2 COMMAND tokengraft_tests)
 

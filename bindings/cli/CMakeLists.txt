@@ -1,13 +1,12 @@
-find_package(CLI11 REQUIRED)
-find_package(indicators REQUIRED)
-
 # Objects, not an archive: nothing refers to a command, which registers itself.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(tokengraft_commands OBJECT ${sources})
 target_include_directories(tokengraft_commands PUBLIC .)
-target_link_libraries(tokengraft_commands PUBLIC tokengraft::tokengraft PRIVATE CLI11::CLI11 indicators::indicators)
-target_precompile_headers(tokengraft_commands REUSE_FROM tokengraft_torch_pch)
+target_link_libraries(tokengraft_commands PUBLIC tokengraft::tokengraft)
+tokengraft_use_headers(tokengraft_commands CLI/CLI.hpp)
+tokengraft_use_headers(tokengraft_commands indicators/progress_bar.hpp)
+tokengraft_unite(tokengraft_commands)
 target_compile_definitions(tokengraft_commands PRIVATE TOKENGRAFT_VERSION="${PROJECT_VERSION}")
 
 if(TOKENGRAFT_BUILD_CLI)

@@ -57,12 +57,21 @@ struct Result {
   bool silent = false;  ///< Another process of the group prints it.
 };
 
-/// A subcommand. Each also gets --json and --threads.
+/// A subcommand.
 class Command {
  public:
   virtual ~Command() = default;
   virtual void declare(Flags& flags) = 0;
   virtual Result run() = 0;
+
+  /// Those that it declares, and those of every command.
+  Flags all_flags() {
+    Flags flags;
+    declare(flags);
+    flags.add("--json", &json_output, "Print one JSON object");
+    flags.add("--threads", &threads, "Threads to compute with (default: one a core)");
+    return flags;
+  }
 
   [[nodiscard]] virtual bool shares_work() const { return false; }
 
@@ -70,7 +79,8 @@ class Command {
   [[nodiscard]] virtual bool reuses_memory() const { return false; }
 
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
-  JoinGroup join_group;      ///< Null in a process that runs alone.
+  std::optional<std::int64_t> threads;
+  JoinGroup join_group;  ///< Null in a process that runs alone.
 
   /// What a caller in the same process can give, and no flag can: data for `train` and `eval`, and a last word on the
   /// options of `train` and `adapt`.

@@ -82,7 +82,6 @@ struct Subcommand {
   std::string name;
   std::unique_ptr<Command> command;
   CLI::App* app = nullptr;
-  std::optional<std::int64_t> threads;
 };
 
 CLI::App* add_subcommand(CLI::App& program, const CommandEntry& entry) {
@@ -121,11 +120,11 @@ int execute(const Subcommand& chosen) {
   const Messages messages;
   std::string problem;
   try {
-    if (chosen.threads) {
-      if (*chosen.threads < 1 || *chosen.threads > kMaxThreads) {
+    if (const auto threads = chosen.command->threads) {
+      if (*threads < 1 || *threads > kMaxThreads) {
         fail(ErrorKind::usage, "--threads must be from 1 to ", kMaxThreads, ".");
       }
-      at::set_num_threads(static_cast<int>(*chosen.threads));
+      at::set_num_threads(static_cast<int>(*threads));
     }
     if (chosen.command->join_group && !chosen.command->shares_work())
       fail(ErrorKind::usage, "Only 'train' runs in many processes. Start this command without torchrun.");
@@ -166,10 +165,7 @@ int run_program(int argc, const char* const* argv, const JoinGroup& join_group) 
   for (const auto& entry : registered_commands()) {
     auto& added = subcommands.emplace_back(Subcommand{entry.name, entry.make(), add_subcommand(program, entry)});
     added.command->join_group = join_group;
-    Flags flags;
-    added.command->declare(flags);
-    flags.add("--json", &added.command->json_output, "Print one JSON object");
-    flags.add("--threads", &added.threads, "Threads to compute with (default: one a core)");
+    const auto flags = added.command->all_flags();
     for (const auto& flag : flags.all) std::visit(FlagAdder{*added.app, flag}, flag.target)->required(flag.required);
   }
 

@@ -5,25 +5,36 @@ find_library(TOKENGRAFT_TORCH_PYTHON torch_python PATHS ${torch_libraries} NO_DE
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 Python_add_library(tokengraft_python MODULE WITH_SOABI ${sources})
 target_link_libraries(tokengraft_python PRIVATE tokengraft_commands ${TOKENGRAFT_TORCH_PYTHON})
-target_precompile_headers(tokengraft_python REUSE_FROM tokengraft_torch_pch)
+tokengraft_unite(tokengraft_python)
 
-# A wheel finds LibTorch loaded by `import torch`, and the C libraries where they were at build time.
-cmake_path(GET pcre2_LIBRARY PARENT_PATH pcre2_folder)
-cmake_path(GET utf8proc_LIBRARY PARENT_PATH utf8proc_folder)
-cmake_path(GET libarchive_LIBRARY PARENT_PATH libarchive_folder)
 set(package ${PROJECT_BINARY_DIR}/python/tokengraft)
 set_target_properties(tokengraft_python PROPERTIES
   OUTPUT_NAME _core
   DEFINE_SYMBOL ""
-  LIBRARY_OUTPUT_DIRECTORY ${package}
-  INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;${pcre2_folder};${utf8proc_folder};${libarchive_folder}")
+  LIBRARY_OUTPUT_DIRECTORY ${package})
 file(CONFIGURE OUTPUT ${package}/_build.py CONTENT "VERSION = \"${PROJECT_VERSION}\"\nTORCH = \"${python_torch_version}\"\n")
 
 if(SKBUILD)
-  install(TARGETS tokengraft_python DESTINATION tokengraft)
+  # LibTorch and Arrow are in the packages beside this one. The C libraries are where they were, until auditwheel
+  # copies them in.
+  set(paths $ORIGIN $ORIGIN/../torch/lib $ORIGIN/../pyarrow)
+  foreach(library IN ITEMS ${pcre2_LIBRARY} ${utf8proc_LIBRARY} ${libarchive_LIBRARY})
+    cmake_path(GET library PARENT_PATH folder)
+    cmake_path(IS_PREFIX fetched_prefix ${folder} is_fetched)
+    if(NOT is_fetched)
+      list(APPEND paths ${folder})
+    endif()
+  endforeach()
+  foreach(target IN ITEMS tokengraft_python tokengraft_cli tokengraft_arrow)
+    if(TARGET ${target})
+      set_target_properties(${target} PROPERTIES INSTALL_RPATH "${paths}" INSTALL_RPATH_USE_LINK_PATH OFF)
+      install(TARGETS ${target} DESTINATION tokengraft)
+    endif()
+  endforeach()
   install(FILES ${package}/_build.py DESTINATION tokengraft)
-  if(TARGET tokengraft_arrow)
-    install(TARGETS tokengraft_arrow DESTINATION tokengraft)
+  install(FILES tokengraft_command.py DESTINATION .)
+  if(TOKENGRAFT_LICENSES) # Of the libraries that the wheel will hold.
+    install(DIRECTORY ${TOKENGRAFT_LICENSES}/ DESTINATION tokengraft/licenses)
   endif()
 else() # build/python is then a folder for PYTHONPATH.
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tokengraft tokengraft/*.py*)

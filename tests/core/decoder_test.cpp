@@ -1,6 +1,7 @@
 #include "tokengraft/core/decoder.h"
 
 #include <cmath>
+#include <list>
 #include <random>
 
 #include <ATen/ATen.h>
@@ -178,6 +179,23 @@ TEST_CASE("draws follow the temperature, top-k and top-p") {
   CHECK(follows({.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4, 0, 0, 3}));
   CHECK_FAILS(Sampler({}).draw(logits * 0), "not finite");
   CHECK_FAILS(Sampler({.top_p = 0}), "top-p");
+}
+
+TEST_CASE("the plain sampler, which a GPU runs, draws the ids that the CPU's does") {
+  at::manual_seed(0);
+  auto options = GENERATE(SamplingOptions{}, SamplingOptions{.temperature = 0}, SamplingOptions{.top_k = 5},
+                          SamplingOptions{.top_p = 0.6}, SamplingOptions{.top_k = 9, .top_p = 0.8});
+  options.barred_ids = {0, 17, 39};
+  const auto logits = at::randn({200, 40}).mul(2).round();  // With many ties.
+  const auto drawn = [&](Ops ops) {
+    std::list<Sampler> samplers;
+    std::vector<Sampler*> each;
+    for (options.seed = 0; options.seed < 200; ++options.seed) each.push_back(&samplers.emplace_back(options));
+    return Sampler::draw_each(each, logits, ops);
+  };
+  CHECK(drawn(Ops::reference) == drawn(Ops::tuned));
+  logits[3][8] = GENERATE(NAN, INFINITY);
+  CHECK_FAILS(drawn(Ops::reference), "not finite");
 }
 
 TEST_CASE("a config option that we lack, or a value that makes no sense, is refused by name") {

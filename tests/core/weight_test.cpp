@@ -4,8 +4,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/core/faster_dtype.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 namespace {
@@ -73,7 +73,8 @@ TEST_CASE("int8 products are exact where nothing rounds, in any shape and at the
   x[0].fill_(-7);
   const auto stacked = at::cat({first, second}).to(at::kDouble);
   const FrozenLinear linear({{.weight = first}, {.weight = second, .bias = bias}}, Ops::tuned, /*int8=*/true);
-  CHECK(relative_distance(linear.forward(x), x.to(at::kDouble).mm(stacked.t()) + at::cat({at::zeros({1113}), bias})) < 1e-5);
+  CHECK(relative_distance(linear.forward(x), x.to(at::kDouble).mm(stacked.t()) + at::cat({at::zeros({1113}), bias})) <
+        1e-5);
   CHECK(relative_distance(linear.input_gradient(gradient), gradient.to(at::kDouble).mm(stacked)) < 1e-5);
 }
 

@@ -19,7 +19,7 @@ gpu_pack() {
       done) | sort -u |
       tar --create --gzip --dereference --file "$staged/libraries.tar.gz" --files-from - \
         include/{nlohmann,eigen3,CLI,indicators,pcre2.h,utf8proc.h,archive.h,archive_entry.h} \
-        share/cmake/{nlohmann_json,CLI11} share/eigen3 lib/cmake/indicators
+        share/cmake/nlohmann_json
   )
   pip download --quiet --no-deps --only-binary :all: --dest "$staged" \
     $(pip list --format freeze | grep -iE '^(peft|accelerate|psutil|pytest(-xdist|-timeout)?|execnet|pluggy|iniconfig|pygments)==')

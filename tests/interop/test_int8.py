@@ -31,7 +31,9 @@ def test_gradients_are_near_pefts(tg, tiny, tmp_path, kind, flags):
     peft.save_pretrained(tmp_path / "start", save_embedding_layers=False)
     their_loss(peft, [(ids, 1) for ids in EXAMPLES]).backward()
     step = ["--adapter", tmp_path / "start", "--steps", 1, "--lr", 0, "--clip", 0, "--seq-len", 256, "--dtype", "int8"]
-    tg.run("train", tiny(kind), "--data", write_ids(tmp_path / "d.jsonl", EXAMPLES), *step, *flags, "-o", tmp_path / "a")
+    tg.run(
+        "train", tiny(kind), "--data", write_ids(tmp_path / "d.jsonl", EXAMPLES), *step, *flags, "-o", tmp_path / "a"
+    )
     pairs = gradient_pairs(tmp_path / "a", [each for each in peft.parameters() if each.requires_grad])
     assert error(*(torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True))) < 0.15
 

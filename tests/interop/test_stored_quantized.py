@@ -18,7 +18,10 @@ def in_fp8(name, matrix, block):
     height, width = block or matrix.shape
     tiles = matrix.float().unflatten(1, (-1, width)).unflatten(0, (-1, height))
     scales = tiles.abs().amax((1, 3), keepdim=True) / 448
-    stored = {name: (tiles / scales).reshape(matrix.shape).to(torch.float8_e4m3fn), f"{name}_scale_inv": scales.squeeze()}
+    stored = {
+        name: (tiles / scales).reshape(matrix.shape).to(torch.float8_e4m3fn),
+        f"{name}_scale_inv": scales.squeeze(),
+    }
     return stored if block else stored | {name.replace(".weight", ".activation_scale"): torch.tensor(0.5)}
 
 

@@ -10,3 +10,8 @@ dependencies:
   - pcre2
   - libutf8proc
   - libarchive
+  # What a static libarchive calls
+  - zlib
+  - zstd
+  - liblzma-devel
+  - bzip2

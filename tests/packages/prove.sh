@@ -26,9 +26,20 @@ use_program() {
   judge by-program
 }
 
+# plain COMMAND...: with nothing of .env/ on any path.
+plain() { env -u CONDA_PREFIX PATH="${PATH//"$CONDA_PREFIX/bin:"/}" "$@"; }
+
 use_venv() {
-  use_program venv/bin/tokengraft
-  venv/bin/python - "$work/model" <<'PYTHON'
+  use_program plain venv/bin/tokengraft
+  plain venv/bin/tokengraft generate by-program --prompt the --steps 3
+  plain venv/bin/tokengraft embed by-program --text the -o vectors.npy
+  plain venv/bin/python -c 'import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({"text": ["a <tool> b"]}), "data.parquet")'
+  echo '{"input_ids": [1, 2, 3, 4]}' > data.jsonl
+  gzip --keep data.jsonl && zstd -q data.jsonl && xz --keep data.jsonl && bzip2 --keep data.jsonl
+  for file in data.parquet data.jsonl.{gz,zst,xz,bz2}; do
+    plain venv/bin/tokengraft train by-program --data "$file" --lora-rank 2 --steps 2 -o trained --force
+  done
+  plain venv/bin/python - "$work/model" <<'PYTHON'
 import sys
 import tokengraft as tg
 import torch
@@ -40,11 +51,13 @@ model = tg.load_model("by-python")
 rows = model.attach(rows=edit.new_ids, lora_rank=2).parameters()
 model.loss([[1, 2, *edit.new_ids]]).backward()
 assert all(row.grad is not None for row in rows)
+assert tg.train("by-python", "data.parquet", "from-python", steps=2)["steps"] == 2
+assert len(model.generate([1, 2], steps=3, temperature=0)) > 0
+assert tg.load_embedder("by-python").embed(["the", "a"]).shape == (2, 64)
 print("tokengraft", tg.__version__, "on torch", torch.__version__)
 PYTHON
   judge by-python
-  echo '{"input_ids": [1, 2, 3, 4]}' > data.jsonl
-  venv/bin/python -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 \
+  plain venv/bin/python -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 \
     -m tokengraft train by-python --data data.jsonl --rows new --steps 2 -o adapter
 }
 
@@ -59,24 +72,31 @@ prove_fetchcontent() {
   use_library -DREPOSITORY="file://$root" -DCOMMIT="$(git -C "$root" rev-parse HEAD)" -DCMAKE_PREFIX_PATH="$CONDA_PREFIX"
 }
 
-# Against conda-forge's torch. The wheel is kept in dist/.
+# Built with the system's Python and compiler, whose runtime libraries decide the manylinux tag. It is kept in dist/.
 prove_wheel() {
-  CC=clang CXX=clang++ pip wheel --no-build-isolation --no-deps --wheel-dir . "$root"
-  python -m venv --system-site-packages venv
-  venv/bin/pip install --no-deps --no-index ./*.whl
+  create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
+  python "$root/packaging/gather_licenses.py" libraries licenses
+  plain "${PYTHON:-python3}" -m venv tools
+  plain tools/bin/pip install --quiet scikit-build-core ninja auditwheel patchelf pyarrow numpy "torch${TORCH:+==$TORCH}"
+  plain env CMAKE_PREFIX_PATH="$PWD/libraries" \
+    CMAKE_ARGS="-Dlibarchive_LIBRARY=$PWD/libraries/lib/libarchive.a -DTOKENGRAFT_LICENSES=$PWD/licenses" \
+    tools/bin/pip wheel --no-build-isolation --no-deps --wheel-dir built "$root"
+  # pip brings these, in torch and pyarrow.
+  PATH=$PWD/tools/bin:$PATH plain auditwheel repair --wheel-dir "$PWD" built/*.whl \
+    --exclude 'libtorch*' --exclude 'libc10*' --exclude 'libgomp*' --exclude 'libarrow*' --exclude 'libparquet*'
+  mkdir -p "$root/dist" && cp ./*manylinux*.whl "$root/dist"
+  rm -rf libraries tools built
+  plain "${PYTHON:-python3}" -m venv venv
+  plain venv/bin/pip install --quiet ./*manylinux*.whl
   use_venv
-  mkdir -p "$root/dist" && mv ./*.whl "$root/dist"
 }
 
-# Against pip's torch, with the system's Python and compiler and nothing of .env/.
+# With TOKENGRAFT_ARCHIVES, every small library is built from there. Else conda-forge's stand in for a system's.
 prove_pip-git() {
-  create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
-  (
-    PATH=${PATH//"$CONDA_PREFIX/bin:"/}
-    unset CONDA_PREFIX
-    python3 -m venv venv
-    CMAKE_PREFIX_PATH=$PWD/libraries venv/bin/pip install "git+file://$root"
-  )
+  [[ -n ${TOKENGRAFT_ARCHIVES:-} ]] || create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
+  plain "${PYTHON:-python3}" -m venv venv
+  plain env CMAKE_PREFIX_PATH="$PWD/libraries" CMAKE_ARGS="${TOKENGRAFT_ARCHIVES:+-DTOKENGRAFT_FETCH_ALL=ON}" \
+    venv/bin/pip install "git+file://$root"
   use_venv
 }
 

@@ -3,6 +3,7 @@
 from . import _torch_check as _torch_check  # It loads LibTorch, so it comes first.
 
 # isort: split
+from . import _hub as _hub
 from ._build import VERSION as __version__
 from ._commands import adapt, convert, embed, evaluate, merge, run, train
 from ._core import (

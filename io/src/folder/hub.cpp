@@ -133,25 +133,33 @@ class CacheEntry {
   std::string commit_;
 };
 
+bool start(std::vector<std::string>& words, pid_t& child) {
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (auto& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Our stdout may be one JSON object.
+  const int refused = posix_spawnp(&child, arguments.front(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  return refused == 0;
+}
+
 /// Runs `hf download` with no shell. Returns what went wrong, with the command to run by hand; empty if nothing did.
 std::string download(const std::string& name, const std::vector<std::string>& patterns, bool in_subfolders = false) {
   std::vector<std::string> words = {"hf", "download", name};
   if (!in_subfolders) words.insert(words.end(), {"--exclude", "*/*"});
   for (const auto& pattern : patterns) words.insert(words.end(), {"--include", pattern});
   const auto command = " hf download " + name;
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (auto& word : words) arguments.push_back(word.data());
-
-  arguments.push_back(nullptr);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Our stdout may be one JSON object.
   pid_t child = 0;
-  const int refused = posix_spawnp(&child, "hf", &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (refused != 0) return "The 'hf' program is not on PATH. Install huggingface_hub, then run:\n " + command;
+  if (!start(words, child)) {
+    // The Python package says which interpreter has huggingface_hub, as its environment need not be on PATH.
+    words.front() = "huggingface_hub.cli.hf";
+    words.insert(words.begin(), {variable("TOKENGRAFT_PYTHON"), "-P", "-m"});
+    if (!start(words, child)) return "The 'hf' program is not on PATH. Install huggingface_hub, then run:\n " + command;
+  }
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
