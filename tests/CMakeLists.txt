@@ -2,7 +2,7 @@ find_package(Catch2 3 REQUIRED)
 
 # One executable, run once: starting LibTorch costs more than most cases do.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(released/|tools/|fuzz/libfuzzer_hooks)")
+list(FILTER sources EXCLUDE REGEX "/tests/(docs/|released/|tools/|fuzz/libfuzzer_hooks)")
 add_executable(tokengraft_tests ${sources} ../bindings/cli/memory_reuse.cpp)
 target_include_directories(tokengraft_tests PRIVATE .)
 target_link_libraries(tokengraft_tests PRIVATE tokengraft::tokengraft Catch2::Catch2WithMain)
@@ -12,6 +12,7 @@ add_test(NAME catch2 COMMAND tokengraft_tests)
 
 tokengraft_programs(released/examples released_)
 tokengraft_programs(released/snippets released_)
+include(docs/Snippets.cmake)
 
 add_library(fault_shim MODULE tools/fault_shim.cpp)
 target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["desk"]
+
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("TOKENGRAFT_BUILD", ROOT / "build")) / "bin"
 

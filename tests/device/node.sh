@@ -44,8 +44,10 @@ gpu_build() {
   local torch has_headers
   torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
   has_headers=$("$python" -c 'import os, sysconfig; print(os.path.exists(sysconfig.get_path("include") + "/Python.h"))')
+  ! type -P ninja > /dev/null || export CMAKE_GENERATOR=Ninja
   cmake -B "$tree" --log-level=WARNING -Wno-dev --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$tree/pack" \
-    -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG' -DTOKENGRAFT_BUILD_TESTS=OFF -DTOKENGRAFT_TORCH_ROOT="$torch" \
+    -DCMAKE_OPTIMIZE_DEPENDENCIES=ON -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG' \
+    -DTOKENGRAFT_BUILD_TESTS=OFF -DTOKENGRAFT_TORCH_ROOT="$torch" \
     -DTOKENGRAFT_BUILD_PYTHON="$has_headers" -DPython_EXECUTABLE="$(type -P "$python")"
   cmake --build "$tree" --parallel "$jobs"
 }

@@ -1,15 +1,13 @@
-"""The models and files that the released programs name."""
+"""The models and files that the docs name, now and as released."""
 
 import json
 import os
 import random
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-import tokengraft
 from edit_cases import BERT, GPT2, SMOL, narrow_model, write
 from folders import cache_as, copy_of
 from training import write_lines
@@ -67,7 +65,7 @@ def launch(tg, hub, desk):
     """launch(*command) runs a program at the desk, with the build on its paths, and returns what it printed."""
     env = os.environ | {
         "PATH": f"{tg.path.parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(Path(tokengraft._core.__file__).parents[1]),
+        "PYTHONPATH": str(tg.path.parents[1] / "python"),
         "HF_HUB_CACHE": str(hub),
         "HF_HUB_OFFLINE": "1",
         "GLOO_SOCKET_IFNAME": "lo",
