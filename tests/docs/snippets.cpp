@@ -100,9 +100,9 @@ void tokenizer() {
 int main(int argc, char** argv) try {
   if (argc != 2) tg::fail(tg::ErrorKind::usage, "usage: ", argv[0], " PAGE");
   const std::map<std::string, void (*)()> pages = {
-      {"adapters", adapters}, {"architecture", architecture}, {"chat-templates", chat_templates},
-      {"doctor", doctor},     {"editing", editing},           {"engram", engram},
-      {"formats", formats},   {"own-loop", own_loop},         {"running", running},
+      {"adapters", adapters},  {"architecture", architecture}, {"chat-templates", chat_templates},
+      {"doctor", doctor},      {"editing", editing},           {"engram", engram},
+      {"formats", formats},    {"own-loop", own_loop},         {"running", running},
       {"tokenizer", tokenizer}};
   pages.at(argv[1])();
 } catch (const tg::Error& error) {

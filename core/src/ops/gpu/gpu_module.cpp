@@ -67,7 +67,10 @@ class ContextGuard {
   }
   ContextGuard(const ContextGuard&) = delete;
   ContextGuard& operator=(const ContextGuard&) = delete;
-  ~ContextGuard() { (void)pop_->status(static_cast<Handle*>(nullptr)); }
+  ~ContextGuard() {
+    Handle popped = nullptr;
+    (void)pop_->status(&popped);
+  }
 
  private:
   static const CudaFunction* pop() {

@@ -2,15 +2,18 @@
 // A thread takes 8 neighbouring elements at a time and computes in f32. Unless a kernel says otherwise, the threads
 // that share a threadIdx.y share a row, and a row's start and width are multiples of 8.
 
+#ifndef KERNEL  // tests/emulated_gpu has its own.
+#define KERNEL extern "C" __global__
+#endif
+
 using Index = long long;
 
 #if BF16
 using Element = unsigned short;
 __device__ float widen(Element x) { return __uint_as_float(static_cast<unsigned>(x) << 16); }
 __device__ Element narrow(float x) {
-  Element result;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
-  return result;
+  const unsigned bits = __float_as_uint(x);
+  return isnan(x) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // To the nearest, and then to the even.
 }
 #else
 using Element = float;
@@ -69,7 +72,7 @@ __device__ Floats weighted(Floats x, const float* weight, int i) {
   return x;
 }
 
-extern "C" __global__ void rms_norm(Rows out, Rows input, const float* weight, float epsilon) {
+KERNEL void rms_norm(Rows out, Rows input, const float* weight, float epsilon) {
   const Element* from = input.mine();
   Element* to = out.mine();
   float squares = 0;
@@ -86,7 +89,7 @@ extern "C" __global__ void rms_norm(Rows out, Rows input, const float* weight, f
 }
 
 /// With g = gradient * weight and s = 1 / rms(x): s (g - x s^2 mean(g x)).
-extern "C" __global__ void rms_norm_gradient(Rows out, Rows input, Rows gradient, const float* weight, float epsilon) {
+KERNEL void rms_norm_gradient(Rows out, Rows input, Rows gradient, const float* weight, float epsilon) {
   const Element* from = input.mine();
   const Element* slopes = gradient.mine();
   Element* to = out.mine();
@@ -109,8 +112,7 @@ extern "C" __global__ void rms_norm_gradient(Rows out, Rows input, Rows gradient
 }
 
 /// Turns coordinates i and i + half by the token's angle for i, times `sign`, and copies the rest.
-extern "C" __global__ void rotate_halves(Rows out, Rows input, const Element* cosines, const Element* sines, int half,
-                                         float sign) {
+KERNEL void rotate_halves(Rows out, Rows input, const Element* cosines, const Element* sines, int half, float sign) {
   const Element* from = input.mine();
   Element* to = out.mine();
   const Index angles = static_cast<Index>(out.index() / out.heads) * half;
@@ -132,7 +134,7 @@ extern "C" __global__ void rotate_halves(Rows out, Rows input, const Element* co
 
 __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
-extern "C" __global__ void swiglu(Rows out, Rows input) {
+KERNEL void swiglu(Rows out, Rows input) {
   const Element* from = input.mine();
   Element* to = out.mine();
   EACH_PACKET(i, out.width) {
@@ -144,7 +146,7 @@ extern "C" __global__ void swiglu(Rows out, Rows input) {
 }
 
 /// With s = sigmoid(gate), the slope of silu is s (1 + gate (1 - s)).
-extern "C" __global__ void swiglu_gradient(Rows out, Rows input, Rows gradient) {
+KERNEL void swiglu_gradient(Rows out, Rows input, Rows gradient) {
   const Element* from = input.mine();
   const Element* slopes = gradient.mine();
   Element* to = out.mine();
@@ -163,7 +165,7 @@ extern "C" __global__ void swiglu_gradient(Rows out, Rows input, Rows gradient) 
 }
 
 /// A quantised matrix, in the layout of block_matrix.h, to its values.
-extern "C" __global__ void widen_blocks(Rows out, const unsigned* codes, const unsigned short* scales, int bits) {
+KERNEL void widen_blocks(Rows out, const unsigned* codes, const unsigned short* scales, int bits) {
   const Index blocks = (out.width + 31) / 32;
   const Index panel = out.index() / 16;
   const int lane = out.index() % 16;
@@ -199,8 +201,7 @@ struct ExponentialSum {
 
 /// A block of 32 warps takes a row, which may start and end anywhere. With `differentiate`, it writes the loss's
 /// gradient over the logits.
-extern "C" __global__ void __launch_bounds__(1024)
-    softmax_loss(Rows logits, const Index* targets, float* losses, int differentiate) {
+KERNEL void __launch_bounds__(1024) softmax_loss(Rows logits, const Index* targets, float* losses, int differentiate) {
   Element* row = logits.mine();
   const int target = targets[blockIdx.x];
   const float wanted = widen(row[target]);
