@@ -51,7 +51,7 @@ model = tg.load_model("by-python")
 rows = model.attach(rows=edit.new_ids, lora_rank=2).parameters()
 model.loss([[1, 2, *edit.new_ids]]).backward()
 assert all(row.grad is not None for row in rows)
-assert tg.train("by-python", "data.parquet", "from-python", steps=2)["steps"] == 2
+assert tg.train("by-python", "data.parquet", "from-python", lora_rank=2, steps=2)["steps"] == 2
 assert len(model.generate([1, 2], steps=3, temperature=0)) > 0
 assert tg.load_embedder("by-python").embed(["the", "a"]).shape == (2, 64)
 print("tokengraft", tg.__version__, "on torch", torch.__version__)

@@ -49,8 +49,18 @@ struct VnniTiling {
 
 [[gnu::target(TOKENGRAFT_VNNI)]] inline void add_products(VnniTiling::Integers& sums, const VnniTiling::Integers& codes,
                                                           const VnniTiling::Integers& inputs) {
-  // As an intrinsic, GCC copies the sums to and fro around it.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+  auto held = sums;  // With the intrinsic, GCC copies the sums to and fro.
+  asm("vpdpbusd %2, %1, %0" : "+v"(held) : "v"(codes), "v"(inputs));
+  sums = held;
+}
+
+/// Fills every lane. Outside a function that names its instructions, GCC does that one lane at a time.
+[[gnu::target("avx2,fma")]] inline void spread(std::int32_t word, Avx2Tiling::Integers& lanes) {
+  lanes = reinterpret_cast<Avx2Tiling::Integers>(_mm256_set1_epi32(word));
+}
+
+[[gnu::target(TOKENGRAFT_VNNI)]] inline void spread(std::int32_t word, VnniTiling::Integers& lanes) {
+  lanes = reinterpret_cast<VnniTiling::Integers>(_mm512_set1_epi32(word));
 }
 #endif
 
@@ -140,13 +150,14 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Integers{} + rows[r][s].offset;
+      for (int v = 0; v < kVectors; ++v) spread(rows[r][s].offset, sums[r][v]);
     }
 #pragma GCC unroll 2
     for (std::int64_t word = 0; word < kSpanWords; ++word) {
 #pragma GCC unroll 6
       for (int r = 0; r < kRows; ++r) {
-        const Integers inputs = Integers{} + load_as<std::int32_t>(rows[r][s].codes + 4 * word);
+        Integers inputs;
+        spread(load_as<std::int32_t>(rows[r][s].codes + 4 * word), inputs);
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) add_products(sums[r][v], panel[s].words[word][v], inputs);
       }
