@@ -16,7 +16,7 @@ namespace tokengraft {
 
 inline constexpr std::size_t kMaxTokenBytes = 4096;
 
-/// A block of tokens: {"<a{}>", 3} is <a0>, <a1> and <a2>.
+/// A block of tokens: {`<a{}>`, 3} is `<a0>`, `<a1>` and `<a2>`.
 struct TokenRange {
   std::string pattern;
   std::int64_t count = 0;
