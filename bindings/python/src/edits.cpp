@@ -29,7 +29,7 @@ py::dict dict_of(const VocabEdit::TokenIds& tokens) { return py::cast(tokens); }
 
 void bind_types(py::module_& module) {
   const InitOptions defaults;
-  py::class_<InitOptions>(module, "Init")
+  py::class_<InitOptions>(module, "Init", "How new rows start: an initialiser's name, and its settings.")
       .def(py::init([](const std::string& method, double epsilon, std::uint64_t seed,
                        const std::optional<Source>& donor, std::int64_t k) {
              return released([&] {
@@ -38,7 +38,7 @@ void bind_types(py::module_& module) {
            }),
            "method"_a = defaults.method, py::kw_only(), "epsilon"_a = defaults.epsilon, "seed"_a = defaults.seed,
            "donor"_a = py::none(), "k"_a = defaults.k);
-  py::class_<VocabEdit>(module, "VocabEdit")
+  py::class_<VocabEdit>(module, "VocabEdit", "A planned change of vocabulary, which `apply` carries out.")
       .def_readonly("old_rows", &VocabEdit::old_rows)
       .def_property_readonly("new_rows", &VocabEdit::new_rows)
       .def_property_readonly("new_ids", &VocabEdit::new_ids)

@@ -37,8 +37,10 @@ at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set,
 /// Without a mask it is causal.
 at::Tensor weigh_values(const at::Tensor& queries, const KeysValues& set, const at::Tensor& mask,
                         const AttentionConfig& config) {
-  // The only fused kernel that a GPU has for f32 or a mask takes no grouped heads. Without it, all scores are stored.
-  const bool repeat = !queries.is_cpu() && (mask.defined() || queries.scalar_type() != at::kBFloat16);
+  // The only fused kernel that a GPU has for f32, a mask or very wide heads takes no grouped heads. Without it, all
+  // scores are stored.
+  const bool repeat =
+      !queries.is_cpu() && (mask.defined() || queries.scalar_type() != at::kBFloat16 || config.head_dim > 256);
   const auto given = repeat ? KeysValues{for_each_head(set.keys, config), for_each_head(set.values, config)} : set;
   return at::scaled_dot_product_attention(queries, given.keys, given.values,
                                           mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
