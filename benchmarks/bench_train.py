@@ -81,7 +81,7 @@ def rows(model: Path, steps: int) -> Work:
     listed.write_text(json.dumps([w for w, _ in counts.most_common() if tokenizer.token_to_id(w) is None][:NEW_ROWS]))
     edit: Command = ["add-tokens", model, "-o", grown, "--tokens-file", listed, "--force", "--no-sync", "--json"]
     added = json.loads(run([TOKENGRAFT, *edit]).stdout)["added"]
-    work = text_work(grown, "finnish", steps, ["--rows", "new"])
+    work = text_work(grown, "finnish", steps, ["--rows", "new", "--epochs", 1])
     work.rows = sorted(added.values())
     return work
 
@@ -146,7 +146,8 @@ def compare(name: str, work: Work, device: str, dtypes: Sequence[str], peer_dtyp
     for (peer, pack), dtype in product(work.peers.items(), peer_dtypes):
         given = settings | {"pack": pack, "device": device, "dtype": dtype}
         results[peer, dtype] = measured([*PEER, json.dumps(given)], device)
-    assert len({result["tokens"] for result in results.values()}) == 1, f"They trained on different tokens: {results}"
+    counts = {who: result["tokens"] for who, result in results.items()}
+    assert len(set(counts.values())) == 1, f"They trained on different tokens: {counts}"
     for result in results.values():
         result["seconds"] = statistics.mean(result["step_seconds"][work.warm_up :]) * len(result["step_seconds"])
 
