@@ -1,4 +1,4 @@
-"""The snippets of the docs run as they are printed, on tiny models. A block of the kind `shell` installs, and is not run."""
+"""The docs' snippets run as printed, on tiny models. Those of the kind `shell` install things, and do not."""
 
 import re
 import sys

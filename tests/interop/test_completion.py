@@ -6,7 +6,8 @@ import pytest
 # zsh's own functions need a terminal, so these print what they would offer.
 SHELLS = {
     "bash": 'COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _tokengraft; printf "%s\\n" "${COMPREPLY[@]}"',
-    "zsh": '_describe() { print -l -- ${(M)${offers%%:*}:#$current*} }; _files() {}; words=("$@") CURRENT=$#; _tokengraft',
+    "zsh": "_describe() { print -l -- ${(M)${offers%%:*}:#$current*} }; _files() {}; "
+    'words=("$@") CURRENT=$#; _tokengraft',
 }
 
 
