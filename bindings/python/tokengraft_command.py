@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,4 +27,5 @@ def main() -> None:
     libraries = [torch / "lib", folder_of("pyarrow"), os.environ.get("LD_LIBRARY_PATH")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(str(folder) for folder in libraries if folder)
     os.environ["TOKENGRAFT_PYTHON"] = sys.executable
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
     os.execv(ours / "tokengraft", ["tokengraft", *sys.argv[1:]])
