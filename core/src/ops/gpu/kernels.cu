@@ -129,7 +129,8 @@ KERNEL void rotate_halves(Rows out, Rows input, const Element* cosines, const El
     store(to + i, first);
     store(to + half + i, second);
   }
-  EACH_PACKET(i, out.width - 2 * half) store(to + 2 * half + i, load(from + 2 * half + i));
+  const int rest = 2 * half;
+  EACH_PACKET(i, out.width - rest) store(to + rest + i, load(from + rest + i));
 }
 
 __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
