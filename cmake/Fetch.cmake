@@ -39,11 +39,14 @@ function(tokengraft_build_library name folder)
     COMMAND ${CMAKE_COMMAND} --build ${tree} --config Release --parallel ${cores} --target install)
 endfunction()
 
-# Does nothing if HEADER is found. HEADERS names the folder to copy of a library that is nothing else. The rest is built:
-# the project in SUBDIR, or one of our own in PROJECT, which is told of the SOURCE.
+# Does nothing if HEADER is found, and any PACKAGE in its VERSION. HEADERS names the folder to copy of a library that is
+# nothing else. The rest is built: the project in SUBDIR, or one of our own in PROJECT, which is told of the SOURCE.
 function(tokengraft_provide name)
-  cmake_parse_arguments(PARSE_ARGV 1 the "" "HEADER;URL;SHA256;HEADERS;SUBDIR;PROJECT" "OPTIONS")
-  if(TOKENGRAFT_FETCH_ALL)
+  cmake_parse_arguments(PARSE_ARGV 1 the "" "HEADER;PACKAGE;VERSION;URL;SHA256;HEADERS;SUBDIR;PROJECT" "OPTIONS")
+  if(the_PACKAGE AND NOT TOKENGRAFT_FETCH_ALL)
+    find_package(${the_PACKAGE} ${the_VERSION} QUIET)
+  endif()
+  if(TOKENGRAFT_FETCH_ALL OR (the_PACKAGE AND NOT ${the_PACKAGE}_FOUND))
     set(only_ours PATHS ${fetched_prefix}/include NO_DEFAULT_PATH)
   endif()
   find_path(tokengraft_header ${the_HEADER} PATH_SUFFIXES eigen3 ${only_ours} NO_CACHE)

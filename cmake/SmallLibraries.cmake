@@ -1,7 +1,7 @@
 # The small libraries, and where each comes from if it is missing.
 include(${CMAKE_CURRENT_LIST_DIR}/Fetch.cmake)
 
-tokengraft_provide(json HEADER nlohmann/json.hpp
+tokengraft_provide(json HEADER nlohmann/json.hpp PACKAGE nlohmann_json VERSION 3.11
   URL https://github.com/nlohmann/json/archive/refs/tags/v3.11.3.tar.gz
   SHA256 0d8ef5af7f9794e3263480193c491549b2ba6cc74bb018906202ada498a79406
   OPTIONS -DJSON_BuildTests=OFF)

@@ -40,7 +40,7 @@ requirements:
     - python
     - ${{ pin_compatible('pytorch', lower_bound='x.x.x', upper_bound='x.x.x') }}
     - numpy
-    - huggingface_hub >=0.34
+    - huggingface_hub >=1.0
 
 tests:
   - python:

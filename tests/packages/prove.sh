@@ -77,7 +77,7 @@ prove_wheel() {
   create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
   python "$root/packaging/gather_licenses.py" libraries licenses
   plain "${PYTHON:-python3}" -m venv tools
-  plain tools/bin/pip install --quiet scikit-build-core ninja auditwheel patchelf pyarrow numpy "torch${TORCH:+==$TORCH}"
+  plain tools/bin/pip install --quiet scikit-build-core cmake ninja auditwheel patchelf pyarrow numpy "torch${TORCH:+==$TORCH}"
   plain env CMAKE_PREFIX_PATH="$PWD/libraries" \
     CMAKE_ARGS="-Dlibarchive_LIBRARY=$PWD/libraries/lib/libarchive.a -DTOKENGRAFT_LICENSES=$PWD/licenses" \
     tools/bin/pip wheel --no-build-isolation --no-deps --wheel-dir built "$root"

@@ -27,7 +27,8 @@ class Embed final : public Command {
     flags.add("--prompt", &options_.prompt, "Goes before each text (default: the folder's)");
     flags.add("--prompt-name", &options_.prompt_name, "One of the folder's prompts, such as query");
     flags.add("--pooling", &pooling_,
-              "mean, cls, last or max (default: the folder's; else mean, or last for a decoder)");
+              "mean, cls, last, max, mean_sqrt or weighted_mean (default: the folder's; else mean, or last for a "
+              "decoder)");
     flags.add("--normalize", &normalize_, "Give vectors of length 1, whatever the folder says");
     flags.add("--no-normalize", &keep_lengths_, "Leave their lengths, whatever the folder says");
     flags.add("--dims", &options_.dims, "Keep the first N numbers, before any normalising");
