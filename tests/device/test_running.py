@@ -1,5 +1,6 @@
 """Logits, decoding and embeddings on the device."""
 
+import dataclasses
 import random
 
 import pytest
@@ -10,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 from edit_cases import write
 from families import FAMILIES
 from folders import on_the_grid, read_json
+from make_checkpoint import KINDS, make
 from tolerance import DTYPES, assert_as_near, error
 from training import commas, load, their_logits
 
@@ -32,6 +34,13 @@ def test_logits_are_transformers(logits, tiny, kind):
     exact, narrow = their_logits(model, IDS), their_logits(model.bfloat16(), IDS)
     for dtype in DTYPES:
         assert_as_near(logits(tiny(kind), IDS, "--dtype", dtype), exact, narrow, dtype)
+
+
+def test_one_key_head_and_a_last_query_alone_in_its_block_keep_the_mask(logits, tmp_path):
+    kind, ids = KINDS["gemma3"], IDS[: 256 + 33]
+    make(dataclasses.replace(kind, config=kind.config | dict(num_key_value_heads=1)), tmp_path / "model")
+    exact = their_logits(load(tmp_path / "model"), ids)
+    assert error(logits(tmp_path / "model", ids, "--dtype", "f32")[-1], exact[-1]) < 1e-4
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma3", "gemma4", "gpt-oss", "lfm2", "qwen3.5", "wide"])

@@ -18,7 +18,9 @@ constexpr std::int64_t kQueryBlock = 256;
 constexpr std::int64_t kTokenAxis = 2;
 
 at::Tensor for_each_head(const at::Tensor& x, const AttentionConfig& config) {
-  return x.unsqueeze(2).expand({-1, -1, config.heads / config.kv_heads, -1, -1}).flatten(1, 2);
+  const auto repeated = x.unsqueeze(2).expand({-1, -1, config.heads / config.kv_heads, -1, -1}).flatten(1, 2);
+  // One head repeats as a view. For that, a GPU's kernel may give the last query the first one's mask: pytorch#191937.
+  return repeated.stride(1) == 0 ? repeated.contiguous() : repeated;
 }
 
 /// With the scores in sight, for what the fused operator lacks.
@@ -42,6 +44,7 @@ at::Tensor weigh_values(const at::Tensor& queries, const KeysValues& set, const 
   const bool repeat =
       !queries.is_cpu() && (mask.defined() || queries.scalar_type() != at::kBFloat16 || config.head_dim > 256);
   const auto given = repeat ? KeysValues{for_each_head(set.keys, config), for_each_head(set.values, config)} : set;
+  const CudnnAttentionGuard cudnn(queries, mask.defined());
   return at::scaled_dot_product_attention(queries, given.keys, given.values,
                                           mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
                                           /*is_causal=*/!mask.defined() && queries.size(kTokenAxis) > 1, config.scale,

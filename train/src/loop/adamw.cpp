@@ -62,7 +62,7 @@ void AdamW::zero_grad() {
 
 void AdamW::step(double rate_factor) {
   const at::NoGradGuard no_grad;
-  const auto step = steps_.add_(1).to(gradient_.device(), at::kFloat);
+  const auto step = at::full({}, steps_.add_(1).item(), gradient_.options().dtype(at::kFloat));
   std::int64_t offset = 0;
   for (const auto& group : groups_) {
     at::_fused_adamw_(group.parameters, views_of(gradient_, group, offset), views_of(mean_, group, offset),

@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/faster_dtype.h"
 
+#include "ops/gpu/gpu_module.h"
 #include "ops/remade_step.h"
 
 namespace tokengraft {
@@ -30,6 +31,16 @@ bool is_regular_batch(const AttentionInput& input, const AttentionConfig& config
 }
 
 }  // namespace
+
+CudnnAttentionGuard::CudnnAttentionGuard(const at::Tensor& queries, bool masked)
+    : turned_off_(queries.is_cuda() && queries.scalar_type() == at::kBFloat16 &&
+                  at::globalContext().userEnabledCuDNNSDP() && (masked || !gpu::has_kernels(queries))) {
+  if (turned_off_) at::globalContext().setSDPUseCuDNN(false);
+}
+
+CudnnAttentionGuard::~CudnnAttentionGuard() {
+  if (turned_off_) at::globalContext().setSDPUseCuDNN(true);
+}
 
 std::optional<at::Tensor> gpu_attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan,
                                      Ops ops) {

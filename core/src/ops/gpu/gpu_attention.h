@@ -10,4 +10,17 @@ namespace tokengraft {
 std::optional<at::Tensor> gpu_attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan,
                                      Ops ops);
 
+/// While it lives, LibTorch gives cuDNN no masked attention, whose gradient there can be NaN (pytorch#196678), and none
+/// at all if NVRTC, which cuDNN needs, does not work.
+class CudnnAttentionGuard {
+ public:
+  CudnnAttentionGuard(const at::Tensor& queries, bool masked);
+  CudnnAttentionGuard(const CudnnAttentionGuard&) = delete;
+  CudnnAttentionGuard& operator=(const CudnnAttentionGuard&) = delete;
+  ~CudnnAttentionGuard();
+
+ private:
+  bool turned_off_;
+};
+
 }  // namespace tokengraft

@@ -23,13 +23,17 @@ constexpr const char* kSource =
 
 using Handle = void*;
 
+/// Opens the library `name` in the folder of the one that holds `neighbour`. Null if it cannot.
+void* open_beside(void* neighbour, const std::string& name) {
+  Dl_info library{};
+  dladdr(neighbour, &library);
+  return dlopen(std::filesystem::path(library.dli_fname).replace_filename(name).c_str(), RTLD_LAZY);
+}
+
 /// This library of LibTorch's links both NVRTC and the driver, so their functions are found through it.
 void* cuda_libraries() {
   static void* const handle = [] {
-    Dl_info torch{};
-    dladdr(reinterpret_cast<void*>(&at::get_cpu_capability), &torch);
-    const auto path = std::filesystem::path(torch.dli_fname).replace_filename("libcaffe2_nvrtc.so");
-    void* opened = dlopen(path.c_str(), RTLD_LAZY);
+    void* opened = open_beside(reinterpret_cast<void*>(&at::get_cpu_capability), "libcaffe2_nvrtc.so");
     if (opened == nullptr) fail(ErrorKind::unsupported, dlerror());
     return opened;
   }();
@@ -89,7 +93,16 @@ std::string output_of(Handle program, const CudaFunction& get_size, const CudaFu
   return bytes;
 }
 
+/// NVRTC opens its built-in functions by name, and pip's folder is on no search path. Elsewhere it finds them itself.
+void load_builtins() {
+  int major = 0;
+  int minor = 0;
+  CudaFunction("nvrtcVersion")(&major, &minor);
+  open_beside(dlsym(cuda_libraries(), "nvrtcVersion"), concat("libnvrtc-builtins.so.", major, ".", minor));
+}
+
 std::string machine_code(int device, bool bf16) {
+  load_builtins();
   constexpr int kCapabilityMajor = 75;
   const auto digit = [&](int attribute) {
     int value = 0;
