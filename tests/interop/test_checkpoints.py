@@ -141,7 +141,7 @@ def hub(tiny, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "hf").write_text(f'#!/bin/sh\necho "hf was given $2"\n/bin/ln -sf {entry}/blobs/* {snapshot}\n')
     (tmp_path / "bin" / "hf").chmod(0o755)
-    return os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "PATH": str(tmp_path / "bin")}
+    return os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "PATH": str(tmp_path / "bin"), "TOKENGRAFT_PYTHON": ""}
 
 
 def test_a_partial_snapshot_is_completed_by_hf_or_its_command_is_printed(tg, hub, tmp_path):
@@ -150,6 +150,11 @@ def test_a_partial_snapshot_is_completed_by_hf_or_its_command_is_printed(tg, hub
     assert json.loads(done.stdout)["new_rows"] == 701 and "hf was given org/tiny" in done.stderr
     assert not any(path.is_symlink() for path in (tmp_path / "out").iterdir())
     assert tg.run("inspect", "org/tiny", env=hub).stderr == ""
+
+
+def test_without_hf_on_the_path_the_packages_interpreter_fetches(tg, hub, tmp_path):
+    done = tg.run("inspect", "org/tiny", env=hub | {"PATH": "", "TOKENGRAFT_PYTHON": str(tmp_path / "bin/hf")})
+    assert "hf was given -m" in done.stderr
 
 
 def test_what_cannot_be_a_name_never_reaches_hf(tg, hub):

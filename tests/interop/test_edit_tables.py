@@ -39,9 +39,10 @@ def llama(tiny, tmp_path):
 def test_transformers_finds_no_fault_in_any_kind(tg, tiny, kind, tmp_path, out):
     before = digest(tiny(kind))
     added = tg.json("add-tokens", tiny(kind), "-o", out, *TOKENS)["added"]
-    assert added == {"<tool>": 700, "zorblax": 701, "café": 702}
+    first = KINDS[kind].tokens
+    assert added == {"<tool>": first, "zorblax": first + 1, "café": first + 2}
     assert faults(tiny(kind), out) == []
-    assert tg.json("resize", tiny(kind), "-o", tmp_path / "big", "--rows", 770, "--multiple-of", 8)["new_rows"] == 776
+    assert tg.json("resize", tiny(kind), "-o", tmp_path / "big", "--rows", 1070, "--multiple-of", 8)["new_rows"] == 1072
     assert faults(tiny(kind), tmp_path / "big") == []
     assert digest(tiny(kind)) == before
 

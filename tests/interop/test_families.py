@@ -142,6 +142,7 @@ def documented_families():
         .split("## Families")[1]
         .split("\n## ")[0]
     )
+    section = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", section)
     head, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")
     )

@@ -272,7 +272,7 @@ def test_a_model_that_cannot_be_run_as_stored_is_refused(tg, variant, tmp_path, 
         (["--ids", "1,700"], "Id 700 is out of range"),
         (["--ids", listed([1] * 1025)], "context holds 1024"),
         (["--ids", "1", "--device", "abacus"], "'abacus' is not available"),
-        (["--ids", "1", "--dtype", "f16"], "f32 or bf16"),
+        (["--ids", "1", "--dtype", "f16"], "f32, bf16 or int8"),
     ],
 )
 def test_bad_requests_are_refused(tg, tiny, tmp_path, flags, cause):

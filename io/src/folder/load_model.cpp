@@ -38,7 +38,7 @@ class TensorLedger {
 
   const LazyTensor& take_floats(const std::string& name, const Shape& shape) {
     if (const auto dtype = checkpoint_.tensor(name).dtype(); !is_plain_float(dtype)) {
-      fail(ErrorKind::unsupported, in_quotes(name), " is ", dtype_name(dtype),
+      fail(ErrorKind::unsupported, in_quotes(name), " is quantised to ", dtype_name(dtype),
            ", and the config names no way to widen it. Use a copy of the model in f32, f16, bf16, FP8 or MXFP4.");
     }
     return take(name, shape);
