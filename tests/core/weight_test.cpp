@@ -78,6 +78,18 @@ TEST_CASE("int8 products are exact where nothing rounds, in any shape and at the
   CHECK(relative_distance(linear.input_gradient(gradient), gradient.to(at::kDouble).mm(stacked)) < 1e-5);
 }
 
+TEST_CASE("int8 sums do not overflow where both sides point the same way", "[kernels]") {
+  if (int8_instructions().empty()) return;
+  at::manual_seed(0);
+  // From flat rows to spiky ones, in all of a span or in every other pair of it.
+  const auto kept = (at::arange(64) % 4).le(GENERATE(1, 3)).roll(GENERATE(0, 2));
+  const auto rows = at::rand({500, 64}).pow(at::linspace(0, 8, 500).unsqueeze(1)) * at::randn({500, 64}).sign() * kept;
+  const FrozenLinear linear({{.weight = rows}}, Ops::tuned, /*int8=*/true);
+  const auto sign = GENERATE(1, -1);
+  const auto ratios = linear.forward(rows * sign).diagonal() / (rows.square().sum(1) * sign);
+  CHECK((ratios - 1).abs().max().item<float>() < 0.03);
+}
+
 TEST_CASE("in int8 an outlier coarsens only its span, and what is no number spreads", "[kernels]") {
   if (int8_instructions().empty()) return;
   at::manual_seed(0);

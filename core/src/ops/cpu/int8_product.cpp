@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <vector>
 
 #include "ops/cpu/panel_packing.h"
@@ -19,15 +20,25 @@ constexpr std::int64_t kSpanWords = kSpan / 4;
 /// A tile's rows of x stay in the first cache, and the packed panels in the second.
 constexpr std::int64_t kMaxSpans = 1024 / kSpan;
 
-/// A tile's 5 x 16 sums fill ten of AVX2's sixteen registers.
+/// A tile's 6 x 16 sums fill twelve of AVX2's sixteen registers.
+///
+/// Widening each product would double the multiplications, so a span is summed in the two 16-bit halves of a lane:
+/// one for the first two codes of each word, one for the last two. They may wrap on the way, as long as the true sum
+/// fits. It is at most the product of the two sides' Euclidean norms, so the scales keep those within limits.
 struct Avx2Tiling {
   using Vector = Floats;
   using Integers = std::int32_t __attribute__((vector_size(32)));
-  static constexpr int kRows = 5;
+  static constexpr int kRows = 6;
   static constexpr int kVectors = 2;
   static constexpr int kBias = 64;
   static constexpr std::int64_t kPackedBytes = 224 << 10;
+  static constexpr bool kSumsInHalves = true;
 };
+
+constexpr float kRowNorm = 208;
+constexpr float kFactorNorm = 152;
+constexpr float kNormOfRounding = 3;  // 32 halves have the norm 2.83.
+static_assert(kSpan == 64 && (kRowNorm + kNormOfRounding) * (kFactorNorm + kNormOfRounding) < 1 << 15);
 
 /// A tile's 6 x 64 sums fill 24 of AVX-512's 32 registers.
 struct VnniTiling {
@@ -37,6 +48,7 @@ struct VnniTiling {
   static constexpr int kVectors = 4;
   static constexpr int kBias = 128;
   static constexpr std::int64_t kPackedBytes = 448 << 10;
+  static constexpr bool kSumsInHalves = false;
 };
 
 #ifdef __x86_64__
@@ -44,8 +56,17 @@ struct VnniTiling {
 [[gnu::target("avx2,fma")]] inline void add_products(Avx2Tiling::Integers& sums, const Avx2Tiling::Integers& codes,
                                                      const Avx2Tiling::Integers& inputs) {
   const auto pairs = _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(inputs));
-  sums += reinterpret_cast<Avx2Tiling::Integers>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  auto held = sums;  // With the intrinsic, compilers regroup the additions, and run out of registers.
+  asm("vpaddw %1, %0, %0" : "+x"(held) : "x"(pairs));
+  sums = held;
 }
+
+[[gnu::target("avx2,fma")]] inline void join_halves(Avx2Tiling::Integers& sums) {
+  const auto joined = _mm256_madd_epi16(reinterpret_cast<__m256i>(sums), _mm256_set1_epi16(1));
+  sums = reinterpret_cast<Avx2Tiling::Integers>(joined);
+}
+
+[[gnu::target("avx2,fma")]] inline void take_roots(Floats& lanes) { lanes = _mm256_sqrt_ps(lanes); }
 
 [[gnu::target(TOKENGRAFT_VNNI)]] inline void add_products(VnniTiling::Integers& sums, const VnniTiling::Integers& codes,
                                                           const VnniTiling::Integers& inputs) {
@@ -88,6 +109,25 @@ TOKENGRAFT_INLINE Integers larger_size(const Integers& so_far, const float* valu
   return size > so_far ? size : so_far;
 }
 
+/// Lowers the code of each column's largest value as far as kFactorNorm demands.
+TOKENGRAFT_INLINE void limit_columns(const float* floats, const Floats& largest, Floats& top) {
+  const Floats inverse = 1.0F / largest;
+  Floats squares[4] = {};
+  for (std::int64_t word = 0; word < kSpanWords; ++word) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      const Floats shares = load_as<Floats>(floats + (4 * word + k) * kWidthOf<Avx2Tiling>) * inverse;
+      squares[k] += shares * shares;
+    }
+  }
+  const Floats low = squares[0] + squares[1];
+  const Floats high = squares[2] + squares[3];
+  Floats norms = low > high ? low : high;
+  take_roots(norms);
+  const Floats allowed = norms * top > kFactorNorm ? kFactorNorm / norms : top;
+  top = __builtin_convertvector(__builtin_convertvector(allowed, Avx2Tiling::Integers), Floats);
+}
+
 /// `floats` is [kSpan, the panel's width].
 template <class Tiling>
 TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span) {
@@ -98,7 +138,10 @@ TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span)
     Integers largest = {};
 #pragma GCC unroll 8
     for (std::int64_t k = 0; k < kSpan; ++k) largest = larger_size(largest, floats + k * kWidth);
-    span.scales[v] = (reinterpret_cast<Vector>(largest) + 1e-30F) / (Tiling::kBias - 1);
+    const Vector size = reinterpret_cast<Vector>(largest) + 1e-30F;
+    Vector top = Vector{} + (Tiling::kBias - 1);
+    if constexpr (Tiling::kSumsInHalves) limit_columns(floats, size, top);
+    span.scales[v] = size / top;
     const Vector inverse = 1.0F / span.scales[v];
     for (std::int64_t word = 0; word < kSpanWords; ++word) {
       Integers codes = {};
@@ -165,8 +208,10 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v)
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (Tiling::kSumsInHalves) join_halves(sums[r][v]);
         totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel[s].scales[v] * rows[r][s].scale;
+      }
     }
   }
   for (std::int64_t r = 0; r < out.count; ++r) {
@@ -238,7 +283,22 @@ void multiply_fastest([[maybe_unused]] const Arguments&... arguments) {
 #endif
 }
 
-TOKENGRAFT_INLINE void round_values(const float* values, int bias, RoundedSpan& span) {
+/// The highest code for a span's largest value that keeps within kRowNorm.
+TOKENGRAFT_INLINE float limited_top(const float* values, float largest) {
+  const float inverse = 1 / largest;
+  Floats squares = {};
+#pragma GCC unroll 8
+  for (std::int64_t i = 0; i < kSpan; i += kLanes) {
+    const Floats shares = load_as<Floats>(values + i) * inverse;
+    squares += shares * shares;
+  }
+  const float norm = std::sqrt(std::max((squares[0] + squares[4]) + (squares[1] + squares[5]),
+                                        (squares[2] + squares[6]) + (squares[3] + squares[7])));
+  return norm * 127 > kRowNorm ? std::floor(kRowNorm / norm) : 127;
+}
+
+template <class Tiling>
+TOKENGRAFT_INLINE void round_values(const float* values, RoundedSpan& span) {
   using Integers = Avx2Tiling::Integers;
   Integers sizes = {};
 #pragma GCC unroll 8
@@ -246,17 +306,32 @@ TOKENGRAFT_INLINE void round_values(const float* values, int bias, RoundedSpan& 
   std::int32_t largest = 0;
 #pragma GCC unroll 8
   for (int lane = 0; lane < kLanes; ++lane) largest = std::max(largest, sizes[lane]);
-  span.scale = (std::bit_cast<float>(largest) + 1e-30F) / 127;
+  const float size = std::bit_cast<float>(largest) + 1e-30F;
+  span.scale = size / (Tiling::kSumsInHalves ? limited_top(values, size) : 127);
   const float inverse = 1 / span.scale;
   std::uint32_t total = 0;
-#pragma omp simd reduction(+ : total)
+  std::uint32_t high = 0;
+#pragma omp simd reduction(+ : total, high)
   for (std::int64_t i = 0; i < kSpan; ++i) {
     const auto code =
         std::bit_cast<std::uint32_t>(values[i] * inverse + kRounder) - std::bit_cast<std::uint32_t>(kRounder);
     span.codes[i] = static_cast<std::int8_t>(code);
     total += code;
+    high += (i & 2) != 0 ? code : 0;
   }
-  span.offset = static_cast<std::int32_t>(total * -bias);
+  span.offset = static_cast<std::int32_t>(Tiling::kSumsInHalves
+                                              ? ((total - high) * -Tiling::kBias & 0xffff) | high * -Tiling::kBias << 16
+                                              : total * -Tiling::kBias);
+}
+
+template <class Tiling>
+TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, RoundedSpan* spans) {
+  std::int64_t i = 0;
+  for (; i + kSpan <= width; i += kSpan) round_values<Tiling>(values + i, spans[i / kSpan]);
+  if (i == width) return;
+  float padded[kSpan] = {};
+  std::copy(values + i, values + width, padded);
+  round_values<Tiling>(padded, spans[i / kSpan]);
 }
 
 }  // namespace
@@ -270,18 +345,11 @@ bool has_vnni() {
 }
 
 void round_row(const float* values, std::int64_t width, RoundedSpan* spans) {
-  const auto body = [&, bias = has_vnni() ? VnniTiling::kBias : Avx2Tiling::kBias]() TOKENGRAFT_INLINE_LAMBDA {
-    std::int64_t i = 0;
-    for (; i + kSpan <= width; i += kSpan) round_values(values + i, bias, spans[i / kSpan]);
-    if (i == width) return;
-    float padded[kSpan] = {};
-    std::copy(values + i, values + width, padded);
-    round_values(padded, bias, spans[i / kSpan]);
-  };
 #ifdef __x86_64__
-  if (has_vnni()) return run_with_avx512(body);
+  if (has_vnni())
+    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, spans); });
 #endif
-  run_widest(body);
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, spans); });
 }
 
 void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
