@@ -19,9 +19,11 @@ def error(ours, exact):
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_many_tokens_are_rounded_a_little_and_few_not_at_all(tiny, kind):
     model, exact = tokengraft.load_model(tiny(kind), dtype="INT8"), their_logits(load(tiny(kind)), EXAMPLES[5])
-    # Any rounding sends a few tokens to another expert. In one norm over all tokens, they would outweigh the rest.
-    errors = [error(*pair) for pair in zip(model.logits(EXAMPLES[5]), exact, strict=True)]
+    ours = model.logits(EXAMPLES[5])
+    errors = [error(*pair) for pair in zip(ours, exact, strict=True)]
     assert 1e-3 < sum(errors) / len(errors) < 0.15
+    if kind not in ("gpt-oss", "gemma4-text"):  # In these, any rounding to 7 bits moves a few tokens far.
+        assert error(ours, exact) < 0.15
     if kind != "phi3":  # Its angles depend on the length.
         assert error(model.logits(EXAMPLES[5][:9]), exact[:9]) < 1e-4
 
