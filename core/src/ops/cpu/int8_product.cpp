@@ -56,7 +56,7 @@ struct VnniTiling {
 [[gnu::target("avx2,fma")]] inline void add_products(Avx2Tiling::Integers& sums, const Avx2Tiling::Integers& codes,
                                                      const Avx2Tiling::Integers& inputs) {
   const auto pairs = _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(inputs));
-  auto held = sums;  // With the intrinsic, compilers regroup the additions, and run out of registers.
+  auto held = sums;  // With the intrinsic, GCC multiplies ahead, and runs out of registers.
   asm("vpaddw %1, %0, %0" : "+x"(held) : "x"(pairs));
   sums = held;
 }
@@ -65,8 +65,6 @@ struct VnniTiling {
   const auto joined = _mm256_madd_epi16(reinterpret_cast<__m256i>(sums), _mm256_set1_epi16(1));
   sums = reinterpret_cast<Avx2Tiling::Integers>(joined);
 }
-
-[[gnu::target("avx2,fma")]] inline void take_roots(Floats& lanes) { lanes = _mm256_sqrt_ps(lanes); }
 
 [[gnu::target(TOKENGRAFT_VNNI)]] inline void add_products(VnniTiling::Integers& sums, const VnniTiling::Integers& codes,
                                                           const VnniTiling::Integers& inputs) {
@@ -116,14 +114,14 @@ TOKENGRAFT_INLINE void limit_columns(const float* floats, const Floats& largest,
   for (std::int64_t word = 0; word < kSpanWords; ++word) {
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
-      const Floats shares = load_as<Floats>(floats + (4 * word + k) * kWidthOf<Avx2Tiling>) * inverse;
+      const Floats shares = load(floats + (4 * word + k) * kWidthOf<Avx2Tiling>) * inverse;
       squares[k] += shares * shares;
     }
   }
   const Floats low = squares[0] + squares[1];
   const Floats high = squares[2] + squares[3];
   Floats norms = low > high ? low : high;
-  take_roots(norms);
+  for (int lane = 0; lane < kLanes; ++lane) norms[lane] = std::sqrt(norms[lane]);
   const Floats allowed = norms * top > kFactorNorm ? kFactorNorm / norms : top;
   top = __builtin_convertvector(__builtin_convertvector(allowed, Avx2Tiling::Integers), Floats);
 }
@@ -289,7 +287,7 @@ TOKENGRAFT_INLINE float limited_top(const float* values, float largest) {
   Floats squares = {};
 #pragma GCC unroll 8
   for (std::int64_t i = 0; i < kSpan; i += kLanes) {
-    const Floats shares = load_as<Floats>(values + i) * inverse;
+    const Floats shares = load(values + i) * inverse;
     squares += shares * shares;
   }
   const float norm = std::sqrt(std::max((squares[0] + squares[4]) + (squares[1] + squares[5]),

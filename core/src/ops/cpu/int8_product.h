@@ -17,7 +17,7 @@ bool has_vnni();
 struct RoundedSpan {
   std::int8_t codes[kSpan];
   float scale;
-  std::int32_t offset;  ///< What the bias of the factor's codes takes from the product.
+  std::int32_t offset;  ///< What the bias of the factor's codes takes from the product; with AVX2, by halves.
 };
 
 /// `width` values to their spans. One that is not finite makes its span's scale NaN.
