@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tokengraft VERSION 0.1.0 LANGUAGES C CXX)
+project(tokengraft VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TOKENGRAFT_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TOKENGRAFT_BUILD_CLI "Build the program tokengraft" ${PROJECT_IS_TOP_LEVEL})
