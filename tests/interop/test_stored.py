@@ -51,3 +51,9 @@ def test_adapt_resumes(tg, stored):
     before = metrics(stored / "new.run/adapter")
     assert tg.json(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32")["steps"] == 3
     assert metrics(stored / "new.run/adapter")[:2] == before
+
+
+def test_a_static_model(tg, data, tmp_path):
+    stored, out = data / "stored/0.2", tmp_path / "vectors.safetensors"
+    tg.run("embed", stored / "static", "--data", stored / "corpus.txt", "-o", out)
+    assert distance(load_file(out)["embeddings"], load_file(stored / "static-vectors.safetensors")["embeddings"]) < 1e-5

@@ -1,7 +1,8 @@
-"""Runs that release 0.1.0 left at a Ctrl-C go on, with their stored settings, to the weights that it ended on.
+"""Runs that a release left at a Ctrl-C go on, with their stored settings, to the weights that it ended on.
 
-In tests/data/stored/interrupted, `commands.json` has each run's command, and `ends/` the weights of the same command
-when nothing stopped it. The models are those of tests/data/stored/v1. Never write these again.
+Those of 0.1.0 are in tests/data/stored/interrupted, and use the models of `v1`. Those of 0.2.0 are in `0.2`. In each,
+`commands.json` has each run's command, and `ends/` the weights of the same command when nothing stopped it. Never
+write these again.
 """
 
 from pathlib import Path
@@ -14,18 +15,23 @@ from folders import cache_as, copy_of, read_json
 from training import distance, metrics
 
 STORED = Path(__file__).parents[1] / "data/stored"
-COMMANDS = read_json(STORED / "interrupted/commands.json")
+RUNS = {
+    name: (folder, command)
+    for folder in (STORED / "interrupted", STORED / "0.2")
+    for name, command in read_json(folder / "commands.json").items()
+}
 STEPS = 24
-MISREAD = ["masked", "long"]  # It ignored `labels`, and cut long texts short.
+MISREAD = ["masked", "long"]  # 0.1.0 ignored `labels`, and cut long texts short.
+ROUNDED_OTHERWISE = ["int8"]
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
-    for model in "base", "grown":
-        cache_as(f"stored/{model}", STORED / "v1" / model, tmp_path / "cache")
+def runs(name, tmp_path, monkeypatch):
+    for model in STORED / "v1/base", STORED / "v1/grown", *STORED.glob("0.2/models/*"):
+        cache_as(f"stored/{model.name}", model, tmp_path / "cache")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.chdir(copy_of(STORED / "interrupted", tmp_path / "runs"))
+    monkeypatch.chdir(copy_of(RUNS[name][0], tmp_path / "runs"))
     return tmp_path / "runs"
 
 
@@ -37,35 +43,50 @@ def tensors(file):
     return {index: value for index, value in enumerate(values) if torch.is_tensor(value)}
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - set(MISREAD)))
-def test_a_run_ends_on_the_released_weights(tg, runs, name):
-    log = runs / ("adapt.run/adapter" if name == "adapt" else name)
+def resume(tg, runs, name):
+    command = RUNS[name][1]
+    log = runs / (f"{name}.run/adapter" if command[0] == "adapt" else name)
     before = metrics(log)
-    tg.run(*COMMANDS[name], "--resume")
+    done = tg.run(*command, "--resume")
     after = metrics(log)
     assert 0 < len(before) < len(after) == STEPS and after[: len(before)] == before
+    return done
 
-    ends = [file for file in (runs / "ends" / name).rglob("*") if file.is_file()]
-    assert ends
-    for file in ends:
+
+def ends(runs, name):
+    """Each tensor that the run ended on, with the release's."""
+    files = [file for file in (runs / "ends" / name).rglob("*") if file.is_file()]
+    assert files
+    for file in files:
         theirs, ours = tensors(file), tensors(runs / file.relative_to(runs / "ends" / name))
         assert ours.keys() == theirs.keys()
-        for key, tensor in theirs.items():
-            assert ours[key].equal(tensor) or distance(ours[key], tensor) < 1e-4, (file.name, key)
+        yield from ((key, ours[key], tensor) for key, tensor in theirs.items())
+
+
+@pytest.mark.parametrize("name", sorted(RUNS.keys() - {*MISREAD, *ROUNDED_OTHERWISE}))
+def test_a_run_ends_on_the_released_weights(tg, runs, name):
+    resume(tg, runs, name)
+    for key, ours, theirs in ends(runs, name):
+        assert ours.equal(theirs) or distance(ours, theirs) < 1e-4, key
+
+
+@pytest.mark.parametrize("name", ROUNDED_OTHERWISE)
+def test_a_run_whose_rounding_has_changed_ends_near_the_released_weights(tg, runs, name):
+    resume(tg, runs, name)
+    _, ours, theirs = zip(*ends(runs, name), strict=True)
+    ours, theirs = (torch.cat([tensor.flatten() for tensor in side]) for side in (ours, theirs))
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
 @pytest.mark.parametrize("name", MISREAD)
 def test_a_run_that_misread_its_data_goes_on_with_the_right_reading(tg, runs, name):
-    before = metrics(runs / name)
-    done = tg.run(*COMMANDS[name], "--resume")
-    after = metrics(runs / name)
-    assert "read its data differently" in done.stderr
-    assert 0 < len(before) < len(after) == STEPS and after[: len(before)] == before
+    assert "read its data differently" in resume(tg, runs, name).stderr
 
 
-def test_a_run_refuses_another_model_with_the_same_shapes(tg, runs):
+@pytest.mark.parametrize("name", ["lora"])
+def test_a_run_refuses_another_model_with_the_same_shapes(tg, runs, name):
     other = copy_of(STORED / "v1/grown", runs / "other")
     weights = load_file(other / "model.safetensors")
     weights["model.layers.1.mlp.up_proj.weight"] *= 2
     save_file(weights, other / "model.safetensors")
-    assert "in its model." in tg.fails("train", other, *COMMANDS["lora"][2:], "--resume")
+    assert "in its model." in tg.fails("train", other, *RUNS[name][1][2:], "--resume")
