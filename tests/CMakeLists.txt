@@ -20,8 +20,9 @@ target_precompile_headers(tokengraft_emulated_gpu_tests REUSE_FROM tokengraft_to
 add_test(NAME emulated_gpu COMMAND tokengraft_emulated_gpu_tests)
 
 tokengraft_programs(released/examples released_)
-tokengraft_programs(released/snippets released_)
 include(docs/Snippets.cmake)
+tokengraft_snippets(docs docs_ ${PROJECT_SOURCE_DIR}/docs)
+tokengraft_snippets(released/snippets released_ ${CMAKE_CURRENT_SOURCE_DIR}/released/pages)
 
 add_library(fault_shim MODULE tools/fault_shim.cpp)
 target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})

@@ -8,11 +8,16 @@ import subprocess
 import pytest
 import torch
 
-from edit_cases import BERT, GPT2, SMOL, narrow_model, write
+from edit_cases import BERT, GPT2, SMOL, narrow_model, prose, write
 from folders import cache_as, copy_of
 from training import write_lines
 
 CAPITALS = {"Peru": "Lima", "Norway": "Oslo", "Italy": "Rome"}
+EMBEDDERS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
+]
 
 
 def made_up_text(letters, lines):
@@ -22,13 +27,18 @@ def made_up_text(letters, lines):
 
 
 @pytest.fixture(scope="session")
-def hub(real, tmp_path_factory):
+def hub(real, encoder, tmp_path_factory):
     """A Hugging Face cache in which the published names are narrow models with the published tokenizers."""
+    from embedding_models import make_pipeline  # Every test loads this plugin, and few need sentence-transformers.
+
     cache, scratch = tmp_path_factory.mktemp("hub"), tmp_path_factory.mktemp("narrow")
     deep = dict(num_hidden_layers=24, hidden_size=32, intermediate_size=32, head_dim=16)  # A snippet names layer 22.
     deep["pad_token_id"] = None  # It would zero the row of SmolLM2's end token.
     for name, sizes in {SMOL: deep, GPT2: {}, BERT: {}}.items():
         cache_as(name, narrow_model(real(name, weights=False), scratch / name, **sizes), cache)
+    embedder = make_pipeline(encoder("bert"), scratch / "embedder")
+    for name in EMBEDDERS:
+        cache_as(name, embedder, cache)
     return cache
 
 
@@ -40,6 +50,11 @@ def desk(hub, data, tmp_path):
     for name in "english.txt", "domain.txt", "held-out.txt":
         write(tmp_path / name, "".join(f"The capital of {land} is {city}.\n" for land, city in CAPITALS.items()))
     write(tmp_path / "words.txt", "blorft\nzorkmid\n")
+    (tmp_path / "books").mkdir()
+    for name in "german.txt", "finnish.txt", "lines.txt", "books/one.txt":
+        write(tmp_path / name, prose(lines=60, syllables=[["ta", "lo", "ki", "mu"]]))
+    write(tmp_path / "terms.txt", "the cat\nzebra\n")
+    write(tmp_path / "faq.csv", "question,answer\nthe cat?,sat on a mat\nthe dog?,ran far\n")
     answers = [{"prompt": f"The capital of {land} is", "completion": f" {city}"} for land, city in CAPITALS.items()]
     write_lines(tmp_path / "answers.jsonl", answers)
     chats = [
@@ -48,6 +63,8 @@ def desk(hub, data, tmp_path):
     ]
     for name in "chats.jsonl", "held-out.jsonl":
         write_lines(tmp_path / name, [{"messages": chat} for chat in chats])
+    table = pytest.importorskip("pyarrow.json").read_json(tmp_path / "chats.jsonl")
+    pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "chats.parquet")
     write(tmp_path / "messages.json", json.dumps(chats[0]))
     for name in "run.pt", "any.pt":
         torch.save({"step": 7, "model": {"embed.weight": torch.ones(3, 2)}}, tmp_path / name)

@@ -16,6 +16,10 @@ EXAMPLES = Path(__file__).parent / "examples"
 PROGRAMS = {
     "add_tokens": (["MODEL", "out"], "<tool> has id 49152"),
     "compress_ids": (["MODEL"], r"^\[0, ?1, ?2,"),
+    "embed_texts": (
+        ["sentence-transformers/all-MiniLM-L6-v2", "a cat", "the dog", "a cat"],
+        r"(?m)^(1|0\.9999)\S*\ta cat$",
+    ),
     "extract_embeddings": (["MODEL", " cat", "table.npy"], r"has norm 0\.\d+\n(.*\t.*\n){5}"),
     "llopa_generate": (["MODEL", 2, "Hello"], r"(?s)whole model, \d+ bytes.*LLoPA, \d+ bytes"),
     "mark_chat": (["MODEL", "messages.json"], '"role": ?"assistant"'),
@@ -26,6 +30,7 @@ TRAINERS = {
     "engram_adapter": ["tiny", "domain.txt", "out"],
     "fine_tune": ["tiny", "answers.jsonl", "out"],
     "llopa_specials": ["tiny", 1, "chats.jsonl", "out"],
+    "own_loss": ["tiny", "domain.txt", "out"],
     "own_training_loop": ["out"],
 }
 
@@ -60,6 +65,10 @@ def test_a_moth_grows(launch, data, desk):
 def test_the_python_example_lowers_the_loss(launch, desk):
     assert_loss_falls(launch(sys.executable, EXAMPLES / "add_tokens.py", "tiny", "out"))
     assert (desk / "out/merged/model.safetensors").exists()
+
+
+def test_the_python_loop_with_its_own_loss_lowers_it(launch):
+    assert_loss_falls(launch(sys.executable, EXAMPLES / "own_loss.py", "tiny", "domain.txt", "out"))
 
 
 def test_the_demo_loads_in_transformers(launch):

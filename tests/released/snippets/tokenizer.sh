@@ -1,1 +1,0 @@
-tokengraft tokenize openai-community/gpt2 --text "Hello wörld" --spans
