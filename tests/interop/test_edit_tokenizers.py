@@ -167,7 +167,7 @@ def test_a_class_written_in_python_keeps_its_own_files(tg, tiny, tmp_path, out):
 
 def test_stale_files_are_left_out_with_a_notice_and_others_are_carried(tg, llama, out):
     stale = ["vocab.json", "merges.txt", "tokenizer.model", "pytorch_model.bin", "tf_model.h5", "onnx/model.onnx"]
-    kept = ["README.md", "LICENSE"]
+    kept = ["NOTICE", "LICENSE"]
     for name in [*stale, *kept, "id_map.json", "onnx/config.json"]:
         (llama / name).parent.mkdir(exist_ok=True)
         (llama / name).write_text(name)

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import pytest
+from huggingface_hub import ModelCard
 from transformers import AutoTokenizer
 
 from edit_cases import prose, write
@@ -61,6 +62,9 @@ def test_private_files_neither_travel_nor_get_lost(tg, tiny, writers, tmp_path, 
     assert not [name for name in files if "-of-" in name or "index" in name or name.endswith(".html")]
     assert all((out / name).read_text() == f"the user's {name}" for name in kept)
     assert done.stderr.count("'.env'") == 1
+    card = ModelCard.load(out / "README.md")
+    assert card.data.base_model == "source" and "the user's" not in card.text and str(tmp_path) not in card.content
+    assert ("\n1. " in card.text) == (command != "doctor")  # It finds nothing to repair.
     assert load(out).config.model_type == "qwen3"
 
 

@@ -12,6 +12,8 @@
 #include "tokengraft/io/bytes.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "folder/card_files.h"
+
 namespace tokengraft {
 namespace {
 
@@ -51,9 +53,10 @@ constexpr std::array kAdapterParts = {"adapter_config.json", "adapter_model.safe
                                       "tri_info.txt",        "backbone.json",
                                       "embeddings.pt",       "llopa_specials.pt"};
 
-constexpr std::array kCards = {"README*",       "readme.md", "LICEN[SC]E*",   "[Ll]icen[sc]e*", "*LICEN[SC]E",
-                               "*LICEN[SC]E.*", "NOTICE*",   "Notice*",       "COPYING*",       "USE_POLICY*",
-                               "MODEL_CARD*",   "CITATION*", ".gitattributes"};
+constexpr std::array kCards = {"README*", "[Rr]ead[Mm]e.md", "MODEL_CARD*"};
+
+constexpr std::array kLicences = {"LICEN[SC]E*", "[Ll]icen[sc]e*", "*LICEN[SC]E", "*LICEN[SC]E.*", "NOTICE*",
+                                  "Notice*",     "COPYING*",       "USE_POLICY*", "CITATION*",     ".gitattributes"};
 
 /// transformers' own names for a model's code.
 constexpr std::array kCode = {"modeling_*.py", "configuration_*.py", "tokenization_*.py", "*processing_*.py",
@@ -85,6 +88,10 @@ Json lenient_json(const std::string& text) {
 }
 
 }  // namespace
+
+bool describes_model(const std::string& file) { return matches(file, kCards) || matches(lower_case(file), kPictures); }
+
+bool is_licence_file(const std::string& file) { return !fs::path(file).has_parent_path() && matches(file, kLicences); }
 
 ModelFiles::ModelFiles(const fs::path& folder) : folder_(folder), card_text_(text("README.md")) {
   for (const auto& stage : lenient_json(text("modules.json"))) {
@@ -160,7 +167,7 @@ FileRole ModelFiles::role_of(const std::string& file) const {
   if (top == kTemplates) return path.extension() == ".jinja" ? FileRole::part : FileRole::foreign;
   if (!top.empty() && !stages_.contains(top) && !is_merged_adapter(top)) return FileRole::foreign;
   if (matches(name, kParts) || matches(name, kAdapterParts)) return FileRole::part;
-  if (matches(name, kCards)) return FileRole::card;
+  if (matches(name, kCards) || matches(name, kLicences)) return FileRole::card;
   if (!top.empty()) return stages_.contains(top) && matches(name, kWeights) ? FileRole::part : FileRole::foreign;
   if (code_.contains(file) || (matches(name, kCodeData) && is_quoted_in(code_text_, "", name, "")))
     return FileRole::code;
@@ -177,6 +184,7 @@ std::vector<std::string> ModelFiles::top_patterns() {
   std::vector<std::string> patterns = {"*.py", "*.model", "adapter_config.json", "tri_info.txt"};
   patterns.insert(patterns.end(), kParts.begin(), kParts.end());
   patterns.insert(patterns.end(), kCards.begin(), kCards.end());
+  patterns.insert(patterns.end(), kLicences.begin(), kLicences.end());
   return patterns;
 }
 

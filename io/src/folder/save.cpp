@@ -6,6 +6,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "bytes/system_error.h"
@@ -93,7 +94,7 @@ void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOption
   std::map<std::string, Safetensors> shards;
   for (const auto& [name, tensor] : checkpoint.tensors) shards[shard_of.at(name)].tensors.emplace(name, tensor);
 
-  auto contents = with_true_tokenizer_class(checkpoint).files;
+  auto contents = with_own_card(with_true_tokenizer_class(checkpoint)).files;
   if (shards.size() > 1 || checkpoint.bank ||
       !(shards.empty() || shards.contains(kSingleFile) || shards.contains("adapter_model.safetensors"))) {
     contents[kIndexFile] = Bytes::of_text(shard_index_text(checkpoint, shard_of));

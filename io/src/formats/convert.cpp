@@ -9,6 +9,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/gguf.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/pt.h"
 
 #include "folder/moth.h"
@@ -142,10 +143,13 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (format == "gguf")
     return save_file(gguf_bytes(checkpoint, options.dtype, options.quantization), target, options.write);
 
-  const auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;
+  auto result = options.dtype ? with_dtype(checkpoint, *options.dtype) : checkpoint;
   if (flat) {
     save_file(format == "pt" ? state_dict_bytes(result) : flat_safetensors_bytes(result), target, options.write);
   } else {
+    record_step(result, checkpoint,
+                concat("Stored the weights as ", format,
+                       options.dtype ? concat(", in ", dtype_name(*options.dtype)) : "", "."));
     save(format == "pt" ? with_pt_weights(result) : result, target, save_options);
   }
 }

@@ -5,11 +5,13 @@
 #include "tokengraft/core/compressed_ids.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "apply/describe_edit.h"
 #include "apply/edit_config.h"
 #include "apply/edit_table.h"
 #include "apply/unchecked_apply.h"
@@ -124,6 +126,7 @@ Checkpoint apply(const VocabEdit& edit, const Checkpoint& base) {
   require_planned_for(edit, base);
   auto result = apply_unchecked(edit, base);
   require_sound(result, base, edit.hints, edit.tokenizer ? &edit.tokenizer->spec : nullptr);
+  record_step(result, base, describe_edit(edit));
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "doctor/checks.h"
@@ -93,6 +94,11 @@ Repair repair(const Checkpoint& model, const DoctorOptions& options) {
     std::erase_if(result.fixed, [&](const Finding& done) { return done.message == finding.message; });
     finding.fix = nullptr;
   }
+  std::set<std::string> codes;
+  for (const auto& finding : result.fixed) codes.insert(finding.code);
+  std::string listed;
+  for (const auto& code : codes) listed += (listed.empty() ? "" : ", ") + markdown_code(code);
+  if (!listed.empty()) record_step(result.model, model, concat("Repaired what `doctor` found: ", listed, "."));
   return result;
 }
 

@@ -7,6 +7,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/resize.h"
 
@@ -175,6 +176,7 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs
       tensor = values->reshape(tensor.shape());
     }
   }
+  record_step(loaded.model, base, concat("Replaced the embedding matrix with one of ", edit.new_rows(), " rows."));
   return loaded;
 }
 

@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/matrix_file.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/embedding_table.h"
 
@@ -59,6 +60,7 @@ Checkpoint import_embeddings(const Checkpoint& model, const std::filesystem::pat
   for (const auto& other : tables.all) {
     if (are_tied(model, tables.input(), other)) result.tensors[other.name] = values;
   }
+  record_step(result, model, concat("Replaced ", ids.size(), " of the embedding matrix's rows."));
   return result;
 }
 

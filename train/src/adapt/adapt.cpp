@@ -2,6 +2,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"
@@ -212,7 +213,8 @@ class Adaptation {
     return options;
   }
 
-  void write_model(const Checkpoint& extended, const fs::path& folder, AdaptResult& result) const {
+  void write_model(Checkpoint extended, const fs::path& folder, AdaptResult& result) const {
+    record_step(extended, base_, concat("Added ", result.added.size(), " tokens, learned from a corpus."));
     std::optional<StagedOutput> unpruned;
     if (options_.prune) unpruned.emplace(run_ / "unpruned", WriteOptions());
     result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), unpruned ? unpruned->path() : folder,

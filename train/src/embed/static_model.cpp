@@ -7,6 +7,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/statistics.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/embedder.h"
 
@@ -108,6 +109,13 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
   };
   model.files["modules.json"] =
       Bytes::of_text(dump_config({stage(0, ".", "StaticEmbedding"), stage(1, "1_Normalize", "Normalize")}));
+  if (auto card = ModelCard::inherited(base)) {
+    card->library_name = "model2vec";
+    card->pipeline_tag = "sentence-similarity";
+    card->steps.push_back(concat("Made a static model of it", options.adapter ? " and an adapter" : "",
+                                 ": one vector of ", dims, " numbers for each of ", rows.size(0), " tokens."));
+    card->give_to(model, base);
+  }
   return model;
 }
 

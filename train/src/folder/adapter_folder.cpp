@@ -5,6 +5,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
@@ -90,6 +91,12 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
   Changes changes{adapter.contents(), holds_adapter(folder) ? adapter_files_in(folder) : std::set<std::string>()};
   if (changes.written.contains(kBackboneFile) && !options.force && read_backbone(folder) == adapter.backbone)
     changes.written.erase(kBackboneFile);
+  if (options.force && holds_adapter(folder) && !is_there(folder / "config.json") &&
+      is_generated_card(folder / kCardFile)) {
+    changes.removed.insert(kCardFile);
+  } else if (is_there(folder / kCardFile)) {
+    changes.written.erase(kCardFile);
+  }
   for (const auto& file : changes.written) {
     check_target(folder / file.first, options, sources);
     changes.removed.erase(file.first);
@@ -135,11 +142,28 @@ AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
   auto files = peft_files_of(adapter, base, /*with_rows=*/!llopa);
   files.backbone = printable(base.name);
   if (!adapter.engrams().empty()) files.engram = engram_file(store_engrams(adapter.engrams()));
-  if (!llopa) return files;
-  files.tables = trained_tables_of(adapter);
-  files.llopa = {llopa->lower_k(), llopa->system_prefill()};
-  for (const auto& layer : llopa->specials()) files.llopa->specials.push_back(layer.detach());
+  if (llopa) {
+    files.tables = trained_tables_of(adapter);
+    files.llopa = {llopa->lower_k(), llopa->system_prefill()};
+    for (const auto& layer : llopa->specials()) files.llopa->specials.push_back(layer.detach());
+  }
+  if (auto card = ModelCard::inherited(base)) {
+    card->library_name = llopa || files.config.is_null() ? "" : "peft";
+    card->steps.push_back(concat("Trained ", files.description(), ", which this folder holds."));
+    files.card = card->text();
+  }
   return files;
+}
+
+std::string AdapterFiles::description() const {
+  const auto is_set = [&](const char* key) { return config.contains(key) && !config[key].empty(); };
+  std::string parts;
+  if (is_set("r") && config["r"].is_number()) parts += ", LoRA of rank " + config["r"].dump();
+  if (tables || is_set("token_indices") || is_set("trainable_token_indices")) parts += ", token rows";
+  if (is_set("modules_to_save")) parts += ", whole modules";
+  if (engram) parts += ", Engram";
+  if (llopa) parts += ", LLoPA";
+  return parts.empty() ? "an adapter" : concat("an adapter (", parts.substr(2), ")");
 }
 
 std::map<std::string, Bytes> AdapterFiles::contents() const {
@@ -168,6 +192,7 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
     files[kTriInfoFile] = Bytes::of_text(info.text());
     if (!backbone.empty()) files[kBackboneFile] = backbone_bytes(backbone);
   }
+  if (!card.empty()) files[kCardFile] = Bytes::of_text(card);
   files.insert(tokenizer_files.begin(), tokenizer_files.end());
   return files;
 }

@@ -9,6 +9,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/convert.h"
+#include "tokengraft/io/model_card.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/architecture.h"
@@ -168,6 +169,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& given, const std::
   const auto* subfolder = leaves_more ? kOwnAdapterFolder : kLeftLoraFolder;
   for (const auto& [name, content] : rest.contents()) result.files[concat(subfolder, '/', name)] = content;
   require_sound(result, fitted);
+  record_step(result, fitted, concat("Merged ", leaves_lora ? "the token rows of " : "", adapter.description(), "."));
   save(result, folder, options.save);
 
   auto report = merger.meter.report();

@@ -41,8 +41,12 @@ struct AdapterFiles {
   std::optional<LlopaOptions> llopa;  ///< tri_info.txt and llopa_specials.pt
   std::optional<StoredEmbeddings> tables;
   std::string backbone;  ///< The name to write in an LLoPA folder's backbone.json.
+  std::string card;      ///< README.md, which `of` makes if the base has one. It replaces none that a person wrote.
 
   [[nodiscard]] bool has_rows_or_lora() const { return !config.is_null() || tables; }
+
+  /// Its parts in words, such as "an adapter (LoRA of rank 8, token rows)".
+  [[nodiscard]] std::string description() const;
 
   /// Every file of its folder, by name.
   [[nodiscard]] std::map<std::string, Bytes> contents() const;
