@@ -36,6 +36,7 @@ function(tokengraft_find_c_library name header library)
 endfunction()
 tokengraft_find_c_library(pcre2 pcre2.h pcre2-8)
 tokengraft_find_c_library(utf8proc utf8proc.h utf8proc)
+tokengraft_find_c_library(zlib zlib.h z)
 tokengraft_find_c_library(libarchive archive.h archive)
 if(libarchive_LIBRARY MATCHES "\\.a$") # It does not bring what it calls.
   foreach(name IN ITEMS z zstd lzma bz2 iconv)

@@ -15,13 +15,13 @@ tokengraft_provide(pcre2 HEADER pcre2.h
 tokengraft_provide(utf8proc HEADER utf8proc.h
   URL https://github.com/JuliaStrings/utf8proc/archive/v2.11.3.tar.gz
   SHA256 abfed50b6d4da51345713661370290f4f4747263ee73dc90356299dfc7990c78)
+tokengraft_provide(zlib HEADER zlib.h
+  URL https://github.com/madler/zlib/releases/download/v1.3.2/zlib-1.3.2.tar.gz
+  SHA256 bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16
+  OPTIONS -DZLIB_BUILD_SHARED=OFF -DZLIB_BUILD_TESTING=OFF)
 
 find_path(tokengraft_has_archive archive.h NO_CACHE)
 if(NOT tokengraft_has_archive OR TOKENGRAFT_FETCH_ALL)
-  tokengraft_provide(zlib HEADER zlib.h
-    URL https://github.com/madler/zlib/releases/download/v1.3.2/zlib-1.3.2.tar.gz
-    SHA256 bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16
-    OPTIONS -DZLIB_BUILD_SHARED=OFF -DZLIB_BUILD_TESTING=OFF)
   tokengraft_provide(zstd HEADER zstd.h SUBDIR build/cmake
     URL https://github.com/facebook/zstd/archive/v1.5.7.tar.gz
     SHA256 37d7284556b20954e56e1ca85b80226768902e2edabd3b649e9e72c0c9012ee3

@@ -1,5 +1,6 @@
 tokengraft_module(io)
-target_link_libraries(tokengraft_io PUBLIC tokengraft::core PRIVATE tokengraft::libarchive Iconv::Iconv ${CMAKE_DL_LIBS})
+target_link_libraries(tokengraft_io PUBLIC tokengraft::core PRIVATE tokengraft::libarchive tokengraft::zlib
+  Iconv::Iconv ${CMAKE_DL_LIBS})
 
 # Optional, and loaded only for a file that needs it: see src/data/arrow_module.h.
 find_path(arrow_INCLUDE_DIR parquet/arrow/reader.h)

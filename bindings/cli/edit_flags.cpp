@@ -77,8 +77,9 @@ std::optional<VectorAgreement> EditFlags::cost_of(const Checkpoint& base, const 
                                                   const EditPlanner& plan) const {
   constexpr std::size_t kLines = 2000;
   if (eval_data)
-    return compare_vectors(base, apply(edit, base),
-                           sample_lines({.files = {*eval_data}, .columns = corpus.columns}, kLines));
+    return compare_vectors(
+        base, apply(edit, base),
+        sample_lines({.files = {*eval_data}, .columns = corpus.columns, .must_have_columns = false}, kLines));
   if (!measures_cost || corpus_data.paths.empty() || init.is("distill") || !is_embedding_model(base))
     return std::nullopt;
   try {

@@ -21,9 +21,9 @@ class RetentionFlags {
     on_by_default_ = on_by_default;
   }
 
-  void apply(TrainOptions& options) const {
+  void apply(TrainOptions& options, const DataFiles& data) const {
     options.retain = share_;
-    if (!keep_.empty()) options.keep = DataFiles(std::vector<std::filesystem::path>(keep_.begin(), keep_.end()));
+    if (!keep_.empty()) options.keep = data.beside(std::vector<std::filesystem::path>(keep_.begin(), keep_.end()));
     if (flipped_) options.ngram_guide = !on_by_default_;
   }
 

@@ -18,7 +18,7 @@ if(SKBUILD)
   # LibTorch and Arrow are in the packages beside this one. The C libraries are where they were, until auditwheel
   # copies them in.
   set(paths $ORIGIN $ORIGIN/../torch/lib $ORIGIN/../pyarrow)
-  foreach(library IN ITEMS ${pcre2_LIBRARY} ${utf8proc_LIBRARY} ${libarchive_LIBRARY})
+  foreach(library IN ITEMS ${pcre2_LIBRARY} ${utf8proc_LIBRARY} ${libarchive_LIBRARY} ${zlib_LIBRARY})
     cmake_path(GET library PARENT_PATH folder)
     cmake_path(IS_PREFIX fetched_prefix ${folder} is_fetched)
     if(NOT is_fetched)

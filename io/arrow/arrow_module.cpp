@@ -61,11 +61,12 @@ struct CellWriter {
     if (written.find_first_of(".en") == std::string_view::npos) out += ".0";
   }
 
-  /// A table gives every record the keys of all, so a null stands for a key that the record did not have.
+  /// A table gives every object the keys of all, so a null within a cell stands for a key that it did not have.
   void members(const arrow::FieldVector& fields, const arrow::ArrayVector& columns, std::int64_t row) const {
+    const bool is_row = out.empty();
     out += '{';
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      if (columns[i]->IsNull(row)) continue;
+      if (!is_row && columns[i]->IsNull(row)) continue;
       if (out.back() != '{') out += ',';
       text(fields[i]->name());
       out += ':';

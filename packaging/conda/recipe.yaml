@@ -34,6 +34,7 @@ requirements:
     - pcre2
     - libutf8proc
     - libarchive
+    - zlib
     - libarrow
     - libparquet
   run:

@@ -3,6 +3,7 @@
 import json
 import math
 
+import pyarrow as pa
 import pytest
 import torch
 from transformers import AutoTokenizer
@@ -208,3 +209,35 @@ def test_bits_per_byte_are_not_reported_where_text_is_lost(tg, around, tmp_path)
     update_json(folder / "tokenizer_config.json", unk_token="<unk>")
     assert tg.json("eval", folder, "--data", write(tmp_path / "a.txt", "the rain"))["bits_per_byte"] > 0
     assert tg.json("eval", folder, "--data", write(tmp_path / "b.txt", "the ᚠᚢᚦ"))["bits_per_byte"] is None
+
+
+def test_the_nulls_that_a_table_fills_in_are_not_learned(model, shown):
+    def record(name, properties, arguments):
+        tool = {"type": "function", "function": {"name": name, "parameters": {"properties": properties}}}
+        calls = [{"function": {"name": name, "arguments": arguments}}]
+        return {"messages": [U, {"role": "assistant", "content": "", "tool_calls": calls}], "tools": [tool]}
+
+    place = {"type": "object", "properties": {"city": {"type": "string"}}}
+    records = [
+        record("add", {"a": {"type": "integer"}, "b": {"type": "integer"}}, {"a": 2, "b": None}),
+        record("go", {"a": {"type": "integer", "default": 1}, "to": place}, {"a": 1, "to": {"city": "Rome"}}),
+        record("fly", {"to": {"type": "object", "properties": {"code": {"type": "string"}}}}, {"to": {"code": "X"}}),
+    ]
+    filled = pa.Table.from_pylist(records).to_pylist()
+    assert filled[1]["messages"][1]["tool_calls"][0]["function"]["arguments"]["to"] == {"city": "Rome", "code": None}
+    clean = shown(model, *records)
+    assert '{"a": 2, "b": null}' in clean[0]
+    assert shown(model, *filled) == clean
+
+
+@pytest.mark.parametrize("good, bad", [(True, False), (1, 0), (1.0, 0.0), ("1", "0")])
+def test_a_bad_answer_of_kto_is_not_learned(model, shown, good, bad):
+    right, wrong = {"prompt": "2+3?", "completion": "5"}, {"prompt": "2+3?", "completion": "6"}
+    assert shown(model, wrong | {"label": bad}, right | {"label": good}) == shown(model, right)
+
+
+def test_labels_that_are_classes_drop_nothing(tg, model, tmp_path):
+    data = write_lines(tmp_path / "d.jsonl", [{"prompt": "a", "completion": "b", "label": n} for n in range(3)])
+    command = ["train", model, "--dry-run", "--data", data]
+    assert "--columns 'label='" in tg.fails(*command)
+    assert tg.json(*command, "--columns", "label=")["examples"] == 3

@@ -10,8 +10,8 @@ dependencies:
   - pcre2
   - libutf8proc
   - libarchive
-  # What a static libarchive calls
   - zlib
+  # What a static libarchive calls
   - zstd
   - liblzma-devel
   - bzip2

@@ -113,7 +113,7 @@ class Adapt final : public Command {
 
   Result run() override {
     auto& training = options_.training;
-    retention_.apply(training);
+    retention_.apply(training, corpus_.files());
     options_.set_seed(training.trainer.seed);
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
     if (rank_) training.adapter.lora->rank = *rank_;

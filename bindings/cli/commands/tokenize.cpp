@@ -32,7 +32,7 @@ class Tokenize final : public Command {
     flags.add("--text", &text_, "The text to encode");
     flags.add("--file", &file_, "A UTF-8 file to encode as one text");
     flags.add("--data,--jsonl", &jsonl_,
-              R"(Records, in any container, each to encode; with --decode, of {"input_ids"})");
+              R"(A text on each line, or records, each to encode; with --decode, records of {"input_ids"})");
     records_.declare_columns(flags);
     flags.add("--no-special", &no_special_, "Leave out the tokenizer's special tokens");
     flags.add("--spans", &spans_, "Also give the bytes of the text that each token came from");
@@ -72,11 +72,15 @@ class Tokenize final : public Command {
                   spans_ ? tokenizer.encode_with_spans(text, options) : Encoding{tokenizer.encode(text, options)});
   }
 
-  [[nodiscard]] DataFiles data() const { return {{*jsonl_}, records_.files().columns}; }
+  [[nodiscard]] DataFiles data() const {
+    DataFiles files({*jsonl_}, records_.files().columns);
+    files.are_prompts = true;
+    return files;
+  }
 
   [[nodiscard]] std::vector<Ids> encode_records(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                                 const EncodeOptions& options) const {
-    DocumentReader reader(data(), chat_ ? "" : "text");
+    LineReader reader(data(), chat_ ? std::nullopt : std::optional<std::string>("text"));
     std::vector<std::string> texts;
     std::map<std::size_t, Ids> others;
     std::optional<ChatEncoder> encoder;
@@ -85,7 +89,7 @@ class Tokenize final : public Command {
       if (record->form == DocumentForm::pair) refuse_pair("A record");
       if (record->form == DocumentForm::instruction && has_template) record->messages = messages_of(*record);
       if (record->form == DocumentForm::input_ids) others[texts.size()] = std::move(record->ids);
-      if (!record->messages.is_null()) {
+      if (!record->messages.is_null() && (chat_ || record->form != DocumentForm::completion)) {
         if (!encoder) encoder.emplace(checkpoint, tokenizer);
         const ChatOptions chat{generation_prompt_, false,
                                record->variables.is_null() ? OrderedJson::object() : record->variables, continues_};

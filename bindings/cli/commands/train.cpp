@@ -114,7 +114,7 @@ class Train final : public Command {
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
-    retention_.apply(options_);
+    retention_.apply(options_, data_.files());
     // First, as it chooses this process's GPU.
     if (join_group) options_.trainer.group = join_group(lower_case(run_.device));
     choose_adapter();

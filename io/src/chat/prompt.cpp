@@ -110,7 +110,7 @@ std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenize
                                  : MarkedIds{encode_prompt(checkpoint, tokenizer, text, form)});
   };
   while (auto document = reader.next()) {
-    if (document->form == DocumentForm::completion) {
+    if (document->form == DocumentForm::completion && (!form.chat || document->messages.is_null())) {
       add(document->prompt);
     } else if (document->form == DocumentForm::text) {
       if (!document->is_line || document->text.find_first_not_of(" \t") != std::string::npos) add(document->text);

@@ -14,7 +14,7 @@ class ArrowRows {
  public:
   virtual ~ArrowRows() = default;
   [[nodiscard]] virtual const std::vector<std::string>& column_names() const = 0;
-  /// Overwrites `json` with an object of the wanted columns that are not null. Returns false at the end.
+  /// Overwrites `json` with an object of the wanted columns. Returns false at the end.
   virtual bool next(std::string& json) = 0;
   [[nodiscard]] virtual double progress() const = 0;
 };

@@ -19,22 +19,22 @@ constexpr const char* kModule = "libtokengraft_arrow.so";
 decltype(&tokengraft_open_arrow) load_module(const std::string& name) {
   void* module = ::dlopen(kModule, RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) {
-    fail(ErrorKind::unsupported, name,
-         " needs the libraries libarrow and libparquet, and a tokengraft that was built with them (",
-         printable(::dlerror()), "). Or save it as JSON Lines.");
+    fail(ErrorKind::unsupported, name, " is Parquet or Arrow, and Arrow's libraries cannot be loaded (",
+         printable(::dlerror()),
+         "). Run: pip install 'tokengraft[parquet]'. A build from source needs libarrow and libparquet.");
   }
   return reinterpret_cast<decltype(&tokengraft_open_arrow)>(::dlsym(module, "tokengraft_open_arrow"));
 }
 
 class ArrowRecords final : public RecordFile {
  public:
-  ArrowRecords(const std::filesystem::path& path, bool is_parquet, const Columns& columns, bool are_prompts)
+  ArrowRecords(const std::filesystem::path& path, bool is_parquet, const RecordForms& forms)
       : name_(in_quotes(path.string())) {
     const auto open = load_module(name_);
-    const ArrowRequest request{
-        path, is_parquet, [&](const std::string& column) { return bears_on_a_form(column, columns); }, kMaxRecordBytes};
+    const ArrowRequest request{path, is_parquet, [&](const std::string& column) { return forms.reads(column); },
+                               kMaxRecordBytes};
     translating([&] { rows_.reset(open(request)); });
-    if (!names_a_form(rows_->column_names(), columns, are_prompts)) refuse_unknown_form(rows_->column_names(), name_);
+    if (!forms.names_a_form(rows_->column_names())) refuse_unknown_form(rows_->column_names(), name_);
   }
 
   std::optional<Record> next() override {
@@ -70,16 +70,23 @@ class ArrowRecords final : public RecordFile {
 
 }  // namespace
 
-std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns,
-                                               bool are_prompts) {
+// A text may begin with the same letters, but not go on as these formats do.
+bool starts_like_parquet(std::string_view start) {
+  return start.starts_with("PAR1") && start.size() > 4 && start[4] == '\x15';
+}
+bool starts_like_arrow(std::string_view start) {
+  return start.starts_with(std::string_view("ARROW1\0", 7)) || start.starts_with("\xFF\xFF\xFF\xFF");
+}
+
+std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const RecordForms& forms) {
   if (!std::filesystem::is_regular_file(path)) return nullptr;
   const auto file = Bytes::of_file(path);
-  const auto start = file.slice(0, std::min<std::uint64_t>(file.size(), 6)).text();
+  const auto start = file.slice(0, std::min<std::uint64_t>(file.size(), 8)).text();
   const auto ending = lower_case(path.extension().string());
-  const bool is_arrow = start == "ARROW1" || start.starts_with("\xFF\xFF\xFF\xFF");
-  const bool is_parquet = start.starts_with("PAR1") || (!is_arrow && ending == ".parquet");
+  const bool is_arrow = starts_like_arrow(start);
+  const bool is_parquet = starts_like_parquet(start) || (!is_arrow && ending == ".parquet");
   if (!is_parquet && !is_arrow && ending != ".arrow" && ending != ".feather") return nullptr;
-  return std::make_unique<ArrowRecords>(path, is_parquet, columns, are_prompts);
+  return std::make_unique<ArrowRecords>(path, is_parquet, forms);
 }
 
 }  // namespace tokengraft

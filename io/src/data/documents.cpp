@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 
 #include "data/forms.h"
@@ -70,6 +71,7 @@ struct Shard {
   std::filesystem::path path;
   std::size_t source = 0;
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In place of a file.
+  bool in_folder = false;
 };
 
 }  // namespace
@@ -80,38 +82,50 @@ DataFiles DataFiles::of_records(std::vector<OrderedJson> list, Columns names) {
   return data;
 }
 
+DataFiles DataFiles::beside(std::vector<std::filesystem::path> files) const {
+  DataFiles data(std::move(files), columns);
+  data.must_have_columns = false;
+  data.notes = notes;
+  return data;
+}
+
 std::string DataFiles::source_name(std::size_t source) const {
   return source < paths.size() ? in_quotes(paths[source].string()) : "The list of examples";
 }
 
 struct DocumentReader::State {
-  Columns columns;
-  std::optional<std::string> key;
-  bool are_prompts = false;
+  RecordForms forms;
+  bool must_have_columns = true;
+  GivenNotes notes;
   std::vector<Shard> shards;
   std::size_t opened = 0;
   std::unique_ptr<RecordFile> records;
   std::optional<PlainText> plain;
   bool revised = false;  ///< Release 0.1 took this file for plain text, or learned a record of it that has no weight.
+  bool revised_again = false;
   std::deque<Document> waiting;
-  std::set<std::string> found_columns;
+
+  void note(const std::string& text) const {
+    if (notes->insert(text).second) notify(text);
+  }
 
   void open_next() {
-    const auto& [path, source, listed] = shards[opened++];
+    const auto& [path, source, listed, in_folder] = shards[opened++];
     plain.reset();
     revised = false;
-    records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, columns, are_prompts);
+    revised_again = in_folder;
+    records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, forms);
     if (records) return;
     TextInput input(path);
     const auto ending = input.ending();
     const bool named_json = ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
     const bool named_table = ending == ".csv" || ending == ".tsv";
     revised = !named_json;
-    const bool is_json = named_json || starts_like_json(input);
-    if (!is_json && (named_table || starts_like_table(input, columns))) {
-      records = open_table_records(std::move(input), columns, are_prompts);
-    } else if (is_json || key) {
+    revised_again = revised_again || ending == ".tsv";
+    if (named_json || (!named_table && starts_like_json(input))) {
       records = open_json_records(std::move(input));
+    } else if (named_table || starts_like_table(input, forms)) {
+      records = open_table_records(std::move(input), forms);
     } else {
       plain.emplace(std::move(input));
     }
@@ -122,8 +136,7 @@ struct DocumentReader::State {
     while (waiting.empty()) {
       auto record = records->next();
       if (!record) return std::nullopt;
-      auto documents = documents_of(std::move(record->value), records->place(record->line), columns, found_columns, key,
-                                    are_prompts);
+      auto documents = forms.documents_of(std::move(record->value), records->place(record->line));
       revised = revised || documents.empty();
       for (auto& document : documents) {
         document.line = record->line;
@@ -136,22 +149,28 @@ struct DocumentReader::State {
     return document;
   }
 
-  void require_columns_found() const {
-    for (const auto& [ours, theirs] : columns) {
-      if (ours != "role" && ours != "content" && !found_columns.contains(ours))
-        fail(ErrorKind::not_found, "`columns` names ", in_quotes(theirs), ", which no record has.");
-    }
+  void finish() const {
+    if (must_have_columns) forms.require_columns_found();
+    if (forms.rejected() > 0)
+      note(concat("Records whose label is false or 0 are left out, as bad answers (", forms.rejected(),
+                  "). To learn them too, leave the key unread with `columns` 'label='."));
   }
 };
 
 DocumentReader::DocumentReader(DataFiles data, std::optional<std::string> key)
-    : state_(std::make_unique<State>(State{std::move(data.columns), std::move(key), data.are_prompts})) {
+    : state_(std::make_unique<State>(
+          State{{std::move(data.columns), data.are_prompts, std::move(key)}, data.must_have_columns, data.notes})) {
   if (data.source_count() == 0) fail(ErrorKind::usage, "No data file was given.");
   for (std::size_t source = 0; source < data.paths.size(); ++source) {
     if (std::error_code error; !std::filesystem::exists(data.paths[source], error))
       fail(ErrorKind::not_found, "Cannot open ", in_quotes(data.paths[source].string()), ": ",
            error ? error.message() : "No such file or directory", ".");
-    for (auto& path : shards_of(data.paths[source])) state_->shards.push_back({std::move(path), source});
+    const auto [files, left_out] = shards_of(data.paths[source]);
+    for (const auto& path : files) state_->shards.push_back({path, source, nullptr, path != data.paths[source]});
+    constexpr std::size_t kShown = 20;
+    if (!left_out.empty())
+      state_->note(concat("Left out of ", data.source_name(source), ", as no data: ", some_of(left_out, kShown),
+                          ". Name a file to have it read."));
   }
   if (data.records) state_->shards.push_back({{}, data.paths.size(), data.records});
   state_->open_next();
@@ -163,9 +182,12 @@ DocumentReader::~DocumentReader() = default;
 
 std::optional<Document> DocumentReader::next() {
   for (auto& state = *state_;; state.open_next()) {
-    if (auto document = state.next_in_shard()) return document;
+    if (auto document = state.next_in_shard()) {
+      document->revised_again = document->revised_again || state.revised_again;
+      return document;
+    }
     if (state.opened < state.shards.size()) continue;
-    state.require_columns_found();
+    state.finish();
     return std::nullopt;
   }
 }

@@ -2,6 +2,8 @@
 
 #include "tokengraft/core/utf8.h"
 
+#include "data/python_literal.h"
+
 namespace tokengraft {
 
 OrderedJson unwrapped(OrderedJson value, const std::string& what) {
@@ -9,7 +11,30 @@ OrderedJson unwrapped(OrderedJson value, const std::string& what) {
   const auto& text = value.get_ref<const std::string&>();
   const auto first = text.find_first_not_of(" \t\n");
   if (first == std::string::npos || (text[first] != '[' && text[first] != '{')) return value;
-  return parse_record(text, what);
+  try {
+    return parse_record(text, what);
+  } catch (const Error&) {
+    const auto respelled = python_as_json(text);
+    if (!Json::accept(respelled)) throw;
+    return parse_record(respelled, what);
+  }
+}
+
+bool opens_list_of(const OrderedJson& value, std::string_view starts) {
+  if (!value.is_string()) return false;
+  constexpr const char* kSpace = " \t\n";
+  const auto& text = value.get_ref<const std::string&>();
+  const auto first = text.find_first_not_of(kSpace);
+  return first != std::string::npos && text[first] == '[' && text[text.find_last_not_of(kSpace)] == ']' &&
+         starts.find(text[text.find_first_not_of(kSpace, first + 1)]) != std::string_view::npos;
+}
+
+std::optional<bool> as_switch(const OrderedJson& value) {
+  auto text = value.is_string() ? lower_case(value.get<std::string>()) : value.dump();
+  std::erase(text, ' ');
+  if (text == "1" || text == "1.0" || text == "true") return true;
+  if (text == "0" || text == "0.0" || text == "false") return false;
+  return std::nullopt;
 }
 
 Fields::Fields(OrderedJson object, std::string name, bool (*known)(const std::string&)) : what(std::move(name)) {
@@ -58,10 +83,9 @@ OrderedJson Fields::take_structure(const std::string& key) {
 std::optional<bool> Fields::take_switch(const std::string& key) {
   const auto value = take(key);
   if (value.is_null() || value == OrderedJson("")) return std::nullopt;
-  const auto text = value.is_string() ? lower_case(value.get<std::string>()) : value.dump();
-  if (text == "1" || text == "1.0" || text == "true") return true;
-  if (text == "0" || text == "0.0" || text == "false") return false;
-  refuse(": \"", key, "\" is ", in_quotes(text), ", but only 0 and 1 are supported.");
+  if (const auto known = as_switch(value)) return known;
+  refuse(": \"", key, "\" is ", in_quotes(value.is_string() ? value.get<std::string>() : value.dump()),
+         ", but only 0 and 1 are supported.");
 }
 
 }  // namespace tokengraft

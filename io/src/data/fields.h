@@ -21,7 +21,7 @@ class Fields {
   /// Null if it is not there.
   OrderedJson take(const std::string& key);
   std::string take_text(const std::string& key);
-  /// A list or an object, which may be written as JSON within a string, as may a list's items. Null if there is none.
+  /// A list or an object, which may be written within a string, as may a list's items. Null if there is none.
   OrderedJson take_structure(const std::string& key);
   /// 1 or 0, true or false, or either in a string.
   std::optional<bool> take_switch(const std::string& key);
@@ -35,7 +35,13 @@ class Fields {
   std::string what;
 };
 
-/// The JSON list or object that a string holds; any other value as it is.
+/// The list or object that a string holds, as JSON or as Python prints it; any other value as it is.
 OrderedJson unwrapped(OrderedJson value, const std::string& what);
+
+/// Whether `value` is a string in square brackets, whose first item starts with one of `starts`.
+bool opens_list_of(const OrderedJson& value, std::string_view starts);
+
+/// Of 1 or 0, true or false, or either in a string.
+std::optional<bool> as_switch(const OrderedJson& value);
 
 }  // namespace tokengraft

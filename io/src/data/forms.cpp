@@ -10,6 +10,8 @@
 #include "data/fields.h"
 #include "data/id_records.h"
 #include "data/messages.h"
+#include "data/pair_records.h"
+#include "data/tool_nulls.h"
 
 namespace tokengraft {
 namespace {
@@ -44,6 +46,7 @@ const Keys& setting_keys() {
                             "loss_weight",
                             "sample_weight",
                             "label",
+                            "kto_tag",
                             "labels",
                             "attention_mask",
                             "position_ids",
@@ -58,15 +61,6 @@ const Keys& setting_keys() {
   return keys;
 }
 
-/// "negative", "negatives", "negative_1" and so on.
-bool is_negative_key(const std::string& key) {
-  return key.starts_with("negative") &&
-         key.find_first_not_of("s_0123456789", std::size("negative") - 1) == std::string::npos;
-}
-
-/// Beside any other form these are no more than labels.
-bool is_pair_key(const std::string& key) { return key == "anchor" || key == "positive" || is_negative_key(key); }
-
 bool is_record_key(const std::string& key) {
   return content_keys().contains(key) || setting_keys().contains(key) || is_pair_key(key);
 }
@@ -79,16 +73,25 @@ bool tells_form(const std::string& key, const Has& has) {
 
 /// The key of ours that a column stands for, if `columns` maps it.
 const std::string* mapped_key(const std::string& name, const Columns& columns) {
-  const auto found =
-      std::ranges::find_if(columns, [&](const auto& item) { return lower_case(item.second) == lower_case(name); });
+  const auto found = std::ranges::find_if(
+      columns, [&](const auto& item) { return !name.empty() && lower_case(item.second) == lower_case(name); });
   return found == columns.end() ? nullptr : &found->first;
 }
 
 /// Once the user has chosen columns, the keys of other forms are theirs to leave.
 OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
+  if (!record.is_object()) return record;
   Keys chosen;
+  Keys unread;
+  for (const auto& [ours, theirs] : columns) {
+    if (theirs.empty()) unread.insert(ours);
+  }
   for (const auto& item : record.items()) {
-    if (const auto* key = item.value().is_null() ? nullptr : mapped_key(item.key(), columns)) chosen.insert(*key);
+    // A chosen column that is null does not give way to the column that it replaces.
+    if (const auto* key = mapped_key(item.key(), columns)) (item.value().is_null() ? unread : chosen).insert(*key);
+  }
+  for (auto& [name, value] : record.get_ref<OrderedJson::object_t&>()) {
+    if (unread.contains(lower_case(name)) && mapped_key(name, columns) == nullptr) value = nullptr;
   }
   if (chosen.empty()) return record;
   found.insert(chosen.begin(), chosen.end());
@@ -99,12 +102,16 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   for (const Keys& form : {Keys{"prompt", "completion"}, Keys{"instruction", "input", "output"}}) {
     if (has_any(form)) kept.insert(form.begin(), form.end());
   }
+  static const Keys of_chats = {"system",    "system_prompt", "history", "tools", "functions",
+                                "documents", "images",        "videos",  "audios"};
+  const bool is_no_chat = has_any({"text", "anchor", "positive"});
   auto result = OrderedJson::object();
   for (auto& [name, value] : record.get_ref<OrderedJson::object_t&>()) {
     const auto lower = lower_case(name);
     if (const auto* key = mapped_key(name, columns)) {
       result[*key] = std::move(value);
-    } else if (!chosen.contains(lower) && (kept.contains(lower) || !content_keys().contains(lower))) {
+    } else if (!chosen.contains(lower) && !(is_no_chat && of_chats.contains(lower)) &&
+               (kept.contains(lower) || !content_keys().contains(lower))) {
       result[name] = std::move(value);
     }
   }
@@ -113,25 +120,19 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
 
 OrderedJson message(const char* role, OrderedJson content) { return {{"role", role}, {"content", std::move(content)}}; }
 
-/// A list of messages, also as a table's cell holds one; or else text, which becomes one message.
-bool is_message_list(const OrderedJson& value) {
-  if (!value.is_string()) return value.is_array();
-  const auto& text = value.get_ref<const std::string&>();
-  return text.starts_with("[{\"role\"") || text.starts_with("[{\"content\"") || text.starts_with("[{\"from\"");
-}
-
 /// Brings one record to a document.
 class Normaliser {
  public:
-  Normaliser(Fields& record, const Columns& columns) : record_(record), columns_(columns) {}
+  Normaliser(Fields& record, const Columns& columns, bool is_prompt)
+      : record_(record), columns_(columns), is_prompt_(is_prompt) {}
 
   Document of_form(const std::string& key) {
     if (key == "text") return {.form = DocumentForm::text, .text = record_.take_text("text")};
     if (key == "completion") return completion();
     if (key == "output") return instruction();
-    if (key == "anchor") return pair();
+    if (key == "anchor") return pair_document(record_);
     const auto given = record_.take_structure(key);
-    auto document = chat(normal_messages(given, record_.what, columns_));
+    auto document = chat(turns_of(given, record_.what));
     document.revised = document.revised || document.messages != given;
     return document;
   }
@@ -157,16 +158,31 @@ class Normaliser {
   }
 
  private:
+  OrderedJson turns_of(OrderedJson given, const std::string& what) {
+    is_filled_ = is_filled_ || has_filler_nulls(given);
+    return normal_messages(std::move(given), what, columns_, is_prompt_);
+  }
+
   Document completion() {
     if (!record_.has("prompt")) record_.refuse(": \"prompt\" must be a string.");
-    const bool prompt_is_list = is_message_list(record_.rest["prompt"]);
-    const bool answer_is_list = is_message_list(record_.rest["completion"]);
-    if (!prompt_is_list && !answer_is_list)
-      return {.form = DocumentForm::completion,
-              .prompt = record_.take_text("prompt"),
-              .text = record_.take_text("completion")};
+    const bool prompt_is_list = is_message_list(record_.rest["prompt"], columns_);
+    const bool answer_is_list = is_message_list(record_.rest["completion"], columns_);
+    if (!prompt_is_list && !answer_is_list) {
+      Document plain{.form = DocumentForm::completion,
+                     .prompt = record_.take_text("prompt"),
+                     .text = record_.take_text("completion")};
+      if (!is_prompt_ || !has_any({"system", "system_prompt", "tools"})) return plain;
+      // Whoever puts the prompt as a chat has these in it.
+      auto exchange = OrderedJson::array({message("user", plain.prompt)});
+      if (!plain.text.empty()) exchange.push_back(message("assistant", plain.text));
+      auto whole = chat(std::move(exchange));
+      plain.messages = std::move(whole.messages);
+      plain.variables = std::move(whole.variables);
+      return plain;
+    }
+    has_text_list_ = record_.rest[prompt_is_list ? "prompt" : "completion"].is_string();
     const auto turns = [&](const char* key, bool is_list, const char* role) {
-      return is_list ? normal_messages(record_.take_structure(key), concat(record_.what, ", \"", key, '"'), columns_)
+      return is_list ? turns_of(record_.take_structure(key), concat(record_.what, ", \"", key, '"'))
                      : OrderedJson::array({message(role, record_.take_text(key))});
     };
     auto messages = turns("prompt", prompt_is_list, "user");
@@ -177,25 +193,15 @@ class Normaliser {
     return chat(std::move(messages));
   }
 
-  Document pair() {
-    Document document{
-        .form = DocumentForm::pair, .prompt = record_.take_text("anchor"), .text = record_.take_text("positive")};
-    for (const auto& item : record_.rest.items()) {
-      if (!is_negative_key(item.key()) || !record_.filled(item.key())) continue;
-      for (const auto& text : item.value()) {
-        if (!text.is_string()) record_.refuse(": \"", item.key(), "\" must be a string, or a list of strings.");
-        document.negatives.push_back(text);
-      }
-    }
-    return document;
+  [[nodiscard]] bool has_any(std::initializer_list<const char*> keys) const {
+    return std::ranges::any_of(keys, [&](const char* key) { return record_.filled(key); });
   }
 
   Document instruction() {
     auto prompt = record_.take_text("instruction");
     if (record_.filled("input")) prompt += (prompt.empty() ? "" : "\n\n") + record_.take_text("input");
     auto answer = record_.take_text("output");
-    if (std::ranges::none_of(std::array{"history", "system", "system_prompt", "tools"},
-                             [&](const char* key) { return record_.filled(key); }))
+    if (!has_any({"history", "system", "system_prompt", "tools"}))
       return {.form = DocumentForm::instruction, .prompt = std::move(prompt), .text = std::move(answer)};
     auto messages = OrderedJson::array();
     for (auto& pair : record_.take_structure("history")) {
@@ -218,14 +224,20 @@ class Normaliser {
     auto& variables = document.variables;
     if (auto more = record_.take_structure("chat_template_kwargs"); !more.empty()) {
       if (!more.is_object()) record_.refuse(": \"chat_template_kwargs\" must be an object.");
+      drop_null_members(more);
       variables = std::move(more);
     }
     if (const auto thinks = record_.take_switch("enable_thinking")) variables["enable_thinking"] = *thinks;
-    if (record_.filled("documents")) variables["documents"] = record_.take_structure("documents");
+    if (record_.filled("documents")) {
+      variables["documents"] = record_.take_structure("documents");
+      for (auto& each : variables["documents"]) drop_null_members(each);
+    }
     document.revised = !variables.is_null();
     auto tools =
         record_.take_structure(record_.filled("functions") && !record_.filled("tools") ? "functions" : "tools");
     if (tools.is_object()) tools = OrderedJson::array({std::move(tools)});
+    document.revised_again = is_filled_ || has_text_list_ || !tools.is_null() || !variables.is_null();
+    drop_tool_nulls(document.messages, tools, is_filled_);
     document.revised = document.revised || tools != given_tools;
     if (!tools.is_null()) variables["tools"] = std::move(tools);
     return document;
@@ -233,6 +245,9 @@ class Normaliser {
 
   Fields& record_;
   const Columns& columns_;
+  bool is_prompt_;
+  bool has_text_list_ = false;
+  bool is_filled_ = false;  ///< See tool_nulls.h.
 };
 
 /// Null if the record has no known form.
@@ -249,20 +264,46 @@ const char* form_key(const Fields& record) {
   return nullptr;
 }
 
-/// Whether the record is to be learned at all. KTO's data marks a bad answer with "label": false.
+/// Whether the record is to be learned at all.
 bool take_weight(Fields& record, std::string_view form) {
   bool learned = true;
   for (const char* key : {"weight", "loss_weight", "sample_weight"})
     learned = record.take_switch(key).value_or(true) && learned;
-  const auto label = record.take("label");
-  const bool is_false = label == false || (label.is_string() && lower_case(label.get<std::string>()) == "false");
-  if (form == "anchor" && !label.is_null() && label != true && label != 1 && label != "1")
-    record.refuse(" has the label ", printable(label.dump()),
-                  ", but every pair is taken as a match. Keep only those that are.");
   // Beside text, labels are classes, unless they mask.
   if (form != "input_ids" && record.has("labels") && record.rest["labels"].dump().find("-100") == std::string::npos)
     record.take("labels");
-  return learned && !(is_false && form == "completion");
+  return learned;
+}
+
+/// A prompt needs no answer, and has no use for what says how to learn it.
+void reduce_to_prompt(Fields& record) {
+  for (const char* key :
+       {"position_ids", "seq_lengths", "labels", "completion_mask", "assistant_masks", "assistant_mask", "loss_mask"})
+    record.take(key);
+  if (std::ranges::any_of(std::array{"input_ids", "messages", "conversations", "conversation"},
+                          [&](const char* key) { return record.filled(key); }))
+    return;
+  const auto asks = [&](const char* question, const char* other) {
+    return record.filled(question) || (record.has(question) && !record.filled(other) && !record.filled("text"));
+  };
+  const bool is_instruction = record.filled("instruction") && (record.has("output") || !record.filled("prompt"));
+  const bool is_prompt = !is_instruction && asks("prompt", "instruction");
+  if (!is_prompt && !asks("instruction", "prompt")) return;
+  // Such a text is the question with its answer, written out.
+  record.take("text");
+  record.take(is_prompt ? "output" : "completion");
+  auto& answer = record.rest[is_prompt ? "completion" : "output"];
+  if (!answer.is_string() && !(is_prompt && answer.is_array() && !answer.empty() && answer[0].is_object())) answer = "";
+  if (!is_prompt && record.filled("context"))
+    record.refuse(
+        R"( has "context" beside "instruction". To make it a part of the prompt, pass `columns` input=context.)");
+}
+
+[[noreturn]] void refuse_formless(const Fields& record, const std::vector<std::string>& nulls) {
+  if (!nulls.empty()) record.refuse(": \"", nulls.front(), "\" is null. Give it a value, or remove the record.");
+  std::vector<std::string> names;
+  for (const auto& item : record.rest.items()) names.push_back(item.key());
+  refuse_unknown_form(names, record.what);
 }
 
 void require_nothing_left(const Fields& record, const std::string& form) {
@@ -273,7 +314,7 @@ void require_nothing_left(const Fields& record, const std::string& form) {
                   "\", which has no place for it. ",
                   content_keys().contains(item.key())
                       ? "Say which columns to learn, as in `columns` prompt=KEY,completion=KEY or `columns` text=KEY."
-                      : "Remove it, or use a form that takes it.");
+                      : "Use a form that takes it, or leave it unread with `columns` '" + item.key() + "='.");
   }
 }
 
@@ -304,15 +345,14 @@ void refuse_pair(const std::string& what) {
       R"( is an {"anchor", "positive"} pair. Only 'train' takes those, from a file that holds nothing else. `columns` text=anchor reads one side.)");
 }
 
-bool bears_on_a_form(const std::string& name, const Columns& columns) {
-  return mapped_key(name, columns) != nullptr || is_record_key(lower_case(name));
-}
+bool RecordForms::is_chosen(const std::string& name) const { return mapped_key(name, columns_) != nullptr; }
 
-bool names_a_form(const std::vector<std::string>& names, const Columns& columns, bool are_prompts) {
+bool RecordForms::reads(const std::string& name) const { return is_chosen(name) || is_record_key(lower_case(name)); }
+
+bool RecordForms::names_a_form(const std::vector<std::string>& names) const {
   Keys keys;
-  for (const auto& name : names)
-    keys.insert(mapped_key(name, columns) != nullptr ? *mapped_key(name, columns) : lower_case(name));
-  if (are_prompts && (keys.contains("prompt") || keys.contains("instruction"))) return true;
+  for (const auto& name : names) keys.insert(is_chosen(name) ? *mapped_key(name, columns_) : lower_case(name));
+  if (are_prompts_ && (keys.contains("prompt") || keys.contains("instruction"))) return true;
   return std::ranges::any_of(kFormKeys, [&](const std::string& key) {
     return keys.contains(key) && tells_form(key, [&](const char* other) { return keys.contains(other); });
   });
@@ -325,34 +365,67 @@ void refuse_unknown_form(const std::vector<std::string>& names, const std::strin
        ". Name its keys with `columns`, as in `columns` prompt=question,completion=answer.");
 }
 
-std::vector<Document> documents_of(OrderedJson value, const std::string& what, const Columns& columns, Keys& found,
-                                   const std::optional<std::string>& only_key, bool is_prompt) {
-  Fields record(columns.empty() ? std::move(value) : renamed(std::move(value), columns, found), what, is_record_key);
-  if (only_key && record.has(*only_key)) record.rest = {{*only_key, record.take(*only_key)}};
-  for (const auto& [question, answer] : {std::pair("prompt", "completion"), {"instruction", "output"}}) {
-    if (is_prompt && record.has(question) && !record.filled("messages") && !record.has(answer))
-      record.rest[answer] = "";
+void RecordForms::require_columns_found() const {
+  for (const auto& [ours, theirs] : columns_) {
+    if (ours != "role" && ours != "content" && !theirs.empty() && !found_.contains(ours))
+      fail(ErrorKind::not_found, "`columns` names ", in_quotes(theirs), ", which no record has.");
   }
+}
+
+/// KTO's data marks a bad answer with a label of false, which some programs write as 0. Beside a chat a number is
+/// more often a class, and beside a text any label is.
+bool RecordForms::take_label(Fields& record, std::string_view form) {
+  if (form == "anchor") require_match(record);
+  const auto label = record.take("label");
+  const auto tag = record.take("kto_tag");
+  if (form == "text" || form == "input_ids" || (label.is_null() && tag.is_null())) return true;
+  const auto text = label.is_string() ? lower_case(label.get<std::string>()) : label.dump();
+  const bool is_number = !text.empty() && text.find_first_not_of("0123456789.- ") == std::string::npos;
+  const bool counts = !is_number || form == "completion";
+  if (is_number && counts) {
+    saw_label_zero_ = saw_label_zero_ || as_switch(label) == false;
+    saw_class_ = saw_class_ || !as_switch(label).has_value();
+    if (saw_label_zero_ && saw_class_)
+      record.refuse(R"(: a "label" of 0 marks a bad answer, but this data has labels other than 0 and 1 too. )",
+                    "If they are classes, leave the key unread with `columns` 'label='.");
+  }
+  const bool is_bad = as_switch(tag) == false || (counts && as_switch(label) == false);
+  rejected_ += is_bad ? 1 : 0;
+  return !is_bad;
+}
+
+std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::string& what) {
+  std::vector<std::string> nulls;
+  for (const auto& item : value.items()) {
+    if (!item.value().is_null()) continue;
+    const auto* key = mapped_key(item.key(), columns_);
+    const auto ours = key != nullptr ? *key : lower_case(item.key());
+    if (std::ranges::count(kFormKeys, ours) > 0 || ours == "prompt" || ours == "instruction" || ours == "positive")
+      nulls.push_back(item.key());
+  }
+  Fields record(columns_.empty() ? std::move(value) : renamed(std::move(value), columns_, found_), what, is_record_key);
+  if (only_key_ && record.has(*only_key_)) record.rest = {{*only_key_, record.take(*only_key_)}};
+  if (are_prompts_) reduce_to_prompt(record);
 
   const char* form = form_key(record);
-  if (form == nullptr) {
-    std::vector<std::string> names;
-    for (const auto& item : record.rest.items()) names.push_back(item.key());
-    refuse_unknown_form(names, what);
-  }
-  for (const char* key : {"weight", "loss_weight", "sample_weight"}) {
-    if (is_prompt) record.take(key);
-  }
-  const bool learned = take_weight(record, form);
-  Normaliser normaliser(record, columns);
+  if (form == nullptr) refuse_formless(record, nulls);
+  const bool has_label = std::string_view(form) != "text" && (record.has("label") || record.has("kto_tag"));
+  const bool is_good = are_prompts_ || take_label(record, form);
+  const bool learned = (are_prompts_ || take_weight(record, form)) && is_good;
+  Normaliser normaliser(record, columns_, are_prompts_);
   std::vector<Document> documents;
   if (std::string_view(form) == "input_ids") {
     documents = id_documents(record);
   } else {
     documents.push_back(normaliser.of_form(form));
   }
+  if (are_prompts_) {
+    if (documents.size() != 1) record.refuse(" must hold one prompt, but its attention mask packs several.");
+    return documents;
+  }
   if (!record.rest.empty()) normaliser.drop_repeats(documents.front());
   require_nothing_left(record, form);
+  documents.front().revised_again = documents.front().revised_again || has_label;
   if (!learned) documents.clear();
   return documents;
 }
@@ -362,12 +435,9 @@ Document parse_document(std::string_view text, const std::string& what, const Co
   auto value = parse_record(without_bom(text), what);
   if (value.is_array())
     return {.form = DocumentForm::messages,
-            .messages = normal_messages(std::move(value), what, columns),
+            .messages = normal_messages(std::move(value), what, columns, /*is_prompt=*/true),
             .is_bare_list = true};
-  Keys found;
-  auto documents = documents_of(std::move(value), what, columns, found, std::nullopt, /*is_prompt=*/true);
-  if (documents.size() != 1) fail(ErrorKind::usage, what, " must hold one record.");
-  return std::move(documents.front());
+  return std::move(RecordForms(columns, /*are_prompts=*/true).documents_of(std::move(value), what).front());
 }
 
 }  // namespace tokengraft

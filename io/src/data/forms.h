@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -8,20 +9,44 @@
 
 namespace tokengraft {
 
-// The one step that brings a record of any form to a Document. No key that bears on the loss is passed over.
+class Fields;
 
-/// Whether a table with these columns holds a known form.
-bool names_a_form(const std::vector<std::string>& names, const Columns& columns, bool are_prompts);
+/// The one step that brings a record of any form to a Document. In data to learn, no key that bears on the loss is
+/// passed over. A prompt has no loss, so its other keys are left unread.
+class RecordForms {
+ public:
+  /// A record that has `only_key` gives that alone.
+  RecordForms(Columns columns, bool are_prompts, std::optional<std::string> only_key = std::nullopt)
+      : columns_(std::move(columns)), are_prompts_(are_prompts), only_key_(std::move(only_key)) {}
 
-/// Whether `documents_of` looks at that column at all.
-bool bears_on_a_form(const std::string& name, const Columns& columns);
+  [[nodiscard]] bool are_prompts() const { return are_prompts_; }
+  /// Whether a table with these columns holds a known form.
+  [[nodiscard]] bool names_a_form(const std::vector<std::string>& names) const;
+  /// Whether the user named that column.
+  [[nodiscard]] bool is_chosen(const std::string& name) const;
+  /// Whether `documents_of` looks at that column at all.
+  [[nodiscard]] bool reads(const std::string& name) const;
+
+  /// One for a prompt. Else none for a record of weight 0, and several for ids that were packed. Errors name `what`.
+  std::vector<Document> documents_of(OrderedJson value, const std::string& what);
+
+  /// Throws if the user named a column that no record so far has.
+  void require_columns_found() const;
+  /// How many records were left out for their label.
+  [[nodiscard]] std::int64_t rejected() const { return rejected_; }
+
+ private:
+  bool take_label(Fields& record, std::string_view form);
+
+  Columns columns_;
+  bool are_prompts_;
+  std::optional<std::string> only_key_;
+  std::set<std::string> found_;
+  std::int64_t rejected_ = 0;
+  bool saw_label_zero_ = false;
+  bool saw_class_ = false;
+};
 
 [[noreturn]] void refuse_unknown_form(const std::vector<std::string>& names, const std::string& what);
-
-/// None for a record of weight 0, and several for ids that were packed. Errors name `what`.
-/// The keys of `columns` that the record has are added to `found`. A record that has `only_key` gives that alone.
-std::vector<Document> documents_of(OrderedJson record, const std::string& what, const Columns& columns,
-                                   std::set<std::string>& found,
-                                   const std::optional<std::string>& only_key = std::nullopt, bool is_prompt = false);
 
 }  // namespace tokengraft

@@ -7,6 +7,8 @@
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/text_input.h"
 
+#include "data/forms.h"
+
 namespace tokengraft {
 
 struct Record {
@@ -39,11 +41,14 @@ bool starts_like_json(TextInput& input);
 std::unique_ptr<RecordFile> open_json_records(TextInput input);
 
 /// CSV or TSV, under a row that names the columns.
-bool starts_like_table(TextInput& input, const Columns& columns);
-std::unique_ptr<RecordFile> open_table_records(TextInput input, const Columns& columns, bool are_prompts);
+bool starts_like_table(TextInput& input, const RecordForms& forms);
+std::unique_ptr<RecordFile> open_table_records(TextInput input, const RecordForms& forms);
+
+/// From a file's first eight bytes.
+bool starts_like_parquet(std::string_view start);
+bool starts_like_arrow(std::string_view start);
 
 /// Null unless the file is Parquet or Arrow.
-std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const Columns& columns,
-                                               bool are_prompts);
+std::unique_ptr<RecordFile> open_arrow_records(const std::filesystem::path& path, const RecordForms& forms);
 
 }  // namespace tokengraft

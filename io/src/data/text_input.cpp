@@ -10,6 +10,7 @@
 #include "tokengraft/core/utf8.h"
 
 #include "data/decompressor.h"
+#include "data/record_file.h"
 
 namespace tokengraft {
 namespace {
@@ -21,6 +22,26 @@ std::string ending_of(const std::filesystem::path& path) {
   return compresses ? lower_case(path.stem().extension().string()) : ending;
 }
 
+/// Of formats that people take for data.
+void refuse_other_format(std::string_view start, const std::string& name) {
+  using namespace std::string_view_literals;
+  constexpr std::size_t kTarMarkAt = 257;
+  if (starts_like_parquet(start) || starts_like_arrow(start))
+    fail(ErrorKind::unsupported, name,
+         " is Parquet or Arrow, which is read from a plain file alone: not compressed again, and not from a pipe.");
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\xD0\xCF\x11\xE0"))
+    fail(ErrorKind::unsupported, name, " is a zip archive or a workbook. Unpack it, or save it as CSV UTF-8.");
+  const auto mark = start.substr(std::min(start.size(), kTarMarkAt));
+  const bool is_tar = mark.starts_with("ustar\0"sv) || mark.starts_with("ustar  \0"sv);
+  if (is_tar || start.starts_with("7z\xBC\xAF") || start.starts_with("Rar!\x1A"))
+    fail(ErrorKind::unsupported, name, " is a ",
+         is_tar            ? "tar"
+         : start[0] == '7' ? "7z"
+                           : "RAR",
+         " archive. Unpack it, and name the folder.");
+  if (start.starts_with("%PDF-")) fail(ErrorKind::unsupported, name, " is a PDF. Save its text as UTF-8.");
+}
+
 bool has_utf16_mark(std::string_view start) { return start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"); }
 
 }  // namespace
@@ -30,11 +51,7 @@ class TextInput::Source {
  public:
   Source(const std::filesystem::path& path, bool is_table)
       : bytes(path), name_(in_quotes(path.string())), held_(bytes.read()) {
-    if (held_.starts_with("PAR1") || held_.starts_with("ARROW1"))
-      fail(ErrorKind::unsupported, name_,
-           " is Parquet or Arrow, which is read from a plain file alone: not compressed again, and not from a pipe.");
-    if (held_.starts_with("PK\x03\x04"))
-      fail(ErrorKind::unsupported, name_, " is a zip archive or a workbook. Unpack it, or save it as CSV UTF-8.");
+    refuse_other_format(held_, name_);
     if (!has_utf16_mark(held_)) return;
     if (!is_table) fail(ErrorKind::damaged, name_, " is not valid UTF-8, but UTF-16. Save it as UTF-8.");
     utf16_.reset(::iconv_open("UTF-8", "UTF-16"));
@@ -87,7 +104,7 @@ bool TextInput::read_block() {
   }
   if (const auto nul = buffer_.find('\0', old_size); nul != std::string::npos) {
     fail(ErrorKind::damaged, place(line_ + std::ranges::count(std::string_view(buffer_).substr(0, nul), '\n')),
-         " holds a NUL byte, as UTF-16 and binary files do. Save it as UTF-8 text.");
+         " holds a NUL byte, so the file is binary, or is UTF-16. Give UTF-8 text.");
   }
   return !block.empty();
 }

@@ -110,7 +110,10 @@ void Corpus::for_each_passage(const Visit& visit) const {
     }
     if (!kept.empty()) visit({kept, passage.continues});
   };
-  if (!files.empty()) visit_files({files, columns}, noting);
+  DataFiles data(files, columns);
+  data.must_have_columns = must_have_columns;
+  data.notes = notes;
+  if (!files.empty()) visit_files(data, noting);
   for (const auto& text : texts) {
     check_interrupt();
     require_utf8(text, "A text of the corpus");

@@ -119,7 +119,7 @@ SplitCorpus split_text(const DataFiles& corpus, const std::optional<fs::path>& h
       copy_text(corpus, folder, "training", held_out ? 0 : most, fingerprint, split.revised, advice);
   split.training = training;
   if (held_out) {
-    split.held_out = copy_text({{*held_out}, corpus.columns}, folder, "held-out", 0, fingerprint, split.revised).first;
+    split.held_out = copy_text(corpus.beside({*held_out}), folder, "held-out", 0, fingerprint, split.revised).first;
   } else {
     Part part(folder, "held-out", training.ends_with(".txt"), fingerprint);
     part.write(end);

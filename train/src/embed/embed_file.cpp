@@ -16,7 +16,7 @@ constexpr std::size_t kLotTexts = 2048;
 
 class Lots {
  public:
-  explicit Lots(const DataFiles& data) : reader(data) {}
+  explicit Lots(const DataFiles& data) : reader(data, "text") {}
 
   /// Empty at the end.
   std::vector<std::string> next() {

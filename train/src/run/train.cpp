@@ -127,7 +127,7 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
   if (options.eval_data) {
     auto reading = options.data;
     reading.mix.clear();
-    held_out.emplace(DataFiles({*options.eval_data}, data.columns), fitted, plan.model->config(), reading);
+    held_out.emplace(data.beside({*options.eval_data}), fitted, plan.model->config(), reading);
   }
   if (held_out) held_out->require_fit(*plan.model);
   auto trainer = with_memory_advice(

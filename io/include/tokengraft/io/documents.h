@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,18 +14,24 @@
 
 namespace tokengraft {
 
-/// Our keys, to what the data calls them: {"prompt", "question"}.
+/// Our keys, to what the data calls them: {"prompt", "question"}. A key that is given no name is left unread.
 using Columns = std::map<std::string, std::string>;
 
 /// Reads "prompt=question,completion=answer".
 Columns parse_columns(std::string_view list);
+
+/// The notes that were given on some data, so that reading it again does not repeat them.
+using GivenNotes = std::shared_ptr<std::set<std::string>>;
 
 /// Data to read. One path converts to it.
 struct DataFiles {
   std::vector<std::filesystem::path> paths;  ///< Files, pipes, and folders of shards.
   Columns columns;
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In memory. They are one more source, after the paths.
-  bool are_prompts = false;  ///< A record need have no answer, and none is dropped for its weight.
+  /// Each record is an input and gives one document. It needs no answer, and keys that bear on a loss are left unread.
+  bool are_prompts = false;
+  bool must_have_columns = true;  ///< It is an error if no record has one of `columns`.
+  GivenNotes notes = std::make_shared<std::set<std::string>>();
 
   /// Records in any form that a line of JSON Lines may have.
   static DataFiles of_records(std::vector<OrderedJson> list, Columns names = {});
@@ -33,6 +40,9 @@ struct DataFiles {
       : paths(std::move(files)), columns(std::move(names)) {}
   template <std::convertible_to<std::filesystem::path> Path>
   DataFiles(const Path& file) : paths{std::filesystem::path(file)} {}
+
+  /// Other data of the same run, such as that to judge by. It is read with our `columns` where it has them.
+  [[nodiscard]] DataFiles beside(std::vector<std::filesystem::path> files) const;
 
   [[nodiscard]] std::size_t source_count() const { return paths.size() + (records ? 1 : 0); }
 
@@ -59,6 +69,7 @@ struct Document {
   bool revised = false;                ///< Release 0.1 read this record in another way.
   bool is_line = false;                ///< A LineReader took this text from a plain file.
   std::vector<std::string> negatives;  ///< Of a pair.
+  bool revised_again = false;  ///< Release 0.2 may have read this record, or its file or folder, in another way.
 };
 
 /// One record, or a bare list of messages, from its JSON. Errors name `what`.
@@ -68,7 +79,7 @@ Document parse_document(std::string_view text, const std::string& what, const Co
 /// row.
 class DocumentReader {
  public:
-  /// With `key`, the data must be records, and one that has that key gives it alone.
+  /// A record that has `key` gives that alone.
   explicit DocumentReader(DataFiles data, std::optional<std::string> key = std::nullopt);
   DocumentReader(DocumentReader&&) noexcept;
   DocumentReader& operator=(DocumentReader&&) noexcept;
@@ -95,7 +106,8 @@ class DocumentReader {
 /// file.
 class LineReader {
  public:
-  explicit LineReader(DataFiles data) : documents_(std::move(data)) {}
+  explicit LineReader(DataFiles data, std::optional<std::string> key = std::nullopt)
+      : documents_(std::move(data), std::move(key)) {}
 
   std::optional<Document> next();
 

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace tokengraft {
 
@@ -27,9 +26,6 @@ class TextInput {
 
   /// Without its end, and without the mark that joined files leave at its start.
   std::optional<std::string_view> next_line();
-
-  /// The cells of a row of CSV, quoted as in RFC 4180.
-  std::optional<std::vector<std::string>> next_row(char separator);
 
   /// Of the name, in lower case and less that of its compression: ".csv" for "a.CSV.gz".
   [[nodiscard]] const std::string& ending() const { return ending_; }
@@ -55,8 +51,5 @@ class TextInput {
   bool after_cr_ = false;
   std::int64_t line_ = 1;
 };
-
-/// The cells of one line of CSV; nothing if a quote is left open, as the row then goes on in the next line.
-std::optional<std::vector<std::string>> split_row(std::string_view row, char separator);
 
 }  // namespace tokengraft

@@ -23,6 +23,8 @@ struct Corpus {
   std::vector<std::string> texts;            ///< Documents in memory.
   Columns columns;
   std::set<std::string, std::less<>> left_out;  ///< Lines that are passed over wherever they stand.
+  bool must_have_columns = true;                ///< As in DataFiles.
+  GivenNotes notes = std::make_shared<std::set<std::string>>();
 
   /// Streams all the text, that of prompts and messages included. A long document is cut before a space between two
   /// words, else after a line's end. Throws if there is no text.
