@@ -5,6 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/model_files.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/architecture.h"
 
 #include "architectures/model_config.h"
@@ -43,6 +44,9 @@ void require_followable(const VocabEdit& edit, const Checkpoint& base) {
     refuse(
         "This model has an Engram part, which knows tokens by their ids, so no id can move. Edit the model before "
         "training that.");
+  if (base.tensors.contains("embeddings") && is_static_model(base) &&
+      edit.new_rows() != (edit.tokenizer ? edit.tokenizer->spec.id_count() : edit.old_rows))
+    refuse("model2vec needs exactly one row for each token, so a static model's table cannot be padded or resized.");
   if (!edit.swap) return;
   if (has_trait(config, Trait::marks_by_id_after_end))
     refuse(

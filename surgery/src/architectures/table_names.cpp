@@ -86,6 +86,9 @@ bool is_in_layer(const std::string& name) {
 }
 
 std::optional<KnownName> look_up_table_name(const std::string& name) {
+  // model2vec's table, and its weight for each token.
+  if (name == "embeddings" || name == "weights")
+    return KnownName{name == "embeddings" ? input : bias, 0, std::ssize(kModules)};
   if (const auto* known = match(kTensors, name)) return KnownName{known->role, known->axis, std::ssize(kModules)};
   const auto dot = name.rfind('.');
   const auto* known = dot == std::string::npos ? nullptr : match(kModules, name.substr(0, dot));

@@ -125,6 +125,11 @@ Table find_input_table(const Checkpoint& checkpoint, const TableHints& hints) {
     fail(ErrorKind::usage, in_quotes(best), " has shape ", shape_text(table.shape()),
          ", so it is not an embedding table.");
   if (!is_plain_float(table.dtype())) refuse_quantised(best, table);
+  if (best == "embeddings" && checkpoint.tensors.contains("mapping")) {
+    fail(ErrorKind::unsupported,
+         "This static model's vocabulary is quantised: its tokens share rows, by the tensor "
+         "'mapping'. Edit the model before it is quantised, then quantise the result.");
+  }
   return {best, TableRole::input};
 }
 

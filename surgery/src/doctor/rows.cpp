@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "apply/edit_table.h"
@@ -61,7 +62,8 @@ Flaws find_flaws(const Examination& exam, const Table& table) {
   const auto& tensor = exam.model.tensor(table.name);
   const RowSurvey survey((table.axis == 0 ? tensor : tensor.reshape({exam.rows})).row_source());
   Flaws flaws{table, survey.mean(), survey.not_finite()};
-  if (table.role == TableRole::bias) return flaws;
+  // A static model's rows are computed, not trained, and those of common or unknown tokens are meant to be near zero.
+  if (table.role == TableRole::bias || is_static_model(exam.model)) return flaws;
 
   const auto pad = exam.role_id("pad").value_or(-1);
   const auto stated_pad = text_setting(exam.config, "pad_token_id");
