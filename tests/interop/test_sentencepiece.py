@@ -23,6 +23,7 @@ CASES = {
     "t5": ("t5-padded", "spiece.model", dict(tokenizer_class="T5Tokenizer"), T5_IDS),
     "unigram": ("t5-padded", "tokenizer.model", dict(tokenizer_class="T5Tokenizer", extra_ids=0), T5_IDS),
     "xlm-r": ("bert", "sentencepiece.bpe.model", dict(tokenizer_class="XLMRobertaTokenizer"), {}),
+    "camembert": ("bert", "sentencepiece.bpe.model", dict(tokenizer_class="CamembertTokenizer"), {}),
     "albert": (
         "bert",
         "spiece.model",

@@ -65,6 +65,7 @@ const std::map<std::string, Family>& families() {
   static const std::map<std::string, Family> all = {
       {"bert", {read_bert, true, true}},
       {"blzt_plain", {read_plain_blzt}},
+      {"camembert", {read_roberta, true, true}},
       {"distilbert", {read_distilbert, true, true}},
       {"gemma2", {read_gemma2, true}},
       {"gemma3", {read_whole_gemma3, true}},

@@ -65,8 +65,15 @@ void renumber(Pieces& pieces, const std::string& family, const Checkpoint& check
   }
   if (family != "XLMRoberta") return;
   auto roles = config.roles();
-  pieces.erase(pieces.begin(), pieces.begin() + std::min<std::ptrdiff_t>(3, std::ssize(pieces)));
-  pieces.insert(pieces.begin(), {{roles["bos"]}, {roles["pad"]}, {roles["eos"]}, {roles["unk"], 0, Kind::unknown}});
+  const auto named = checkpoint.config(kTokenizerConfigFile).value("tokenizer_class", OrderedJson());
+  const bool is_camembert = named.is_string() ? named.get<std::string>().starts_with("Camembert")
+                                              : checkpoint.config()["model_type"] == "camembert";
+  pieces.erase(pieces.begin(), pieces.begin() + std::min<std::ptrdiff_t>(is_camembert ? 1 : 3, std::ssize(pieces)));
+  if (is_camembert) pieces.insert(pieces.begin(), {"<unk>NOTUSED", -100});
+  pieces.insert(pieces.begin(), {{is_camembert ? "<s>NOTUSED" : roles["bos"]},
+                                 {roles["pad"]},
+                                 {is_camembert ? "</s>NOTUSED" : roles["eos"]},
+                                 {roles["unk"], 0, Kind::unknown}});
   pieces.push_back({roles["mask"]});
 }
 
