@@ -8,6 +8,8 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from folders import copy_of
+
 SIZES = dict(hidden_size=32, num_hidden_layers=3, num_attention_heads=4, intermediate_size=48)
 FAMILIES = {
     "bert": ("bert", SIZES),
@@ -15,6 +17,7 @@ FAMILIES = {
     "distilbert": ("distilbert", dict(dim=32, n_layers=2, n_heads=2, hidden_dim=40, sinusoidal_pos_embds=True)),
     "roberta": ("roberta", SIZES),
     "xlm-roberta": ("xlm-roberta", SIZES | dict(layer_norm_eps=1e-3)),
+    "camembert": ("camembert", SIZES),
     "mpnet": ("mpnet", SIZES),
     "modernbert": ("modernbert", SIZES | dict(local_attention=14, global_attn_every_n_layers=2)),
     "modernbert-biased": (
@@ -35,6 +38,11 @@ TEXTS = [
     "a",
     "zebras quietly vex jumping frogs, and the dog sat",
 ]
+
+FLAT_TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}{{ eos_token }}"
+)
 
 
 def word_pieces():
@@ -83,6 +91,24 @@ def in_old_form(folder, pooling=("mean_tokens",), **first_stage):
     (folder / "1_Pooling").mkdir()
     switches = {f"pooling_mode_{mode}": mode in pooling for mode in ("mean_tokens", "cls_token", "max_tokens")}
     (folder / "1_Pooling/config.json").write_text(json.dumps({"word_embedding_dimension": 32, **switches}))
+    return folder
+
+
+def with_token_past_table(base, folder):
+    """As Gemma 3 1B has its image token."""
+    copy_of(base, folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    rows = transformers.AutoConfig.from_pretrained(folder).vocab_size
+    tokenizer.add_tokens([*(f"<unused{i}>" for i in range(rows - len(tokenizer))), "<image>"], special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def with_chat_template(base, folder, template):
+    copy_of(base, folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template, tokenizer.pad_token = template, tokenizer.pad_token or tokenizer.eos_token
+    tokenizer.save_pretrained(folder)
     return folder
 
 

@@ -10,7 +10,17 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
 import tokengraft
-from embedding_models import FAMILIES, TEXTS, assert_close, in_old_form, make_pipeline, ours, theirs
+from embedding_models import (
+    FAMILIES,
+    FLAT_TEMPLATE,
+    TEXTS,
+    assert_close,
+    in_old_form,
+    make_pipeline,
+    ours,
+    theirs,
+    with_chat_template,
+)
 from folders import copy_of, read_json, update_json
 
 PROMPTS = {"query": "query: ", "passage": "passage: "}
@@ -67,6 +77,40 @@ def test_later_stages_and_the_flags_that_override_them(tg, encoder, tmp_path):
     assert "16" in tg.fails("embed", model, "--text", "a", "--dims", 17)
 
 
+@pytest.mark.parametrize("dims", [5, 99])
+def test_a_folders_truncate_dim_cuts_last(tg, encoder, tmp_path, dims):
+    model = make_pipeline(encoder("bert"), tmp_path, later=[modules.Normalize()], truncate_dim=dims)
+    assert_close(ours(tg, model), theirs(model))
+    assert_close(ours(tg, model, "--normalize"), theirs(model, normalize_embeddings=True))
+
+
+@pytest.mark.parametrize("form", ["flat", "structured"])
+def test_the_message_modality_puts_texts_through_the_chat_template(tg, tiny, tmp_path, form):
+    template = FLAT_TEMPLATE.replace("m.content", "m.content[0].text") if form == "structured" else FLAT_TEMPLATE
+    base = with_chat_template(tiny("llama"), tmp_path / "base", template)
+    model = make_pipeline(base, tmp_path / "m", ("lasttoken", "mean"), include_prompt=False, prompts=PROMPTS)
+    assert read_json(model / "sentence_bert_config.json")["modality_config"]["message"]["format"] == form
+    update_json(model / "tokenizer_config.json", model_max_length=48)
+    assert_close(ours(tg, model), theirs(model))
+    assert_close(ours(tg, model, "--prompt-name", "query"), theirs(model, prompt_name="query"))
+    update_json(
+        model / "sentence_bert_config.json", processing_kwargs={"chat_template": {"add_generation_prompt": True}}
+    )
+    update_json(model / "tokenizer_config.json", truncation_side="left")
+    assert_close(ours(tg, model), theirs(model))
+
+
+def test_unknown_tokens_are_counted(tg, encoder, tmp_path):
+    text, static = "a 漢字 cat ☃", tmp_path / "static"
+    assert AutoTokenizer.from_pretrained(encoder("bert")).tokenize(text).count("[UNK]") == 3
+    tg.run("embeddings", "static", encoder("bert"), "-o", static)
+    for model, flags in [(encoder("bert"), []), (encoder("bert"), ["-o", tmp_path / "v.npy"]), (static, [])]:
+        done = tg.run("embed", model, "--text", text, "--text", "a cat", "--json", *flags)
+        assert json.loads(done.stdout)["unknown"] == 3 and "unknown token 3 times" in done.stderr
+    with pytest.warns(tokengraft.TokengraftWarning, match="unknown token 3 times"):
+        tokengraft.load_embedder(static).embed(text)
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_the_old_form_with_its_limit_and_lower_casing(tg, encoder, tmp_path, side):
     model = in_old_form(
@@ -98,6 +142,8 @@ def test_a_decoder_gives_its_last_token_with_or_without_its_head(tg, tiny, tmp_p
         ("modules.json", {"type": "own_code.Normalize"}, "own_code.Normalize"),
         ("modules.json", {"path": "../elsewhere"}, "leaves the model's folder"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
+        ("sentence_bert_config.json", {"modality_config": {"text": {"method": "get_text"}}}, "modality_config"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {"max_length": 4}}}, "processing_kwargs.text"),
         ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
     ],
@@ -116,14 +162,15 @@ def test_a_file_streams_in_order_and_no_vector_depends_on_its_neighbours(tg, enc
     lines.write_bytes("\r\n".join([TEXTS[i] for i in [*order, 0]] + ["", " ", ""]).encode("utf-8-sig"))
     records.write_text("".join(json.dumps({"Body": TEXTS[i], "weight": 0}) + "\n" for i in [*order, 0]))
     embedder = tokengraft.load_embedder(encoder("modernbert"))
-    with pytest.warns(tokengraft.TokengraftWarning, match="1 of 1 texts were cut"):
+    with pytest.warns(tokengraft.TokengraftWarning, match="1 of 1 texts were cut|unknown token"):
         alone = torch.stack([embedder.embed(text) for text in TEXTS])[[*order, 0]]
 
     done = tg.run("embed", encoder("modernbert"), "--data", lines, "-o", tmp_path / "a.npy", "--json")
     assert json.loads(done.stdout).items() >= {"count": 2501, "dims": 32, "truncated": order.count(5)}.items()
     assert f"{order.count(1)} blank lines" in done.stderr
     assert_close(torch.tensor(np.load(tmp_path / "a.npy")), alone, 1e-5)
-    tokengraft.embed(encoder("modernbert"), records, tmp_path / "b.safetensors", columns="text=body")
+    with pytest.warns(tokengraft.TokengraftWarning, match="unknown token"):
+        tokengraft.embed(encoder("modernbert"), records, tmp_path / "b.safetensors", columns="text=body")
     assert_close(load_file(tmp_path / "b.safetensors")["embeddings"], alone, 1e-5)
 
 

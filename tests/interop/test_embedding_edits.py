@@ -11,7 +11,7 @@ from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer
 from transformers import AutoModel, AutoTokenizer
 
-from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_pipeline, ours, theirs
+from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_pipeline, ours, theirs, with_token_past_table
 from folders import copy_of, update_json, weights
 
 LINES = [f"{a} {b} zebra" for a in WORDS[:5] for b in WORDS[:5]]
@@ -103,6 +103,65 @@ def test_model2vec_loads_a_static_model_and_gives_our_vectors(tg, encoder, tiny,
     assert {"zebras", "jumping frogs"} <= {peer.tokens[i] for i in peer.tokenize(TEXTS[-1:])[0]}
     assert_close(ours(tg, out, texts=TEXTS + long), torch.tensor(peer.encode(TEXTS + long)))
     assert_close(ours(tg, out, texts=TEXTS[:5]), theirs(out, TEXTS[:5]))
+
+
+def test_a_static_model_matches_words_as_add_tokens_does(tg, encoder, tmp_path):
+    words = ["机器学习", "☃", "naïve", "zebras", "C++"]
+    listed, text = write_lines(tmp_path / "words.txt", words), "我爱机器学习的☃, naïve zebras, subzebras and C++."
+    tg.run("embeddings", "static", encoder("bert"), "--vocabulary", listed, "-o", tmp_path / "static")
+    tg.run("add-tokens", encoder("bert"), "--tokens-file", listed, "-o", tmp_path / "grown")
+    peer = StaticModel.from_pretrained(tmp_path / "static")
+    ids = peer.tokenizer.encode(text, add_special_tokens=False).ids
+    assert ids == AutoTokenizer.from_pretrained(tmp_path / "grown").encode(text, add_special_tokens=False)
+    assert [peer.tokens[i] for i in ids if peer.tokens[i] in words] == words
+    assert np.abs(peer.embedding[-len(words) :]).sum(1).all()
+
+
+def test_a_static_model_leaves_out_a_token_past_the_table(tg, tiny, tmp_path):
+    base, words = with_token_past_table(tiny("gemma3"), tmp_path / "base"), write_lines(tmp_path / "w.txt", ["zebras"])
+    tg.run("embeddings", "static", base, "--vocabulary", words, "-o", tmp_path / "out")
+    peer = StaticModel.from_pretrained(tmp_path / "out")
+    assert "<image>" not in peer.tokens and len(peer.tokens) - 1 in peer.tokenize(["two zebras ran"])[0]
+    assert_close(ours(tg, tmp_path / "out"), torch.tensor(peer.encode(TEXTS)))
+
+
+@pytest.mark.parametrize("maker", ["ours", "ours from a decoder", "model2vec", "sentence-transformers"])
+def test_a_static_model_is_edited_and_checked(tg, encoder, tiny, tmp_path, maker):
+    base, corpus = tmp_path / "base", write_lines(tmp_path / "corpus.txt", LINES)
+    tokenizer, random = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json")), np.random.default_rng(0)
+    rows = random.random((tokenizer.get_vocab_size(), 8), np.float32)
+    if maker == "model2vec":
+        StaticModel(rows, tokenizer, weights=random.random(len(rows), np.float32)).save_pretrained(base)
+    elif maker == "sentence-transformers":
+        SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, rows)]).save(str(base), create_model_card=False)
+    else:
+        tg.run("embeddings", "static", encoder("bert") if maker == "ours" else tiny("llama"), "-o", base)
+    of_the_tokenizer = {"unreachable-tokens"} if maker == "ours from a decoder" else set()
+    assert {finding["code"] for finding in tg.json("doctor", base)["findings"]} == of_the_tokenizer
+    edits = [
+        ["add-tokens", "--token", "quietly"],
+        ["prune", "--corpus", corpus],
+        ["extend", "--corpus", corpus, "--count", 2],
+    ]
+    for command, *flags in edits:
+        out, texts = tmp_path / command, ["the cat", "quietly the zebra"]
+        result = tg.json(command, base, *flags, "-o", out)
+        peer = StaticModel.from_pretrained(out)
+        assert len(peer.tokens) == result["new_rows"] != result["old_rows"]
+        assert_close(ours(tg, out, texts=texts), torch.tensor(peer.encode(texts)))
+        assert_close(ours(tg, out, texts=texts), theirs(out, texts))
+        assert_close(theirs(out, texts[:1]), theirs(base, texts[:1]))
+        assert {finding["code"] for finding in tg.json("doctor", out)["findings"]} <= of_the_tokenizer
+
+
+def test_an_edit_that_model2vec_could_not_load_is_refused(tg, encoder, tmp_path):
+    flags = ["--token", "zebra", "-o", tmp_path / "out"]
+    tg.run("embeddings", "static", encoder("bert"), "-o", tmp_path / "own")
+    assert "one row for each token" in tg.fails("add-tokens", tmp_path / "own", *flags, "--multiple-of", 1024)
+    peer = StaticModel.from_pretrained(tmp_path / "own")
+    shared = StaticModel(peer.embedding[:20], peer.tokenizer, token_mapping=np.arange(len(peer.tokens)) % 20)
+    shared.save_pretrained(tmp_path / "shared")
+    assert "share rows" in tg.fails("add-tokens", tmp_path / "shared", *flags)
 
 
 def test_embed_runs_static_models_that_the_peers_wrote(tg, encoder, tmp_path):

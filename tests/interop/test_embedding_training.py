@@ -1,22 +1,36 @@
 """Training on pairs and on masked text, against sentence-transformers, transformers and PEFT."""
 
+import peft
 import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses, modules
-from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, PreTrainedModel
 
 import tokengraft
-from embedding_models import TEXTS, WORDS, assert_close, in_old_form, make_encoder, make_pipeline, ours, theirs
+from embedding_models import (
+    FLAT_TEMPLATE,
+    TEXTS,
+    WORDS,
+    assert_close,
+    in_old_form,
+    make_encoder,
+    make_pipeline,
+    ours,
+    theirs,
+    with_chat_template,
+    with_token_past_table,
+)
 from folders import copy_of, weights
-from training import write_lines
+from training import metrics, write_lines
 
 TRIPLES = [
     {"anchor": f"{word} zebra", "positive": f"the {word} " * (1 + i % 3) + "ran", "negative": f"{WORDS[i - 1]} vex"}
     for i, word in enumerate(WORDS[:8])
 ]
+PAIRS = [{key: record[key] for key in ("anchor", "positive")} for record in TRIPLES]
 BOTH = ["--lora-rank", 4, "--rows", "5-60", "--lr", 0.01]
 
 
@@ -52,7 +66,7 @@ def test_the_loss_and_its_gradients_are_sentence_transformers_cached_or_not(enco
 
 
 def test_train_has_that_loss_and_the_same_step_cached_or_not(tg, encoder, tmp_path):
-    base, pairs = encoder("roberta"), [{key: record[key] for key in ("anchor", "positive")} for record in TRIPLES]
+    base, pairs = encoder("roberta"), PAIRS
     table = tmp_path / "pairs.csv"
     table.write_text("Question;Answer\n" + "".join("{anchor};{positive}\n".format(**pair) for pair in pairs))
     triples = write_lines(tmp_path / "triples.jsonl", TRIPLES)
@@ -69,6 +83,129 @@ def test_train_has_that_loss_and_the_same_step_cached_or_not(tg, encoder, tmp_pa
     whole, cached = (load_file(tmp_path / name / "training_state.safetensors") for name in ("whole", "cached"))
     for name in (name for name in whole if name.startswith("mean.")):
         assert_close(cached[name], whole[name])
+
+
+def train_on(tg, base, records, run, *flags):
+    data = write_lines(run.with_suffix(".jsonl"), records)
+    return tg.json("train", base, "--data", data, "--lora-rank", 2, *flags, "-o", run)
+
+
+def loss_without_copies(base, records, anchor_prompt=None, candidate_prompt=None):
+    anchors = [record["anchor"] for record in records]
+    candidates = [record[key] for key in ("positive", "negative") for record in records if key in record]
+    model = SentenceTransformer(str(base), model_kwargs={"dtype": torch.float32})
+    scores = 20 * model.similarity(
+        model.encode(anchors, prompt=anchor_prompt), model.encode(candidates, prompt=candidate_prompt)
+    )
+    for i, anchor in enumerate(anchors):
+        matches = {anchor} | {record["positive"] for record in records if record["anchor"] == anchor}
+        scores[i, [j for j, text in enumerate(candidates) if j != i and text in matches]] = -torch.inf
+    return torch.nn.functional.cross_entropy(scores, torch.arange(len(anchors))).item()
+
+
+COPIES = [
+    *({"anchor": f"{word} zebra", "positive": ["the cat", "a dog"][i % 2]} for i, word in enumerate(WORDS[:4])),
+    {"anchor": "the zebra", "positive": "far away"},
+    {"anchor": "a dog", "positive": "ran far", "negative": "the cat"},
+]
+
+
+def test_a_copy_of_a_pairs_own_text_is_no_negative(tg, encoder, tmp_path):
+    result = train_on(tg, encoder("bert"), COPIES, tmp_path / "run", "--steps", 1)
+    assert result["first_loss"] == pytest.approx(loss_without_copies(encoder("bert"), COPIES), abs=1e-4)
+
+
+def test_a_small_file_is_not_repeated_to_fill_the_batch(tg, encoder, tmp_path):
+    expected = their_loss(SentenceTransformer(str(encoder("bert"))), PAIRS[:4]).item()
+    for i, flags in enumerate([["--steps", 3], ["--epochs", 3], ["--epochs", 3, "--batch-size", 6]]):
+        train_on(tg, encoder("bert"), PAIRS[:4], tmp_path / f"run{i}", "--lr", 0, *flags)
+        assert [step["loss"] for step in metrics(tmp_path / f"run{i}")] == pytest.approx([expected] * 3, abs=1e-4)
+
+
+def test_a_pair_that_an_epoch_leaves_alone_still_has_a_negative(tg, encoder, tmp_path):
+    train_on(tg, encoder("bert"), PAIRS, tmp_path / "run", "--batch-size", 7)
+    assert [step["loss"] > 0 for step in metrics(tmp_path / "run")] == [True, True]
+
+
+def test_pairs_without_any_negative_are_refused(tg, encoder, tmp_path):
+    for records, flags, cause in [
+        (PAIRS, ["--batch-size", 1, "--grad-accum", 8], "--batch-size 1"),
+        (PAIRS[:1], [], "nothing can serve as a negative"),
+        ([pair | {"positive": "a cat"} for pair in PAIRS], [], "only one positive"),
+    ]:
+        data = write_lines(tmp_path / "data.jsonl", records)
+        assert cause in tg.fails("train", encoder("bert"), "--data", data, *BOTH, *flags, "-o", tmp_path / "run")
+        assert not (tmp_path / "run").exists()
+    assert train_on(tg, encoder("bert"), TRIPLES, tmp_path / "run", "--batch-size", 1)["steps"] == 8
+
+
+def test_a_run_on_pairs_resumes_only_with_its_own_batch(encoder, tmp_path):
+    run, options = (encoder("bert"), PAIRS, tmp_path / "run"), dict(lora_rank=2, steps=4)
+    tokengraft.train(*run, callback=lambda step: step["step"] == 2, **options)
+    for other in [dict(batch_size=2, grad_accum=4), dict(grad_accum=4)]:
+        with pytest.raises(tokengraft.Error, match="decides each pair's negatives"):
+            tokengraft.train(*run, resume=True, **other, **options)
+    assert tokengraft.train(*run, resume=True, batch_size=32, **options)["steps"] == 4
+
+
+@pytest.mark.parametrize(
+    ("prompts", "include_prompt", "expected"),
+    [
+        ({"query": "query: ", "document": "a passage: ", "other": "far "}, True, ("query: ", "a passage: ")),
+        ({"query": "query: ", "passage": "a passage: ", "other": "far "}, False, ("query: ", "a passage: ")),
+        ({"query": "query: ", "other": "far "}, False, ("query: ", "")),
+        ({"other": "far "}, True, ("far ", "far ")),
+    ],
+)
+def test_each_side_of_a_pair_has_its_own_prompt(tg, encoder, tmp_path, prompts, include_prompt, expected):
+    settings = dict(include_prompt=include_prompt, prompts=prompts, default_prompt_name="other")
+    base = make_pipeline(encoder("bert"), tmp_path / "base", **settings)
+    result = train_on(tg, base, COPIES, tmp_path / "run", "--steps", 1)
+    assert result["first_loss"] == pytest.approx(loss_without_copies(base, COPIES, *expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("form", ["stages", "messages", "plain decoder"])
+def test_sentence_transformers_loads_the_adapter_and_the_merge_alike(tg, encoder, tiny, tmp_path, monkeypatch, form):
+    if peft.__version__.startswith("0.18."):  # transformers' own loader needs a later one.
+        monkeypatch.setattr(
+            PreTrainedModel, "load_adapter", lambda model, folder, **_: PeftModel.from_pretrained(model, folder)
+        )
+    if form == "stages":
+        settings = dict(prompts={"query": "query: "}, default_prompt_name="query")
+        base = make_pipeline(
+            encoder("bert"), tmp_path / "base", "cls", [modules.Dense(32, 8), modules.Normalize()], **settings
+        )
+    else:
+        base = with_chat_template(tiny("llama"), tmp_path / "chat", FLAT_TEMPLATE)
+        base = make_pipeline(base, tmp_path / "base", "lasttoken") if form == "messages" else base
+    run, merged, texts = tmp_path / "run", tmp_path / "merged", [pair["anchor"] for pair in PAIRS]
+    train_on(tg, base, PAIRS, run, "--steps", 5, "--lr", 0.01, "--dtype", "f32")
+    tg.run("merge", base, "--adapter", run, "-o", merged, "--dtype", "f32")
+    trained = ours(tg, base, "--adapter", run, texts=texts)
+    assert_close(theirs(run, texts), trained)
+    assert_close(theirs(merged, texts), trained)
+
+    train_on(tg, encoder("roberta"), PAIRS, run, "--force")
+    assert_close(theirs(run, texts), ours(tg, encoder("roberta"), "--adapter", run, texts=texts))
+
+
+def test_a_token_past_the_table_matters_only_where_the_data_holds_it(tg, tiny, tmp_path):
+    base = with_token_past_table(tiny("gemma3"), tmp_path / "base")
+    expected = train_on(tg, tiny("gemma3"), PAIRS, tmp_path / "plain")["first_loss"]
+    assert train_on(tg, base, PAIRS, tmp_path / "run")["first_loss"] == pytest.approx(expected, abs=1e-4)
+    data = write_lines(tmp_path / "data.jsonl", [*PAIRS, {"anchor": "<image>", "positive": "a cat"}])
+    assert "line 9 holds '<image>'" in tg.fails("train", base, "--data", data, *BOTH, "-o", tmp_path / "other")
+
+
+def test_adapt_learns_nothing_from_text_that_the_model_reads_as_unknown(tg, encoder, tmp_path):
+    corpus, lines = tmp_path / "corpus.txt", [f"{word} zebras quietly vex jumping frogs" for word in WORDS] * 3
+    command = ["adapt", encoder("bert"), "--corpus", corpus, "--count", 60, "--steps", 2, "-o", tmp_path / "out"]
+    corpus.write_text("\n".join(line + " 机器学习" for line in lines))
+    assert "unknown token, [UNK], beginning with '机'" in tg.fails(*command)
+    assert list(tmp_path.iterdir()) == [corpus]
+    corpus.write_text("\n".join(line + " ☃" * (i % 4 == 0) for i, line in enumerate(lines)))
+    added = tg.json(*command)["added"]
+    assert "zebras" in added and "☃" not in "".join(added)
 
 
 @pytest.mark.parametrize("form", ["pipeline", "masked", "decoder"])

@@ -18,6 +18,12 @@ std::string truncation_note(std::int64_t truncated, std::int64_t count) {
   return concat(truncated, " of ", count, " texts were cut to the length limit.");
 }
 
+void warn_of_unknown(std::int64_t count) {
+  if (count == 0) return;
+  warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", count,
+              " times. The vectors say nothing of those parts."));
+}
+
 class Embed final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
@@ -39,9 +45,10 @@ class Embed final : public Command {
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   [[nodiscard]] Result print(const Embedder& embedder) const {
-    const auto [vectors, truncated, tokens] = embedder.embed(texts_);
+    const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts_);
     if (truncated > 0) warn(truncation_note(truncated, std::ssize(texts_)));
-    Result result{{{"embeddings", Json::array()}, {"truncated", truncated}}};
+    warn_of_unknown(unknown);
+    Result result{{{"embeddings", Json::array()}, {"truncated", truncated}, {"tokens", tokens}, {"unknown", unknown}}};
     for (const auto& vector : vectors.contiguous().unbind()) {
       const std::span values(vector.const_data_ptr<float>(), vector.numel());
       result.json["embeddings"].push_back(std::vector(values.begin(), values.end()));
@@ -67,7 +74,12 @@ class Embed final : public Command {
     ProgressBar bar("embed");
     const auto done = embed_to_file(embedder, listed.empty() ? data : DataFiles::of_records(listed), output_.path,
                                     output_.write_options(), [&](double fraction) { bar.update(fraction); });
-    return {{{"count", done.count}, {"dims", embedder.dims()}, {"truncated", done.truncated}, {"tokens", done.tokens}},
+    warn_of_unknown(done.unknown);
+    return {{{"count", done.count},
+             {"dims", embedder.dims()},
+             {"truncated", done.truncated},
+             {"tokens", done.tokens},
+             {"unknown", done.unknown}},
             concat("Wrote ", done.count, " vectors of ", embedder.dims(), " numbers to ", printable(output_.path), ". ",
                    truncation_note(done.truncated, done.count), '\n')};
   }

@@ -39,7 +39,7 @@ void bind_embedders(py::module_& module) {
       .def("embed",
            [](const Embedder& self, const Texts& texts) {
              const auto made = released([&] { return self.embed(texts); });
-             return std::pair(made.vectors, made.truncated);
+             return std::tuple(made.vectors, made.truncated, made.unknown);
            })
       .def("forward", [](const Embedder& self, const Texts& texts, std::int64_t chunk_tokens) {
         return released([&] { return self.forward(texts, {}, chunk_tokens); });

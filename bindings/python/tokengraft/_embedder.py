@@ -31,10 +31,12 @@ class Embedder:
         return Model(self._loaded.model)
 
     def embed(self, texts: str | Iterable[str]) -> torch.Tensor:
-        """F32 on the CPU: [texts, dims], or [dims] for one text. It warns if any is cut to the length limit."""
-        vectors, truncated = self._loaded.embed(listed(texts))
+        """F32 on the CPU: [texts, dims], or [dims] for one text. It warns of cut texts and unknown tokens."""
+        vectors, truncated, unknown = self._loaded.embed(listed(texts))
         if truncated:
             warn(f"{truncated} of {len(vectors)} texts were cut to the length limit.")
+        if unknown:
+            warn(f"The tokenizer cannot spell some of the text, and gave the unknown token {unknown} times.")
         return vectors[0] if isinstance(texts, str) else vectors
 
     def forward(self, texts: str | Iterable[str], *, chunk_tokens: int = 2048) -> torch.Tensor:

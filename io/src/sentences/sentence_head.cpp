@@ -45,19 +45,32 @@ std::vector<ListedStage> listed_stages(const Checkpoint& checkpoint) {
 
 /// Refuses a setting that is neither among `known` nor without effect.
 void require_known(const Checkpoint& checkpoint, const std::string& file, const std::set<std::string>& known) {
-  static const Json neutral = {
-      {"transformer_task", {"feature-extraction"}},
-      {"module_input_name", {"sentence_embedding"}},
-      {"module_output_name", {"sentence_embedding", "token_embeddings"}},
-      {"modality_config",
-       Json::array({{{"text", {{"method", "forward"}, {"method_output_name", "last_hidden_state"}}}}})}};
+  static const Json neutral = {{"transformer_task", {"feature-extraction"}},
+                               {"module_input_name", {"sentence_embedding"}},
+                               {"module_output_name", {"sentence_embedding", "token_embeddings"}}};
   const auto config = checkpoint.config(file);
   for (const auto& item : config.items()) {
     const Json value(item.value());
     const auto harmless = neutral.value(item.key(), Json::array({false}));
     if (known.contains(item.key()) || value.empty() || std::ranges::count(harmless, value) > 0) continue;
-    fail(ErrorKind::unsupported, printable(file), " sets ", in_quotes(item.key()), " to ", in_quotes(value.dump()),
-         ", which is not supported.");
+    refuse_setting(file, item.key(), value.dump());
+  }
+}
+
+/// Refuses a first stage that does not give a text's last states. What it does with images or sound plays no part.
+void require_plain_first_stage(const Checkpoint& checkpoint) {
+  const auto file = first_stage_file(checkpoint);
+  require_known(checkpoint, file,
+                {"max_seq_length", "do_lower_case", "unpad_inputs", "modality_config", "processing_kwargs"});
+  const auto all = first_stage_object(checkpoint, "/modality_config");
+  const auto used =
+      first_stage_object(checkpoint, all.contains("message") ? "/modality_config/message" : "/modality_config/text");
+  if (!all.empty() && (used.value("method", OrderedJson()) != "forward" ||
+                       used.value("method_output_name", OrderedJson()) != "last_hidden_state"))
+    refuse_setting(file, "modality_config", all.dump());
+  for (const std::string part : {"common", "text"}) {
+    if (const auto given = first_stage_object(checkpoint, "/processing_kwargs/" + part); !given.empty())
+      refuse_setting(file, "processing_kwargs." + part, given.dump());
   }
 }
 
@@ -130,13 +143,20 @@ std::size_t read_start(const Checkpoint& checkpoint, const std::vector<ListedSta
   if (stages[0].kind != (tokenizer == nullptr ? "StaticEmbedding" : "Transformer")) stages[0].refuse();
   if (!stages[0].folder.empty()) stages[0].refuse(" in a subfolder");
   if (tokenizer == nullptr) return 1;
-  require_known(checkpoint, first_stage_file(checkpoint), {"max_seq_length", "do_lower_case", "unpad_inputs"});
+  require_plain_first_stage(checkpoint);
   if (stages.size() == 1) return 1;
   if (stages[1].kind != "Pooling") stages[1].refuse(" before any pooling");
   head.pooling = pooling_of(checkpoint, stages[1].config_file());
   if (setting_in<bool>(checkpoint, stages[1].config_file(), "include_prompt") == false)
     head.skipped = prompt_length(*tokenizer);
   return 2;
+}
+
+/// sentence-transformers cuts after the last stage, so a vector that the folder normalises is then shorter than 1.
+void cut_after_stages(SentenceHead& head, std::int64_t dims) {
+  if (dims < 1) fail(ErrorKind::damaged, "In ", kPipelineConfigFile, ", truncate_dim cannot be ", dims, ".");
+  if (std::exchange(head.normalize, false)) head.stages.emplace_back(unit_rows);
+  head.stages.emplace_back([dims](const at::Tensor& vectors) { return vectors.slice(1, 0, dims); });
 }
 
 }  // namespace
@@ -148,6 +168,35 @@ bool is_embedding_model(const Checkpoint& checkpoint) {
 bool is_static_model(const Checkpoint& checkpoint) {
   const auto stages = listed_stages(checkpoint);
   return stages.empty() ? checkpoint.config()["model_type"] == "model2vec" : stages[0].kind == "StaticEmbedding";
+}
+
+std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint) {
+  if (!checkpoint.files.contains(kModulesFile)) return {};
+  const auto stages = listed_stages(checkpoint);
+  const std::set<std::string> settings = {kModulesFile, kPipelineConfigFile, first_stage_file(checkpoint)};
+  auto files = checkpoint.files;
+  std::erase_if(files, [&](const auto& file) {
+    return !settings.contains(file.first) && std::ranges::none_of(stages, [&](const ListedStage& stage) {
+      return stage.kind != "Transformer" && !stage.folder.empty() &&
+             file.first.starts_with((stage.folder / "").string());
+    });
+  });
+  return files;
+}
+
+std::map<std::string, Bytes> last_token_pipeline(std::int64_t width) {
+  const auto stage = [](int index, const char* path, const char* kind) {
+    return OrderedJson{{"idx", index},
+                       {"name", concat(index)},
+                       {"path", path},
+                       {"type", concat("sentence_transformers.models.", kind)}};
+  };
+  const auto file = [](const OrderedJson& content) { return Bytes::of_text(dump_config(content)); };
+  return {{kModulesFile, file({stage(0, "", "Transformer"), stage(1, "1_Pooling", "Pooling")})},
+          {"sentence_bert_config.json", file({{"do_lower_case", false}})},
+          {"1_Pooling/config.json", file({{"word_embedding_dimension", width},
+                                          {"pooling_mode_mean_tokens", false},
+                                          {"pooling_mode_lasttoken", true}})}};
 }
 
 SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceTokenizer* tokenizer,
@@ -165,7 +214,11 @@ SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceToke
     head.normalize = setting_in<bool>(checkpoint, "config.json", "normalize") == true;
   if (options.pooling) head.pooling = {*options.pooling};
   head.normalize = options.normalize.value_or(head.normalize);
-  head.dims = options.dims ? options.dims : setting_in<std::int64_t>(checkpoint, kPipelineConfigFile, "truncate_dim");
+  head.dims = options.dims;
+  if (const auto cut = setting_in<std::int64_t>(checkpoint, kPipelineConfigFile, "truncate_dim"); cut && !head.dims) {
+    cut_after_stages(head, *cut);
+    head.normalize = options.normalize == true;
+  }
   return head;
 }
 

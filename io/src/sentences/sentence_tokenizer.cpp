@@ -6,16 +6,25 @@
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "sentences/message_form.h"
 #include "sentences/pipeline_files.h"
 
 namespace tokengraft {
 namespace {
 
-Tokenizer tokenizer_for_sentences(const Checkpoint& checkpoint) {
+TokenizerSpec spec_for_sentences(const Checkpoint& checkpoint) {
   auto spec = load_tokenizer_spec(checkpoint);
   if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, so it cannot take text.");
   if (TextPreparation::of(checkpoint).lower_case) spec->lower_case_first();
-  return Tokenizer(*spec);
+  return std::move(*spec);
+}
+
+/// Nothing if the folder does not tell queries from documents.
+std::optional<std::string> prompt_of_role(std::map<std::string, std::string> prompts, TextRole role) {
+  auto document = prompts["document"];
+  for (const char* name : {"passage", "corpus"}) document = document.empty() ? prompts[name] : document;
+  if (role == TextRole::any || (prompts["query"].empty() && document.empty())) return std::nullopt;
+  return role == TextRole::query ? prompts["query"] : document;
 }
 
 std::int64_t stated_length(const Checkpoint& checkpoint, std::int64_t context) {
@@ -33,6 +42,16 @@ std::string first_stage_file(const Checkpoint& checkpoint) {
   return "";
 }
 
+OrderedJson first_stage_object(const Checkpoint& checkpoint, const std::string& pointer) {
+  const auto file = first_stage_file(checkpoint);
+  const auto config = checkpoint.config(file);
+  const OrderedJson::json_pointer place(pointer);
+  if (!config.contains(place) || config[place].is_null()) return OrderedJson::object();
+  if (!config[place].is_object())
+    fail(ErrorKind::damaged, "In ", printable(file), ", ", place.back(), " must be an object.");
+  return config[place];
+}
+
 TextPreparation TextPreparation::of(const Checkpoint& checkpoint) {
   TextPreparation preparation{
       setting_in<bool>(checkpoint, first_stage_file(checkpoint), "do_lower_case").value_or(false)};
@@ -48,20 +67,27 @@ std::string chosen_prompt(const Checkpoint& checkpoint, const EmbedOptions& opti
     require_utf8(*options.prompt, "The prompt");
     return *options.prompt;
   }
+  const auto prompts = TextPreparation::of(checkpoint).prompts;
+  if (const auto own = prompt_of_role(prompts, options.role); own && !options.prompt_name) return *own;
   const auto name = options.prompt_name
                         ? options.prompt_name
                         : setting_in<std::string>(checkpoint, kPipelineConfigFile, "default_prompt_name");
   if (!name) return "";
-  const auto prompts = TextPreparation::of(checkpoint).prompts;
   if (prompts.contains(*name)) return prompts.at(*name);
   fail(ErrorKind::not_found, "The model has no prompt named ", in_quotes(*name), ". It has ",
        prompts.empty() ? "none" : some_of(prompts | std::views::keys, 20), ". `prompt` takes the text itself.");
 }
 
 SentenceTokenizer::SentenceTokenizer(const Checkpoint& checkpoint, std::int64_t context, const EmbedOptions& options)
-    : tokenizer_(tokenizer_for_sentences(checkpoint)),
-      frame_(tokenizer_.frame()),
-      prompt_(chosen_prompt(checkpoint, options)),
+    : SentenceTokenizer(checkpoint, spec_for_sentences(checkpoint), context, options) {}
+
+SentenceTokenizer::SentenceTokenizer(const Checkpoint& checkpoint, const TokenizerSpec& spec, std::int64_t context,
+                                     const EmbedOptions& options)
+    : tokenizer_(spec),
+      unknown_id_(spec.unknown_id()),
+      messages_(MessageForm::of(checkpoint, tokenizer_, options)),
+      frame_(messages_ ? messages_->frame(tokenizer_) : tokenizer_.frame()),
+      prompt_(messages_ ? "" : chosen_prompt(checkpoint, options)),
       max_len_(options.max_len.value_or(stated_length(checkpoint, context))),
       cuts_start_(setting_in<std::string>(checkpoint, kTokenizerConfigFile, "truncation_side") == "left") {
   if (room() < 1 || max_len_ > context)
@@ -77,13 +103,18 @@ SentenceTokenizer::Ids SentenceTokenizer::framed(std::span<const std::int64_t> i
 }
 
 SentenceTokenizer::Result SentenceTokenizer::encode(std::span<const std::string> texts) const {
-  std::vector<std::string> prompted;
-  for (const auto& text : prompt_.empty() ? texts.first(0) : texts) prompted.push_back(prompt_ + text);
-  Result result{tokenizer_.encode_batch(prompt_.empty() ? texts : prompted, {.add_special_tokens = false})};
+  std::vector<std::string> prepared;
+  for (const auto& text : texts) prepared.push_back(messages_ ? messages_->render(text) : prompt_ + text);
+  Result result{tokenizer_.encode_batch(prepared, {.add_special_tokens = false})};
   for (auto& ids : result.documents) {
-    const auto kept = std::min<std::size_t>(ids.size(), room());
-    result.truncated += kept < ids.size() ? 1 : 0;
-    ids = framed(std::span(ids).subspan(cuts_start_ ? ids.size() - kept : 0, kept));
+    const auto kept = std::min<std::size_t>(ids.size(), messages_ ? max_len_ : room());
+    const bool is_cut = kept < ids.size();
+    const auto part = std::span(ids).subspan(cuts_start_ ? ids.size() - kept : 0, kept);
+    result.truncated += is_cut ? 1 : 0;
+    result.unknown += std::ranges::count(part, unknown_id_.value_or(-1));
+    ids = messages_ ? Ids(part.begin(), part.end()) : framed(part);
+    // A chat that is cut still ends as its template does, since the last token may be the one that is pooled.
+    if (messages_ && is_cut) std::ranges::copy_backward(frame_.second, ids.end());
   }
   return result;
 }

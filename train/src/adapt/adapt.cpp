@@ -10,6 +10,7 @@
 #include "tokengraft/train/merge.h"
 
 #include "adapt/adapt_report.h"
+#include "adapt/readable_text.h"
 #include "adapt/recipe.h"
 #include "adapt/run_record.h"
 #include "adapt/side_effects.h"
@@ -166,7 +167,10 @@ class Adaptation {
     if (training_.adapter.lora) attach(model, training_.adapter);
 
     stage("Learning tokens");
-    const auto edit = plan(Corpus{{folder / split_.training}});
+    const auto readable = folder / "readable.txt";
+    const bool has_unknown = embeds_ && copy_readable_text(base_, folder / split_.training, readable);
+    const auto edit = plan(Corpus{{has_unknown ? readable : folder / split_.training}});
+    fs::remove(readable);
     const Stopwatch saving;
     save(apply(edit, base_), folder / "extended", {.sync = saving_.sync});
     const double to_save = saving.seconds();

@@ -8,6 +8,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "data/fingerprint.h"
+
 namespace tokengraft {
 namespace {
 
@@ -24,28 +26,56 @@ std::vector<StoredToken> stored_pair(const Documents& texts) {
   return tokens;
 }
 
-EmbedOptions reading_of(const DecoderConfig& model, const DataOptions& options) {
+EmbedOptions reading_of(const DecoderConfig& model, const DataOptions& options, TextRole role = TextRole::document) {
   if (options.use == DataUse::language) return {.prompt = "", .max_len = options.seq_len_for(model.context)};
-  return {.max_len = options.max_len ? options.max_len : options.seq_len};
+  return {.max_len = options.max_len ? options.max_len : options.seq_len,
+          .role = options.use == DataUse::pairs ? role : TextRole::any};
 }
 
 }  // namespace
 
+std::uint64_t text_key(std::span<const std::int64_t> ids) { return Fingerprint().add(std::as_bytes(ids)).value; }
+
+std::vector<SentenceTokenizer::Ids> texts_of_pair(std::span<const StoredToken> pair) {
+  Documents texts;
+  SentenceTokenizer::Ids ids;
+  for (const auto token : pair) {
+    ids.push_back(token.id);
+    if (token.part != 0) texts.push_back(std::exchange(ids, {}));
+  }
+  return texts;
+}
+
 SentenceExamples::SentenceExamples(const DataFiles& data, const Checkpoint& checkpoint, const DecoderConfig& model,
                                    const DataOptions& options)
-    : lines_(data), use_(options.use), tokenizer_(checkpoint, model.context, reading_of(model, options)) {
-  if (const auto ids = tokenizer_.tokenizer().id_count(); ids > model.vocab_size)
-    fail(ErrorKind::mismatch, "The tokenizer has ", ids, " ids, but the model has ", model.vocab_size,
-         " rows. Run 'resize' first.");
+    : lines_(data),
+      use_(options.use),
+      rows_(model.vocab_size),
+      tokenizer_(checkpoint, model.context, reading_of(model, options)) {
+  if (use_ == DataUse::pairs) {
+    anchor_tokenizer_.emplace(checkpoint, model.context, reading_of(model, options, TextRole::query));
+    const auto usual = chosen_prompt(checkpoint, {});
+    prompts_revised_ = anchor_tokenizer_->prompt() != usual || tokenizer_.prompt() != usual;
+  }
   if (use_ != DataUse::respelled) return;
   if (!options.old_vocabulary) fail(ErrorKind::usage, "Respelled data needs `old_vocabulary`.");
   old_tokenizer_.emplace(*options.old_vocabulary, model.context, reading_of(model, options));
 }
 
+void SentenceExamples::require_rows(const SentenceExample& example) const {
+  for (const auto token : example.tokens) {
+    const std::int64_t id = token.id;
+    if (id < rows_) continue;
+    fail(ErrorKind::mismatch, place(example.line), " holds ",
+         in_quotes(std::string(tokenizer_.tokenizer().token_of(id).value_or(""))), ", whose id is ", id,
+         ", but the model has ", rows_, " rows. Run 'resize' first.");
+  }
+}
+
 void SentenceExamples::add_windows(const Document& document) {
   const auto& tokenizer = tokenizer_.tokenizer();
   const auto ids = tokenizer.encode(document.text, {.add_special_tokens = false});
-  const auto [before, after] = tokenizer.frame();
+  const auto& before = tokenizer_.frame().first;
   for (auto rest = std::span(ids); !rest.empty();) {
     const auto window = rest.first(std::min<std::size_t>(rest.size(), tokenizer_.room()));
     rest = rest.subspan(window.size());
@@ -60,9 +90,16 @@ void SentenceExamples::add_windows(const Document& document) {
 void SentenceExamples::add_pair(const Document& document) {
   std::vector texts{document.prompt, document.text};
   texts.insert(texts.end(), document.negatives.begin(), document.negatives.end());
-  const auto [documents, truncated] = tokenizer_.encode(texts);
+  auto candidates = tokenizer_.encode(std::span(texts).subspan(1));
+  const auto anchor = anchor_tokenizer_->encode(std::span(texts).first(1));
+  auto& documents = candidates.documents;
+  documents.insert(documents.begin(), anchor.documents.front());
+  const bool reads_alike =
+      anchor_tokenizer_->prompt() == tokenizer_.prompt() && anchor_tokenizer_->frame() == tokenizer_.frame();
+  const auto key = text_key(reads_alike ? documents[0] : tokenizer_.encode(std::span(texts).first(1)).documents[0]);
   const bool is_whole = !document.prompt.empty() && !document.text.empty();
-  waiting_.push_back({stored_pair(is_whole ? documents : Documents()), document.line, truncated > 0});
+  waiting_.push_back({stored_pair(is_whole ? documents : Documents()), document.line,
+                      anchor.truncated + candidates.truncated > 0, prompts_revised_ || document.revised, key});
 }
 
 void SentenceExamples::add_respelled(const Document& document) {
@@ -89,23 +126,25 @@ std::optional<SentenceExample> SentenceExamples::next() {
   }
   auto example = std::move(waiting_.front());
   waiting_.pop_front();
+  require_rows(example);
   return example;
 }
 
-Batch pair_batch(const std::vector<std::vector<StoredToken>>& pairs) {
+Batch pair_batch(const std::vector<SentenceExample>& pairs) {
   Documents documents(2 * pairs.size());
   for (std::size_t i = 0; i < pairs.size(); ++i) {
-    std::size_t text = 0;
-    SentenceTokenizer::Ids ids;
-    for (const auto token : pairs[i]) {
-      ids.push_back(token.id);
-      if (token.part == 0) continue;
-      (text < 2 ? documents[text * pairs.size() + i] : documents.emplace_back()) = std::exchange(ids, {});
-      ++text;
-    }
+    auto texts = texts_of_pair(pairs[i].tokens);
+    for (std::size_t text = 0; text < texts.size(); ++text)
+      (text < 2 ? documents[text * pairs.size() + i] : documents.emplace_back()) = std::move(texts[text]);
   }
+  std::vector<std::uint64_t> keys(documents.size());
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    keys[i] = i < pairs.size() ? pairs[i].anchor_key : text_key(documents[i]);
   const auto tokens = PackedTokens::pack(documents);
-  return {.tokens = tokens, .labels = at::full_like(tokens.ids, kNoLabel), .pairs = std::ssize(pairs)};
+  return {.tokens = tokens,
+          .labels = at::full_like(tokens.ids, kNoLabel),
+          .pairs = std::ssize(pairs),
+          .texts = std::move(keys)};
 }
 
 Masking::Masking(const Checkpoint& checkpoint, const DecoderConfig& model) {
@@ -119,7 +158,7 @@ Masking::Masking(const Checkpoint& checkpoint, const DecoderConfig& model) {
   if (!id)
     fail(ErrorKind::not_found, "The tokenizer has no mask token, which an encoder needs to learn from plain text.");
   mask_id_ = *id;
-  id_count_ = tokenizer.id_count();
+  id_count_ = std::min(tokenizer.id_count(), model.vocab_size);
 }
 
 std::vector<std::int64_t> Masking::apply(std::span<const StoredToken> example, std::uint64_t seed,

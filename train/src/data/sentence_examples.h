@@ -15,7 +15,15 @@ struct SentenceExample {
   std::vector<StoredToken> tokens;  ///< Empty if the record has nothing to learn.
   std::int64_t line = 0;
   bool truncated = false;
+  bool revised = false;          ///< Release 0.2 read it in another way.
+  std::uint64_t anchor_key = 0;  ///< The `text_key` that a pair's anchor would have as a positive.
 };
+
+/// Equal for equal ids.
+std::uint64_t text_key(std::span<const std::int64_t> ids);
+
+/// The ids of a stored pair's texts.
+std::vector<SentenceTokenizer::Ids> texts_of_pair(std::span<const StoredToken> pair);
 
 /// Streams data for an encoder, or pairs for any model.
 class SentenceExamples {
@@ -32,18 +40,22 @@ class SentenceExamples {
   [[nodiscard]] std::int64_t max_len() const { return tokenizer_.max_len(); }
 
  private:
+  void require_rows(const SentenceExample& example) const;
   void add_windows(const Document& document);
   void add_pair(const Document& document);
   void add_respelled(const Document& document);
 
   LineReader lines_;
   DataUse use_;
-  SentenceTokenizer tokenizer_;
+  std::int64_t rows_;
+  SentenceTokenizer tokenizer_;                        ///< For pairs, of positives and negatives.
+  std::optional<SentenceTokenizer> anchor_tokenizer_;  ///< For pairs.
+  bool prompts_revised_ = false;
   std::optional<SentenceTokenizer> old_tokenizer_;
   std::deque<SentenceExample> waiting_;
 };
 
-Batch pair_batch(const std::vector<std::vector<StoredToken>>& pairs);
+Batch pair_batch(const std::vector<SentenceExample>& pairs);
 
 /// BERT's: 15% of the tokens are labelled, and at least one. Of those 80% become the mask, and 10% any token.
 class Masking {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <set>
 
 #include <ATen/ATen.h>
 
@@ -38,6 +39,28 @@ struct Source {
   double tokens = 0;
 };
 
+/// What a file of pairs offers as negatives.
+struct Contrasts {
+  std::string first_without_negative;  ///< The place of the first pair that brings none of its own.
+  bool has_negatives = false;
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> first;  ///< The keys of its anchor and positive.
+  bool anchors_differ = false;
+  bool positives_differ = false;
+
+  void add(const SentenceExample& pair, const SentenceExamples& reader) {
+    const auto texts = texts_of_pair(pair.tokens);
+    const auto positive = text_key(texts[1]);
+    const bool brings_one = std::ranges::any_of(std::span(texts).subspan(2), [&](const auto& ids) {
+      return text_key(ids) != positive && text_key(ids) != pair.anchor_key;
+    });
+    has_negatives = has_negatives || brings_one;
+    if (!brings_one && first_without_negative.empty()) first_without_negative = reader.place(pair.line);
+    if (!first) first = {pair.anchor_key, positive};
+    anchors_differ = anchors_differ || pair.anchor_key != first->first;
+    positives_differ = positives_differ || positive != first->second;
+  }
+};
+
 }  // namespace
 
 struct TrainingData::Store {
@@ -57,7 +80,11 @@ struct TrainingData::Store {
   std::string first_skipped;
   std::string first_without_turns;
   bool revised = false;
+  DataUse use = DataUse::language;
   bool has_pairs = false;
+  Contrasts contrasts;
+  std::deque<std::pair<std::uint64_t, std::uint64_t>> anchor_keys;  ///< By where the pair begins in `tokens`.
+  std::string name;                                                 ///< Of the data, for messages.
   std::optional<Masking> masking;
 
   /// A decoder does not run on the last token.
@@ -142,9 +169,35 @@ struct TrainingData::Store {
       if (example->truncated && counts.truncated++ == 0) first_truncated = reader.place(example->line);
       if (example->tokens.empty() && counts.skipped++ == 0) first_skipped = reader.place(example->line);
       if (!example->tokens.empty()) keep(example->tokens, false, reader, example->line);
+      if (!example->tokens.empty() && use == DataUse::pairs) {
+        anchor_keys.emplace_back(std::uint64_t{examples.back().begin}, example->anchor_key);
+        contrasts.add(*example, reader);
+      }
+      revised = revised || example->revised;
       if (on_progress) on_progress(reader.progress());
     }
     tokens.flush();
+  }
+
+  [[nodiscard]] SentenceExample pair_at(Place place) const {
+    const auto key = std::ranges::lower_bound(anchor_keys, std::pair(std::uint64_t{place.begin}, std::uint64_t{0}));
+    return {.tokens = tokens.read(place.begin, place.size), .anchor_key = key == anchor_keys.end() ? 0 : key->second};
+  }
+
+  /// A sequence of pairs is one example.
+  [[nodiscard]] Batch batch_of_pairs(std::span<const std::int64_t> sequences) const {
+    std::vector<SentenceExample> pairs;
+    std::set<std::uint64_t> taken;
+    for (const auto sequence : sequences) {
+      const auto place = examples[sequence];
+      if (use != DataUse::pairs || taken.insert(std::uint64_t{place.begin}).second) pairs.push_back(pair_at(place));
+    }
+    // The end of an epoch may leave one pair alone. It borrows the next one's positive as its negative.
+    if (use == DataUse::pairs && pairs.size() == 1 && texts_of_pair(pairs[0].tokens).size() == 2) {
+      std::ranges::copy_if(pair_at(examples[(sequences[0] + 1) % examples.size()]).tokens,
+                           std::back_inserter(pairs[0].tokens), [](StoredToken token) { return token.scored != 0; });
+    }
+    return pair_batch(pairs);
   }
 
   /// Repeats examples until each source has its share. The one that is richest for its share is read once.
@@ -198,14 +251,14 @@ struct TrainingData::Store {
     while (!open.empty()) close(open.begin());
   }
 
-  void report(const DataFiles& files) const {
+  void report() const {
     if (counts.truncated > 0) {
       warn(concat("Truncated ", counts.truncated, " of ", counts.examples + counts.skipped, " records to ", max_len,
                   " tokens, which is all that the model's context or `max_len` allows. The first is ", first_truncated,
                   "."));
     }
     if (counts.examples == 0) {
-      fail(ErrorKind::usage, files.source_count() == 1 ? files.source_name(0) : "The data",
+      fail(ErrorKind::usage, name,
            " has nothing to learn: no text, pair, completion or assistant's reply, and no two ids in a row, within the "
            "first ",
            max_len, " tokens of a record.");
@@ -240,6 +293,8 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
   store->occurrences.resize(model.vocab_size);
   store->sources.resize(files.source_count());
   store->revised = options.was_misread;
+  store->use = options.use;
+  store->name = files.source_count() == 1 ? files.source_name(0) : "The data";
   store->has_pairs = options.use != DataUse::language;
   if (model.encoder && !store->has_pairs) store->masking.emplace(checkpoint, model);
   if (model.encoder || store->has_pairs) {
@@ -249,7 +304,7 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
     ExampleReader reader(files, checkpoint, model.vocab_size, {.for_training = true});
     store->read(reader, options.on_progress);
   }
-  store->report(files);
+  store->report();
   store->mix(options.mix, files);
 
   store->pack();
@@ -258,7 +313,7 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
 }
 
 std::int64_t TrainingData::size() const { return std::ssize(store_->ends) - 1; }
-bool TrainingData::has_pairs() const { return store_->has_pairs; }
+DataUse TrainingData::use() const { return store_->use; }
 const DataCounts& TrainingData::counts() const { return store_->counts; }
 std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
 const std::vector<ShownExample>& TrainingData::first_examples() const { return store_->shown; }
@@ -291,21 +346,37 @@ void TrainingData::require_fit(const Decoder& model, const AdapterChoice& adapte
     fail_without_turns(store_->first_without_turns);
 }
 
+void TrainingData::require_negatives(std::int64_t batch_size) const {
+  if (use() != DataUse::pairs) return;
+  const auto& contrasts = store_->contrasts;
+  if (!contrasts.has_negatives && !(contrasts.anchors_differ && contrasts.positives_differ)) {
+    fail(ErrorKind::usage, store_->name, " has only one ", contrasts.positives_differ ? "anchor" : "positive",
+         ", so nothing can serve as a negative and the loss would be 0. Give more pairs, or give them a \"negative\".");
+  }
+  if (batch_size == 1 && !contrasts.first_without_negative.empty()) {
+    fail(ErrorKind::usage, "A pair's negatives are the other texts of its batch, and ",
+         contrasts.first_without_negative,
+         " has none of its own, so with `batch_size` 1 its loss would be 0. Raise `batch_size`; `chunk_tokens` "
+         "bounds the memory.");
+  }
+}
+
 std::vector<std::int64_t> TrainingData::order(std::int64_t epoch) const {
   return epoch_order(size(), store_->seed, epoch);
 }
 
 Batch TrainingData::batch(std::span<const std::int64_t> sequences, std::int64_t epoch) const {
-  std::vector<std::vector<StoredToken>> pairs;
+  for (const auto sequence : sequences) {
+    if (sequence < 0 || sequence >= size())
+      fail(ErrorKind::usage, "There is no sequence ", sequence, " among the data's ", size(), ".");
+  }
+  if (has_pairs()) return store_->batch_of_pairs(sequences);
   std::vector<std::vector<std::int64_t>> inputs;
   std::vector<std::int64_t> labels;
   std::vector<TokenPart> parts;
   for (const auto sequence : sequences) {
-    if (sequence < 0 || sequence >= size())
-      fail(ErrorKind::usage, "There is no sequence ", sequence, " among the data's ", size(), ".");
     for (auto i = store_->ends[sequence]; i < store_->ends[sequence + 1]; ++i) {
       const auto tokens = store_->tokens.read(store_->examples[i].begin, store_->examples[i].size);
-      if (has_pairs()) pairs.push_back(tokens);
       if (store_->masking)
         inputs.push_back(
             store_->masking->apply(tokens, Fingerprint().add(store_->seed).add(epoch).add(i).value, labels));
@@ -318,7 +389,6 @@ Batch TrainingData::batch(std::span<const std::int64_t> sequences, std::int64_t 
       }
     }
   }
-  if (has_pairs()) return pair_batch(pairs);
   Batch batch{PackedTokens::pack(inputs), at::tensor(labels)};
   batch.tokens.parts = std::move(parts);
   return batch;

@@ -62,10 +62,10 @@ EmbeddedFile embed_to_file(const Embedder& embedder, const DataFiles& data, cons
   Lots lots(every_record);
   EmbeddedFile done;
   for (auto texts = lots.next(); !texts.empty(); texts = lots.next()) {
-    const auto [vectors, truncated, tokens] = embedder.embed(texts);
+    const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts);
     if (!(rows << LazyTensor(vectors).bytes().text() << std::flush))
       fail(ErrorKind::io, "Cannot write ", target, ": ", std::strerror(errno), ".");
-    done = {done.count + std::ssize(texts), done.truncated + truncated, done.tokens + tokens};
+    done = {done.count + std::ssize(texts), done.truncated + truncated, done.tokens + tokens, done.unknown + unknown};
     if (on_progress) on_progress(lots.reader.progress());
   }
   if (done.count == 0) fail(ErrorKind::usage, data.source_name(0), " holds no text.");

@@ -71,8 +71,8 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
 
 Embeddings Embedder::embed(std::span<const std::string> texts) const {
   require_all_utf8(texts);
-  const auto [documents, truncated] = table_ ? table_->encode(texts) : tokenizer_->encode(texts);
-  Embeddings result{table_ ? head_.finish(table_->means(documents)) : embed_ids(documents), truncated};
+  const auto [documents, truncated, unknown] = table_ ? table_->encode(texts) : tokenizer_->encode(texts);
+  Embeddings result{table_ ? head_.finish(table_->means(documents)) : embed_ids(documents), truncated, 0, unknown};
   for (const auto& ids : documents) result.tokens += std::ssize(ids);
   return result;
 }

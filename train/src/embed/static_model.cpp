@@ -1,14 +1,16 @@
 #include "tokengraft/train/static_model.h"
 
-#include <set>
+#include <ranges>
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/statistics.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/train/embedder.h"
 
 #include "embed/static_table.h"
@@ -19,27 +21,37 @@ namespace {
 constexpr double kSmoothing = 1e-4;
 constexpr std::int64_t kLotTokens = 2048;
 
-/// A word is found whole, with the space before it. Returns those that were not one token already.
-std::vector<std::string> add_words(TokenizerSpec& spec, const Tokenizer& old, const std::vector<std::string>& words) {
-  std::vector<std::string> added;
-  std::set<std::string> seen;
-  for (const auto& word : words) {
-    const auto ids = old.encode(word, {.add_special_tokens = false});
-    if (ids.empty() || ids.size() == 1 || old.id_of(word) || !seen.insert(old.normalize(word)).second) continue;
-    spec.added_tokens.push_back({.content = word, .single_word = true, .lstrip = true, .normalized = true});
-    added.push_back(word);
-  }
-  spec.renumber_added_tokens();
-  return added;
+/// Gemma 3's image token lies past its table, so the model has no vector for it.
+void drop_ids_from(TokenizerSpec& spec, std::int64_t rows) {
+  std::erase_if(spec.vocab, [&](const VocabEntry& entry) { return entry.id >= rows; });
+  std::erase_if(spec.added_tokens, [&](const AddedToken& token) { return token.id >= rows; });
 }
 
-void warn_of_unreachable(const TokenizerSpec& spec, std::vector<std::string> words) {
-  const Tokenizer tokenizer(spec);
+/// Adds the words that have no row yet, as `add_tokens` does, and returns them in the order of their ids.
+std::vector<std::string> add_words(TokenizerSpec& spec, const Tokenizer& old, std::vector<std::string> words) {
+  const auto unknown = spec.unknown_id();
+  std::vector<std::string> unread;
   std::erase_if(words, [&](const std::string& word) {
-    const auto ids = tokenizer.encode("a " + word + " a");
-    return std::ranges::count(ids, tokenizer.id_of(word)) > 0;
+    const auto ids = old.encode(word, {.add_special_tokens = false});
+    const bool is_unread = std::ranges::count(ids, unknown.value_or(-1)) == std::ssize(ids);
+    if (ids.empty() || old.id_of(word) || (ids.size() == 1 && !is_unread)) return true;
+    if (is_unread) unread.push_back(word);
+    return false;
   });
-  if (!words.empty()) warn(concat("This tokenizer does not find these within a sentence: ", some_of(words), "."));
+  if (words.empty()) return words;
+  if (!unread.empty())
+    warn(concat("The model cannot spell these, so their rows start from its unknown token's vector: ", some_of(unread),
+                "."));
+
+  const auto own_ids = spec.id_count();
+  auto edit = add_tokens(Vocabulary{.rows = own_ids, .tokenizer = spec}, words, {.init = {.method = "mean"}});
+  spec = std::move(edit.tokenizer->spec);
+  // The space before a word would be a token of its own here, and would count in the mean.
+  if (find_step(spec, "pre_tokenizer", "ByteLevel") != nullptr) {
+    for (auto& token : spec.added_tokens) token.lstrip = token.lstrip || token.id >= own_ids;
+  }
+  const auto added = edit.added | std::views::keys;
+  return {added.begin(), added.end()};
 }
 
 at::Tensor token_vectors(const Embedder& embedder, std::int64_t ids, const StaticOptions& options) {
@@ -76,6 +88,7 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
     fail(ErrorKind::usage, "`dims` must be from 1 to the model's ", embedder.dims(), ", not ", dims, ".");
   const auto& source = embedder.opened().checkpoint;
   auto spec = load_tokenizer_spec(source).value();
+  drop_ids_from(spec, embedder.model()->config().vocab_size);
   if (std::ranges::count(spec.tokens_by_id(), "") > 0)
     fail(ErrorKind::unsupported, "Some ids have no token, and model2vec needs one for each.");
   if (TextPreparation::of(source).lower_case) spec.lower_case_first();
@@ -83,7 +96,6 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
 
   const auto own_ids = spec.id_count();
   const auto words = add_words(spec, embedder.tokenizer().tokenizer(), options.vocabulary);
-  if (!words.empty()) warn_of_unreachable(spec, words);
   auto rows =
       principal_components(at::cat({token_vectors(embedder, own_ids, options), embedder.embed(words).vectors}), dims);
   rows.mul_(rarity_weights(rows.size(0)));

@@ -65,7 +65,8 @@ StaticTable::StaticTable(const Checkpoint& checkpoint, const TokenizerSpec& spec
   if (!limit.is_null() && (!limit.is_number_integer() || limit < 1 || limit > INT32_MAX))
     fail(ErrorKind::usage, "`max_len` must be from 1 to ", INT32_MAX, ", not ", printable(limit.dump()), ".");
   if (!limit.is_null()) max_tokens_ = limit;
-  if (is_model2vec) unknown_ = spec.unknown_id();
+  unknown_ = spec.unknown_id();
+  drops_unknown_ = is_model2vec;
   if (is_model2vec && !limit.is_null()) max_characters_ = max_tokens_ * median_length(spec);
 }
 
@@ -82,7 +83,8 @@ SentenceTokenizer::Result StaticTable::encode(std::span<const std::string> texts
   SentenceTokenizer::Result result{tokenizer_.encode_batch(kept, {.add_special_tokens = false})};
   for (std::size_t i = 0; i < kept.size(); ++i) {
     auto& ids = result.documents[i];
-    if (unknown_) std::erase(ids, *unknown_);
+    result.unknown += std::ranges::count(ids, unknown_.value_or(-1));
+    if (unknown_ && drops_unknown_) std::erase(ids, *unknown_);
     result.truncated += ids.size() > max_tokens_ || kept[i].size() < prompt_.size() + texts[i].size() ? 1 : 0;
     ids.resize(std::min(ids.size(), max_tokens_));
   }

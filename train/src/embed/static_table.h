@@ -25,7 +25,8 @@ class StaticTable {
   Tokenizer tokenizer_;
   std::string prompt_;
   at::Tensor rows_;
-  std::optional<std::int64_t> unknown_;  ///< Is left out.
+  std::optional<std::int64_t> unknown_;
+  bool drops_unknown_ = false;
   std::size_t max_tokens_ = SIZE_MAX;
   std::size_t max_characters_ = SIZE_MAX;  ///< A text is first cut to these.
 };

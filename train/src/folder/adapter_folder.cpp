@@ -6,6 +6,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
@@ -79,6 +80,19 @@ struct Changes {
   std::set<std::string> removed;  ///< Of the adapter that was there. They would be read as part of this one.
 };
 
+/// A model's folder keeps its own pipeline. In an adapter's, the old pipeline goes, and so does a tokenizer that is
+/// replaced: a chat template left over from it would be read as the new one's.
+void settle_base_files(const AdapterFiles& adapter, const fs::path& folder, Changes& changes) {
+  if (is_there(folder / "config.json")) {
+    for (const auto& file : adapter.pipeline_files) changes.written.erase(file.first);
+  } else if (holds_adapter(folder)) {
+    const auto old = Checkpoint::open(folder, {.weights = false});
+    for (const auto& file : pipeline_files_of(old)) changes.removed.insert(file.first);
+    if (adapter.tokenizer_files.empty()) return;
+    for (const auto& file : tokenizer_files_of(old)) changes.removed.insert(file.first);
+  }
+}
+
 Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, const WriteOptions& options,
                         std::vector<fs::path> sources) {
   if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
@@ -89,6 +103,7 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
   }
   sources.push_back(adapter.path);
   Changes changes{adapter.contents(), holds_adapter(folder) ? adapter_files_in(folder) : std::set<std::string>()};
+  settle_base_files(adapter, folder, changes);
   if (changes.written.contains(kBackboneFile) && !options.force && read_backbone(folder) == adapter.backbone)
     changes.written.erase(kBackboneFile);
   if (options.force && holds_adapter(folder) && !is_there(folder / "config.json") &&
@@ -126,6 +141,7 @@ AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials speci
   }
   adapter.path = folder.path;
   if (auto files = tokenizer_files_of(folder); !files.empty()) adapter.tokenizer_files = std::move(files);
+  adapter.pipeline_files = pipeline_files_of(folder);
   read_llopa(adapter, names, specials);
   adapter.backbone = read_backbone(adapter.path).value_or("");
   if (names.contains(kEngramFile)) {
@@ -140,6 +156,9 @@ AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials speci
 AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
   const auto llopa = adapter.llopa();
   auto files = peft_files_of(adapter, base, /*with_rows=*/!llopa);
+  files.pipeline_files = pipeline_files_of(base);
+  if (const auto& model = adapter.model()->config(); files.pipeline_files.empty() && !model.has_head && !model.encoder)
+    files.pipeline_files = last_token_pipeline(model.hidden_size);
   files.backbone = printable(base.name);
   if (!adapter.engrams().empty()) files.engram = engram_file(store_engrams(adapter.engrams()));
   if (llopa) {
@@ -182,6 +201,7 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
     files[in_newer(kPeftConfigFile)] = Bytes::of_text(dump_config(newer_config));
     files[in_newer(kPeftWeightsFile)] = safetensors_bytes({all, {{"format", "pt"}}});
   }
+  files.insert(pipeline_files.begin(), pipeline_files.end());
   if (engram) files[kEngramFile] = safetensors_bytes(*engram);
   if (llopa && !llopa->specials.empty()) files[kSpecialsFile] = specials_bytes(llopa->specials);
   if (tables) files[kEmbeddingsFile] = pt_bytes(tables->content());

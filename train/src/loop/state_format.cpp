@@ -60,6 +60,7 @@ std::string setting_name(const std::string& key) {
       {"lora.scale", "LoRA scale (`lora.alpha`, `lora.rank_stabilized`)"},
       {"model", "model"},
       {"objectives", "objectives (`retain`, `keep`)"},
+      {"pass_pairs", "`batch_size`, which decides each pair's negatives"},
       {"step_sequences", "number of sequences in a step (`batch_size`, `grad_accum`)"},
       {"terms", "loss terms (`retain`, `ngram_guide`)"}};
   return phrases.contains(key) ? phrases.at(key) : '`' + printable(key) + '`';
@@ -122,6 +123,7 @@ void require_same_settings(const Json& saved, const Json& own) {
   for (const auto& item : own.items()) {
     const auto before = saved.value(item.key(), Json());
     if (before == item.value()) continue;
+    if (item.key() == "pass_pairs" && before.is_null()) continue;  // Release 0.2 did not record it.
     differences += concat(differences.empty() ? "" : ", ", setting_name(item.key()));
     if (before.is_number()) differences += concat(" (it was ", dump_json(before), ")");
   }

@@ -77,7 +77,10 @@ BatchSource checked_source(const TrainingData& data, const Adapter& adapter, con
     fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
          " tokens in one pass. `grad_accum` gives the same update in less memory.");
   }
-  return data;
+  data.require_negatives(options.pass_sequences());
+  BatchSource source = data;
+  if (data.use() == DataUse::pairs) source.settings["pass_pairs"] = options.pass_sequences();
+  return source;
 }
 
 Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> objectives, TrainerOptions options)

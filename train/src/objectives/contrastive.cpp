@@ -1,8 +1,14 @@
 #include "tokengraft/train/contrastive.h"
 
+#include <cmath>
+#include <map>
+#include <set>
+
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+
+#include "data/fingerprint.h"
 
 namespace tokengraft {
 namespace {
@@ -16,6 +22,44 @@ LossTerm term_of_pairs(const char* name, decltype(LossTerm::sum_of_batch) sum) {
   return {.name = name, .count = count, .sum_of_batch = std::move(sum)};
 }
 
+std::vector<std::uint64_t> texts_of(const Batch& batch) {
+  if (batch.texts.size() == batch.tokens.lengths.size()) return batch.texts;
+  if (!batch.texts.empty()) fail(ErrorKind::usage, "A batch's `texts` needs a number for each document, or none.");
+  const auto ids = batch.tokens.ids.contiguous();
+  std::span rest(ids.const_data_ptr<std::int64_t>(), ids.numel());
+  std::vector<std::uint64_t> texts;
+  for (const auto length : batch.tokens.lengths) {
+    texts.push_back(Fingerprint().add(std::as_bytes(rest.first(length))).value);
+    rest = rest.subspan(length);
+  }
+  return texts;
+}
+
+/// Bool [anchors, candidates]: those that are known to match the anchor, other than its own positive.
+at::Tensor false_negatives(const Batch& batch) {
+  const auto texts = texts_of(batch);
+  const auto candidates = std::span(texts).subspan(batch.pairs);
+  std::map<std::uint64_t, std::set<std::uint64_t>> matches;
+  for (std::int64_t i = 0; i < batch.pairs; ++i) matches[texts[i]].insert({texts[i], candidates[i]});
+  const auto found = at::empty({batch.pairs, std::ssize(candidates)}, at::kBool);
+  auto entries = found.accessor<bool, 2>();
+  for (std::int64_t i = 0; i < batch.pairs; ++i) {
+    const auto& own = matches[texts[i]];
+    for (std::int64_t j = 0; j < std::ssize(candidates); ++j) entries[i][j] = j != i && own.contains(candidates[j]);
+  }
+  return found;
+}
+
+at::Tensor cosines_between(const at::Tensor& anchors, const at::Tensor& candidates) {
+  return unit_rows(anchors).mm(unit_rows(candidates).t());
+}
+
+at::Tensor summed_choice_loss(const at::Tensor& anchors, const at::Tensor& candidates, const Batch& batch) {
+  const auto scores = cosines_between(anchors, candidates) * kContrastiveScale;
+  return -scores.masked_fill(false_negatives(batch).to(scores.device()), -HUGE_VAL).log_softmax(1).diagonal().mean() *
+         batch.pairs;
+}
+
 }  // namespace
 
 at::Tensor contrastive_loss(const at::Tensor& anchors, const at::Tensor& candidates, double scale) {
@@ -23,13 +67,24 @@ at::Tensor contrastive_loss(const at::Tensor& anchors, const at::Tensor& candida
       anchors.size(0) > candidates.size(0))
     fail(ErrorKind::mismatch, "Anchors ", anchors.sizes(), " need as many candidates of their width, or more, not ",
          candidates.sizes(), ".");
-  return -(unit_rows(anchors).mm(unit_rows(candidates).t()) * scale).log_softmax(1).diagonal().mean();
+  return -(cosines_between(anchors, candidates) * scale).log_softmax(1).diagonal().mean();
 }
 
 LossTerm contrastive_term(const SentenceHead& head, std::int64_t chunk_tokens) {
   return term_of_pairs("contrastive", [=](const auto& model, const Batch& batch, const PassOptions& pass) {
     const auto vectors = sentence_vectors(model, head, batch.tokens, pass, chunk_tokens);
-    return contrastive_loss(vectors.slice(0, 0, batch.pairs), vectors.slice(0, batch.pairs)) * batch.pairs;
+    return summed_choice_loss(vectors.slice(0, 0, batch.pairs), vectors.slice(0, batch.pairs), batch);
+  });
+}
+
+LossTerm contrastive_term(const SentenceHead& anchor_head, const SentenceHead& candidate_head,
+                          std::int64_t chunk_tokens) {
+  return term_of_pairs("contrastive", [=](const auto& model, const Batch& batch, PassOptions pass) {
+    const auto& tokens = batch.tokens;
+    const auto anchors = sentence_vectors(model, anchor_head, tokens.document(0, batch.pairs), pass, chunk_tokens);
+    if (pass.dropout_seed) pass.dropout_seed = Fingerprint().add(*pass.dropout_seed).value;
+    const auto candidates = tokens.document(batch.pairs, std::ssize(tokens.lengths) - batch.pairs);
+    return summed_choice_loss(anchors, sentence_vectors(model, candidate_head, candidates, pass, chunk_tokens), batch);
   });
 }
 

@@ -112,6 +112,8 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
 Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
   Checkpoint fitted = base;
   fitted.other_sources.push_back(given.path);
+  if (!base.files.contains("modules.json"))
+    fitted.files.insert(given.pipeline_files.begin(), given.pipeline_files.end());
   const auto tables = BaseTables::of(base);
   const StoredWeights stored(given, tables);
   const auto adapter = with_known_tokenizer(given, base, stored, tables.rows);

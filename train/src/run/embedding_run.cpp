@@ -32,15 +32,27 @@ TrainOptions for_data(TrainOptions options, const Checkpoint& base, const DataFi
   if (options.data.use == DataUse::language) return options;
   options.load.head = false;
   options.scores_new_tokens = false;
-  if (options.data.use == DataUse::pairs)
-    options.trainer.batch_size = options.trainer.batch_size.value_or(kDefaultPairs);
+  return options;
+}
+
+TrainerOptions with_pair_batch(TrainerOptions options, const TrainingData& data, const std::optional<SavedRun>& saved) {
+  if (data.use() != DataUse::pairs) return options;
+  options.validate();
+  if (saved && (!options.batch_size || saved->has_steps_of(options))) return options;
+  options.batch_size = std::min(options.batch_size.value_or(kDefaultPairs), data.size());
   return options;
 }
 
 LossTerm pair_term(const Checkpoint& base, const Decoder& model, const TrainOptions& options) {
-  const SentenceTokenizer tokenizer(base, model.config().context);
-  const auto head = read_sentence_head(base, &tokenizer);
-  return (options.data.use == DataUse::pairs ? contrastive_term : vector_matching_term)(head, options.chunk_tokens);
+  const auto head_for = [&](TextRole role) {
+    const SentenceTokenizer tokenizer(base, model.config().context, {.role = role});
+    return read_sentence_head(base, &tokenizer);
+  };
+  if (options.data.use != DataUse::pairs) return vector_matching_term(head_for(TextRole::any), options.chunk_tokens);
+  const auto queries = head_for(TextRole::query);
+  const auto documents = head_for(TextRole::document);
+  return queries.skipped == documents.skipped ? contrastive_term(queries, options.chunk_tokens)
+                                              : contrastive_term(queries, documents, options.chunk_tokens);
 }
 
 }  // namespace tokengraft

@@ -43,7 +43,7 @@ void choose_rows(RunPlan& plan, const Checkpoint& base, const NewRows& rows, con
 }
 
 TrainerOptions choose_settings(const RunPlan& plan, const TrainOptions& options, const std::optional<SavedRun>& saved) {
-  auto trainer = options.trainer;
+  auto trainer = with_pair_batch(options.trainer, plan.data, saved);
   if (saved) return saved->filled(trainer, plan.data);
   // Whole tables are mostly rows that have trained, which the rates for new ones would spoil.
   if (plan.adapter->options().all_rows || frozen_among(plan.new_ids, *plan.adapter) == plan.new_ids) return trainer;
@@ -72,6 +72,7 @@ RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::files
   if (!plan.adapter) return plan;
   choose_rows(plan, base, rows, options, saved);
   plan.trainer = choose_settings(plan, options, saved);
+  plan.data.require_negatives(plan.trainer.pass_sequences());
   if (!options.trainer.steps) plan.origin.steps = plan.trainer.steps;
   return plan;
 }

@@ -50,6 +50,10 @@ at::ScalarType SavedRun::dtype() const {
   return name == "BF16" ? at::kBFloat16 : name == "I8" ? at::kChar : at::kFloat;
 }
 
+bool SavedRun::has_steps_of(const TrainerOptions& options) const {
+  return settings_.value("step_sequences", Json()) == options.step_sequences();
+}
+
 bool SavedRun::misread(const TrainingData& data) const {
   return !origin_ && data.revised() && settings_.value("data", Json()) != data_setting(data);
 }

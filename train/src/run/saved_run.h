@@ -26,6 +26,9 @@ class SavedRun {
   [[nodiscard]] const std::optional<RunOrigin>& origin() const { return origin_; }
   [[nodiscard]] at::ScalarType dtype() const;
 
+  /// Whether its updates had as many sequences as `options` give them.
+  [[nodiscard]] bool has_steps_of(const TrainerOptions& options) const;
+
   /// `options`, with the run's own settings for those that are unset.
   [[nodiscard]] TrainerOptions filled(TrainerOptions options, const TrainingData& data) const;
 

@@ -130,6 +130,7 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
     held_out.emplace(data.beside({*options.eval_data}), fitted, plan.model->config(), reading);
   }
   if (held_out) held_out->require_fit(*plan.model);
+  if (held_out) held_out->require_negatives(plan.trainer.pass_sequences());
   auto trainer = with_memory_advice(
       kStartAdvice, [&] { return Trainer(plan.adapter, objectives_of(plan, fitted, options), plan.trainer); });
   if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.origin.weights);

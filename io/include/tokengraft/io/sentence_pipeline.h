@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,11 @@
 
 namespace tokengraft {
 
+class MessageForm;
+
+/// What a text is in a search.
+enum class TextRole : std::uint8_t { any, query, document };
+
 /// Each defaults to what the model's folder says.
 struct EmbedOptions {
   std::optional<std::string> prompt;       ///< Goes before each text.
@@ -21,6 +27,7 @@ struct EmbedOptions {
   std::optional<bool> normalize;
   std::optional<std::int64_t> dims;
   std::optional<std::int64_t> max_len;  ///< In tokens, with the prompt and the special ones.
+  TextRole role = TextRole::any;        ///< Chooses the prompt, if the folder has one for either role.
 };
 
 /// Whether it is a sentence-transformers folder, or an encoder that we run.
@@ -28,6 +35,13 @@ bool is_embedding_model(const Checkpoint& checkpoint);
 
 /// Whether it is one table of vectors and a tokenizer, as model2vec writes.
 bool is_static_model(const Checkpoint& checkpoint);
+
+/// The files that make a model a sentence-transformers folder: its list of stages, their settings and their weights.
+/// Empty if it is none.
+std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
+
+/// Such files for a decoder of that width, which say that a text's vector is the state of its last token.
+std::map<std::string, Bytes> last_token_pipeline(std::int64_t width);
 
 /// What a sentence-transformers folder does to a text before its tokenizer.
 struct TextPreparation {
@@ -49,23 +63,34 @@ class SentenceTokenizer {
   struct Result {
     std::vector<Ids> documents;  ///< One is empty if its text is, and no special token goes around it.
     std::int64_t truncated = 0;
+    std::int64_t unknown = 0;  ///< The tokens that stand for text which the tokenizer cannot spell.
   };
   [[nodiscard]] Result encode(std::span<const std::string> texts) const;
 
   /// `ids` between the special tokens that go around a text.
   [[nodiscard]] Ids framed(std::span<const std::int64_t> ids) const;
 
+  /// The tokens that go before a text, and those that go after.
+  [[nodiscard]] const std::pair<Ids, Ids>& frame() const { return frame_; }
+
   /// The part of `text` that is not cut off.
   [[nodiscard]] std::string kept_text(const std::string& text) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] std::optional<std::int64_t> unknown_id() const { return unknown_id_; }
+  /// What is put before each text. Empty where a chat template takes the prompt, as a system message.
   [[nodiscard]] const std::string& prompt() const { return prompt_; }
   [[nodiscard]] std::int64_t max_len() const { return max_len_; }
   /// The tokens that fit between the special ones.
   [[nodiscard]] std::int64_t room() const { return max_len_ - std::ssize(frame_.first) - std::ssize(frame_.second); }
 
  private:
+  SentenceTokenizer(const Checkpoint& checkpoint, const TokenizerSpec& spec, std::int64_t context,
+                    const EmbedOptions& options);
+
   Tokenizer tokenizer_;
+  std::optional<std::int64_t> unknown_id_;
+  std::shared_ptr<const MessageForm> messages_;  ///< Null unless texts go through the chat template.
   std::pair<Ids, Ids> frame_;
   std::string prompt_;
   std::int64_t max_len_;

@@ -34,6 +34,9 @@ struct AdapterFiles {
   TensorMap tensors;                             ///< adapter_model.safetensors
   std::map<std::string, Bytes> tokenizer_files;  ///< Those that it was trained with.
 
+  /// The stages that make a text's vector, as sentence-transformers reads them. A base that has none takes these.
+  std::map<std::string, Bytes> pipeline_files;
+
   /// Those of `tensors` that PEFT 0.19 and later read in another form, for a copy of the adapter in a subfolder.
   TensorMap newer_tensors;
 

@@ -17,6 +17,7 @@ struct Embeddings {
   at::Tensor vectors;          ///< F32 [texts, dims], on the CPU. A text with no token at all has zeros.
   std::int64_t truncated = 0;  ///< The texts that were cut to the limit.
   std::int64_t tokens = 0;
+  std::int64_t unknown = 0;  ///< The tokens that stand for text which the tokenizer cannot spell, as [UNK] does.
 };
 
 /// Gives texts their vectors, as the model's sentence-transformers or model2vec folder says. Any other model that runs
@@ -56,6 +57,7 @@ struct EmbeddedFile {
   std::int64_t count = 0;
   std::int64_t truncated = 0;
   std::int64_t tokens = 0;
+  std::int64_t unknown = 0;
 };
 
 /// Writes a vector for each line of plain text, or each record of text, in order, to a .npy file or to the tensor

@@ -12,7 +12,8 @@
 namespace tokengraft {
 
 /// A Trainer's loss is the sum of its terms. Each is `weight` times its `sum` over all the batches of a step, in all
-/// processes, divided by its own `count` over them. So the way in which a step is split changes nothing.
+/// processes, divided by its own `count` over them. So the way in which a step is split changes nothing,
+/// unless a term compares the items of a batch, as the contrastive one does.
 struct LossTerm {
   std::string name;                                 ///< In a StepReport. No two are the same.
   std::function<at::Tensor(const Pass& pass)> sum;  ///< A scalar.

@@ -46,7 +46,7 @@ struct TrainerOptions {
   std::uint64_t seed = 0;  ///< Of dropout, and of the order of a source that has none.
 
   /// For data parallelism; it must outlive the trainer. Every member gives the same data and options, makes the same
-  /// calls, and ends with the same weights: those of one process with all the members' batches.
+  /// calls, and ends with the same weights: those of one process with a pass for each member's batch.
   c10d::ProcessGroup* group = nullptr;
 
   /// This process's place in `group`, from 0.

@@ -71,14 +71,19 @@ class TrainingData {
   [[nodiscard]] std::vector<std::int64_t> order(std::int64_t epoch) const;
 
   /// The examples of those sequences, each a document of its own. `epoch` chooses which tokens an encoder is not shown.
+  /// A pair comes once however often it is named.
   [[nodiscard]] Batch batch(std::span<const std::int64_t> sequences, std::int64_t epoch = 0) const;
 
-  [[nodiscard]] bool has_pairs() const;
+  [[nodiscard]] DataUse use() const;
+  [[nodiscard]] bool has_pairs() const { return use() != DataUse::language; }
   [[nodiscard]] const DataCounts& counts() const;
   [[nodiscard]] std::int64_t seq_len() const;
 
   /// Throws, naming a line, if such a pass needs a prompt and an answer, as LLoPA's does, and an example has none.
   void require_fit(const Decoder& model, const AdapterChoice& adapter = {}) const;
+
+  /// Throws if it holds pairs, and in passes of `batch_size` they would have no negatives to be told from.
+  void require_negatives(std::int64_t batch_size) const;
 
   /// Whether any example has that id.
   [[nodiscard]] bool holds(std::int64_t id) const { return occurrences(id) > 0; }
