@@ -79,10 +79,6 @@ def test_a_named_class_is_left_only_when_the_edit_needs_it(tg, with_tokenizer_of
     assert tokenizer.bos_token == tokenizer.eos_token == tokenizer.unk_token == "<|endoftext|>"
 
 
-def test_a_model_type_that_overrides_the_class_gets_a_warning(tg, tiny, out):
-    assert "Qwen2Tokenizer" in tg.run("add-tokens", tiny("qwen2-padded"), "-o", out, "--token", "café").stderr
-
-
 def test_text_around_a_word_round_trips_with_a_prepending_normalizer(tg, llama, out):
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate("▁abcdefgh,")}, []))
     backend.normalizer = tokenizers.normalizers.Sequence(

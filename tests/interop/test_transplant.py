@@ -38,7 +38,7 @@ def row(model, number):
     return model.get_input_embeddings().weight[number]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in TINY if kind != "qwen2-padded"])
+@pytest.mark.parametrize("kind", TINY)
 def test_any_kind_takes_a_byte_fallback_tokenizer(tg, tiny, around, kind, out):
     tg.run("transplant", tiny(kind), "-o", out, "--donor", around("llama2"))
     old, old_tokenizer, new, tokenizer = load_checked(tiny(kind), around("llama2"), out)
@@ -107,13 +107,12 @@ def test_ids_that_mean_nothing_in_the_new_tokenizer_leave_the_configs(tg, tiny, 
     assert generation.pad_token_id is None
 
 
-def test_what_cannot_work_is_refused_or_named(tg, tiny, around, tmp_path, out):
+def test_what_cannot_work_is_refused(tg, tiny, around, tmp_path, out):
     assert "counts positions" in tg.fails("transplant", around(ROBERTA), "-o", out, "--donor", around(BERT))
     donor = copy_of(tiny("gpt2"), tmp_path / "donor")
     tg.fails("transplant", tiny("llama"), "-o", donor, "--donor", donor, "--force")
     (donor / "tokenizer.json").unlink()
     assert "has no tokenizer" in tg.fails("transplant", tiny("llama"), "-o", out, "--donor", donor)
-    assert "Qwen2Tokenizer" in tg.run("transplant", tiny("qwen2-padded"), "-o", out, "--donor", around("llama2")).stderr
 
 
 def test_unknown_text_gives_a_warning(tg, tiny, around, tmp_path, out):

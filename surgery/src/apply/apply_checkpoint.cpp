@@ -16,6 +16,7 @@
 #include "apply/edit_table.h"
 #include "apply/unchecked_apply.h"
 #include "architectures/edit_limits.h"
+#include "architectures/equal_architecture.h"
 
 namespace tokengraft {
 namespace {
@@ -117,6 +118,8 @@ Checkpoint apply_unchecked(const VocabEdit& edit, const Checkpoint& base) {
   } else if (edit.tokenizer) {
     store_tokenizer(result, *edit.tokenizer);
   }
+  if (edit.swap || (edit.tokenizer && edit.tokenizer->pipeline_changed))
+    free_tokenizer_from_architecture(result, edit.tokenizer->spec);
   if (edit.tokenizer && touches_turns(edit, result)) stop_at_turn_end(result, edit.tokenizer->spec);
   edit_records(edit, old_to_new, result);
   return result;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 #include "architectures/default_ids.h"
 #include "architectures/edit_limits.h"
@@ -14,8 +15,8 @@ namespace {
 
 class ConfigEditor {
  public:
-  ConfigEditor(const VocabEdit& edit, std::string file)
-      : edit_(edit), old_to_new_(edit.old_to_new()), file_(std::move(file)) {}
+  ConfigEditor(const VocabEdit& edit, const Checkpoint& base, std::string file)
+      : edit_(edit), base_(base), old_to_new_(edit.old_to_new()), file_(std::move(file)) {}
 
   void follow_ids(OrderedJson& config) const {
     const auto sequences = edit_.swap ? take_sequences(config) : OrderedJson::object();
@@ -77,8 +78,22 @@ class ConfigEditor {
     return taken;
   }
 
+  /// An added token may lie past the table's end, as Gemma 3's image token does. Its id follows its text.
+  void follow_rowless(OrderedJson& id) const {
+    const auto old = edit_.tokenizer ? load_tokenizer_spec(base_) : std::nullopt;
+    if (!old) return;
+    const auto was = std::ranges::find(old->added_tokens, id.get<std::int64_t>(), &AddedToken::id);
+    if (was == old->added_tokens.end()) return;
+    const auto& tokens = edit_.tokenizer->spec.added_tokens;
+    if (const auto now = std::ranges::find(tokens, was->content, &AddedToken::content); now != tokens.end()) {
+      id = now->id;
+    } else if (edit_.swap) {
+      id = nullptr;
+    }
+  }
+
   void succeed(OrderedJson& id) const {
-    if (id >= edit_.old_rows) return;
+    if (id >= edit_.old_rows) return follow_rowless(id);
     const auto successor = edit_.swap->successors.find(id.get<std::int64_t>());
     id = successor == edit_.swap->successors.end() ? OrderedJson() : OrderedJson(successor->second);
   }
@@ -94,7 +109,7 @@ class ConfigEditor {
   }
 
   void follow(OrderedJson& value, const std::string& key) const {
-    if (value >= edit_.old_rows) return;
+    if (value >= edit_.old_rows) return follow_rowless(value);
     const auto id = value.get<std::int64_t>();
     if (old_to_new_[id] >= 0) {
       value = old_to_new_[id];
@@ -107,6 +122,7 @@ class ConfigEditor {
   }
 
   const VocabEdit& edit_;
+  const Checkpoint& base_;
   std::vector<std::int64_t> old_to_new_;
   std::string file_;
 };
@@ -144,7 +160,7 @@ void edit_configs(const VocabEdit& edit, Checkpoint& checkpoint) {
     const auto defaults = fill_in_default_ids(config);
     if (edit.tokenizer && file == "config.json") pin_pooled_id(config, checkpoint);
     const auto before = config;
-    const ConfigEditor editor(edit, file);
+    const ConfigEditor editor(edit, checkpoint, file);
     editor.follow_ids(config);
 
     editor.follow_size(config);

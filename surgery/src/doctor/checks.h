@@ -25,6 +25,7 @@ void check_round_trip(Examination& exam);
 void check_chat_markers(Examination& exam);
 
 void check_rows(Examination& exam);
+void check_swamping(Examination& exam);
 void check_other_weights(Examination& exam);
 
 /// The quick checks, less those that a saved copy would pass. `known`, if given, is the model's tokenizer.

@@ -30,6 +30,7 @@ constexpr auto kChecks = std::to_array<Check>({
     {"The special ids", check_special_ids, true},
     {"The end token", check_end_token, true},
     {"The rows", check_rows},
+    {"The head", check_swamping},
     {"The tables", check_ids_have_rows, true},
     {"The merges", check_reachable},
     {"The added tokens", check_round_trip},

@@ -79,7 +79,9 @@ Flaws find_flaws(const Examination& exam, const Table& table) {
   flaws.zero = used(survey.zero());
   for (const auto id : used(survey.near_mean(kSameRow))) flaws.at_start.insert(id);
   for (const auto id : used(recorded_new_ids(exam.model))) flaws.at_start.insert(id);
+  IdSet coinciding;
   for (auto group : survey.clusters(kSameRow, 2)) {
+    if (group.size() >= kCrowd) coinciding.insert(group.begin(), group.end());
     group.erase(std::ranges::min_element(group, {}, [&](std::int64_t id) {
       return std::tuple(flaws.at_start.contains(id), !exam.has_token(id), exam.is_added(id));
     }));
@@ -88,6 +90,11 @@ Flaws find_flaws(const Examination& exam, const Table& table) {
   }
   std::ranges::sort(flaws.twins);
   auto groups = survey.clusters(kDriftedTogether, kCrowd);
+  // Where the unmet rows have come to one point, as Granite 4's have, a row that lies off it was moved by training.
+  for (auto& group : groups) {
+    const auto is_off = [&](std::int64_t id) { return !coinciding.contains(id); };
+    if (2 * std::ranges::count_if(group, is_off) < std::ssize(group)) std::erase_if(group, is_off);
+  }
   groups.push_back(freshly_drawn(exam, survey));
   for (const auto& group : groups) {
     for (const auto id : used(group)) {

@@ -6,6 +6,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
+#include "architectures/equal_architecture.h"
 #include "doctor/checks.h"
 #include "plan/round_trip.h"
 
@@ -41,15 +42,23 @@ void check_class(Examination& exam) {
                      .remedy = "Set tokenizer_class to PreTrainedTokenizerFast.",
                      .fix = [](Checkpoint& model) { model = with_true_tokenizer_class(model); }});
   }
-  if (!is_byte_level || find_step(*exam.spec, "decoder", "Replace") == nullptr || !name.is_string() ||
-      name == "TokenizersBackend" || name.get<std::string>().starts_with("PreTrained"))
+  const bool respells = find_step(*exam.spec, "decoder", "Replace") != nullptr;
+  if ((!is_byte_level || respells) && overrides_tokenizer(exam.model, *exam.spec)) {
+    return exam.add({.code = "tokenizer-class",
+                     .severity = Severity::warning,
+                     .message = "transformers gives every qwen2 model Qwen2Tokenizer, which misreads this tokenizer.",
+                     .remedy = "Store the model as a Llama, which computes the same.",
+                     .fix = rewrite_tokenizer(*exam.spec, true)});
+  }
+  if (!is_byte_level || !respells || !name.is_string() || name == "TokenizersBackend" ||
+      name.get<std::string>().starts_with("PreTrained"))
     return;
   exam.add({.code = "tokenizer-class",
             .severity = Severity::warning,
             .message = concat("transformers rebuilds ", in_quotes(name.get<std::string>()),
                               " from the vocabulary alone, and drops the decoder steps that tokenizer.json adds."),
             .remedy = "Set tokenizer_class to PreTrainedTokenizerFast, and write out the old class's special tokens.",
-            .fix = rewrite_tokenizer(*exam.spec, true)});
+            .fix = binding_tokenizer_class(exam.model).empty() ? rewrite_tokenizer(*exam.spec, true) : nullptr});
 }
 
 void check_byte_level_spelling(Examination& exam, const Tokenizer& tokenizer) {
@@ -65,13 +74,14 @@ void check_byte_level_spelling(Examination& exam, const Tokenizer& tokenizer) {
     spells_bytes = spells_bytes || tokenizer.encode_pre_token(token.content) == std::vector{token.id};
   }
   if (ids.empty()) return;
+  const bool is_mendable = !spells_bytes && binding_tokenizer_class(exam.model).empty();
   auto spec = *exam.spec;
   mend_byte_level_decoder(spec, texts);
   exam.add({"round-trip", Severity::warning,
             concat("The byte-level decoder garbles ", exam.name(ids), ": the first decodes as ",
                    in_quotes(tokenizer.decode(std::array{ids.front()})), "."),
             "Put a step before the decoder that respells them, as 'tokengraft add-tokens' does.", ids,
-            spells_bytes ? nullptr : rewrite_tokenizer(std::move(spec), true)});
+            is_mendable ? rewrite_tokenizer(std::move(spec), true) : nullptr});
 }
 
 void check_added_words(Examination& exam, const Tokenizer& tokenizer) {

@@ -3,6 +3,7 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
 
+#include "architectures/equal_architecture.h"
 #include "doctor/checks.h"
 
 // The places where tokenizer.json writes an id beside a token's text.
@@ -74,7 +75,10 @@ void for_each_framing_token(OrderedJson& steps, const Visit& visit) {
 std::function<void(Checkpoint&)> rewrite_tokenizer(TokenizerSpec spec, bool pipeline_changed) {
   const auto update = std::make_shared<const TokenizerUpdate>(
       TokenizerUpdate{.spec = std::move(spec), .pipeline_changed = pipeline_changed});
-  return [update](Checkpoint& model) { store_tokenizer(model, *update); };
+  return [update](Checkpoint& model) {
+    store_tokenizer(model, *update);
+    if (update->pipeline_changed) free_tokenizer_from_architecture(model, update->spec);
+  };
 }
 
 void check_added_ids(Examination& exam) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <mutex>
 
 #include "tokengraft/core/byte_level.h"
@@ -95,16 +96,41 @@ Mixture weigh(const Ids& pieces, double decay) {
   return mixture;
 }
 
+/// The pieces with each run as one. Tokens that agree in this get the same row, or nearly.
+Ids without_repeats(Ids pieces) {
+  pieces.erase(std::ranges::unique(pieces).begin(), pieces.end());
+  return pieces;
+}
+
+/// Gives a share of each row that would be a twin of another, as for runs of spaces, to a blend of its own.
+void part_twins(const std::vector<Ids>& pieces, const std::vector<Mixture>& blends, std::vector<Mixture>& mixtures) {
+  constexpr float kShareForRuns = 0.25F;
+  constexpr float kShareForRespellings = 0.1F;  // These mean what their twins do, as "Rain" does beside "rain".
+  std::map<Ids, std::int64_t> counts;
+  for (const auto& ids : pieces) ++counts[without_repeats(ids)];
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    const auto outline = without_repeats(pieces[i]);
+    const bool repeats = outline.size() < pieces[i].size();
+    if (outline.empty() || (outline.size() > 1 && counts[outline] == 1)) continue;
+    const auto share = repeats ? kShareForRuns : kShareForRespellings;
+    for (auto& term : mixtures[i]) term.weight *= 1 - share;
+    for (const auto& term : blends[i]) mixtures[i].push_back({term.id, term.weight * share});
+  }
+}
+
 }  // namespace
 
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay) {
-  return [decay, pieces = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay, Mixer parting) {
+  return [decay, parting = std::move(parting),
+          cutter = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+    std::vector<Ids> pieces;
     std::vector<Mixture> mixtures;
     for (const auto id : request.ids) {
-      auto ids = pieces->of(id);
+      auto& ids = pieces.emplace_back(cutter->of(id));
       std::erase_if(ids, [&](std::int64_t piece) { return piece >= request.old_rows.rows; });
       mixtures.push_back(weigh(ids, request.tied ? decay.tied : request.predicts() ? decay.head : decay.input));
     }
+    if (parting) part_twins(pieces, parting(request), mixtures);
     return mixtures;
   };
 }

@@ -85,7 +85,9 @@ std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, co
   if (!options.is("pieces"))
     std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
   const auto add_pieces = [&](std::vector<NewToken> some, PieceDecay decay) {
-    if (!some.empty()) initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(some), decay), initializer);
+    if (!some.empty())
+      initializer =
+          mixing(piece_mixer(*vocabulary.tokenizer, std::move(some), decay, blend_mixer(options.seed)), initializer);
   };
   if (options.is("auto")) {
     const auto entries =

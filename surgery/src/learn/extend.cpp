@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 
 #include "learn/learn_entries.h"
 #include "plan/growth.h"
@@ -36,6 +37,28 @@ void score_entries(TokenizerSpec& spec, std::size_t count) {
   }
 }
 
+constexpr const char* kCutAtMarks =
+    "The tokenizer's pre-tokenizer cuts words at each combining mark, such as a vowel sign, and no token can cross a "
+    "cut. For longer tokens, 'tokengraft transplant' a tokenizer that keeps such words whole.";
+
+/// WordPiece takes a word past its limit for one unknown token, and a script without spaces has such words. The limit
+/// stays finite, as `tokenizers` takes cubic time in a word's length.
+void admit_long_runs(const Vocabulary& vocabulary, std::int64_t longest_run, TokenizerUpdate& update) {
+  constexpr std::int64_t kRoomyLimit = 1000;
+  auto& pipeline = update.spec.pipeline;
+  const auto limit = pipeline["model"].value("max_input_chars_per_word", OrderedJson(100));
+  if (longest_run == 0 || limit >= std::max(longest_run, kRoomyLimit)) return;
+  if (!vocabulary.binding_class.empty()) {
+    if (limit >= longest_run) return;
+    fail(ErrorKind::unsupported, "The corpus has runs of up to ", longest_run, " characters without a space, and ",
+         printable(vocabulary.binding_class), " takes any of over ", limit.dump(),
+         " for one unknown token. Put spaces between the corpus's words.");
+  }
+  if (vocabulary.class_stages.contains("normalizer")) pipeline["normalizer"] = vocabulary.class_stages["normalizer"];
+  pipeline["model"]["max_input_chars_per_word"] = std::max(kRoomyLimit, longest_run + longest_run / 2);
+  update.pipeline_changed = true;
+}
+
 }  // namespace
 
 void pin_added_tokens(TokenizerSpec& spec) {
@@ -57,14 +80,21 @@ VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const Exten
   (void)make_initializer(vocabulary, options.init, {});  // Refuses a wrong one before the long work.
   pin_added_tokens(spec);
 
-  const auto learned = learn_entries(vocabulary.as_run(spec), corpus, options);
+  const auto [learned, longest_run, cut_at_marks] = learn_entries(vocabulary.as_run(spec), corpus, options);
+  if (learned.empty() && cut_at_marks) fail(ErrorKind::usage, "There is nothing to learn. ", kCutAtMarks);
   if (learned.empty()) {
     fail(ErrorKind::usage, "There is nothing to learn: no two tokens", options.scripts.empty() ? "" : " of that script",
          " stand together in a word of the corpus more than once.");
   }
-  if (std::ssize(learned) < options.count)
+  if (std::ssize(learned) < options.count && cut_at_marks) {
+    warn(concat("Only ", learned.size(), " new tokens can be learned, not ", options.count, ". ", kCutAtMarks));
+  } else if (std::ssize(learned) < options.count) {
     warn(concat("The corpus gives only ", learned.size(), " new tokens that occur more than once, not ", options.count,
                 "."));
+  } else if (cut_at_marks) {
+    notify(kCutAtMarks);
+  }
+  admit_long_runs(vocabulary, longest_run, update);
 
   const Spelling spelling(spec);
   VocabEdit::TokenIds added;

@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::int64_t kLeastCount = 2;
 constexpr std::size_t kLongestEntryBytes = 96;
+constexpr std::int64_t kUsualWordLimit = 100;  ///< WordPiece takes a word of more characters for unknown.
 
 /// Which words to learn from, and which entries may come of them.
 class Filter {
@@ -62,6 +63,29 @@ class Filter {
   TextPattern has_other_letter_;
 };
 
+/// Finds the scripts whose words run on without a space, and which WordPiece does not cut into characters.
+TextPattern unspaced_script() { return text_pattern(R"([\p{sc:Thai}\p{sc:Lao}\p{sc:Khmer}\p{sc:Myanmar}])"); }
+
+Learned survey_words(const WordCounts& words, const Spelling& spelling) {
+  const auto is_unspaced = unspaced_script();
+  const auto starts_with_mark = text_pattern(R"(\A\p{M})");
+  Learned survey;
+  std::int64_t total = 0;
+  std::int64_t cut = 0;
+  for (const auto& [word, count] : words) {
+    total += count;
+    const auto bytes = spelling.bytes_of(word);
+    if (!is_utf8(bytes)) continue;
+    if (starts_with_mark(bytes)) cut += count;
+    if (spelling.model != "WordPiece") continue;
+    const auto length = std::ssize(spelling.characters_of(word));
+    const bool is_long_and_foreign = length > kUsualWordLimit && length < std::ssize(word);
+    if (is_long_and_foreign || is_unspaced(bytes)) survey.longest_run = std::max(survey.longest_run, length);
+  }
+  survey.cut_at_marks = cut > total / 10;
+  return survey;
+}
+
 struct MissingCharacter {
   std::string text;
   std::int64_t gain = 0;  ///< No less than the count of any pair that holds it, so it comes before them.
@@ -72,9 +96,15 @@ std::vector<MissingCharacter> missing_characters(const WordCounts& words, const 
                                                  const Spelling& spelling) {
   const auto known = entry_ids(spec);
   std::map<std::string, std::int64_t> counts;
+  const auto is_unspaced = unspaced_script();
   for (const auto& [word, count] : words) {
-    for (const auto& character : spelling.characters_of(word)) {
-      if (!known.contains(character)) counts[character] += count;
+    const auto characters = spelling.characters_of(word);
+    // To WordPiece, one missing character makes a whole run unknown, and any character may start a run.
+    const bool is_run = spelling.model == "WordPiece" && is_unspaced(word);
+    for (const auto& character : characters) {
+      if (!known.contains(character)) counts[character] += count * (is_run ? std::ssize(characters) : 1);
+      if (!is_run || !character.starts_with(spelling.prefix)) continue;
+      if (const auto first = character.substr(spelling.prefix.size()); !known.contains(first)) counts[first] += count;
     }
   }
   std::vector<MissingCharacter> missing;
@@ -92,6 +122,7 @@ std::vector<std::string> cut_words(const WordCounts& words, TokenizerSpec spec,
   const auto score = lowest_score(spec);
   auto id = spec.id_count();
   for (const auto& character : missing) spec.vocab.push_back({character.text, id++, score});
+  spec.pipeline["model"]["max_input_chars_per_word"] = kMaxTokenIds - 1;  // The most that it may be.
   const Tokenizer tokenizer(spec);
   for (const auto& [word, count] : words) pairs.add_word(tokenizer.encode_pre_token(word), count);
   return spec.tokens_by_id();
@@ -103,18 +134,19 @@ double lowest_score(const TokenizerSpec& spec) {
   return spec.vocab.empty() ? 0 : std::ranges::min_element(spec.vocab, {}, &VocabEntry::score)->score;
 }
 
-std::vector<LearnedEntry> learn_entries(const TokenizerSpec& spec, const Corpus& corpus, const ExtendOptions& options) {
+Learned learn_entries(const TokenizerSpec& spec, const Corpus& corpus, const ExtendOptions& options) {
   const Spelling spelling(spec);
   const Filter filter(spelling, options.scripts);
   auto words = count_words(corpus, Tokenizer(spec), spelling);
   std::erase_if(words, [&](const auto& word) { return !filter.admits_word(word.first); });
+  auto result = survey_words(words, spelling);
   auto missing = missing_characters(words, spec, spelling);
   PairCounts pairs;
   auto texts = cut_words(std::exchange(words, {}), spec, missing, pairs);
 
   std::unordered_set<std::string> entries;
   for (const auto& entry : spec.vocab) entries.insert(entry.text);
-  std::vector<LearnedEntry> learned;
+  auto& learned = result.entries;
   for (auto pair = pairs.take_best(); std::ssize(learned) < options.count;) {
     check_interrupt();
     const auto count = pair ? pair->count : 0;
@@ -136,7 +168,7 @@ std::vector<LearnedEntry> learn_entries(const TokenizerSpec& spec, const Corpus&
     }
     pair = pairs.take_best();
   }
-  return learned;
+  return result;
 }
 
 }  // namespace tokengraft

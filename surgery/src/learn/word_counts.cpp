@@ -8,10 +8,13 @@ namespace {
 
 /// Longer words are counted in parts, which bounds the work of one merge.
 constexpr std::size_t kLongestWord = 1024;
+/// WordPiece spells the start of a word apart from the rest, so its words stay whole for longer.
+constexpr std::size_t kLongestRun = 16384;
 
 /// The length of the first word of `text`.
-std::size_t word_size(std::string_view text, std::string_view space) {
-  auto size = std::min(text.size(), kLongestWord);
+std::size_t word_size(std::string_view text, const Spelling& spelling) {
+  const auto& space = spelling.space;
+  auto size = std::min(text.size(), spelling.model == "WordPiece" ? kLongestRun : kLongestWord);
   while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
   if (space.empty()) return size;
   text = text.substr(0, size);
@@ -28,7 +31,7 @@ WordCounts count_words(const Corpus& corpus, const Tokenizer& tokenizer, const S
   corpus.for_each_passage([&](const Passage& passage) {
     for (const auto& pre_token : tokenizer.pre_tokens(spelling.text_of(passage))) {
       for (std::string_view rest = pre_token; !rest.empty(); rest.remove_prefix(word.size()))
-        ++counts[word.assign(rest.substr(0, word_size(rest, spelling.space)))];
+        ++counts[word.assign(rest.substr(0, word_size(rest, spelling)))];
     }
   });
   WordCounts words;

@@ -5,6 +5,7 @@
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/core/text_pattern.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/core/utf8.h"
@@ -46,7 +47,7 @@ bool has_fallback(const std::string& character, const Spelling& spelling,
 std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spelling,
                            const std::vector<std::int64_t>& keep_ids) {
   auto& spec = *vocabulary.tokenizer;
-  std::vector<Row> rows(vocabulary.rows);
+  std::vector<Row> rows(std::max(vocabulary.rows, spec.id_count()));
   const auto ids = entry_ids(spec);
   for (const auto& entry : spec.vocab) {
     const bool character = spelling.characters_of_entry(entry.text).size() == 1;
@@ -60,11 +61,11 @@ std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spellin
   if (const auto id = spec.unknown_id()) rows[*id].worth = Worth::needed;
   auto pipeline = spec.pipeline;
   for_each_referenced_id(pipeline, [&](OrderedJson& id) {
-    if (id < vocabulary.rows) rows[id.get<std::size_t>()].worth = Worth::needed;
+    if (id < rows.size()) rows[id.get<std::size_t>()].worth = Worth::needed;
   });
   for (const auto id : keep_ids) {
-    if (id < 0 || id >= vocabulary.rows)
-      fail(ErrorKind::usage, "Cannot keep id ", id, ": the table has ", vocabulary.rows, " rows.");
+    if (id < 0 || id >= std::ssize(rows))
+      fail(ErrorKind::usage, "Cannot keep id ", id, ": the table has ", rows.size(), " rows.");
     rows[id].worth = Worth::needed;
   }
   return rows;
@@ -191,7 +192,8 @@ TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph,
   return spec;
 }
 
-/// What the chat template writes around a conversation; nothing if there is none, or it cannot be rendered.
+/// What the chat template writes around a conversation; nothing if there is none. If it cannot be rendered, its
+/// source serves, which holds the same words.
 std::optional<std::string> sample_chat(const Checkpoint& base) {
   if (!chat_template_sources(base).contains("default")) return std::nullopt;
   const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
@@ -199,9 +201,8 @@ std::optional<std::string> sample_chat(const Checkpoint& base) {
     return ChatEncoder(base)
         .render({message("user"), message("assistant"), message("user")}, {.add_generation_prompt = true})
         .text;
-  } catch (const Error& error) {
-    warn(concat("The words of the chat template are kept only if the corpus has them. ", error.what()));
-    return std::nullopt;
+  } catch (const Error&) {
+    return chat_template_sources(base).at("default").text;
   }
 }
 
@@ -215,12 +216,9 @@ void require_a_goal(const PruneOptions& options) {
 VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
   const auto& spec = editable_model(vocabulary.tokenizer, "prune");
   require_a_goal(options);
-  if (spec.id_count() > vocabulary.rows) {
-    fail(ErrorKind::mismatch, "The tokenizer has ids up to ", spec.id_count() - 1, ", but the table has ",
-         vocabulary.rows, " rows. Run 'resize' first to give them rows.");
-  }
-  if (options.size && (*options.size < 1 || *options.size > vocabulary.rows))
-    fail(ErrorKind::usage, "`size` must be from 1 to the table's ", vocabulary.rows, " rows, not ", *options.size, ".");
+  const auto old_ids = std::max(vocabulary.rows, spec.id_count());
+  if (options.size && (*options.size < 1 || *options.size > old_ids))
+    fail(ErrorKind::usage, "`size` must be from 1 to the table's ", old_ids, " rows, not ", *options.size, ".");
 
   const Spelling spelling(spec);
   auto rows = rate_rows(vocabulary, spelling, options.keep_ids);
@@ -238,7 +236,18 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
                  .hints = vocabulary.hints,
                  .planned_for = vocabulary.tokenizer_files};
   if (options.corpus) edit.sources = options.corpus->files;
-  edit.tokenizer = TokenizerUpdate{renumbered(spec, graph, edit.old_to_new())};
+  std::vector<std::int64_t> old_to_new(old_ids, -1);
+  for (std::int64_t id = 0; id < edit.new_rows(); ++id) {
+    old_to_new[edit.kept[id]] = id;
+    if (edit.kept[id] < vocabulary.rows) continue;
+    edit.kept[id] = VocabEdit::kFresh;
+    edit.untrained.push_back(id);
+  }
+  if (!edit.untrained.empty()) {
+    edit.initializer = make_initializer(vocabulary);
+    notify(concat("The tokenizer had ", edit.untrained.size(), " ids past the table's end. They get rows."));
+  }
+  edit.tokenizer = TokenizerUpdate{renumbered(spec, graph, old_to_new)};
   if (options.corpus)
     edit.growth = {tokens_before, count_tokens(sample, Tokenizer(vocabulary.as_run(edit.tokenizer->spec)))};
   return edit;
@@ -248,7 +257,7 @@ VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& 
   require_a_goal(options);
   const auto vocabulary = Vocabulary::of(base, hints);
   for (const auto id : vocabulary.configured_ids) {
-    if (id < vocabulary.rows) options.keep_ids.push_back(id);
+    if (id < std::max(vocabulary.rows, vocabulary.tokenizer->id_count())) options.keep_ids.push_back(id);
   }
   std::vector<std::string> own_texts;
   if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) own_texts.push_back(*chat);

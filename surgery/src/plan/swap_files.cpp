@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "tokengraft/core/error.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "architectures/model_config.h"
@@ -48,13 +47,6 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
 
 std::map<std::string, Bytes> swapped_tokenizer_files(const Checkpoint& base, const Checkpoint& donor,
                                                      const TokenizerUpdate& update, const ChatTemplates& templates) {
-  if (base.config().value("model_type", OrderedJson()) == "qwen2" &&
-      donor.config().value("model_type", OrderedJson()) != "qwen2") {
-    warn(
-        "transformers rebuilds the tokenizer of any qwen2 model as Qwen2Tokenizer, which splits text in its own way. "
-        "Load "
-        "this one with PreTrainedTokenizerFast.from_pretrained.");
-  }
   Checkpoint folder;
   folder.set_config(swapped_config(base, donor, update), kTokenizerConfigFile);
   folder.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());

@@ -96,7 +96,11 @@ class Graft {
   /// Carries those of `texts` that are added tokens, and notes a new text for each that has one.
   void carry_named(const std::set<std::string>& texts) {
     for (const auto& token : old_.tokenizer->added_tokens) {
-      if (token.id >= old_.rows || !texts.contains(token.content)) continue;
+      if (!texts.contains(token.content)) continue;
+      if (token.id >= old_.rows) {  // It has no row to carry, but the configs that name it will still add it.
+        if (!theirs_.find(token.content)) append(token.id);
+        continue;
+      }
       const auto* now = added_text(carry_apart(token.id));
       if (now != nullptr && *now != token.content) update.renames[token.content] = *now;
     }
@@ -113,7 +117,7 @@ class Graft {
     spec.added_tokens.push_back(token == known.end() ? AddedToken{.content = text, .special = true} : *token);
     spec.added_tokens.back().id = id;
     mend_byte_level_decoder(spec, std::span(&text, 1));
-    kept.push_back(old_id);
+    kept.push_back(old_id < old_.rows ? old_id : VocabEdit::kFresh);
     notify(concat("The model needs ", in_quotes(text), ", which the donor lacks. It stays, as token ", id, "."));
     return successors_[old_id] = id;
   }

@@ -37,7 +37,9 @@ Vocabulary Vocabulary::of(const Checkpoint& checkpoint, const TableHints& hints)
   const auto rows = checkpoint.tensor(find_input_table(checkpoint, hints).name).shape()[0];
   Vocabulary vocabulary{rows, load_tokenizer_spec(checkpoint), special_token_roles(checkpoint), hints,
                         tokenizer_files_of(checkpoint)};
+  vocabulary.model = checkpoint;
   if (!vocabulary.tokenizer) return vocabulary;
+  vocabulary.binding_class = binding_tokenizer_class(checkpoint);
   vocabulary.class_stages = stages_of_tokenizer_class(checkpoint);
   for (const auto& item : configured_token_ids(checkpoint)) vocabulary.configured_ids.push_back(item.second);
   vocabulary.lower_case = TextPreparation::of(checkpoint).lower_case;

@@ -46,6 +46,13 @@ Checkpoint with_true_tokenizer_class(Checkpoint checkpoint);
 /// The stages that transformers puts in place of those in tokenizer.json, as an object by stage. Often it is empty.
 OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint);
 
+/// The name of the tokenizer's class, if transformers would rebuild the pipeline and the generic class cannot stand in,
+/// as for MBart's, which handles language codes. Else empty.
+std::string binding_tokenizer_class(const Checkpoint& checkpoint);
+
+/// Whether Qwen2Tokenizer, which transformers forces on any qwen2 model, would run `spec` as it is written.
+bool fits_qwen2_class(const TokenizerSpec& spec);
+
 /// Those of a folder's files.
 std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder);
 

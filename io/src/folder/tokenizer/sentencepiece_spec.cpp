@@ -81,20 +81,12 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
                         const TokenizerConfig& config) {
   auto steps = OrderedJson::array();
   const auto& family = config.family();
-  const bool lowers = config.flag("do_lower_case").value_or(family == "Albert");
   if (family == "Albert") steps.insert(steps.end(), {replacing("String", "``", "\""), replacing("String", "''", "\"")});
   if (family == "Albert" && config.flag("keep_accents") != true)
     steps.insert(steps.end(), {step("NFKD"), step("StripAccents")});
-  if (lowers && (family == "Albert" || family == "Deberta")) steps.push_back(step("Lowercase"));
+  if (family == "Albert" && config.flag("do_lower_case") != false) steps.push_back(step("Lowercase"));
   spec.pipeline.update(stages_of_tokenizer_class(checkpoint));
-  if (family == "Deberta") {
-    steps.insert(steps.end(), {replacing("Regex", R"(\s{2,}|[\n\r\t])", " "),
-                               step("NFC"),
-                               {{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}}});
-    spec.pipeline["pre_tokenizer"] = metaspace("always", true);
-  } else if (!model.character_map.empty()) {
-    steps.push_back(character_map_step(model));
-  }
+  if (family != "Deberta" && !model.character_map.empty()) steps.push_back(character_map_step(model));
   if (!steps.empty()) set_steps(spec, "normalizer", steps);
   spec.pipeline["decoder"] = metaspace("always", true);
 }

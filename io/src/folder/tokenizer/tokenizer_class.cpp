@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -26,36 +27,80 @@ bool is_mended_by_name(const std::string& name) {
       [&](const char* start) { return lower_case(name).starts_with(start); });
 }
 
-}  // namespace
-
-bool should_leave_class(const std::string& family, const TokenizerUpdate& update, const Checkpoint& checkpoint) {
-  // These add nothing to the generic class but defaults. Others hold logic, such as MBart's language codes.
-  static const Names plain = {"",      "GPT2", "Roberta",    "GPTNeoX", "Qwen2",  "Llama",
-                              "Gemma", "T5",   "XLMRoberta", "Albert",  "Deberta"};
-  const bool renames_sentinel =
-      std::ranges::any_of(update.renames, [](const auto& item) { return item.first.starts_with("<extra_id_"); });
-  if (!update.pipeline_changed && !renames_sentinel) return false;
-  const auto config = checkpoint.config();
-  const bool generic = family == "PreTrained" || family == "TokenizersBackend";
-  const bool overridden = config.contains("model_type") && config["model_type"] == "qwen2";
-  if (overridden || !(generic || plain.contains(family))) {
-    warn(concat("transformers rebuilds the tokenizer of this model as ", overridden ? "Qwen2" : printable(family),
-                "Tokenizer, and drops the steps that make the new tokens decode as they were typed. Load it with "
-                "PreTrainedTokenizerFast.from_pretrained to keep them."));
-  }
+/// These add nothing to the generic class but defaults. Others hold logic, such as MBart's language codes.
+bool is_plain_class(const std::string& family) {
+  static const Names plain = {"",       "Albert",  "Barthez",    "Bert",    "BigBird",  "Blenderbot", "Bloom",
+                              "Cohere", "Deberta", "FNet",       "GPT2",    "GPTNeoX",  "Gemma",      "Llama",
+                              "MPNet",  "Pegasus", "Qwen2",      "Qwen3_5", "Reformer", "RemBert",    "Roberta",
+                              "T5",     "XGLM",    "XLMRoberta", "XLNet"};
   return plain.contains(family);
 }
 
-void leave_class(OrderedJson& config, const std::string& family) {
+OrderedJson model_inputs(const std::string& family, const Checkpoint& checkpoint) {
+  if (family == "FNet") return OrderedJson::array({"input_ids", "token_type_ids"});
+  if (family == "Deberta") return {"input_ids", "attention_mask", "token_type_ids"};
+  if (family == "Bert" && checkpoint.config().value("model_type", OrderedJson()) != "distilbert")
+    return {"input_ids", "token_type_ids", "attention_mask"};
+  return OrderedJson::array({"input_ids", "attention_mask"});
+}
+
+OrderedJson class_metaspace(const char* scheme, bool split) {
+  return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
+}
+
+OrderedJson deberta_stages(const TokenizerConfig& config) {
+  auto steps = OrderedJson::array();
+  if (config.flag("do_lower_case") == true) steps.push_back(OrderedJson{{"type", "Lowercase"}});
+  steps.push_back({{"type", "Replace"}, {"pattern", {{"Regex", R"(\s{2,}|[\n\r\t])"}}}, {"content", " "}});
+  steps.push_back(OrderedJson{{"type", "NFC"}});
+  steps.push_back({{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}});
+  auto splitter = class_metaspace(config.flag("add_prefix_space") != false ? "always" : "first", true);
+  if (config.flag("split_by_punct") == true) {
+    splitter = {{"type", "Sequence"},
+                {"pretokenizers", {{{"type", "Punctuation"}, {"behavior", "Isolated"}}, splitter}}};
+  }
+  return {{"normalizer", {{"type", "Sequence"}, {"normalizers", steps}}}, {"pre_tokenizer", splitter}};
+}
+
+}  // namespace
+
+bool should_leave_class(const std::string& family, const TokenizerUpdate& update) {
+  const bool renames_sentinel =
+      std::ranges::any_of(update.renames, [](const auto& item) { return item.first.starts_with("<extra_id_"); });
+  return (update.pipeline_changed || renames_sentinel) && is_plain_class(family);
+}
+
+std::string binding_tokenizer_class(const Checkpoint& checkpoint) {
+  const TokenizerConfig config(checkpoint);
+  const auto& family = config.family();
+  if (is_plain_class(family) || family == "PreTrained" || family == "TokenizersBackend") return "";
+  // A class that comes with the model runs tokenizer.json.
+  return checkpoint.config(kTokenizerConfigFile).contains("auto_map") ? "" : family + "Tokenizer";
+}
+
+bool fits_qwen2_class(const TokenizerSpec& spec) {
+  const auto& model = spec.pipeline["model"];
+  const auto normalizer = steps_of(spec, "normalizer");
+  const auto decoder = steps_of(spec, "decoder");
+  auto splitters = steps_of(spec, "pre_tokenizer");
+  const OrderedJson::json_pointer regex("/pattern/Regex");
+  return model["type"] == "BPE" && model.value("ignore_merges", OrderedJson()) != true && normalizer.size() == 1 &&
+         normalizer[0]["type"] == "NFC" && decoder.size() == 1 && decoder[0]["type"] == "ByteLevel" &&
+         splitters.size() == 2 && splitters[0].contains(regex) && splitters[0][regex] == std::string(kQwenPattern) &&
+         splitters[1]["use_regex"] == false && splitters[1]["add_prefix_space"] == false;
+}
+
+void leave_class(OrderedJson& config, const Checkpoint& checkpoint) {
+  const auto family = TokenizerConfig(checkpoint).family();
   if (!family.empty()) {
     notify(concat(
         "tokenizer_class is now PreTrainedTokenizerFast, so that transformers runs tokenizer.json as it is written. ",
         family, "Tokenizer would put steps of its own in its place."));
   }
   config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  config.emplace("model_input_names", family == "Deberta" ? std::vector{"input_ids", "attention_mask", "token_type_ids"}
-                                                          : std::vector{"input_ids", "attention_mask"});
-  if (family == "Llama" || family == "Gemma") config.emplace("padding_side", "left");
+  config.emplace("model_input_names", model_inputs(family, checkpoint));
+  if (family == "Llama" || family == "Gemma" || family == "Cohere" || family == "XLNet")
+    config.emplace("padding_side", "left");
 }
 
 Checkpoint with_true_tokenizer_class(Checkpoint checkpoint) {
@@ -72,7 +117,7 @@ Checkpoint with_true_tokenizer_class(Checkpoint checkpoint) {
     if (checkpoint.text("tokenizer.json")->find(dump_json(token)) != std::string::npos)
       config.emplace(role + "_token", token);
   }
-  leave_class(config, TokenizerConfig(checkpoint).family());
+  leave_class(config, checkpoint);
   checkpoint.set_config(config, kTokenizerConfigFile);
   return checkpoint;
 }
@@ -82,19 +127,26 @@ OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint) {
   const auto& family = config.family();
   const bool prefixes = config.flag("add_prefix_space").value_or(true);
   if (family == "T5" || family == "XLMRoberta" || family == "Albert") {
-    const OrderedJson metaspace = {{"type", "Metaspace"},
-                                   {"replacement", "▁"},
-                                   {"prepend_scheme", prefixes || family == "T5" ? "always" : "never"},
-                                   {"split", true}};
+    const auto metaspace = class_metaspace(prefixes || family == "T5" ? "always" : "never", true);
     return {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {{{"type", "WhitespaceSplit"}}, metaspace}}}}};
   }
+  if (family == "Deberta" && !is_byte_level(checkpoint)) return deberta_stages(config);
+  if (family == "Bert" || family == "MPNet") {
+    const auto strip_accents = config.flag("strip_accents");
+    return {{"normalizer",
+             {{"type", "BertNormalizer"},
+              {"clean_text", true},
+              {"handle_chinese_chars", config.flag("tokenize_chinese_chars").value_or(true)},
+              {"strip_accents", strip_accents ? OrderedJson(*strip_accents) : OrderedJson()},
+              {"lowercase", config.flag("do_lower_case").value_or(true)}}}};
+  }
+  if (family == "CodeLlama")
+    return {{"normalizer", nullptr}, {"pre_tokenizer", class_metaspace(prefixes ? "first" : "never", false)}};
   // For the other model types that name Llama's class, transformers takes the generic one.
   if (family != "Llama" || checkpoint.config().value("model_type", OrderedJson("llama")) != "llama")
     return OrderedJson::object();
   const char* scheme = !prefixes ? "never" : config.flag("legacy").value_or(false) ? "always" : "first";
-  return {
-      {"normalizer", nullptr},
-      {"pre_tokenizer", {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}}}};
+  return {{"normalizer", nullptr}, {"pre_tokenizer", class_metaspace(scheme, false)}};
 }
 
 }  // namespace tokengraft

@@ -9,10 +9,13 @@ namespace tokengraft {
 // transformers 5 rebuilds a tokenizer of a named class from its vocabulary alone. The generic class runs
 // tokenizer.json.
 
-/// Whether to name the generic class. Warns where that is needed and will not do.
-bool should_leave_class(const std::string& family, const TokenizerUpdate& update, const Checkpoint& checkpoint);
+inline constexpr std::string_view kQwenPattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-/// Names it, and writes out the old class's defaults.
-void leave_class(OrderedJson& config, const std::string& family);
+/// Whether to name the generic class.
+bool should_leave_class(const std::string& family, const TokenizerUpdate& update);
+
+/// Names it in `config`, and writes out the defaults of the class that `checkpoint` has.
+void leave_class(OrderedJson& config, const Checkpoint& checkpoint);
 
 }  // namespace tokengraft

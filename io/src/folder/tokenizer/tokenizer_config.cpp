@@ -23,9 +23,9 @@ struct Family {
 constexpr std::string_view kEnd = "<|endoftext|>";
 constexpr std::array kFamilies = {
     Family{"Bert",
-           " DistilBert Electra MobileBert bert distilbert electra mobilebert ",
+           " ConvBert DistilBert Electra MobileBert bert convbert distilbert electra mobilebert ",
            {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
-    Family{"GPT2", " gpt2 gpt_neo gptj opt phi ", {kEnd, kEnd, kEnd}},
+    Family{"GPT2", " CodeGen codegen gpt2 gpt_neo gptj opt phi ", {kEnd, kEnd, kEnd}},
     Family{"Roberta",
            " Bart Longformer roberta bart longformer ",
            {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
@@ -47,6 +47,19 @@ constexpr std::array kFamilies = {
     Family{"BertJapanese", " Tapas tapas ", {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
     Family{"CLIP", " clip clip_text_model ", {"<|startoftext|>", kEnd, kEnd, "", kEnd}},
     Family{"Albert", " albert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"Barthez", "", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
+    Family{"BigBird", " big_bird ", {"<s>", "</s>", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"Blenderbot", " blenderbot ", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
+    Family{"FNet", " fnet ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"Pegasus", " pegasus ", {"", "</s>", "<unk>", "", "<pad>", "", "<mask_2>"}},
+    Family{"Qwen3_5", "", {"", kEnd, kEnd, "", kEnd}},
+    Family{"Reformer", " reformer ", {"", "</s>", "<unk>"}},
+    Family{"RemBert", " rembert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"XGLM", " xglm ", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>"}},
+    Family{"XLNet", " xlnet ", {"<s>", "</s>", "<unk>", "<sep>", "<pad>", "<cls>", "<mask>"}},
+    Family{"MBart", " mbart ", {}},
+    Family{"Nllb", " nllb-moe ", {}},
+    Family{"Whisper", " whisper ", {}},
 };
 
 /// Not `Checkpoint::config`: these files can list a great many tokens.

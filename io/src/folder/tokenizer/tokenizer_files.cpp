@@ -9,6 +9,7 @@
 
 #include "bytes/split_lines.h"
 #include "folder/tokenizer/sentencepiece_spec.h"
+#include "folder/tokenizer/tokenizer_class.h"
 #include "folder/tokenizer/tokenizer_config.h"
 
 namespace tokengraft {
@@ -16,9 +17,6 @@ namespace {
 
 constexpr std::string_view kHowToConvert =
     " Write a tokenizer.json with transformers: AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER).";
-
-constexpr std::string_view kQwenPattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 std::vector<std::string> lines_of(const Checkpoint& checkpoint, const std::string& file) {
   const auto text = checkpoint.text(file).value();

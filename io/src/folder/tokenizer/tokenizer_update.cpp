@@ -53,7 +53,8 @@ std::string content_of(const OrderedJson& token) {
   return content.is_string() ? content.get<std::string>() : "";
 }
 
-/// Old entries keep their flags, which transformers prefers to those of tokenizer.json.
+/// Old entries keep their flags, which transformers prefers to those of tokenizer.json, unless a new pipeline needs
+/// others.
 OrderedJson added_tokens_decoder(const OrderedJson& old, const TokenizerUpdate& update) {
   std::unordered_map<std::string, const OrderedJson*> entries;
   for (const auto& entry : old) entries[content_of(entry)] = &entry;
@@ -70,6 +71,8 @@ OrderedJson added_tokens_decoder(const OrderedJson& old, const TokenizerUpdate& 
                                                                      {"rstrip", token.rstrip},
                                                                      {"single_word", token.single_word},
                                                                      {"special", token.special}});
+    if (auto& entry = decoder.back().second; update.pipeline_changed && entry.contains("normalized"))
+      entry["normalized"] = token.normalized;
   }
   return OrderedJson(std::move(decoder));
 }
@@ -149,7 +152,7 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
          "This tokenizer's class reads vocabulary files of its own, in which we cannot rename a token. Add a new one "
          "instead.");
   }
-  const bool leaving_class = !python_class && should_leave_class(family, update, checkpoint);
+  const bool leaving_class = !python_class && should_leave_class(family, update);
   const auto specials = specials_to_list(update, leaving_class);
 
   auto config = old_config;
@@ -158,7 +161,7 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
     if (leaving_class || python_class || update.renames.contains(token) || !checkpoint.files.contains("tokenizer.json"))
       config.emplace(role + "_token", token);
   }
-  if (leaving_class) leave_class(config, family);
+  if (leaving_class) leave_class(config, checkpoint);
   apply_renames(config, update.renames);
   for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
   list_specials(config, specials, family);

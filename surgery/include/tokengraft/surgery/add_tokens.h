@@ -49,7 +49,8 @@ struct AddTokensOptions {
   /// A token, which is added if need be, to a text from whose pieces its rows start.
   std::map<std::string, std::string> descriptions;
   /// [tokens, width]: the input rows of the tokens and the ranges, in order. Of another width than the table's, they
-  /// are projected to it, keeping distances, and moved to its mean and spread.
+  /// are projected to it, keeping distances, and moved to its mean. In a table that is the head too, so are vectors
+  /// that would outweigh the old tokens.
   at::Tensor vectors;
   std::optional<NewChatTemplate> chat_template;
 };

@@ -1,6 +1,7 @@
 #include "tokengraft/surgery/add_tokens.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
@@ -38,7 +39,9 @@ class Addition {
  public:
   Addition(const Vocabulary& vocabulary, const AddTokensOptions& options)
       : vocabulary_(vocabulary), options_(options), editor_(*vocabulary.tokenizer) {
-    if (vocabulary.class_stages.size() == 1) take_class_stages();  // T5's kind, whose class any edit may have to leave.
+    // T5's kind, whose class any edit may have to leave.
+    if (vocabulary.tokenizer->pipeline["model"]["type"] == "Unigram") take_class_stages();
+    spaces_markers_ = vocabulary.binding_class.empty() && spaces_out_markers(editor_.update().spec);
   }
 
   void rename(const std::string& from, const std::string& to) {
@@ -55,7 +58,7 @@ class Addition {
       if (request.special) editor_.make_special(text);
       return note_existing(request, *id);
     }
-    // Only words are normalized: a normalizer could turn a marker or a line end into a plain space, or nothing.
+    // Only words may be changed by the normalizer: it could turn a marker or a line end into a plain space, or nothing.
     const bool word = !request.special && !request.is_marker && is_word(text);
     if (word && !words_) prepare_for_words();
     AddedToken token{
@@ -68,6 +71,11 @@ class Addition {
     const bool merges = entry && spells_a_byte(text);
     if (entry && !merges && !respell_around_entry(token, *entry)) return note_existing(request, *entry);
 
+    // Tokens with a role, and a chat template's, are spaced as the model's own markers are.
+    const bool respaced = !word && !merges && !request.may_exist && spaces_markers_;
+    if (respaced && markers_.empty())
+      editor_.update().pipeline_changed |= move_space_into_normalizer(editor_.update().spec);
+    token.normalized = token.normalized || respaced;
     const auto id = merges ? editor_.add_as_merge(text) : editor_.add(token);
     added_.emplace_back(text, id);
     const auto description = options_.descriptions.find(text);
@@ -76,8 +84,8 @@ class Addition {
     if (request.vector >= 0) vector_of_[id] = request.vector;
     if (merges) return;
     spelled_anew_.push_back(text);
-    const bool stands_alone = word ? !words_->take_their_space : request.special || text.find_first_of("<[") == 0;
-    if (stands_alone && !request.in_block && !request.may_exist) after_a_space_.push_back(text);
+    if (respaced) markers_.push_back(text);
+    if (word && words_->need_sparing) prefixed_words_.push_back(text);
   }
 
   VocabEdit plan() && {
@@ -88,13 +96,16 @@ class Addition {
           "These take the space before them, so they also match at the start of longer words: ", some_of(loose_), "."));
     }
     update.pipeline_changed |= mend_byte_level_decoder(update.spec, spelled_anew_);
-    update.pipeline_changed |= mend_dropped_spaces(update.spec, after_a_space_);
+    if (!prefixed_words_.empty()) mend_prefixed_words(update.spec, prefixed_words_, !options_.inside_words);
+    if (!markers_.empty()) mend_marker_spacing(update.spec, markers_);
+    update.pipeline_changed |= !markers_.empty() || !prefixed_words_.empty();
+    if (update.pipeline_changed && !vocabulary_.binding_class.empty()) refuse_for_class();
     give_roles();
     if (options_.chat_template) update.chat_templates = options_.chat_template->sources;
     std::ranges::stable_sort(update.spec.added_tokens, {}, &AddedToken::id);
 
     const auto count = std::ssize(added_);
-    auto recipe = vector_rows(options_.vectors, std::move(vector_of_), options_.init.seed,
+    auto recipe = vector_rows(options_.vectors, std::move(vector_of_), options_.init.seed, vocabulary_.model,
                               make_initializer(vocabulary_, options_.init, std::move(fresh_)));
     auto edit =
         plan_new_tokens(vocabulary_, std::move(update), std::move(added_), options_.multiple_of, std::move(recipe));
@@ -111,8 +122,20 @@ class Addition {
   /// So that old text keeps the ids that transformers gave it, whichever class runs the result.
   void take_class_stages() {
     auto& spec = editor_.update().spec;
-    if (vocabulary_.class_stages.is_object() && find_step(spec, "decoder", "ByteLevel") == nullptr)
+    if (std::exchange(has_class_stages_, true)) return;
+    if (vocabulary_.class_stages.contains("pre_tokenizer") && find_step(spec, "decoder", "ByteLevel") == nullptr)
       spec.pipeline.update(vocabulary_.class_stages);
+  }
+
+  [[noreturn]] void refuse_for_class() const {
+    const auto garbled = std::ranges::find_if(spelled_anew_, reads_as_other_bytes);
+    const bool garbles =
+        garbled != spelled_anew_.end() && find_step(*vocabulary_.tokenizer, "decoder", "ByteLevel") != nullptr;
+    fail(ErrorKind::unsupported, "transformers builds this tokenizer as ", printable(vocabulary_.binding_class),
+         ", which would ",
+         garbles ? "garble " + in_quotes(*garbled) : std::string("change the spaces around an added word"),
+         ". The generic class lacks its other features, so it cannot stand in. Learn words with 'tokengraft extend'",
+         garbles ? ", or add them with a space before them." : ".");
   }
 
   void prepare_for_words() {
@@ -182,6 +205,8 @@ class Addition {
   const Vocabulary& vocabulary_;
   const AddTokensOptions& options_;
   TokenizerEditor editor_;
+  bool has_class_stages_ = false;
+  bool spaces_markers_ = false;
   std::optional<WordSpacing> words_;
   VocabEdit::TokenIds added_;
   VocabEdit::TokenIds existing_;
@@ -189,7 +214,8 @@ class Addition {
   std::map<std::int64_t, std::int64_t> vector_of_;
   std::vector<std::int64_t> renamed_;
   std::vector<std::string> spelled_anew_;
-  std::vector<std::string> after_a_space_;
+  std::vector<std::string> markers_;
+  std::vector<std::string> prefixed_words_;
   std::vector<std::string> known_;
   std::vector<std::string> loose_;
 };

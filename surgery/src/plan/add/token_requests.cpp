@@ -14,14 +14,26 @@ std::vector<std::string> tokens_of(const TokenRange& range) {
   if (gap == std::string::npos || gap != range.pattern.rfind("{}"))
     fail(ErrorKind::usage, "The pattern of a range needs one {} for the number, as in '<a{}>', and ",
          in_quotes(range.pattern), " has not.");
-  if (range.count < 1) fail(ErrorKind::usage, "A range needs a count of at least 1, not ", range.count, ".");
-  if (range.count > kMaxRows)
-    fail(ErrorKind::limit, "A range of ", range.count, " tokens is over the limit of ", kMaxRows, " rows.");
   std::vector<std::string> tokens;
   tokens.reserve(range.count);
   for (std::int64_t n = 0; n < range.count; ++n)
     tokens.push_back(std::string(range.pattern).replace(gap, 2, std::to_string(n)));
   return tokens;
+}
+
+/// Before any token is made. Many more would not fit in a tokenizer.json that can be read again.
+void require_modest_count(const std::vector<std::string>& tokens, const std::vector<TokenRange>& ranges) {
+  constexpr std::int64_t kMostTokens = std::int64_t{1} << 22;
+  const auto require_within = [&](std::int64_t count) {
+    if (count > kMostTokens)
+      fail(ErrorKind::limit, count, " tokens are over the limit of ", kMostTokens, " that one edit can add.");
+    return count;
+  };
+  auto total = require_within(std::ssize(tokens));
+  for (const auto& range : ranges) {
+    if (range.count < 1) fail(ErrorKind::usage, "A range needs a count of at least 1, not ", range.count, ".");
+    total = require_within(total + require_within(range.count));
+  }
 }
 
 void require_vectors_fit(const at::Tensor& vectors, std::int64_t tokens) {
@@ -45,6 +57,7 @@ void require_valid_token(const std::string& token) {
 }
 
 std::vector<TokenRequest> token_requests(const std::vector<std::string>& tokens, const AddTokensOptions& options) {
+  require_modest_count(tokens, options.ranges);
   std::vector<TokenRequest> requests;
   std::unordered_map<std::string, std::size_t> places;
   const auto request = [&](const std::string& text) -> TokenRequest& {
@@ -57,7 +70,7 @@ std::vector<TokenRequest> token_requests(const std::vector<std::string>& tokens,
   const auto list = [&](const std::string& text, bool in_block) {
     if (places.contains(text)) repeated.push_back(text);
     auto& token = request(text);
-    token.is_marker = token.in_block = in_block;
+    token.is_marker = in_block;
     token.vector = options.vectors.defined() ? listed : -1;
     ++listed;
   };

@@ -12,7 +12,6 @@ struct TokenRequest {
   std::string text;
   bool special = false;
   bool is_marker = false;    ///< Its text says nothing of its meaning.
-  bool in_block = false;     ///< Of a range.
   bool may_exist = false;    ///< Its being there already is no surprise.
   std::int64_t vector = -1;  ///< Its row of `vectors`.
 };

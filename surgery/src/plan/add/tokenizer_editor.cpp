@@ -129,7 +129,8 @@ std::int64_t TokenizerEditor::rename(const std::string& from, const std::string&
 
 const AddedToken& TokenizerEditor::list(AddedToken token) {
   if (token.special) update_.new_specials.push_back(token.content);
-  if (token.normalized) words_.emplace(normal_form(token.content), token.id);
+  if (token.normalized && !token.special && is_word(token.content))
+    words_.emplace(normal_form(token.content), token.id);
   added_.emplace(token.content, update_.spec.added_tokens.size());
   return update_.spec.added_tokens.emplace_back(std::move(token));
 }

@@ -6,7 +6,11 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/core/notice.h"
 #include "tokengraft/core/statistics.h"
+
+#include "init/row_mixtures.h"
+#include "init/swamping.h"
 
 namespace tokengraft {
 namespace {
@@ -23,30 +27,82 @@ double spread_of(const RowSource& table, const at::Tensor& mean) {
   return std::sqrt(sum / static_cast<double>(table.rows));
 }
 
-/// A narrower matrix is turned into the table's space at random, which keeps every distance. A wider one first loses
-/// the directions in which it varies least.
-at::Tensor fitted_to(const RowSource& table, const at::Tensor& vectors, std::uint64_t seed) {
-  if (vectors.size(1) == table.width) return vectors;
+/// Centres `vectors`, and keeps at most the `width` directions in which they vary most.
+at::Tensor centred_within(const at::Tensor& vectors, std::int64_t width) {
   auto centred = vectors - vectors.mean(0);
-  if (vectors.size(1) > table.width) {
-    const auto directions =
-        std::get<1>(at::linalg_eigh(centred.t().mm(centred).to(at::kDouble)));  // By rising variance.
-    centred = centred.mm(directions.slice(1, -table.width).to(at::kFloat));
-  }
-  const auto noise = at::randn({table.width, centred.size(1)}, at::detail::createCPUGenerator(seed), at::kFloat);
-  const auto turned = centred.mm(std::get<0>(at::linalg_qr(noise)).t());
+  if (vectors.size(1) <= width) return centred;
+  const auto directions = std::get<1>(at::linalg_eigh(centred.t().mm(centred).to(at::kDouble)));  // By rising variance.
+  return centred.mm(directions.slice(1, -width).to(at::kFloat));
+}
+
+/// Turns `vectors` at random into a space that is no narrower, which keeps every distance.
+at::Tensor turned_into(std::int64_t width, const at::Tensor& vectors, std::uint64_t seed) {
+  const auto noise = at::randn({width, vectors.size(1)}, at::detail::createCPUGenerator(seed), at::kFloat);
+  return vectors.mm(std::get<0>(at::linalg_qr(noise)).t());
+}
+
+double typical_length(const at::Tensor& rows) { return rows.square().sum(1).mean().sqrt().item<double>(); }
+
+at::Tensor fitted_to_input(const RowSource& table, const at::Tensor& vectors, std::uint64_t seed) {
+  if (vectors.size(1) == table.width) return vectors;
+  const auto turned = turned_into(table.width, centred_within(vectors, table.width), seed);
   const auto mean = mean_row(table).to(at::kFloat);
-  const auto spread = turned.square().sum(1).mean().sqrt().item<double>();
+  const auto spread = typical_length(turned);
   return mean + turned * (spread > 0 ? spread_of(table, mean) / spread : 0);
+}
+
+/// The variances of the rows along their principal directions, falling, and those directions as columns.
+std::pair<at::Tensor, at::Tensor> principal_directions(const RowSource& table, const at::Tensor& mean) {
+  const auto count = std::min(table.rows, std::max<std::int64_t>(8192, 4 * table.width));
+  std::vector<std::int64_t> ids(count);
+  for (std::int64_t i = 0; i < count; ++i) ids[i] = i * table.rows / count;
+  const auto sample = gather_rows(table, ids).sub_(mean);
+  const auto [variances, directions] = at::linalg_eigh(sample.t().mm(sample) / count);
+  return {variances.flip(0).clamp_min(0), directions.flip(1)};
+}
+
+/// A model's states can be huge in directions in which its rows hardly differ, so a step that way outweighs every old
+/// logit. The rows therefore use only the m directions in which the table varies most. If it varies by v in the last of
+/// them, a random step of length sqrt(m v) moves a logit no more than the old logits vary, whatever the state. The rows
+/// take half that step from the mean row, whose logit is the mean of the old ones.
+at::Tensor fitted_to_head(const RowSource& table, const at::Tensor& vectors, std::uint64_t seed) {
+  const auto mean = mean_row(table).to(at::kFloat);
+  const auto [variances, directions] = principal_directions(table, mean);
+  const auto room = (variances * at::arange(1, table.width + 1, at::kFloat)).sqrt();
+  const auto widest = (room >= room.max() / 2).nonzero().max().item<std::int64_t>() + 1;
+  const auto centred = centred_within(vectors, widest);
+  const auto first = centred.size(1) - 1;
+  const auto used = first + room.slice(0, first).argmax().item<std::int64_t>() + 1;
+  const auto turned = turned_into(used, centred, seed).mm(directions.slice(1, 0, used).t());
+  const auto length = std::max(2 * typical_length(turned), turned.norm(2, 1).max().item<double>());
+  return mean + turned * (length > 0 ? room[used - 1].item<double>() / length : 0);
+}
+
+/// Whether `vectors`, as rows of the head, would take more of ordinary text's probability than their number explains.
+bool would_swamp(const RowSource& table, const at::Tensor& vectors, const std::optional<Checkpoint>& model) {
+  constexpr double kHarmlessShare = 0.03;
+  const RowSource grown{table.rows + vectors.size(0), table.width, [&](std::int64_t begin, std::int64_t count) {
+                          const auto old = std::clamp<std::int64_t>(table.rows - begin, 0, count);
+                          const auto rest =
+                              vectors.narrow(0, std::max<std::int64_t>(0, begin - table.rows), count - old);
+                          return old == 0 ? rest : at::cat({table.read(begin, old).to(at::kFloat), rest});
+                        }};
+  if (const auto states = model ? sample_states(*model) : at::Tensor(); states.defined()) {
+    const auto share = mean_probabilities(grown, states).slice(0, table.rows).sum().item<double>();
+    const auto due = static_cast<double>(vectors.size(0)) / static_cast<double>(grown.rows);
+    return !(share <= kHarmlessShare + due);
+  }
+  return reach_of_rows(grown, at::arange(grown.rows) >= table.rows).max().item<double>() > kSwampingReach;
 }
 
 class VectorRows final : public RowInitializer {
  public:
   VectorRows(const at::Tensor& vectors, std::map<std::int64_t, std::int64_t> row_of, std::uint64_t seed,
-             std::shared_ptr<const RowInitializer> otherwise)
+             std::optional<Checkpoint> model, std::shared_ptr<const RowInitializer> otherwise)
       : vectors_(vectors.detach().to(at::kCPU, at::kFloat, false, /*copy=*/true)),
         row_of_(std::move(row_of)),
         seed_(seed),
+        model_(std::move(model)),
         otherwise_(std::move(otherwise)) {}
 
   [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
@@ -60,15 +116,27 @@ class VectorRows final : public RowInitializer {
       places.push_back(i);
       sources.push_back(row_of_.at(request.ids[i]));
     }
-    rows.index_copy_(0, at::tensor(places),
-                     fitted_to(request.old_rows, vectors_, seed_).index_select(0, at::tensor(sources)));
+    rows.index_copy_(0, at::tensor(places), fitted_to(request).index_select(0, at::tensor(sources)));
     return RowSource::of(rows);
   }
 
  private:
+  [[nodiscard]] at::Tensor fitted_to(const RowRequest& request) const {
+    const auto& table = request.old_rows;
+    if (!request.tied || (model_ && !predicts_tokens(*model_))) return fitted_to_input(table, vectors_, seed_);
+    if (vectors_.size(1) == table.width) {
+      if (!would_swamp(table, vectors_, model_)) return vectors_;
+      notify(
+          "The table is also the head, where these vectors would outweigh the old tokens. They are turned and scaled "
+          "to lie among the old rows, and keep their neighbours.");
+    }
+    return fitted_to_head(table, vectors_, seed_);
+  }
+
   at::Tensor vectors_;
   std::map<std::int64_t, std::int64_t> row_of_;
   std::uint64_t seed_;
+  std::optional<Checkpoint> model_;
   std::shared_ptr<const RowInitializer> otherwise_;
 };
 
@@ -76,9 +144,10 @@ class VectorRows final : public RowInitializer {
 
 std::shared_ptr<const RowInitializer> vector_rows(const at::Tensor& vectors,
                                                   std::map<std::int64_t, std::int64_t> row_of, std::uint64_t seed,
+                                                  const std::optional<Checkpoint>& model,
                                                   std::shared_ptr<const RowInitializer> otherwise) {
   return row_of.empty() ? otherwise
-                        : std::make_shared<VectorRows>(vectors, std::move(row_of), seed, std::move(otherwise));
+                        : std::make_shared<VectorRows>(vectors, std::move(row_of), seed, model, std::move(otherwise));
 }
 
 }  // namespace tokengraft

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tokengraft/core/tokenizer_spec.h"
+#include "tokengraft/io/checkpoint.h"
+
+namespace tokengraft {
+
+/// Whether transformers would put another tokenizer in place of `tokenizer`, whatever class the folder names. It does
+/// for qwen2 models.
+bool overrides_tokenizer(const Checkpoint& model, const TokenizerSpec& tokenizer);
+
+/// If so, stores the model as an architecture that computes the same and leaves the tokenizer alone, or throws.
+void free_tokenizer_from_architecture(Checkpoint& model, const TokenizerSpec& tokenizer);
+
+}  // namespace tokengraft
