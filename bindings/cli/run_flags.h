@@ -15,7 +15,8 @@ inline constexpr const char* kForeignSpecialsHelp =
 inline constexpr const char* kDtypeHelp =
     "The type to compute in: f32, bf16, int8, or auto for the fastest (default: f32 on the CPU, else auto)";
 inline constexpr const char* kDeviceHelp = "cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one";
-inline constexpr const char* kWeightsHelp = "q8 or q4 quantises the frozen matrices while loading";
+inline constexpr const char* kWeightsHelp =
+    "q8 or q4 quantises the frozen matrices while loading, and none does not (default: as any adapter was trained)";
 inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op";
 
 /// The flags of every command that runs a model.
@@ -56,7 +57,7 @@ struct RunFlags {
             .low_memory = low_memory,
             .engrams_on_host = engrams_on_host,
             .ops = parse_ops(ops),
-            .weights = weights ? parse_quantization(*weights) : Quantization::none};
+            .weights = weights ? parse_weights(*weights) : Quantization::none};
   }
 
   [[nodiscard]] LlopaChoice llopa() const {
@@ -64,8 +65,10 @@ struct RunFlags {
   }
 
   [[nodiscard]] std::optional<AdapterFiles> adapter_files() const {
-    return adapter ? std::optional(AdapterFiles::open(*adapter, parse_foreign_specials(foreign_specials)))
-                   : std::nullopt;
+    if (!adapter) return std::nullopt;
+    auto files = AdapterFiles::open(*adapter, parse_foreign_specials(foreign_specials));
+    if (weights) files.record.weights = parse_weights(*weights);
+    return files;
   }
 
   [[nodiscard]] LoadOptions typed_load_options() const {

@@ -17,6 +17,7 @@ from training import (
     commas,
     distance,
     gradient_pairs,
+    id_lists,
     load,
     load_peft,
     our_logits,
@@ -132,6 +133,11 @@ def test_lora_in_a_tower_is_skipped_in_running_and_kept_in_a_merge(tg, tiny, tmp
     tg.run("merge", base, "--adapter", tmp_path / "adapter", "-o", tmp_path / "merged")
     theirs = peft.merge_and_unload().state_dict()
     assert all(torch.allclose(t, theirs[name], atol=1e-6) for name, t in load(tmp_path / "merged").state_dict().items())
+
+    data = write_ids(tmp_path / "d.jsonl", id_lists(4))
+    tg.run("train", base, "--adapter", tmp_path / "adapter", "--data", data, "--steps", 1, "-o", tmp_path / "further")
+    before, after = (load_peft(base, tmp_path / name).state_dict() for name in ("adapter", "further"))
+    assert before.keys() == after.keys() and all(before[name].equal(after[name]) for name in before if "vision" in name)
 
 
 def documented_families():

@@ -8,8 +8,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
 import tiny_architectures
+import tokengraft
 from edit_cases import write
-from folders import copy_of, read_json, weights
+from folders import copy_of, read_json, update_weights, weights
 from training import distance, id_lists, load, load_peft, our_logits, their_logits, write_ids, write_lines
 
 
@@ -33,6 +34,18 @@ def test_a_light_fine_tune_of_a_bf16_model_survives_by_default(tg, tiny, tmp_pat
         ("gemma3", dict(target_modules=["q_proj"])),
         ("gpt_neox", dict(target_modules=["dense", "lm_head", "embed_out"])),
         ("bert", dict(target_modules=["query", "decoder"])),
+        *[
+            (model_type, dict(target_modules=[linear], modules_to_save=[table]))
+            for model_type, linear, table in [
+                ("bert", "query", "word_embeddings"),
+                ("roberta", "query", "word_embeddings"),
+                ("distilbert", "q_lin", "word_embeddings"),
+                ("whisper", "q_proj", "embed_tokens"),
+                ("bart", "q_proj", "shared"),
+                ("bart", "q_proj", "embed_tokens"),
+                ("t5", "q", "embed_tokens"),
+            ]
+        ],
     ],
 )
 def test_a_merge_has_pefts_logits_whatever_is_tied_or_renamed(tg, tmp_path, model_type, options):
@@ -48,6 +61,64 @@ def test_a_merge_has_pefts_logits_whatever_is_tied_or_renamed(tg, tmp_path, mode
         tiny_architectures.outputs(m, [40, 41, 42]) for m in (tiny.load(tmp_path / "m"), tuned.base_model.model)
     )
     assert distance(ours["logits"], theirs["logits"]) < 1e-4
+
+
+def test_a_model_without_a_head_gains_none(tg, encoder, tmp_path):
+    base, model = tmp_path / "base", transformers.AutoModel.from_pretrained(encoder("bert"))
+    model.save_pretrained(base)
+    tuned = get_peft_model(model, LoraConfig(r=2, target_modules=["query"], modules_to_save=["word_embeddings"])).eval()
+    for parameter in filter(lambda one: one.requires_grad, tuned.parameters()):
+        parameter.data.add_(torch.randn_like(parameter) * 0.1)
+    tuned.save_pretrained(tmp_path / "a", save_embedding_layers=False)
+    assert tg.json("merge", base, "--adapter", tmp_path / "a", "-o", tmp_path / "m")["output_error"] < 1e-4
+    assert weights(tmp_path / "m").keys() == weights(base).keys()
+    ids = torch.tensor([[40, 41, 42]])
+    assert distance(transformers.AutoModel.from_pretrained(tmp_path / "m")(ids)[0], tuned(ids)[0]) < 1e-4
+
+
+@pytest.mark.parametrize("gain, dtype", [(1, "F16"), (2**9, "F32")])
+def test_f16_is_taken_only_where_the_activations_have_room(tg, tiny, tmp_path, gain, dtype):
+    base, data = copy_of(tiny("llama"), tmp_path / "base"), write_ids(tmp_path / "d.jsonl", id_lists(8))
+    # No weight is large, and the layer's output is of the same order. Only the product of gate and up grows.
+    gains = dict(gate_proj=gain, up_proj=gain, down_proj=gain**-2)
+    names = {f"model.layers.1.mlp.{part}.weight": factor for part, factor in gains.items()}
+    update_weights(base, {name: weights(base)[name] * factor for name, factor in names.items()})
+    lora = ["--lora-rank", 4, "--lora-targets", "q_proj,v_proj"]
+    tg.run("train", base, "--data", data, *lora, "--steps", 3, "-o", tmp_path / "a")
+    assert tg.json("merge", base, "--adapter", tmp_path / "a", "-o", tmp_path / "m")["dtype"] == dtype
+    as_stored = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "m")
+    assert distance(their_logits(as_stored), their_logits(load_peft(base, tmp_path / "a"))) < 0.02
+    assert their_logits(as_stored.half()).isfinite().all() == (dtype == "F16")
+
+
+def test_rows_that_the_data_never_held_stay_recorded_though_they_moved(tg, tiny, tmp_path):
+    grown, tokens = tmp_path / "grown", ["<first>", "<second>", "<never>"]
+    tg.run("add-tokens", tiny("qwen3"), *(f"--token={token}" for token in tokens), "-o", grown)
+    for token, start, untrained in [
+        ("<first>", ["--rows", "new"], [701, 702]),
+        ("<second>", ["--adapter", tmp_path / "<first>"], [702]),
+    ]:
+        data = write_lines(tmp_path / "d.jsonl", [{"text": f"a {token} b"}])
+        tg.run("train", grown, "--data", data, *start, "--steps", 2, "-o", tmp_path / token)
+        for base in (grown, tiny("qwen3")):
+            tg.run("merge", base, "--adapter", tmp_path / token, "-o", tmp_path / "m", "--force")
+            assert tokengraft.Checkpoint.open(tmp_path / "m").new_ids == untrained
+
+
+def test_a_merge_writes_the_format_that_its_output_names(tg, tiny, tmp_path):
+    base, data = tiny("qwen3"), write_ids(tmp_path / "d.jsonl", id_lists(8))
+    tg.run("train", base, "--data", data, "--lora-rank", 4, "--rows", 5, "--steps", 2, "-o", tmp_path / "a")
+    merge = ["merge", base, "--adapter", tmp_path / "a", "-o"]
+    tg.run(*merge, tmp_path / "m")
+    for name in ("m.gguf", "m.safetensors"):
+        tg.run(*merge, tmp_path / name)
+        tg.run("convert", tmp_path / "m", "-o", tmp_path / "converted" / name)
+    # The header has the source's name, so only the tensors after it are the same.
+    direct, converted = ((folder / "m.gguf").read_bytes() for folder in (tmp_path, tmp_path / "converted"))
+    assert direct.startswith(b"GGUF") and direct.endswith(converted[len(converted) // 5 :])
+    assert (tmp_path / "m.safetensors").read_bytes() == (tmp_path / "converted/m.safetensors").read_bytes()
+    assert "one file" in tg.fails(*merge, tmp_path / "rows.gguf", "--rows-only")
+    assert not (tmp_path / "rows.gguf").exists()
 
 
 def test_rows_never_go_to_other_tokens(tg, tiny, tmp_path):

@@ -213,6 +213,9 @@ def test_an_adapter_grows_a_base_that_lacks_its_tokens_or_gives_both_sizes(tg, t
     assert AutoTokenizer.from_pretrained(tmp_path / "merged").eos_token_id == 700
     assert "700" in json.dumps(read_json(tmp_path / "merged" / "generation_config.json")["eos_token_id"])
     assert digest(base) == before
+    resized = load(base)
+    resized.resize_token_embeddings(len(AutoTokenizer.from_pretrained(tmp_path / "rows")))
+    assert distance(their_logits(peft.PeftModel.from_pretrained(resized, tmp_path / "rows"), ids), theirs) < 1e-4
 
     tg.run(*train, "-o", tmp_path / "lora", "--rows", "none")
     message = tg.fails("merge", base, "--adapter", tmp_path / "lora", "-o", tmp_path / "refused")

@@ -57,3 +57,15 @@ def test_a_static_model(tg, data, tmp_path):
     stored, out = data / "stored/0.2", tmp_path / "vectors.safetensors"
     tg.run("embed", stored / "static", "--data", stored / "corpus.txt", "-o", out)
     assert distance(load_file(out)["embeddings"], load_file(stored / "static-vectors.safetensors")["embeddings"]) < 1e-5
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_an_adapter_that_trained_on_four_bits_merges_into_those(tg, data, tmp_path, recorded):
+    base, adapter = data / "stored/0.2/models/decoder", copy_of(data / "stored/0.2/q4", tmp_path / "q4")
+    if recorded:  # 0.2.0 kept the width in the training state alone.
+        (adapter / "training_state.safetensors").unlink()
+        shutil.copy(data / "stored/0.3/tokengraft_adapter.json", adapter)
+    tg.run("merge", base, "--adapter", adapter, "--dtype", "f32", "-o", tmp_path / "merged")
+    tg.run("forward", base, "--adapter", adapter, "--weights", "q4", "--ids", "5,17,40", "-o", tmp_path / "trained")
+    tg.run("forward", tmp_path / "merged", "--ids", "5,17,40", "-o", tmp_path / "shipped")
+    assert distance(load_file(tmp_path / "shipped")["logits"], load_file(tmp_path / "trained")["logits"]) < 1e-4

@@ -8,8 +8,8 @@ import tokengraft
 from edit_cases import prose, write
 from embedding_models import assert_close, ours, theirs
 from families import FAMILIES
-from folders import on_the_grid, weights
-from training import IDS, gradient_pairs, id_lists, load, write_ids
+from folders import on_the_grid, read_json, weights
+from training import IDS, gradient_pairs, id_lists, load, our_logits, their_logits, write_ids
 
 LONG = IDS * 3
 
@@ -57,7 +57,7 @@ def test_rows_start_as_stored_and_run_unrounded(tiny, kind):
     assert_close(model.logits(LONG)[:, [5, 699]], model.hidden(LONG) @ head.T, 1e-5)
 
 
-def test_a_run_resumes_only_at_its_width_and_merges_into_the_source(tg, tiny, tmp_path):
+def test_a_run_resumes_only_at_its_width_and_can_merge_into_the_source(tg, tiny, tmp_path):
     base, run = tiny("qwen3"), tmp_path / "run"
     data = write_ids(tmp_path / "d.jsonl", id_lists(8))
     command = ["train", base, "--data", data, "--lora-rank", 4, "--rows", "5,17", "--lr", 0.01, "-o", run]
@@ -66,11 +66,56 @@ def test_a_run_resumes_only_at_its_width_and_merges_into_the_source(tg, tiny, tm
     for other in (["--weights", "q8"], []):
         assert "--weights (it was 4)" in tg.fails(*command, *other, "--steps", 12, "--resume")
     assert tg.json(*command, "--weights", "q4", "--steps", 12, "--resume")["steps"] == 12
-    tg.run("merge", base, "--adapter", run, "--dtype", "f32", "-o", tmp_path / "merged")
+    tg.run("merge", base, "--adapter", run, "--dtype", "f32", "--weights", "none", "-o", tmp_path / "merged")
     expected = PeftModel.from_pretrained(load(base), run).merge_and_unload().state_dict()
     for name, tensor in weights(tmp_path / "merged").items():
         assert_close(tensor, expected[name], 1e-5)
     assert "'q5'" in tg.fails(*command, "--weights", "q5", "--force")
+
+
+@pytest.mark.parametrize("kind", [*FAMILIES, "llama-untied-sharded"])
+def test_an_adapter_runs_and_merges_on_the_weights_that_it_trained_on(tiny, tmp_path, kind):
+    model = tokengraft.load_model(tiny(kind), weights="q4")
+    adapter = model.attach(rows=[5, 17], lora_rank=2)
+    for parameter in adapter.parameters():
+        parameter.data.add_(torch.randn_like(parameter) * 0.03)
+    adapter.save(tmp_path / "a")
+    trained = model.logits(IDS)
+    assert_close(tokengraft.load_model(tiny(kind), adapter=tmp_path / "a").logits(IDS), trained)
+    report = tokengraft.merge(tiny(kind), tmp_path / "a", tmp_path / "m", dtype="f32")
+    assert report["weights"] == "q4" and report["output_error"] < 1e-4
+    assert_close(their_logits(load(tmp_path / "m")), trained)
+
+
+def test_by_default_what_trained_on_four_bits_is_run_trained_further_and_merged(tg, tiny, tmp_path):
+    base, run = tiny("qwen3"), tmp_path / "run"
+    train = ["train", base, "--data", write_ids(tmp_path / "d.jsonl", id_lists(8)), "--steps", 3]
+    tg.run(*train, "--weights", "q4", "--lora-rank", 4, "--lora-targets", "v_proj", "--lr", 0.01, "-o", run)
+    trained, unrounded = (tokengraft.load_model(base, adapter=run, weights=w).logits(IDS) for w in ("q4", "none"))
+    assert_close(unrounded, their_logits(PeftModel.from_pretrained(load(base), run)))
+    assert_close(our_logits(tg, base, run), trained)
+    tg.run("merge", base, "--adapter", run, "-o", tmp_path / "m")
+    assert (their_logits(load(tmp_path / "m")) - trained).norm() < 0.1 * (unrounded - trained).norm()
+    assert weights(tmp_path / "m").keys() == weights(base).keys()
+    tg.run(*train, "--adapter", run, "-o", tmp_path / "further")
+    assert read_json(tmp_path / "further/tokengraft_adapter.json")["weights"] == "q4"
+
+    tokengraft.load_model(base, adapter=run, weights="none").loaded_adapter.save(run, force=True)
+    assert_close(our_logits(tg, base, run), unrounded)
+
+
+def test_weights_are_rounded_alike_whatever_the_dtype(tiny, tmp_path):
+    base = tmp_path / "base"
+    model = load(tiny("llama"))
+    for parameter in model.parameters():
+        parameter.data.mul_(1 + torch.randn_like(parameter) * 0.01)
+    model.save_pretrained(base)
+    wide, narrow, plain_wide, plain_narrow = (
+        tokengraft.load_model(base, weights=width, dtype=dtype).hidden(LONG).float()
+        for width in ("q4", "none")
+        for dtype in ("f32", "bf16")
+    )
+    assert (wide - narrow).norm() < 1.5 * (plain_wide - plain_narrow).norm()
 
 
 def test_an_encoder_embeds(tg, encoder, tmp_path):
@@ -78,10 +123,11 @@ def test_an_encoder_embeds(tg, encoder, tmp_path):
     assert_close(ours(tg, base, "--weights", "q4"), theirs(base))
 
 
-def test_adapt_trains_on_quantised_weights_and_ships_the_sources(tg, tiny, tmp_path):
+def test_adapt_trains_on_quantised_weights_and_ships_those(tg, tiny, tmp_path):
     corpus, out = write(tmp_path / "corpus.txt", prose(seed=1, lines=200)), tmp_path / "out"
     flags = ["--corpus", corpus, "--count", 8, "--steps", 6, "--lora-rank", 0, "--weights", "q4", "-o", out]
     result = tg.json("adapt", tiny("llama"), *flags)
     assert result["after"]["bits_per_byte"] < result["untrained"]["bits_per_byte"]
-    new = weights(out)
-    assert all(torch.equal(new[name][: len(old)], old.to(new[name])) for name, old in weights(tiny("llama")).items())
+    trained = tokengraft.load_model(tiny("llama"), weights="q4").hidden(IDS)
+    source = tokengraft.load_model(tiny("llama")).hidden(IDS)
+    assert (tokengraft.load_model(out).hidden(IDS) - trained).norm() < 0.1 * (source - trained).norm()

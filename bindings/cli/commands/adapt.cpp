@@ -122,7 +122,7 @@ class Adapt final : public Command {
     if (eval_data_) training.eval_data = *eval_data_;
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
-    if (weights_) training.load.weights = parse_quantization(*weights_);
+    if (weights_) training.load.weights = parse_weights(*weights_);
     training.set_dtype(dtype_);
     training.write = output_.write_options();
     TrainingProgress progress(training);

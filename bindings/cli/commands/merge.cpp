@@ -15,22 +15,28 @@ class Merge final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.require("--adapter", &adapter_, "A folder that 'train' or PEFT wrote");
-    output_.declare(flags, "The model folder to write");
+    output_.declare(flags, "The model folder to write, or one file if it ends in .gguf, .safetensors or .pt");
     flags.add("--dtype", &dtype_,
               "Store floating-point tensors as bf16, f16 or f32 (default: as they are, or wider if that would lose the "
               "fine-tune)");
+    flags.add("--weights", &weights_,
+              "Merge into matrices rounded to q8 or q4, or with none into the source's (default: as the adapter was "
+              "trained)");
     flags.add("--foreign-specials", &specials_, kForeignSpecialsHelp);
     flags.add("--rows-only", &options_.rows_only, "Merge only the token rows, and leave a plain LoRA in OUT/lora");
   }
 
   Result run() override {
     if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
+    if (weights_) options_.weights = parse_weights(*weights_);
     options_.save = output_.save_options();
     const auto report =
         merge(model_.open(), AdapterFiles::open(adapter_, parse_foreign_specials(specials_)), output_.path, options_);
     const auto left = printable(report.adapter_folder.string());
     return {{{"output", printable(output_.path)},
              {"dtype", dtype_name(report.dtype)},
+             {"weights", weights_name(report.weights)},
+             {"output_error", report.output_error ? Json(*report.output_error) : Json()},
              {"tensors_changed", report.tensors_changed},
              {"largest_rounding", report.largest_rounding},
              {"relative_rounding", report.relative_rounding},
@@ -46,6 +52,7 @@ class Merge final : public Command {
   std::string specials_;
   OutputFlags output_;
   std::optional<std::string> dtype_;
+  std::optional<std::string> weights_;
   MergeOptions options_;
 };
 

@@ -21,10 +21,13 @@ Embedder load_embedder(const Source& base, const py::dict& given) {
   LoadOptions load{.device = parse_device(field<std::string>(given, "device")),
                    .ops = parse_ops(field<std::string>(given, "ops"))};
   load.set_dtype(field<Text>(given, "dtype").value_or(""));
-  if (const auto weights = field<Text>(given, "weights")) load.weights = parse_quantization(*weights);
+  const auto weights = field<Text>(given, "weights");
+  if (weights) load.weights = parse_weights(*weights);
   const auto adapter = field<std::optional<Path>>(given, "adapter");
   return released([&] {
-    return Embedder(opened(base), options, load, adapter ? std::optional(AdapterFiles::open(*adapter)) : std::nullopt);
+    auto files = adapter ? std::optional(AdapterFiles::open(*adapter)) : std::nullopt;
+    if (files && weights) files->record.weights = load.weights;
+    return Embedder(opened(base), options, load, files);
   });
 }
 

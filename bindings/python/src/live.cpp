@@ -1,11 +1,13 @@
 #include <ATen/ATen.h>
 
+#include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/specials_file.h"
+#include "tokengraft/train/trained_embeddings.h"
 
-#include "binding.h"
+#include "loaded_model.h"
 
 // What _live.py and _llopa.py need of the library. None of it is public.
 
@@ -94,11 +96,56 @@ void bind_llopa_files(py::module_& module) {
   });
 }
 
+/// A decoder's size is fixed, so one that no adapter is bound to is loaded anew for a file of another size.
+void fit_to_file(LoadedModel& self, const Path& folder) {
+  const auto old = self.open;
+  // One without a head may be an Embedder's, which would keep the old decoder.
+  if (old.adapter || old.model->default_hooks() || !old.model->config().has_head) return;
+  self = released([&] {
+    const auto stored = StoredEmbeddings::open(folder);
+    if (!stored || stored->input.shape()[0] == old.model->config().vocab_size) return self;
+    const auto llopa = llopa_of(*old.model);
+    const auto open = open_model(load_embeddings(old.checkpoint, folder).value().model, std::nullopt, self.options,
+                                 llopa ? LlopaChoice{llopa->lower_k(), llopa->system_prefill()} : LlopaChoice());
+    const auto tokenizer = find_tokenizer(open.checkpoint);
+    return LoadedModel{open, self.options, tokenizer, boundary_ids(open.checkpoint, tokenizer).end_ids};
+  });
+}
+
+using Own = std::variant<LoadedModel*, BoundAdapter*>;
+
+/// The decoder of a model or an adapter, and the adapter that its passes go through.
+std::pair<std::shared_ptr<Decoder>, AdapterChoice> parts_of(const Own& own) {
+  if (const auto* bound = std::get_if<BoundAdapter*>(&own)) return {(*bound)->adapter->model(), (*bound)->adapter};
+  return {std::get<LoadedModel*>(own)->open.model, AdapterChoice()};
+}
+
+void bind_own_files(py::module_& module) {
+  module.def("own_tables", [](const Own& own) {
+    const auto parts = parts_of(own);
+    return released([&] { return tables_in_use(*parts.first, parts.second); });
+  });
+  module.def("own_specials", [](const Own& own) {
+    const auto parts = parts_of(own);
+    return specials_in_use(*parts.first, parts.second);
+  });
+  module.def("save_own_embeddings", [](const Own& own, const Path& folder, bool lm_head) {
+    const auto parts = parts_of(own);
+    run_released([&] { save_embeddings(*parts.first, folder, {lm_head, kReplace}, parts.second); });
+  });
+  module.def("load_own_embeddings", [](const Own& own, const Path& folder) {
+    if (const auto* model = std::get_if<LoadedModel*>(&own)) fit_to_file(**model, folder);
+    const auto parts = parts_of(own);
+    return released([&] { return load_embeddings(*parts.first, folder, parts.second); });
+  });
+}
+
 }  // namespace
 
 void bind_live(py::module_& module) {
   bind_tables(module);
   bind_llopa_files(module);
+  bind_own_files(module);
 }
 
 }  // namespace tokengraft::python

@@ -33,12 +33,14 @@ LoadedModel load(const Source& base, const py::dict& given) {
   LoadOptions options{at::kFloat, parse_device(field<std::string>(given, "device")), field<bool>(given, "low_memory"),
                       field<bool>(given, "engram_on_host"), parse_ops(field<std::string>(given, "ops"))};
   options.set_dtype(field<Name>(given, "dtype").value_or(""));
-  if (const auto weights = field<Name>(given, "weights")) options.weights = parse_quantization(*weights);
+  const auto weights = field<Name>(given, "weights");
+  if (weights) options.weights = parse_weights(*weights);
   const auto adapter = field<std::optional<Path>>(given, "adapter");
   const auto foreign = parse_foreign_specials(field<Name>(given, "foreign_specials").value_or(""));
   const auto llopa = llopa_choice(field<Size>(given, "lower_k"), field<Name>(given, "system_prefill"));
   return released([&] {
-    const auto files = adapter ? std::optional(AdapterFiles::open(*adapter, foreign)) : std::nullopt;
+    auto files = adapter ? std::optional(AdapterFiles::open(*adapter, foreign)) : std::nullopt;
+    if (files && weights) files->record.weights = options.weights;
     const auto open = open_model(opened(base), files, options, llopa);
     const auto tokenizer = find_tokenizer(open.checkpoint);
     return LoadedModel{open, options, tokenizer, boundary_ids(open.checkpoint, tokenizer).end_ids};

@@ -129,6 +129,7 @@ def merge(
     output: StrPath,
     *,
     dtype: str | None = None,
+    weights: str | None = None,
     foreign_specials: str | None = None,
     rows_only: bool = False,
     force: bool = False,

@@ -1,17 +1,31 @@
-"""The files of an LLoPA folder, saved from and loaded into a live model.
+"""The files of an LLoPA folder, saved from and loaded into a live model: transformers', PEFT's or our own.
 
 Those that return a bool give False when there is nothing to act on. Damage or a mismatch raises, and changes nothing.
 """
 
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from . import _core
+from ._embedder import Embedder
 from ._errors import Error
 from ._live import LiveModel, main_tables
+from ._model import Model
 from ._types import StrPath
+
+AnyModel: TypeAlias = torch.nn.Module | Model | _core.Adapter | Embedder
+"""A Model or an Embedder counts with the adapter that is attached to it, and an Adapter with its model."""
+
+
+def own_part(model: AnyModel) -> _core.LoadedModel | _core.Adapter | None:
+    """None for another library's model."""
+    if isinstance(model, Embedder):
+        model = model.model
+    if isinstance(model, Model):
+        return model._loaded
+    return model if isinstance(model, _core.Adapter) else None
 
 
 def write_backbone_ref(dir: StrPath, backbone: str | None) -> None:
@@ -24,15 +38,20 @@ def read_backbone_ref(dir: StrPath) -> str | None:
     return _core.read_backbone(dir)
 
 
-def save_embedding_layer(model: torch.nn.Module, dir: StrPath, *, include_lm_head: bool = True) -> bool:
-    """Writes embeddings.pt: the input table and, unless it is tied, the head."""
+def save_embedding_layer(model: AnyModel, dir: StrPath, *, include_lm_head: bool = True) -> bool:
+    """Writes embeddings.pt: the input table and, unless it is tied, the head, with any rows that train in them."""
+    if own := own_part(model):
+        _core.save_own_embeddings(own, dir, include_lm_head)
+        return True
     if tables := main_tables(model, as_used=True):
         _core.save_embeddings(tables, dir, include_lm_head)
     return bool(tables)
 
 
-def load_embedding_layer(model: torch.nn.Module, dir: StrPath) -> bool:
-    """Loads embeddings.pt, and resizes the model to its rows."""
+def load_embedding_layer(model: AnyModel, dir: StrPath) -> bool:
+    """Loads embeddings.pt, and resizes the model to its rows. Our own is resized only if it has no adapter."""
+    if own := own_part(model):
+        return _core.load_own_embeddings(own, dir)
     if not main_tables(model) or not os.path.lexists(os.path.join(dir, "embeddings.pt")):
         return False
     with LiveModel(model).resizing() as tables:
@@ -41,6 +60,8 @@ def load_embedding_layer(model: torch.nn.Module, dir: StrPath) -> bool:
 
 def specials_of(model: Any) -> list[torch.Tensor]:
     """From the nearest module that has any: the model, or its base_model, model or transformer, to any depth."""
+    if own := own_part(model):
+        return _core.own_specials(own)
     holders = [model]
     for holder in holders:
         if specials := list(getattr(holder, "llopa_specials", None) or ()):
@@ -55,23 +76,24 @@ def specials_of(model: Any) -> list[torch.Tensor]:
     return []
 
 
-def save_llopa_specials(model: torch.nn.Module, dir: StrPath) -> bool:
+def save_llopa_specials(model: AnyModel, dir: StrPath) -> bool:
     """Writes llopa_specials.pt."""
     return _core.save_specials(specials_of(model), dir)
 
 
-def load_llopa_specials(model: torch.nn.Module, dir: StrPath) -> bool:
+def load_llopa_specials(model: AnyModel, dir: StrPath) -> bool:
     """Copies llopa_specials.pt into the model's specials."""
     specials = specials_of(model)
     return bool(specials) and _core.load_specials(specials, dir)
 
 
-def init_llopa_specials_with_mean(model: torch.nn.Module, *, chunk_size: int = 8192) -> bool:
+def init_llopa_specials_with_mean(model: AnyModel, *, chunk_size: int = 8192) -> bool:
     """Draws the specials from the normal distribution fitted to the input table. torch.manual_seed fixes the draw.
 
     The table is read in blocks of a bounded size, whatever `chunk_size` is.
     """
     if chunk_size < 1:
         raise Error(f"chunk_size must be at least 1, not {chunk_size}.")
-    specials, tables = specials_of(model), main_tables(model, as_used=True)
+    own = own_part(model)
+    specials, tables = specials_of(model), _core.own_tables(own) if own else main_tables(model, as_used=True)
     return bool(specials and tables) and _core.init_specials(specials, tables[0].tensor, int(torch.randint(2**62, ())))

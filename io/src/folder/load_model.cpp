@@ -11,8 +11,10 @@
 #include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/convert.h"
+#include "tokengraft/io/layer_matrices.h"
 #include "tokengraft/io/mapped_table.h"
 #include "tokengraft/io/model_files.h"
+#include "tokengraft/io/own_part.h"
 
 #include "folder/moth.h"
 #include "folder/whole_model.h"
@@ -116,8 +118,10 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, LoadOptions option
   require_computable(options);
   const auto products = options.dtype;
   if (products == at::kChar) options.dtype = at::kFloat;
+  // Weights are quantised from their exact values, so an adapter meets the same ones whatever the dtype.
+  const bool quantises = options.weights != Quantization::none;
   // Where the products round anyway, FP8 is widened only to bf16.
-  const bool is_exact = products != at::kBFloat16 && products != at::kChar;
+  const bool is_exact = quantises || (products != at::kBFloat16 && products != at::kChar);
   const auto checkpoint = dequantized(stored, is_exact ? DType::F32 : DType::BF16);
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
@@ -126,8 +130,10 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, LoadOptions option
     fail(ErrorKind::unsupported, "Low-memory mode needs an exported folder, and ", in_quotes(checkpoint.name),
          " is a snapshot. Export it with 'tokengraft convert MODEL -o OUT --dtype bf16'.");
   }
+  const auto quantised = quantises ? layer_matrices(config) : std::map<std::string, bool>();
   const auto read = [&](const std::string& name, const Shape& shape) {
-    return read_weight(ledger.take_floats(name, shape), options);
+    const auto& tensor = ledger.take_floats(name, shape);
+    return quantised.contains(name) ? tensor.map().to(options.device) : read_weight(tensor, options);
   };
   auto model = std::make_shared<Decoder>(std::move(config), read, products, options.ops, options.weights);
   for (const auto layer : model->config().engrams.layers) {
@@ -144,6 +150,19 @@ bool has_coarse_logits(const Decoder& model) {
   std::vector<std::int64_t> ids(std::min<std::int64_t>(8, model.config().context));
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i + 1) * model.config().vocab_size / 100;
   return model.logits(model.forward(PackedTokens::of(ids))).amax(1).abs().max().item<double>() >= 64;
+}
+
+std::shared_ptr<Decoder> read_in_chosen_dtype(const Checkpoint& checkpoint, const LoadOptions& options) {
+  auto chosen = options;
+  chosen.dtype = options.ops == Ops::tuned ? fastest_dtype(options.device) : faster_dtype(options.device);
+  // The CPU has no products of quantised weights in bf16.
+  if (options.weights != Quantization::none && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
+    chosen.dtype = options.ops == Ops::tuned ? at::kChar : at::kFloat;
+  auto model = read_model(checkpoint, chosen);
+  if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;
+  model.reset();
+  chosen.dtype = at::kFloat;
+  return read_model(checkpoint, chosen);
 }
 
 }  // namespace
@@ -164,20 +183,9 @@ void LoadOptions::set_dtype(std::string_view name) {
 }
 
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  if (has_own_adapter(checkpoint))
-    warn(concat(in_quotes(checkpoint.name),
-                " has an Engram or LLoPA part, which load_model leaves out. open_model runs it."));
-  if (!options.choose_dtype) return read_model(checkpoint, options);
-  auto chosen = options;
-  chosen.dtype = options.ops == Ops::tuned ? fastest_dtype(options.device) : faster_dtype(options.device);
-  // The CPU has no products of quantised weights in bf16.
-  if (options.weights != Quantization::none && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
-    chosen.dtype = options.ops == Ops::tuned ? at::kChar : at::kFloat;
-  auto model = read_model(checkpoint, chosen);
-  if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;
-  model.reset();
-  chosen.dtype = at::kFloat;
-  return read_model(checkpoint, chosen);
+  auto model = options.choose_dtype ? read_in_chosen_dtype(checkpoint, options) : read_model(checkpoint, options);
+  if (has_own_adapter(checkpoint)) install_own_part(*model, checkpoint, options);
+  return model;
 }
 
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
@@ -203,6 +211,14 @@ DecoderConfig whole_model_config(const Checkpoint& stored) {
 
 void require_whole_if_moth(const Checkpoint& checkpoint) {
   if (is_moth(checkpoint)) whole_model_config(checkpoint);
+}
+
+Quantization parse_weights(std::string_view name) {
+  return lower_case(name) == "none" ? Quantization::none : parse_quantization(name);
+}
+
+std::string_view weights_name(Quantization weights) {
+  return weights == Quantization::q4 ? "q4" : weights == Quantization::q8 ? "q8" : "none";
 }
 
 at::Device parse_device(const std::string& name) {

@@ -48,10 +48,11 @@ constexpr std::array kParts = {
     // Heads that lie beside the weights
     "*_linear.pt", "*_head.safetensors", "*_head.pt", "mm_projector.bin", "spk_dict.pt"};
 
-constexpr std::array kAdapterParts = {"adapter_config.json", "adapter_model.safetensors",
-                                      "adapter_model.bin",   "engram.safetensors",
-                                      "tri_info.txt",        "backbone.json",
-                                      "embeddings.pt",       "llopa_specials.pt"};
+constexpr std::array kAdapterParts = {"adapter_config.json",    "adapter_model.safetensors",
+                                      "adapter_model.bin",      "engram.safetensors",
+                                      "tri_info.txt",           "backbone.json",
+                                      "embeddings.pt",          "llopa_specials.pt",
+                                      "tokengraft_adapter.json"};
 
 constexpr std::array kCards = {"README*", "[Rr]ead[Mm]e.md", "MODEL_CARD*"};
 
@@ -181,7 +182,8 @@ bool ModelFiles::holds_model() const {
 }
 
 std::vector<std::string> ModelFiles::top_patterns() {
-  std::vector<std::string> patterns = {"*.py", "*.model", "adapter_config.json", "tri_info.txt"};
+  std::vector<std::string> patterns = {"*.py", "*.model", "adapter_config.json", "tri_info.txt",
+                                       "tokengraft_adapter.json"};
   patterns.insert(patterns.end(), kParts.begin(), kParts.end());
   patterns.insert(patterns.end(), kCards.begin(), kCards.end());
   patterns.insert(patterns.end(), kLicences.begin(), kLicences.end());

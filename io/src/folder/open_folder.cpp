@@ -7,6 +7,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_files.h"
 
+#include "bytes/closed_file.h"
 #include "formats/open.h"
 #include "formats/shard_index.h"
 #include "formats/shared_bank.h"
@@ -20,16 +21,6 @@ namespace fs = std::filesystem;
 constexpr std::array kWeightFiles = {"model.safetensors",         "model.safetensors.index.json",
                                      "pytorch_model.bin",         "pytorch_model.bin.index.json",
                                      "adapter_model.safetensors", "adapter_model.bin"};
-
-/// Opens its file for each read: a folder may hold more files than a process may have open.
-class ClosedFile final : public ByteSource {
- public:
-  explicit ClosedFile(fs::path path) : path_(std::move(path)) {}
-  void read(std::uint64_t offset, std::span<std::byte> out) const override { InputFile(path_).read(offset, out); }
-
- private:
-  fs::path path_;
-};
 
 /// Other programs stumble over a byte-order mark, so it does not travel.
 void add_part(Checkpoint& checkpoint, const fs::path& path, const std::string& name, FileRole role) {

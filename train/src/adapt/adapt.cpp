@@ -238,6 +238,13 @@ class Adaptation {
     for (auto& token : result.added) token.second = new_ids[token.second];
   }
 
+  /// The result holds the rounded weights that trained, and 4 bits again would round most of the LoRA away.
+  [[nodiscard]] LoadOptions result_load() const {
+    auto load = training_.load;
+    if (load.weights == Quantization::q4) load.weights = Quantization::q8;
+    return load;
+  }
+
   [[nodiscard]] std::string sample() const {
     return options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample;
   }
@@ -246,7 +253,7 @@ class Adaptation {
     const auto kept = kept_ ? std::optional(run_ / kKeptFolder / kept_->held_out) : std::nullopt;
     const auto probes = choose_probes(base_, kept, sample(), training_.load, training_.trainer.seed);
     const auto before = respond(base_, probes, training_.load);
-    const auto after = respond(model, probes, training_.load);
+    const auto after = respond(model, probes, result_load());
     SideEffects effects{before.bits_per_byte, after.bits_per_byte};
     for (std::size_t i = 0; i < probes.prompts.size(); ++i)
       effects.answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
@@ -264,7 +271,7 @@ class Adaptation {
     write_model(extended, staged.path(), result);
     const auto model = Checkpoint::open(staged.path());
     stage("Scoring the result");
-    result.after = score_held_out(model, base_, run_ / split_.held_out, training_.load);
+    result.after = score_held_out(model, base_, run_ / split_.held_out, result_load());
     if (!embeds_) {
       stage("Comparing it with the source");
       result.effects = compare(model, result);

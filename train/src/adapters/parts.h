@@ -20,6 +20,9 @@ class AdapterPart : public torch::nn::Module {
 /// Lists its rows in `rows`. It builds on the head's hook, so it hooks in last.
 std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterOptions& options, RowsByTable& rows);
 
+/// The rows that such a part put among `hooks`. A head that follows the table has the table's.
+RowsByTable rows_in(const Hooks& hooks);
+
 /// Lists its matrices in `factors`.
 std::shared_ptr<AdapterPart> make_lora_part(const Decoder& model, const AdapterOptions& options,
                                             std::vector<LoraFactors>& factors);

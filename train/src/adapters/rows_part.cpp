@@ -13,23 +13,26 @@ std::vector<std::int64_t> table_ids(const AdapterOptions& options, std::int64_t 
   return ids;
 }
 
-TableHook over_table(const std::shared_ptr<const RowOverlay>& rows) {
-  return [rows](const FrozenTable& base, const at::Tensor& ids) { return rows->embed(ids, base.forward(ids)); };
-}
+struct OverTable {
+  std::shared_ptr<const RowOverlay> rows;
 
-/// `under` is the head's hook so far, whose function may be empty.
-LinearHook over_head(const std::shared_ptr<const RowOverlay>& rows, LinearHook under) {
-  under.parameters.push_back(rows->rows().values);
-  under.forward = [rows, inner = under.forward](const FrozenLinear& head, const LinearInput& input,
-                                                const PassOptions& pass) {
+  at::Tensor operator()(const FrozenTable& base, const at::Tensor& ids) const {
+    return rows->embed(ids, base.forward(ids));
+  }
+};
+
+struct OverHead {
+  std::shared_ptr<const RowOverlay> rows;
+  decltype(LinearHook::forward) inner;  ///< The head's hook so far, which may be empty.
+
+  at::Tensor operator()(const FrozenLinear& head, const LinearInput& input, const PassOptions& pass) const {
     const auto& hidden = input.values;
     if (rows->whole() && !inner)
       return at::linear(hidden, rows->rows().values.to(hidden.dtype()), head.projections().front().bias);
     return rows->correct_logits(inner ? inner(head, input, pass) : head.forward(hidden), hidden,
                                 head.projections().front().weight);
-  };
-  return under;
-}
+  }
+};
 
 struct RowsPart final : AdapterPart {
   RowsPart(const Decoder& model, const AdapterOptions& options) {
@@ -45,11 +48,12 @@ struct RowsPart final : AdapterPart {
   }
 
   void hook_into(Hooks& hooks) const override {
-    if (table) hooks.tables[&hooks.model->input_table()] = over_table(table);
-    if (per_layer) hooks.tables[hooks.model->per_layer_table()] = over_table(per_layer);
+    if (table) hooks.tables[&hooks.model->input_table()] = OverTable{table};
+    if (per_layer) hooks.tables[hooks.model->per_layer_table()] = OverTable{per_layer};
     if (const auto& rows = head_follows ? table : head) {
       auto& hook = hooks.linears[&hooks.model->head()];
-      hook = over_head(rows, hook);
+      hook.parameters.push_back(rows->rows().values);
+      hook.forward = OverHead{rows, hook.forward};
     }
   }
 
@@ -75,6 +79,18 @@ std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterO
   if (part->table) rows.table = part->table->rows();
   if (part->head) rows.head = part->head->rows();
   return part->table || part->head ? part : nullptr;
+}
+
+RowsByTable rows_in(const Hooks& hooks) {
+  RowsByTable rows;
+  for (const auto& [table, hook] : hooks.tables) {
+    if (const auto* over = hook.target<OverTable>())
+      (table == &hooks.model->input_table() ? rows.table : rows.per_layer) = over->rows->rows();
+  }
+  for (const auto& item : hooks.linears) {
+    if (const auto* over = item.second.forward.target<OverHead>()) rows.head = over->rows->rows();
+  }
+  return rows;
 }
 
 }  // namespace tokengraft

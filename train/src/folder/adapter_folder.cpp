@@ -5,18 +5,19 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/io/tri_info.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/specials_file.h"
 #include "tokengraft/train/adapter_files.h"
 
-#include "folder/engram_file.h"
+#include "folder/adapter_record.h"
 #include "folder/is_there.h"
 #include "folder/trained_tables.h"
-#include "folder/tri_info.h"
 #include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
@@ -37,8 +38,8 @@ bool holds_adapter(const fs::path& folder) {
 
 /// The files of `folder` that say what its adapter computes.
 std::set<std::string> adapter_files_in(const fs::path& folder) {
-  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile,          kEngramFile,
-                                 kTriInfoFile,    in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile)};
+  std::set<std::string> names = {kPeftConfigFile,           kPeftWeightsFile,           kEngramFile,       kTriInfoFile,
+                                 in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile), kAdapterRecordFile};
   const bool has_info = is_there(folder / kTriInfoFile);
   const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
   if (has_info || !holds_adapter(folder)) {
@@ -112,6 +113,9 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
   } else if (is_there(folder / kCardFile)) {
     changes.written.erase(kCardFile);
   }
+  // Without a record of its own, this adapter would take that of a run that it replaces.
+  if (adapter.record.empty() && !record_of_saved_run(folder).empty())
+    changes.written[kAdapterRecordFile] = adapter_record_bytes(adapter.record);
   for (const auto& file : changes.written) {
     check_target(folder / file.first, options, sources);
     changes.removed.erase(file.first);
@@ -131,7 +135,11 @@ ForeignSpecials parse_foreign_specials(std::string_view name) {
 
 AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials specials) {
   const auto names = source.empty() ? std::set<std::string>() : adapter_files_in(source);
-  if (names.empty()) return open_peft_files(source);
+  if (names.empty()) {
+    auto fetched = open_peft_files(source);
+    fetched.record = read_adapter_record(fetched.path);
+    return fetched;
+  }
   const auto folder = Checkpoint::open(source, {.weights = false});
   AdapterFiles adapter;
   if (names.contains(in_lora(kPeftConfigFile)) || names.contains(in_lora(kPeftWeightsFile))) {
@@ -143,6 +151,7 @@ AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials speci
   if (auto files = tokenizer_files_of(folder); !files.empty()) adapter.tokenizer_files = std::move(files);
   adapter.pipeline_files = pipeline_files_of(folder);
   read_llopa(adapter, names, specials);
+  adapter.record = read_adapter_record(adapter.path);
   adapter.backbone = read_backbone(adapter.path).value_or("");
   if (names.contains(kEngramFile)) {
     adapter.engram = open_safetensors(folder.path / kEngramFile);
@@ -160,6 +169,8 @@ AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
   if (const auto& model = adapter.model()->config(); files.pipeline_files.empty() && !model.has_head && !model.encoder)
     files.pipeline_files = last_token_pipeline(model.hidden_size);
   files.backbone = printable(base.name);
+  const auto& model = *adapter.model();
+  files.record = {model.quantization(), !model.head().projections().front().weight.is_quantized()};
   if (!adapter.engrams().empty()) files.engram = engram_file(store_engrams(adapter.engrams()));
   if (llopa) {
     files.tables = trained_tables_of(adapter);
@@ -213,6 +224,7 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
     if (!backbone.empty()) files[kBackboneFile] = backbone_bytes(backbone);
   }
   if (!card.empty()) files[kCardFile] = Bytes::of_text(card);
+  if (!record.empty()) files[kAdapterRecordFile] = adapter_record_bytes(record);
   files.insert(tokenizer_files.begin(), tokenizer_files.end());
   return files;
 }

@@ -2,6 +2,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/model_files.h"
+#include "tokengraft/io/own_part.h"
 
 namespace tokengraft {
 
@@ -21,7 +22,10 @@ std::optional<LlopaOptions> LlopaChoice::applied_to(std::optional<LlopaOptions> 
 std::pair<Checkpoint, std::optional<AdapterFiles>> fit_with_own_part(const Checkpoint& base,
                                                                      std::optional<AdapterFiles> adapter) {
   if (!has_own_adapter(base)) return {adapter ? fit_base(base, *adapter) : base, adapter};
-  auto own = AdapterFiles::open(base.path / kOwnAdapterFolder);
+  const OwnPartFolder folder(base);
+  auto own = AdapterFiles::open(folder.path());
+  // They are read now, as the folder may be a temporary one.
+  for (auto& file : own.tokenizer_files) file.second = Bytes::of_text(file.second.text());
   auto bare = base;
   std::erase_if(bare.files, [](const auto& file) { return file.first.starts_with(concat(kOwnAdapterFolder, '/')); });
   if (!adapter || adapter->path == own.path) return {bare, own};
@@ -38,7 +42,9 @@ OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& 
   const auto pass = llopa.applied_to(adapter ? adapter->llopa : std::nullopt);
   OpenModel opened{fitted};
 
-  opened.model = load_model(opened.checkpoint, options);
+  auto load = options;
+  if (adapter && load.weights == Quantization::none) load.weights = adapter->record.weights;
+  opened.model = load_model(opened.checkpoint, load);
   if (auto files = adapter) {
     files->llopa = pass;
     opened.adapter = load_adapter(opened.model, *files, opened.checkpoint, options);

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
 
 #include "data/fingerprint.h"
-#include "folder/engram_file.h"
 #include "loop/state_v1.h"
 
 namespace tokengraft {

@@ -1,17 +1,20 @@
 #include "merge/merger.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/engram_adapter.h"
 
-#include "folder/engram_file.h"
+#include "merge/tied_head.h"
 
 namespace tokengraft {
 namespace {
@@ -29,28 +32,54 @@ const std::string& Merger::source_of(const std::string& name) const {
   return names.tied && name == names.head ? names.table : name;
 }
 
+const LazyTensor& Merger::unchanged(const std::string& name) const {
+  return rounded_head && name == names.head ? *rounded_head : base.tensor(source_of(name));
+}
+
 void Merger::set_head(LazyTensor head) {
-  const auto name = names.head_is_stored || stored.head_module.empty() ? names.head : stored.head_module + ".weight";
+  const auto name = names.head_is_stored         ? names.head
+                    : stored.head_module.empty() ? tied_head_name(base)
+                                                 : stored.head_module + ".weight";
   result.tensors[name] = std::move(head);
   if (names.tied && !std::exchange(untied, true)) untie_head(result, names.table, name);
 }
 
 LazyTensor Merger::with_rows(const std::string& name, const StoredRows& rows) {
-  const auto& table = result.tensor(source_of(name));
+  auto table = result.tensor(source_of(name));
+  if (rounded_head && name == names.head) table = rounded_head->to(table.dtype());
   if (rows.ids.empty()) return table;
-  const auto before = take_rows(base.tensor(source_of(name)), rows.ids);
-  return replace_rows(table, rows.ids, meter.changed(name, before, table.dtype(), replaced_by(rows.values)));
+  return replace_rows(
+      table, rows.ids,
+      meter.changed(name, take_rows(unchanged(name), rows.ids), table.dtype(), replaced_by(rows.values)));
 }
 
 void Merger::merge_rows() {
   const auto tables = find_tables(base);
   const auto table = with_rows(names.table, stored.table);
-  const auto head = stored.tied ? table : with_rows(names.head, stored.head);
+  const bool own_head = (!stored.tied || rounded_head) && !is_headless(base, names, stored);
+  const auto head = own_head ? with_rows(names.head, stored.head) : table;
   for (const auto& other : tables.all) {
     if (other.name == names.table || are_tied(base, tables.input(), other)) result.tensors[other.name] = table;
   }
   if (!names.per_layer.empty()) result.tensors[names.per_layer] = with_rows(names.per_layer, stored.per_layer);
-  if (!stored.tied) set_head(head);
+  if (own_head) set_head(head);
+  merge_side_tables();
+}
+
+void Merger::merge_side_tables() {
+  if (stored.sides.empty()) return;
+  if (!std::exchange(untied, true)) untie_head(result, names.table, names.head);
+  for (const auto& [module, values] : stored.sides) {
+    const auto found = std::ranges::find_if(
+        result.tensors, [&](const auto& item) { return is_weight_of(item.first, module, names.config); });
+    const auto name = found == result.tensors.end() ? module + ".weight" : found->first;
+    const auto& old = base.tensor(base.tensors.contains(name) ? name : names.table);
+    if (old.shape() != values.shape()) {
+      fail(ErrorKind::mismatch, "The adapter's ", in_quotes(module), " has shape ", shape_text(values.shape()),
+           ", but the model's has ", shape_text(old.shape()), ". Use the model that it was trained on.");
+    }
+    result.tensors[name] = meter.changed(name, old, result.tensor(names.table).dtype(), replaced_by(values));
+  }
 }
 
 /// Folds in the Engram layers that are the model's own, as moth's are, and returns the others.
@@ -161,7 +190,7 @@ void Merger::merge_lora() {
     const auto name = weight_of(module);
     const bool is_head = name == names.head;
     const bool transposed = layers_transposed && !is_head;
-    const auto& weight = base.tensor(source_of(name));
+    const auto& weight = unchanged(name);
     factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
     std::optional<LazyTensor> under;  // LoRA on a head adds to the adapter's rows.
     if (is_head && !stored.head.ids.empty())
@@ -180,6 +209,20 @@ void Merger::merge_lora() {
       result.tensors[name] = std::move(merged);
     }
   }
+}
+
+std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,
+                                          const AdapterRecord& record) {
+  std::map<std::int64_t, std::int64_t> places;
+  for (const auto id : stored.table.ids) places.emplace(id, std::ssize(places));
+  for (const auto id : record.unseen_ids) places.erase(id);
+  auto ids = recorded_new_ids(base);
+  std::erase_if(ids, [&](std::int64_t id) {
+    const auto& table = base.tensor(names.table);
+    return places.contains(id) && !same_bytes(stored.table.values.rows(places.at(id), 1).to(DType::F32).bytes(),
+                                              table.rows(id, 1).to(DType::F32).bytes());
+  });
+  return ids;
 }
 
 }  // namespace tokengraft

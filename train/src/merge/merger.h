@@ -15,6 +15,7 @@ struct Merger {
   const BaseTables& names;
   const StoredWeights& stored;
   Checkpoint result;
+  std::optional<LazyTensor> rounded_head;  ///< Stands in for the base's head, and so unties a tied one.
   RoundingMeter meter;
   bool untied = false;  ///< The head was tied, and no longer is.
 
@@ -26,6 +27,8 @@ struct Merger {
 
  private:
   [[nodiscard]] const std::string& source_of(const std::string& name) const;
+  [[nodiscard]] const LazyTensor& unchanged(const std::string& name) const;
+  void merge_side_tables();
   void set_head(LazyTensor head);
   LazyTensor with_rows(const std::string& name, const StoredRows& rows);
   void add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right);
@@ -33,5 +36,9 @@ struct Merger {
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
   [[nodiscard]] std::string weight_of(const std::string& module) const;
 };
+
+/// The recorded ids whose input rows the adapter lacks, has as they were, or never met in its data.
+std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,
+                                          const AdapterRecord& record);
 
 }  // namespace tokengraft

@@ -11,7 +11,7 @@ namespace tokengraft {
 LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
                                   bool is_lora) {
   // Kept by row, as a row on the border of two blocks is computed twice.
-  const auto sizes = at::zeros({before.shape()[0], 3});
+  const auto sizes = at::zeros({before.shape()[0], 4});
   const auto read = [=, change = std::move(change)](std::int64_t begin, std::int64_t count) {
     auto old = before.rows(begin, count).load().to(at::kFloat);
     const auto exact = change(old, begin);
@@ -24,6 +24,7 @@ LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& bef
       fail(ErrorKind::mismatch, "With the adapter, ", in_quotes(name), " holds NaN, or values too large for ",
            dtype_name(dtype), ". Check the adapter, or choose a `dtype` with a wider range.");
     }
+    row_sizes.select(1, 3).fill_(1);
     return rounded;
   };
   return (entries_[name] = {LazyTensor::from_rows(dtype, before.shape(), read), sizes, is_lora}).values;
@@ -33,8 +34,11 @@ double RoundingMeter::measure() const {
   for (const auto& [name, entry] : entries_) {
     const auto rows = entry.values.shape()[0];
     const auto step = std::max<std::int64_t>(1, (1 << 21) / entry.values.shape()[1]);
-    for (std::int64_t begin = 0; begin < rows; begin += step)
-      (void)entry.values.rows(begin, std::min(step, rows - begin)).load();
+    for (std::int64_t begin = 0; begin < rows; begin += step) {
+      const auto count = std::min(step, rows - begin);
+      if (!entry.sizes.narrow(0, begin, count).select(1, 3).all().item<bool>())
+        (void)entry.values.rows(begin, count).load();
+    }
   }
   return std::max(report_of([](const Entry& entry) { return entry.is_lora; }).relative_rounding,
                   report_of([](const Entry& entry) { return !entry.is_lora; }).relative_rounding);

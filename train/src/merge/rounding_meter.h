@@ -19,8 +19,10 @@ class RoundingMeter {
   LazyTensor changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
                      bool is_lora = false);
 
-  /// Reads every changed tensor, and gives the worse of the two kinds' relative rounding.
+  /// Reads what has not been read of the changed tensors, and gives the worse of the two kinds' relative rounding.
   [[nodiscard]] double measure() const;
+
+  [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
 
   /// Of what has been read.
   [[nodiscard]] MergeReport report() const;
@@ -28,7 +30,8 @@ class RoundingMeter {
  private:
   struct Entry {
     LazyTensor values;
-    at::Tensor sizes;  ///< For each row: the norms of the change and of the rounding, and the largest rounding.
+    /// For each row: the norms of the change and of the rounding, the largest rounding, and whether it has been read.
+    at::Tensor sizes;
     bool is_lora = false;
   };
 

@@ -5,12 +5,12 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/tri_info.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/vocab_edit.h"
-#include "tokengraft/train/merge.h"
 
-#include "folder/engram_file.h"
-#include "folder/tri_info.h"
+#include "merge/merger.h"
 #include "peft/peft_config.h"
 #include "peft/stored_weights.h"
 
@@ -69,7 +69,7 @@ void check_what_trained(const Checkpoint& base, const BaseTables& tables, const 
   if (!stored.head.ids.empty() && std::ssize(stored.head.ids) < tables.rows &&
       find_tables(base).find(TableRole::bias) != nullptr) {
     findings.push_back({"adapter-head-bias", Severity::warning,
-                        "The head has a bias, which PEFT leaves out of a head with token rows.",
+                        "The head has a bias, which PEFT 0.18 leaves out of a head with token rows.",
                         "Run the adapter with tokengraft, or merge it with 'tokengraft merge'. Both keep the bias."});
   }
 }
@@ -95,9 +95,15 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
     const auto tables = BaseTables::of(fitted);
     const StoredWeights stored(files, tables);
     if (options.quick || check_finite(files, result.findings)) {
-      result.model = merged(fitted, files);
-      record_new_ids(result.model, without(recorded_new_ids(fitted), stored.table.ids));
-      if (std::ssize(stored.table.ids) < tables.rows) result.trained_ids = stored.table.ids;
+      Merger merger{fitted, tables, stored, fitted};
+      merger.merge_rows();
+      merger.merge_lora();
+      AdapterFiles rest;
+      merger.split_off(files, rest);
+      result.model = std::move(merger.result);
+      const auto trained = without(stored.table.ids, files.record.unseen_ids);
+      record_new_ids(result.model, without(recorded_new_ids(fitted), trained));
+      if (std::ssize(stored.table.ids) < tables.rows) result.trained_ids = trained;
       if (!options.quick) check_what_trained(fitted, tables, stored, result.findings);
     }
   } catch (const Error& error) {

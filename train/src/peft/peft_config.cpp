@@ -82,6 +82,11 @@ Lora PeftConfig::lora() const {
           .rank_stabilized = is_on("use_rslora")};
 }
 
+bool PeftConfig::is_for_language_model() const {
+  const auto task = json_.value("task_type", OrderedJson());
+  return task == "CAUSAL_LM" || task == "SEQ_2_SEQ_LM";
+}
+
 bool PeftConfig::lists_tokens() const {
   return !json_.value("trainable_token_indices", OrderedJson()).empty() ||
          !json_.value("token_indices", OrderedJson()).empty();

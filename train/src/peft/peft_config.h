@@ -33,6 +33,7 @@ class PeftConfig {
   /// Whether that release of PEFT, or a later one, wrote it.
   [[nodiscard]] bool is_from(int major, int minor) const;
 
+  [[nodiscard]] bool is_for_language_model() const;
   [[nodiscard]] bool lists_tokens() const;
   [[nodiscard]] bool keeps_tie() const { return is_on("ensure_weight_tying"); }
 

@@ -5,11 +5,11 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/train/adapter_files.h"
 
-#include "folder/engram_file.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
@@ -100,9 +100,13 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
   stored.require_rows_within(tables.rows);
   fit_factors(*model, stored);
   const auto places = per_layer_places(stored);
+  if (const auto trained = adapter.record.weights; trained != Quantization::none && trained != model->quantization()) {
+    warn(concat("The adapter was trained with `weights=", weights_name(trained), "`, and this model was loaded with ",
+                weights_name(model->quantization()), ". open_model loads the one that trained."));
+  }
 
   auto parts = options_of(stored, tables);
-  parts.engrams = load_engrams(adapter, *model, base, options);
+  parts.engrams = load_engrams(adapter.engram, adapter.tokenizer_files, *model, base, options);
   parts.llopa = adapter.llopa;
   auto loaded = std::make_shared<Adapter>(model, std::move(parts));
   const auto fill = [](const at::Tensor& parameter, const LazyTensor& values) {

@@ -70,6 +70,14 @@ void require_width(const LazyTensor& rows, std::int64_t width) {
        ". Use the model that it was trained on.");
 }
 
+bool is_encoder_decoder(const BaseTables& base) {
+  return base.config.contains("is_encoder_decoder") && base.config["is_encoder_decoder"] == true;
+}
+
+bool is_side_table(const std::string& module, const BaseTables& base) {
+  return is_encoder_decoder(base) && (module.ends_with(".embed_tokens") || module.ends_with(".word_embeddings"));
+}
+
 bool same_rows(const StoredRows& a, const StoredRows& b) {
   return a.ids == b.ids && a.values.dtype() == b.values.dtype() && same_bytes(a.values.bytes(), b.values.bytes());
 }
@@ -170,11 +178,17 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
     }
     const bool is_table = base.is_table(module);
     const bool is_per_layer = !base.per_layer.empty() && is_weight_of(base.per_layer, module, base.config);
+    if (!is_table && is_side_table(module, base) && ending->second == Part::weight) {
+      sides[module] = tensor;
+      continue;
+    }
     if (!is_table && !is_per_layer && !base.is_head(module)) fail_tensor(name);
     require_width(tensor, is_per_layer ? base.per_layer_width : base.width);
     store(is_table ? of_table : is_per_layer ? of_per_layer : of_head, ending->second, module, tensor, config);
   }
 
+  // An encoder and a decoder read a shared table through modules of their own, so PEFT's copy of it is never used.
+  if (is_encoder_decoder(base) && ('.' + base.table).ends_with(".shared.weight")) of_table.copy.reset();
   if (base.tied) {
     if (!of_table.base) of_table.base = of_head.base;
     of_head.base = of_table.base;
@@ -184,7 +198,8 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   table = of_table.resolve();
   per_layer = of_per_layer.resolve();
   head = of_head.resolve();
-  tied = base.tied && same_rows(table, head);
+  tied = base.tied && same_rows(table, head) && sides.empty();
+  for_language_model = config.is_for_language_model();
   if (config.lists_tokens() && !of_table.rows && !of_head.rows)
     fail(ErrorKind::damaged, kPeftConfigFile, " lists token ids, but the adapter holds no rows for them.");
   if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty())

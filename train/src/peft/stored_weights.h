@@ -57,6 +57,9 @@ struct StoredWeights {
   StoredRows head;
   bool tied = false;        ///< The head is still the table, so `head` is `table`.
   std::string head_module;  ///< As the adapter names it, if it does.
+  /// PEFT's copies of an encoder's and a decoder's own input tables, by module.
+  std::map<std::string, LazyTensor> sides;
+  bool for_language_model = false;  ///< By its task type.
   Lora lora;
   std::map<std::string, StoredFactors> factors;  ///< By module.
 

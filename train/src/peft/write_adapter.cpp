@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -111,6 +112,21 @@ AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool 
   if (files.tensors.empty()) files.config = nullptr;
   files.tokenizer_files = tokenizer_files_of(base);
   return files;
+}
+
+void keep_tower_lora(AdapterFiles& files, const AdapterFiles& start, const DecoderConfig& model) {
+  // Under other names, the adapter is now for a class of transformers that may have no such tower.
+  const bool keeps_names = std::ranges::any_of(files.tensors, [&](const auto& item) {
+    return item.first.ends_with(".lora_A.weight") && start.tensors.contains(item.first);
+  });
+  for (const auto& [name, tensor] : start.tensors) {
+    const auto end = name.find(".lora_");
+    if (!keeps_names || end == std::string::npos || !name.starts_with(kPeftPrefix)) continue;
+    const auto module = name.substr(kPeftPrefix.size(), end - kPeftPrefix.size());
+    if (!model.names.is_in_tower(module)) continue;
+    files.tensors[name] = tensor;
+    if (name.ends_with(".lora_A.weight")) files.config["target_modules"].push_back(module);
+  }
 }
 
 }  // namespace tokengraft

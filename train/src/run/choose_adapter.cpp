@@ -3,11 +3,11 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/tri_info.h"
 #include "tokengraft/surgery/specials_file.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
-#include "folder/engram_file.h"
-#include "folder/tri_info.h"
 #include "run/new_rows.h"
 
 namespace tokengraft {
@@ -85,7 +85,7 @@ std::shared_ptr<Adapter> choose_adapter(const std::shared_ptr<Decoder>& model, c
   chosen.llopa = chosen_llopa(base, folder, options);
   auto stored = options.start_from.value_or(AdapterFiles());
   if (!stored.has_rows_or_lora()) {
-    chosen.engrams.merge(load_engrams(stored, *model, base, options.load));
+    chosen.engrams.merge(load_engrams(stored.engram, stored.tokenizer_files, *model, base, options.load));
     return attach(model, std::move(chosen));
   }
   stored.llopa = chosen.llopa;

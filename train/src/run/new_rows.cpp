@@ -10,6 +10,8 @@
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "peft/stored_weights.h"
+
 namespace tokengraft {
 namespace {
 
@@ -44,6 +46,21 @@ Ids frozen_among(Ids ids, const Adapter& adapter) {
   const auto& options = adapter.options();
   const std::set<std::int64_t> trained(options.rows.begin(), options.rows.end());
   std::erase_if(ids, [&](std::int64_t id) { return options.all_rows || trained.contains(id); });
+  return ids;
+}
+
+Ids unseen_rows(const Checkpoint& base, const Adapter& adapter, const TrainingData& data,
+                const std::optional<AdapterFiles>& start) {
+  auto ids = recorded_new_ids(base);
+  const auto frozen = frozen_among(ids, adapter);
+  std::set<std::int64_t> others;
+  if (start && !ids.empty()) {
+    const StoredWeights stored(*start, BaseTables::of(*adapter.model()));
+    others.insert(stored.table.ids.begin(), stored.table.ids.end());
+    for (const auto id : start->record.unseen_ids) others.erase(id);
+  }
+  others.insert(frozen.begin(), frozen.end());
+  std::erase_if(ids, [&](std::int64_t id) { return data.holds(id) || others.contains(id); });
   return ids;
 }
 

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "tokengraft/train/adapter.h"
+#include "tokengraft/train/adapter_files.h"
 #include "tokengraft/train/training_data.h"
 
 namespace tokengraft {
@@ -25,6 +26,11 @@ void append_missing(std::vector<std::int64_t>& list, std::span<const std::int64_
 
 /// Those of `ids` whose input rows `adapter` does not train.
 std::vector<std::int64_t> frozen_among(std::vector<std::int64_t> ids, const Adapter& adapter);
+
+/// The tokens that edits added whose rows `adapter` trains, though neither `data` held them nor that of the adapter
+/// that it started from. Such a row moves all the same, as the head learns not to write it.
+std::vector<std::int64_t> unseen_rows(const Checkpoint& base, const Adapter& adapter, const TrainingData& data,
+                                      const std::optional<AdapterFiles>& start);
 
 /// Detaches `adapter`, and attaches one with its weights that trains the rows of `ids` too, as far as PEFT's files can
 /// hold them: a head with LoRA takes no rows, and nor does a table that is tied to one.

@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/io/tri_info.h"
 #include "tokengraft/train/train.h"
 
-#include "folder/engram_file.h"
 #include "folder/is_there.h"
-#include "folder/tri_info.h"
 #include "peft/peft_config.h"
 
 namespace tokengraft {

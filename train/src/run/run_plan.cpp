@@ -17,12 +17,16 @@ LoadOptions load_options(const TrainOptions& options, const std::optional<SavedR
   auto load = options.load;
   const Collectives world{options.trainer.group, load.device};
   const auto fastest = static_cast<std::uint64_t>(fastest_dtype(load.device));
-  load.choose_dtype = options.choose_dtype && !saved && (world.group == nullptr || world.agree_on(fastest));
-  if (options.choose_dtype) {
+  const bool chooses = options.choose_dtype || load.choose_dtype;
+  load.choose_dtype = chooses && !saved && (world.group == nullptr || world.agree_on(fastest));
+  if (chooses) {
     load.dtype = saved ? saved->dtype() : at::kFloat;
   } else if (load.dtype == at::kBFloat16 && faster_dtype(load.device) != at::kBFloat16) {
     warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the fastest.");
   }
+  // An adapter trains further on the weights that it knows, unless the run that is resumed began on others.
+  if (options.start_from && load.weights == Quantization::none && (!saved || saved->quantises_weights()))
+    load.weights = options.start_from->record.weights;
   return load;
 }
 

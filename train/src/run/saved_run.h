@@ -25,6 +25,7 @@ class SavedRun {
 
   [[nodiscard]] const std::optional<RunOrigin>& origin() const { return origin_; }
   [[nodiscard]] at::ScalarType dtype() const;
+  [[nodiscard]] bool quantises_weights() const { return !settings_.value("weights", Json()).is_null(); }
 
   /// Whether its updates had as many sequences as `options` give them.
   [[nodiscard]] bool has_steps_of(const TrainerOptions& options) const;

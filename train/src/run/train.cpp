@@ -8,7 +8,9 @@
 
 #include "loop/collectives.h"
 #include "loop/stopwatch.h"
+#include "peft/peft_files.h"
 #include "run/choose_adapter.h"
+#include "run/new_rows.h"
 #include "run/new_token_scores.h"
 #include "run/objectives.h"
 #include "run/out_of_memory.h"
@@ -31,6 +33,13 @@ std::string step_advice(const RunPlan& plan) {
                 ". `dry_run` estimates the need.");
 }
 
+AdapterFiles adapter_files(const RunPlan& plan, const Checkpoint& base, const TrainOptions& options) {
+  auto files = AdapterFiles::of(*plan.adapter, base);
+  files.record.unseen_ids = unseen_rows(base, *plan.adapter, plan.data, options.start_from);
+  if (options.start_from) keep_tower_lora(files, *options.start_from, plan.model->config());
+  return files;
+}
+
 /// The steps of a run whose input has all been checked.
 struct Loop {
   const TrainOptions& options;
@@ -46,7 +55,7 @@ struct Loop {
     if (files != nullptr) {
       auto state = trainer.state();
       plan.origin.store_in(state);
-      files->save_checkpoint(state, AdapterFiles::of(*plan.adapter, base));
+      files->save_checkpoint(state, adapter_files(plan, base, options));
     }
     if (options.callbacks.on_checkpoint) options.callbacks.on_checkpoint(trainer.summary().steps);
     since_checkpoint = {};
@@ -135,7 +144,7 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
       kStartAdvice, [&] { return Trainer(plan.adapter, objectives_of(plan, fitted, options), plan.trainer); });
   if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.origin.weights);
   // What the adapter's files cannot hold is refused now, not after the work.
-  const auto planned = AdapterFiles::of(*plan.adapter, fitted);
+  const auto planned = adapter_files(plan, fitted, options);
   if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
 
   if (options.callbacks.on_start) options.callbacks.on_start(*plan.adapter, plan.data);

@@ -28,15 +28,20 @@ struct LoadOptions {
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.
-/// A tensor that is missing, misshapen or not part of the model is an error.
+/// A tensor that is missing, misshapen or not part of the model is an error. An Engram or LLoPA part that a merge left
+/// in the folder becomes a frozen part of the model.
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options = {});
 
 /// The config, corrected by what the files hold: the names that they use, and whether there is a head, and it is tied.
 DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head = true);
 
-/// Whether a merge left an Engram or LLoPA part in the folder. `open_model` runs that too; `load_model` does not.
+/// Whether a merge left an Engram or LLoPA part in the folder.
 bool has_own_adapter(const Checkpoint& checkpoint);
+
+/// A value for `LoadOptions::weights`: "q8", "q4" or "none", in any letter case.
+Quantization parse_weights(std::string_view name);
+std::string_view weights_name(Quantization weights);
 
 /// "cpu", "cuda:1" and so on, in any letter case. "auto" is a GPU if there is one, else the CPU.
 /// Throws unless this LibTorch can compute there.

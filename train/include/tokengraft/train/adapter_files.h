@@ -20,6 +20,15 @@ enum class ForeignSpecials : std::uint8_t { refuse, slots, ignore };
 /// "slots" or "ignore", in any letter case; `refuse` for an empty text.
 ForeignSpecials parse_foreign_specials(std::string_view name);
 
+/// What training knew of an adapter, and PEFT's files have no place for.
+struct AdapterRecord {
+  Quantization weights = Quantization::none;  ///< Of the base as it trained. It runs and merges on such weights.
+  bool exact_head = false;                    ///< Beside those, the head was not in q8: it ran on a GPU, or not at all.
+  std::vector<std::int64_t> unseen_ids;       ///< Tokens that edits added and the data never held, in rising order.
+
+  [[nodiscard]] bool empty() const { return weights == Quantization::none && unseen_ids.empty(); }
+};
+
 /// A PEFT adapter or an LLoPA folder, with any Engram layers. Like a Checkpoint it is a value, and its tensors are read
 /// when they are needed.
 struct AdapterFiles {
@@ -45,6 +54,8 @@ struct AdapterFiles {
   std::optional<StoredEmbeddings> tables;
   std::string backbone;  ///< The name to write in an LLoPA folder's backbone.json.
   std::string card;      ///< README.md, which `of` makes if the base has one. It replaces none that a person wrote.
+
+  AdapterRecord record;  ///< tokengraft_adapter.json
 
   [[nodiscard]] bool has_rows_or_lora() const { return !config.is_null() || tables; }
 

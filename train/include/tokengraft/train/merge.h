@@ -10,10 +10,12 @@ namespace tokengraft {
 
 struct MergeOptions {
   /// Of every floating-point tensor. By default each keeps its own, unless rounding to that would pass a tenth of the
-  /// adapter's change: then f16 if that is enough, else f32.
+  /// adapter's change: then f16 if that is enough and a short pass shows room in its range, else f32.
   std::optional<DType> dtype;
   bool rows_only = false;  ///< Merges the token rows alone, and writes any LoRA to the subfolder "lora".
   SaveOptions save;
+  /// The rounding of the matrices that the adapter is added to. By default, the one that it trained on.
+  std::optional<Quantization> weights;
 };
 
 /// The rounding is that of the tensors that the adapter changed, from f32 to their stored dtype.
@@ -23,16 +25,20 @@ struct MergeReport {
   double relative_rounding = 0;          ///< The norm of all rounding, over the norm of the adapter's change.
   std::filesystem::path adapter_folder;  ///< Of what was not folded in, if anything.
   DType dtype = DType::F32;              ///< Of the input table, as it was written.
+  Quantization weights = Quantization::none;
+  /// How far the result's outputs are from those of the base with the adapter, over their size, in a short pass.
+  /// Nothing if the decoder cannot run the two.
+  std::optional<double> output_error;
 };
 
-/// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", which
-/// `open_model` runs with the model.
 /// Writes a plain model folder that computes what `base` does with the adapter. It streams, so it needs little memory,
 /// and it works by names, so the decoder need not be able to run the model. The base grows as in `fit_base`.
-MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& folder,
+/// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", which `load_model`
+/// runs with the model. A `target` that names a file, such as "m.gguf", is written as `convert` does.
+MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& target,
                   const MergeOptions& options = {});
 
-/// The weights that `merge` would write, computed as they are read.
-Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter);
+/// What `merge` would write, with weights that are computed as they are read.
+Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter, const MergeOptions& options = {});
 
 }  // namespace tokengraft

@@ -30,7 +30,8 @@ struct OpenModel {
 std::pair<Checkpoint, std::optional<AdapterFiles>> fit_with_own_part(const Checkpoint& base,
                                                                      std::optional<AdapterFiles> adapter);
 
-/// `fit_with_own_part`, `load_model` and `load_adapter` in one.
+/// `fit_with_own_part`, `load_model` and `load_adapter` in one. Unless `options` quantise the weights, they are as the
+/// adapter's `record` has them.
 OpenModel open_model(const Checkpoint& base, const std::optional<AdapterFiles>& adapter = std::nullopt,
                      const LoadOptions& options = {}, const LlopaChoice& llopa = {});
 

@@ -1,4 +1,4 @@
-#include "folder/engram_file.h"
+#include "tokengraft/io/engram_file.h"
 
 #include <algorithm>
 
@@ -73,9 +73,10 @@ void require_whole(const StoredEngram& stored) {
 /// Takes id maps from the vocabulary that an adapter was trained with to that of its base today.
 class IdMapFitter {
  public:
-  IdMapFitter(const AdapterFiles& adapter, const Checkpoint& base, std::int64_t vocab_size) : vocab_size_(vocab_size) {
+  IdMapFitter(const std::map<std::string, Bytes>& tokenizer_files, const Checkpoint& base, std::int64_t vocab_size)
+      : vocab_size_(vocab_size) {
     auto trained = base;
-    trained.files = adapter.tokenizer_files;
+    trained.files = tokenizer_files;
     if (trained.files.empty() || trained.text("tokenizer.json") == base.text("tokenizer.json")) return;
     before_ = find_tokenizer(trained);
     after_ = find_tokenizer(base);
@@ -138,9 +139,10 @@ StoredEngrams engrams_in(const Safetensors& file) try {
   fail(error.kind(), "Cannot use the adapter's ", kEngramFile, ": ", error.what());
 }
 
-std::map<std::int64_t, Engram> load_engrams(const AdapterFiles& adapter, const Decoder& model, const Checkpoint& base,
-                                            const LoadOptions& options) {
-  if (!adapter.engram) return {};
+std::map<std::int64_t, Engram> load_engrams(const std::optional<Safetensors>& file,
+                                            const std::map<std::string, Bytes>& tokenizer_files, const Decoder& model,
+                                            const Checkpoint& base, const LoadOptions& options) {
+  if (!file) return {};
   const auto dtype = dtype_of(at::promote_types(model.dtype(), at::kFloat));
   const auto read = [&](const std::string& name, const LazyTensor& stored) {
     if (name == "table" && options.low_memory) return map_table(stored);
@@ -149,9 +151,9 @@ std::map<std::int64_t, Engram> load_engrams(const AdapterFiles& adapter, const D
       fail(ErrorKind::damaged, "The adapter's Engram ", name, " holds NaN or infinity. Use an earlier checkpoint.");
     return tensor.requires_grad_();
   };
-  const IdMapFitter id_maps(adapter, base, model.config().vocab_size);
+  const IdMapFitter id_maps(tokenizer_files, base, model.config().vocab_size);
   std::map<std::int64_t, Engram> engrams;
-  for (const auto& [layer, stored] : engrams_in(*adapter.engram)) {
+  for (const auto& [layer, stored] : engrams_in(*file)) {
     Engram engram(stored.config, id_maps.fit(stored.tensors.at(kIdMap).load()), weights_of(stored, read),
                   EngramOptions{.read_only_table = options.low_memory,
                                 .table_on_host = options.engrams_on_host || options.low_memory});

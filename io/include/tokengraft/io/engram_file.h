@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "tokengraft/core/engram.h"
 #include "tokengraft/io/load_model.h"
-#include "tokengraft/train/adapter_files.h"
 
 namespace tokengraft {
 
@@ -27,8 +27,10 @@ Safetensors engram_file(const StoredEngrams& engrams);
 /// Checks the version, the configs, and that every tensor is there and of its shape. Reads none.
 StoredEngrams engrams_in(const Safetensors& file);
 
-/// The modules of `adapter.engram`, with id maps that cover the tokens that `base` has gained since.
-std::map<std::int64_t, Engram> load_engrams(const AdapterFiles& adapter, const Decoder& model, const Checkpoint& base,
-                                            const LoadOptions& options);
+/// The file's modules, with id maps that cover the tokens that `base` has gained since they trained with
+/// `tokenizer_files`. None if there is no file.
+std::map<std::int64_t, Engram> load_engrams(const std::optional<Safetensors>& file,
+                                            const std::map<std::string, Bytes>& tokenizer_files, const Decoder& model,
+                                            const Checkpoint& base, const LoadOptions& options);
 
 }  // namespace tokengraft

@@ -1,4 +1,4 @@
-#include "folder/tri_info.h"
+#include "tokengraft/io/tri_info.h"
 
 #include <algorithm>
 #include <array>

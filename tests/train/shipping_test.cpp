@@ -1,0 +1,72 @@
+#include "tokengraft/train/merge.h"
+#include "tokengraft/train/train.h"
+#include "tokengraft/train/trained_embeddings.h"
+
+#include "support/assertions.h"
+#include "support/random_model.h"
+#include "support/test_files.h"
+
+namespace tokengraft {
+namespace {
+
+Checkpoint shipped_base() { return Checkpoint::open(testing::data_path("llopa/tied/model")); }
+
+void nudge(const Adapter& adapter, double size) {
+  auto generator = at::detail::createCPUGenerator(2);
+  for (const auto& each : adapter.parameters()) each.detach().add_(at::randn(each.sizes(), generator) * size);
+}
+
+at::Tensor answer_logits(const Decoder& model) {
+  auto tokens = PackedTokens::of(std::vector<std::int64_t>{1, 5, 7, 9, 5, 7});
+  for (const int part : {1, 0, 0, 3, 4, 4}) tokens.parts.push_back(static_cast<TokenPart>(part));
+  return model.logits(model.forward(tokens)).slice(0, 3).detach();
+}
+
+TEST_CASE("merged gives what merge writes, and load_model runs its Engram and LLoPA parts") {
+  const testing::ScratchFolder scratch;
+  const auto base = shipped_base();
+  const auto model = load_model(base);
+  const auto adapter = attach(model, {.lora = Lora{.rank = 2},
+                                      .engrams = make_engrams(base, *model, {.layers = {1}, .heads = 2, .rows = 30}),
+                                      .llopa = LlopaOptions{.lower_k = 1, .specials = draw_specials(base, 2)}});
+  nudge(*adapter, 0.1);
+  const auto files = AdapterFiles::of(*adapter, base);
+  const testing::CapturedWarnings warnings;
+  merge(base, files, scratch / "merged", {.dtype = DType::F32});
+  for (const auto& result : {Checkpoint::open(scratch / "merged"), merged(base, files, {.dtype = DType::F32})}) {
+    CHECK(at::allclose(answer_logits(*load_model(result)), answer_logits(*model), 1e-3, 1e-4));
+    CHECK(at::allclose(answer_logits(*open_model(result).model), answer_logits(*model), 1e-3, 1e-4));
+    CHECK_NOTHROW(attach(load_model(result), {.lora = Lora{}}));
+  }
+}
+
+TEST_CASE("merged widens a model whose type would lose the fine-tune") {
+  auto base = shipped_base();
+  for (auto& item : base.tensors) item.second = item.second.to(DType::BF16);
+  const auto adapter = attach(load_model(base), {.lora = Lora{.rank = 2}});
+  nudge(*adapter, 1e-4);
+  CHECK(merged(base, AdapterFiles::of(*adapter, base)).tensors.begin()->second.dtype() != DType::BF16);
+}
+
+TEST_CASE("a model's saved embeddings have the rows that trained") {
+  const testing::ScratchFolder scratch;
+  const auto adapter = attach(load_model(shipped_base()), {.rows = {5, 7}});
+  nudge(*adapter, 0.1);
+  save_embeddings(*adapter->model(), scratch / "best");
+  CHECK(StoredEmbeddings::open(scratch / "best").value().input.load()[7].equal(adapter->parameters()[0][1]));
+  const auto fresh = load_model(shipped_base());
+  REQUIRE(load_embeddings(*fresh, scratch / "best"));
+  CHECK(at::allclose(answer_logits(*fresh), answer_logits(*adapter->model()), 1e-3, 1e-4));
+}
+
+TEST_CASE("a run takes the dtype that its load options choose") {
+  const testing::ScratchFolder scratch;
+  TrainOptions options{.adapter = {.rows = {5}}, .trainer = {.steps = 1}};
+  options.load.set_dtype("auto");
+  const auto data = scratch.write("ids.jsonl", R"({"input_ids": [1, 5, 7]})");
+  CHECK(train(shipped_base(), data, scratch / "run", options).dtype ==
+        load_model(shipped_base(), options.load)->product_dtype());
+}
+
+}  // namespace
+}  // namespace tokengraft
