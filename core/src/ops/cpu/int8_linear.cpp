@@ -17,12 +17,14 @@ class RoundedRows {
  public:
   explicit RoundedRows(const at::Tensor& x)
       : spans_(at::divup(x.size(1), kernels::kSpan)),
-        bytes_(at::empty({x.size(0), spans_, sizeof(RoundedSpan)}, at::kByte)) {
+        bytes_(at::empty({x.size(0), spans_, sizeof(RoundedSpan)}, at::kByte)),
+        outliers_(at::empty({x.size(0), kernels::outlier_room(x.size(1)), sizeof(kernels::Outlier)}, at::kByte)) {
     const auto dense = x.stride(1) == 1 ? x : x.contiguous();
     const kernels::Rows<const float> from{dense.const_data_ptr<float>(), x.size(0), x.size(1), dense.stride(0)};
     auto* const to = static_cast<RoundedSpan*>(bytes_.data_ptr());
+    auto* const outliers = static_cast<kernels::Outlier*>(outliers_.data_ptr());
     at::parallel_for(0, from.count, at::divup(at::internal::GRAIN_SIZE, from.width), [&](auto begin, auto end) {
-      for (auto row = begin; row < end; ++row) kernels::round_row(from[row], from.width, to + row * spans_);
+      for (auto row = begin; row < end; ++row) kernels::round_row(from[row], from.width, to + row * spans_, outliers + row * outliers_.size(1));
     });
   }
 
@@ -45,6 +47,7 @@ class RoundedRows {
 
   std::int64_t spans_;
   at::Tensor bytes_;
+  at::Tensor outliers_;
 };
 
 }  // namespace

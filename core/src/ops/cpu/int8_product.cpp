@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 #include <vector>
 
 #include "ops/cpu/panel_packing.h"
@@ -93,6 +94,22 @@ struct alignas(64) PackedSpan {
   typename Tiling::Vector scales[Tiling::kVectors];
 };
 
+/// One row of one panel in bf16, for the outliers. A word's halves hold columns that lie a vector apart, lowest first.
+template <class Tiling>
+struct alignas(sizeof(typename Tiling::Vector)) HalvedRow {
+  typename Tiling::Integers words[Tiling::kVectors / 2];
+};
+
+constexpr std::int32_t kUpperHalf = -0x10000;
+
+/// Some spans of a panel, from the factor's row `first_row` on.
+template <class Tiling>
+struct Panel {
+  PackedSpan<Tiling>* spans;
+  HalvedRow<Tiling>* rows;
+  std::int64_t first_row;
+};
+
 template <class Vector>
 TOKENGRAFT_INLINE Vector load_as(const void* from) {
   Vector lanes;
@@ -153,21 +170,54 @@ TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span)
   }
 }
 
+template <class Tiling>
+TOKENGRAFT_INLINE void halve_span(const float* floats, HalvedRow<Tiling>* rows) {
+  using Integers = typename Tiling::Integers;
+  constexpr auto kFloats = kWidthOf<Tiling> / Tiling::kVectors;
+  for (std::int64_t k = 0; k < kSpan; ++k) {
+#pragma GCC unroll 2
+    for (int v = 0; v < Tiling::kVectors / 2; ++v, floats += 2 * kFloats) {
+      const Integers low = load_as<Integers>(floats) + 0x8000;
+      const Integers high = load_as<Integers>(floats + kFloats) + 0x8000;
+      rows[k].words[v] = (low >> 16 & 0xffff) | (high & kUpperHalf);
+    }
+  }
+}
+
 template <class Tiling, class Factor>
-TOKENGRAFT_INLINE void pack_panel(const Factor& factor, PackedSpan<Tiling>* spans) {
+TOKENGRAFT_INLINE void pack_panel(const Factor& factor, const Panel<Tiling>& panel) {
   constexpr auto kWidth = kWidthOf<Tiling>;
   alignas(64) float floats[kSpan * kWidth];
   for (std::int64_t k = 0; k < factor.rows; k += kSpan) {
     const auto rows = std::min(kSpan, factor.rows - k);
     if (rows < kSpan || factor.columns < kWidth) std::fill_n(floats, kSpan * kWidth, 0.0F);
     fill_panels<kWidth>(factor.block(k, rows, 0, factor.columns), floats);
-    round_span(floats, *spans++);
+    round_span(floats, panel.spans[k / kSpan]);
+    halve_span(floats, panel.rows + k);
   }
+}
+
+/// Sets `totals` to the product of a row's outliers in `count` spans with the panel.
+template <class Tiling>
+TOKENGRAFT_INLINE void multiply_outliers(const RoundedSpan* spans, std::int64_t count, const Panel<Tiling>& panel,
+                                         typename Tiling::Vector* totals) {
+  using Vector = typename Tiling::Vector;
+  Vector sums[Tiling::kVectors] = {};
+  for (const auto& [place, value] : std::span(spans[0].outliers, spans[count - 1].outliers_end)) {
+    const auto& row = panel.rows[place - panel.first_row];
+#pragma GCC unroll 2
+    for (int v = 0; v < Tiling::kVectors; v += 2) {
+      sums[v] += reinterpret_cast<Vector>(row.words[v / 2] << 16) * value;
+      sums[v + 1] += reinterpret_cast<Vector>(row.words[v / 2] & kUpperHalf) * value;
+    }
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < Tiling::kVectors; ++v) totals[v] = sums[v];
 }
 
 /// Up to a tile's rows of x times one panel.
 template <class Tiling>
-TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, const PackedSpan<Tiling>* panel,
+TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, const Panel<Tiling>& panel,
                                              const Rows<float>& out, Addend addend) {
   using Vector = typename Tiling::Vector;
   using Integers = typename Tiling::Integers;
@@ -181,10 +231,8 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
     const auto row = std::min<std::int64_t>(r, out.count - 1);
     rows[r] = x[row];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      totals[r][v] = Vector{};
-      __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
-    }
+    for (int v = 0; v < kVectors; ++v) __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
+    multiply_outliers(rows[r], x.width, panel, totals[r]);
   }
   for (std::int64_t s = 0; s < x.width; ++s) {
     Integers sums[kRows][kVectors];
@@ -200,7 +248,7 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
         Integers inputs;
         spread(load_as<std::int32_t>(rows[r][s].codes + 4 * word), inputs);
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) add_products(sums[r][v], panel[s].words[word][v], inputs);
+        for (int v = 0; v < kVectors; ++v) add_products(sums[r][v], panel.spans[s].words[word][v], inputs);
       }
     }
 #pragma GCC unroll 6
@@ -208,7 +256,7 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         if constexpr (Tiling::kSumsInHalves) join_halves(sums[r][v]);
-        totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel[s].scales[v] * rows[r][s].scale;
+        totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel.spans[s].scales[v] * rows[r][s].scale;
       }
     }
   }
@@ -233,7 +281,9 @@ TOKENGRAFT_INLINE void multiply_rounded(const Rows<const RoundedSpan>& x, const 
                                         Addend addend) {
   constexpr auto kWidth = kWidthOf<Tiling>;
   thread_local std::vector<PackedSpan<Tiling>> space(Tiling::kPackedBytes / sizeof(PackedSpan<Tiling>));
+  thread_local std::vector<HalvedRow<Tiling>> halved_space(space.size() * kSpan);
   PackedSpan<Tiling>* const packed = space.data();
+  HalvedRow<Tiling>* const halved = halved_space.data();
   const auto runs = (x.width + kMaxSpans - 1) / kMaxSpans;
   const auto depth = (x.width + runs - 1) / runs;
   const auto columns = std::ssize(space) / depth * kWidth;
@@ -242,15 +292,19 @@ TOKENGRAFT_INLINE void multiply_rounded(const Rows<const RoundedSpan>& x, const 
     const auto added = s > 0 ? Addend::of(out) : addend;
     for (std::int64_t first = 0; first < out.width; first += columns) {
       const auto end = std::min(first + columns, out.width);
+      const auto panel_at = [&](std::int64_t column) TOKENGRAFT_INLINE_LAMBDA {
+        const auto before = (column - first) / kWidth * spans;
+        return Panel<Tiling>{packed + before, halved + before * kSpan, s * kSpan};
+      };
       for (auto n = first; n < end; n += kWidth) {
         pack_panel(
             factor.block(s * kSpan, std::min(spans * kSpan, factor.rows - s * kSpan), n, std::min(kWidth, end - n)),
-            packed + (n - first) / kWidth * spans);
+panel_at(n));
       }
       for (std::int64_t t = 0; t < out.count; t += Tiling::kRows) {
         const auto rows = std::min<std::int64_t>(Tiling::kRows, out.count - t);
         for (auto n = first; n < end; n += kWidth) {
-          multiply_rounded_tile({x[t] + s, rows, spans, x.stride}, packed + (n - first) / kWidth * spans,
+          multiply_rounded_tile({x[t] + s, rows, spans, x.stride}, panel_at(n),
                                 {out[t] + n, rows, std::min(kWidth, end - n), out.stride}, added.from(t, n));
         }
       }
@@ -322,14 +376,58 @@ TOKENGRAFT_INLINE void round_values(const float* values, RoundedSpan& span) {
                                               : total * -Tiling::kBias);
 }
 
-template <class Tiling>
-TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, RoundedSpan* spans) {
+/// Infinite or NaN if a value is, so that the row has no outliers.
+TOKENGRAFT_INLINE float outlier_limit(const float* values, std::int64_t width) {
+  constexpr std::int64_t kSums = 4;
+  const auto sizes = [](const Floats& lanes) TOKENGRAFT_INLINE_LAMBDA {
+    return reinterpret_cast<Floats>(reinterpret_cast<Words>(lanes) & 0x7fffffff);
+  };
+  Floats sums[kSums] = {};
   std::int64_t i = 0;
-  for (; i + kSpan <= width; i += kSpan) round_values<Tiling>(values + i, spans[i / kSpan]);
-  if (i == width) return;
-  float padded[kSpan] = {};
-  std::copy(values + i, values + width, padded);
-  round_values<Tiling>(padded, spans[i / kSpan]);
+  for (; i + kSums * kLanes <= width; i += kSums * kLanes) {
+#pragma GCC unroll 4
+    for (int k = 0; k < kSums; ++k) sums[k] += sizes(load(values + i + k * kLanes));
+  }
+  for (; i < width; i += kLanes) sums[0] += sizes(load_tail(values + i, std::min(kLanes, width - i)));
+  return sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / static_cast<float>(width) * kOutlierRatio + 1e-30F;
+}
+
+/// Copies a span to `rest`, with zeros for the values over `limit`. Returns a bit for each of those.
+TOKENGRAFT_INLINE std::uint64_t take_outliers(const float* values, float limit, float* rest) {
+  std::uint64_t all = 0;
+#pragma GCC unroll 2
+  for (int half = 0; half < kSpan; half += 32) {
+    std::uint32_t taken = 0;
+#pragma omp simd reduction(| : taken)
+    for (int i = 0; i < 32; ++i) {
+      const float value = values[half + i];
+      const bool is_outlier = std::abs(value) > limit;
+      rest[half + i] = is_outlier ? 0 : value;
+      taken |= static_cast<std::uint32_t>(is_outlier) << i;
+    }
+    all |= std::uint64_t{taken} << half;
+  }
+  return all;
+}
+
+template <class Tiling>
+TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, RoundedSpan* spans, Outlier* outliers) {
+  const float limit = outlier_limit(values, width);
+  alignas(64) float padded[kSpan] = {};
+  alignas(64) float rest[kSpan];
+  for (std::int64_t i = 0; i < width; i += kSpan) {
+    const bool is_whole = i + kSpan <= width;
+    if (!is_whole) std::copy(values + i, values + width, padded);
+    auto taken = take_outliers(is_whole ? values + i : padded, limit, rest);
+    auto& span = spans[i / kSpan];
+    round_values<Tiling>(rest, span);
+    span.outliers = outliers;
+    for (; taken != 0; taken &= taken - 1) {
+      const auto place = i + std::countr_zero(taken);
+      *outliers++ = {static_cast<std::uint32_t>(place), values[place]};
+    }
+    span.outliers_end = outliers;
+  }
 }
 
 }  // namespace
@@ -342,12 +440,12 @@ bool has_vnni() {
 #endif
 }
 
-void round_row(const float* values, std::int64_t width, RoundedSpan* spans) {
+void round_row(const float* values, std::int64_t width, RoundedSpan* spans, Outlier* outliers) {
 #ifdef __x86_64__
   if (has_vnni())
-    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, spans); });
+    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, spans, outliers); });
 #endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, spans); });
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, spans, outliers); });
 }
 
 void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend) {
