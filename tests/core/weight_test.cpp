@@ -90,7 +90,22 @@ TEST_CASE("int8 sums do not overflow where both sides point the same way", "[ker
   CHECK((ratios - 1).abs().max().item<float>() < 0.03);
 }
 
-TEST_CASE("in int8 an outlier coarsens only its span, and what is no number spreads", "[kernels]") {
+TEST_CASE("in int8 outliers are multiplied apart, wherever they lie and however many they are", "[kernels]") {
+  if (int8_instructions().empty()) return;
+  at::manual_seed(0);
+  const std::int64_t width = GENERATE(70, 2203);
+  const auto matrix = at::randn({width, width}).to(at::kBFloat16);
+  const FrozenLinear linear({{.weight = matrix}}, Ops::tuned, /*int8=*/true);
+  // From one in a row to as many as a gradient's can have.
+  const auto counts = at::linspace(1, width / 18, 35).unsqueeze(1);
+  const auto large = at::rand({35, width}).argsort(1).lt(counts.floor()) * at::randn({35, width}).sign();
+  const auto small = at::randn({35, width}) * 1e-3;
+  const auto exact = matrix.to(at::kFloat);
+  CHECK(relative_distance(linear.forward(large + small) - large.mm(exact.t()), small.mm(exact.t())) < 0.03);
+  CHECK(relative_distance(linear.input_gradient(large + small) - large.mm(exact), small.mm(exact)) < 0.03);
+}
+
+TEST_CASE("in int8 a huge value spoils nothing, and what is no number spreads", "[kernels]") {
   if (int8_instructions().empty()) return;
   at::manual_seed(0);
   const auto matrix = at::randn({200, 1024});

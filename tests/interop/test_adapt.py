@@ -13,7 +13,7 @@ from html_page import Page
 from training import commas
 
 WORDS = "και το της να του την που για κοινοβούλιο επιτροπή πρόεδρε έκθεση είναι πρέπει".split()
-OPTIONS = ["--count", 40, "--seq-len", 32, "--lora-rank", 4, "--dtype", "f32", "--threads", 1]
+OPTIONS = ["--count", 40, "--seq-len", 32, "--lora-rank", 4, "--threads", 1]
 
 
 @pytest.fixture(scope="module")

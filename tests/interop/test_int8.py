@@ -39,8 +39,7 @@ def test_gradients_are_near_pefts(tg, tiny, tmp_path, kind, flags):
         "train", tiny(kind), "--data", write_ids(tmp_path / "d.jsonl", EXAMPLES), *step, *flags, "-o", tmp_path / "a"
     )
     pairs = gradient_pairs(tmp_path / "a", [each for each in peft.parameters() if each.requires_grad])
-    # Of only 700 logits, the 63 that share the label's scale are a good part, and their gradients round to zero.
-    assert error(*(torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True))) < 0.4
+    assert error(*(torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True))) < 0.15
 
 
 def test_a_run_ends_near_f32s_and_resumes_only_in_its_own_type(tg, tiny, tmp_path):

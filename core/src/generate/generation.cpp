@@ -7,6 +7,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
 
 namespace tokengraft {
@@ -69,8 +70,10 @@ at::Tensor read_alone(const Decoder& model, Sequence& sequence, const GenerateOp
   return hidden.narrow(0, -1, 1);
 }
 
-/// The last hidden state of each, [count, d]. New ids and short prompts share one pass.
+/// The last hidden state of each, [count, d]. New ids share one pass, and short prompts join it unless that would
+/// change how they are rounded.
 at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const GenerateOptions& options) {
+  const bool rounds = model.device().is_cpu() && detail::ProductChoice::matters_in(model.product_dtype());
   std::vector<at::Tensor> states;
   std::vector<KvCache*> caches;
   std::vector<std::int64_t> ids;
@@ -82,7 +85,7 @@ at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const
     // Where the angles switch, all that the cache holds is out of date.
     const bool afresh = is_new || model.config().switches_rope(length - 1, length);
     if (afresh) sequence.cache = {.text_length = length};
-    const bool alone = afresh && (!is_new || options.prefill || model.schedule({options.adapter}) ||
+    const bool alone = afresh && (!is_new || rounds || options.prefill || model.schedule({options.adapter}) ||
                                   std::ssize(ids) + length > kPrefillTokens);
     states.push_back(alone ? read_alone(model, sequence, options) : at::Tensor());
     if (alone) continue;
@@ -95,6 +98,7 @@ at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const
   }
   if (caches.empty()) return at::cat(states);
 
+  const detail::ProductChoice choice(model.product_dtype(), detail::Products::as_for_one);
   const auto hidden = model.forward_each({at::tensor(ids), at::tensor(positions), lengths}, caches, {options.adapter});
   auto length = lengths.begin();
   std::int64_t end = 0;
@@ -108,8 +112,9 @@ std::vector<std::int64_t> draw_next(const Decoder& model, std::list<Sequence>& s
                                     const GenerateOptions& options) {
   std::vector<Sampler*> samplers;
   for (auto& sequence : sequences) samplers.push_back(&sequence.sampler);
-  return Sampler::draw_each(samplers, model.logits(read_news(model, sequences, options), {options.adapter}),
-                            model.ops());
+  const auto hidden = read_news(model, sequences, options);
+  const detail::ProductChoice choice(model.product_dtype(), detail::Products::as_for_one);
+  return Sampler::draw_each(samplers, model.logits(hidden, {options.adapter}), model.ops());
 }
 
 std::vector<Generation> run(const Decoder& model, std::span<const Prompt> prompts, const GenerateOptions& options,

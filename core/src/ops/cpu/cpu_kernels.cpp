@@ -20,23 +20,33 @@ namespace {
 /// Weights come from main memory, faster when they are asked for this many bytes early.
 constexpr std::int64_t kPrefetchBytes = 4096;
 
-/// out[r] = x . rows[r], for `Count` rows that lie `stride` apart.
-template <int Count, class Element>
-TOKENGRAFT_INLINE void dots(const float* x, const Element* rows, std::int64_t stride, std::int64_t width, float* out) {
-  Floats sums[Count] = {};
+/// out[t][n] = x[t] . rows[n], for `Tokens` from `token` on and `Count` from `row` on. Rows lie `stride` apart. Each
+/// sum has the same order, whatever those numbers are.
+template <int Tokens, int Count, class Element>
+TOKENGRAFT_INLINE void dots(const Rows<const float>& x, std::int64_t token, const Element* rows, std::int64_t stride,
+                            std::int64_t row, const Rows<float>& out) {
+  rows += row * stride;
+  Floats sums[Tokens][Count] = {};
   const char* ahead = reinterpret_cast<const char*>(rows + Count * stride) + kPrefetchBytes;
   std::int64_t i = 0;
-  for (; i + kLanes <= width; i += kLanes) {
+  for (; i + kLanes <= x.width; i += kLanes) {
     __builtin_prefetch(ahead + i * Count * sizeof(Element));
     if constexpr (sizeof(Element) > 2) __builtin_prefetch(ahead + i * Count * sizeof(Element) + 64);
-    const Floats lanes = load(x + i);
 #pragma GCC unroll 4
-    for (int r = 0; r < Count; ++r) sums[r] += lanes * load(rows + r * stride + i);
+    for (int r = 0; r < Count; ++r) {
+      const Floats weights = load(rows + r * stride + i);
+#pragma GCC unroll 3
+      for (int t = 0; t < Tokens; ++t) sums[t][r] += load(x[token + t] + i) * weights;
+    }
   }
+#pragma GCC unroll 3
+  for (int t = 0; t < Tokens; ++t) {
 #pragma GCC unroll 4
-  for (int r = 0; r < Count; ++r) {
-    if (i < width) sums[r] += load_tail(x + i, width - i) * load_tail(rows + r * stride + i, width - i);
-    out[r] = sum(sums[r]);
+    for (int r = 0; r < Count; ++r) {
+      if (i < x.width)
+        sums[t][r] += load_tail(x[token + t] + i, x.width - i) * load_tail(rows + r * stride + i, x.width - i);
+      out[token + t][row + r] = sum(sums[t][r]);
+    }
   }
 }
 
@@ -45,10 +55,12 @@ TOKENGRAFT_INLINE void dot_rows(const Rows<const float>& x, const Element* rows,
                                 const Rows<float>& out) {
   std::int64_t n = 0;
   for (; n + 4 <= out.width; n += 4) {
-    for (std::int64_t t = 0; t < x.count; ++t) dots<4>(x[t], rows + n * stride, stride, x.width, out[t] + n);
+    std::int64_t t = 0;
+    for (; t + 3 <= x.count; t += 3) dots<3, 4>(x, t, rows, stride, n, out);
+    for (; t < x.count; ++t) dots<1, 4>(x, t, rows, stride, n, out);
   }
   for (; n < out.width; ++n) {
-    for (std::int64_t t = 0; t < x.count; ++t) dots<1>(x[t], rows + n * stride, stride, x.width, out[t] + n);
+    for (std::int64_t t = 0; t < x.count; ++t) dots<1, 1>(x, t, rows, stride, n, out);
   }
 }
 

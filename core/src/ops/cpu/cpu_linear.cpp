@@ -6,6 +6,7 @@
 #include <ATen/Parallel.h>
 
 #include "tokengraft/core/detail/matmul.h"
+#include "tokengraft/core/detail/product_choice.h"
 
 #include "ops/cpu/cpu_kernels.h"
 #include "ops/cpu/threaded_product.h"
@@ -64,7 +65,7 @@ at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
   const kernels::Rows<const float> x{input.const_data_ptr<float>(), tokens, columns, columns};
   float* const y = output.data_ptr<float>();
   at::Tensor groups;
-  if (const auto size = kernels::token_group(); tokens > kFewTokens)
+  if (const auto size = kernels::token_group(); detail::ProductChoice::counted(tokens) > kFewTokens)
     groups =
         at::constant_pad_nd(input, {0, 0, 0, (size - tokens % size) % size}).unflatten(0, {-1, size}).mT().contiguous();
   at::parallel_for(0, rows, at::divup(at::internal::GRAIN_SIZE, columns), [&](std::int64_t begin, std::int64_t end) {
@@ -96,8 +97,16 @@ bool suits_panels(const at::Tensor& x, at::TensorList weights) {
 }
 
 void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+  // The order of LibTorch's sums depends on the number of rows.
+  const bool is_fixed = !detail::ProductChoice::is_free();
+  if (is_fixed && a.is_cpu() && a.scalar_type() == at::kBFloat16) {
+    const auto wide = output.to(at::kFloat);
+    multiply_into(wide, a.to(at::kFloat), b.to(at::kFloat), accumulate);
+    output.copy_(wide);
+    return;
+  }
   if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
-      a.size(0) > 1 && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
+      (a.size(0) > 1 || is_fixed) && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
     return multiply_by_panels(a, matrix_of(b), output, accumulate ? output : at::Tensor());
   }
   output.addmm_(a, b, /*beta=*/accumulate ? 1 : 0);
@@ -105,13 +114,14 @@ void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tens
 
 at::Tensor unbiased_linear(const at::Tensor& input, at::TensorList weights) {
   const auto few = product_dtype(input) == at::kFloat && kernels::suits_panels() ? kSomeTokens : kFewTokens;
-  if (input.size(0) <= few && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
+  const auto tokens = detail::ProductChoice::counted(input.size(0));
+  if (tokens <= few && kernel_reads(input) && std::ranges::all_of(weights, kernel_reads)) {
     if (input.scalar_type() == at::kFloat) return few_tokens_linear(input, weights);
     return few_tokens_linear(input.to(at::kFloat), weights).to(input.dtype());
   }
   const auto x = input.to(product_dtype(input)).contiguous();
   auto output = at::empty({x.size(0), total_rows(weights)}, x.options());
-  const bool panels = (x.size(0) > kFewTokens || weights.front().dtype() != x.dtype()) && suits_panels(x, weights);
+  const bool panels = (tokens > kFewTokens || weights.front().dtype() != x.dtype()) && suits_panels(x, weights);
   for_each_block(weights, panels ? std::nullopt : std::optional(x.scalar_type()),
                  [&](std::int64_t first, const at::Tensor& block) {
                    auto part = output.narrow(1, first, block.size(0));
@@ -125,7 +135,7 @@ at::Tensor unbiased_linear(const at::Tensor& input, at::TensorList weights) {
 
 at::Tensor cpu_linear(const at::Tensor& input, at::TensorList weights, at::TensorList biases) {
   // The panels add a bias as they store their sums, which saves a pass over the output.
-  const bool fused = input.size(0) > kSomeTokens && suits_panels(input, weights);
+  const bool fused = detail::ProductChoice::counted(input.size(0)) > kSomeTokens && suits_panels(input, weights);
   auto output =
       fused ? at::empty({input.size(0), total_rows(weights)}, input.options()) : unbiased_linear(input, weights);
   const auto x = fused ? input.contiguous() : input;

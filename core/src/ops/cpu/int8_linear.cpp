@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/product_choice.h"
+
 #include "ops/cpu/int8_product.h"
 #include "ops/cpu/threaded_product.h"
 
@@ -12,19 +14,27 @@ using kernels::RoundedSpan;
 
 constexpr std::int64_t kFewestInt8Tokens = 32;
 
+/// How many times its row's mean size an outlier exceeds. Of SmolLM2's activations, about one in 150 is then one. An
+/// error on the way forward grows in later layers, and harms LoRA's gradient three times as much as one on the way
+/// back.
+constexpr int kInputOutlierRatio = 8;
+constexpr int kGradientOutlierRatio = 16;
+
 /// The left side of a product.
 class RoundedRows {
  public:
-  explicit RoundedRows(const at::Tensor& x)
+  RoundedRows(const at::Tensor& x, int ratio)
       : spans_(at::divup(x.size(1), kernels::kSpan)),
         bytes_(at::empty({x.size(0), spans_, sizeof(RoundedSpan)}, at::kByte)),
-        outliers_(at::empty({x.size(0), kernels::outlier_room(x.size(1)), sizeof(kernels::Outlier)}, at::kByte)) {
+        outliers_(
+            at::empty({x.size(0), kernels::outlier_room(x.size(1), ratio), sizeof(kernels::Outlier)}, at::kByte)) {
     const auto dense = x.stride(1) == 1 ? x : x.contiguous();
     const kernels::Rows<const float> from{dense.const_data_ptr<float>(), x.size(0), x.size(1), dense.stride(0)};
     auto* const to = static_cast<RoundedSpan*>(bytes_.data_ptr());
     auto* const outliers = static_cast<kernels::Outlier*>(outliers_.data_ptr());
     at::parallel_for(0, from.count, at::divup(at::internal::GRAIN_SIZE, from.width), [&](auto begin, auto end) {
-      for (auto row = begin; row < end; ++row) kernels::round_row(from[row], from.width, to + row * spans_, outliers + row * outliers_.size(1));
+      for (auto row = begin; row < end; ++row)
+        kernels::round_row(from[row], from.width, ratio, to + row * spans_, outliers + row * outliers_.size(1));
     });
   }
 
@@ -58,12 +68,13 @@ bool suits_int8(const at::Tensor& x, const LinearWeights& weights) {
     return weight.is_quantized() || ((stored.scalar_type() == at::kFloat || stored.scalar_type() == at::kBFloat16) &&
                                      (stored.stride(0) == 1 || stored.stride(1) == 1));
   };
-  return weights.int8 && x.scalar_type() == at::kFloat && x.size(0) >= kFewestInt8Tokens && kernels::suits_panels() &&
+  return weights.int8 && x.scalar_type() == at::kFloat &&
+         detail::ProductChoice::counted(x.size(0)) >= kFewestInt8Tokens && kernels::suits_panels() &&
          std::ranges::all_of(weights.matrices, is_readable);
 }
 
 at::Tensor int8_linear(const at::Tensor& x, const LinearWeights& weights) {
-  const RoundedRows rounded(x);
+  const RoundedRows rounded(x, kInputOutlierRatio);
   auto output = at::empty({x.size(0), weights.outputs()}, x.options());
   std::int64_t first = 0;
   for (std::size_t i = 0; i < weights.matrices.size(); first += weights.matrices[i++].outputs()) {
@@ -78,7 +89,7 @@ at::Tensor int8_linear_gradient(const at::Tensor& gradient, const LinearWeights&
   auto output = at::empty({gradient.size(0), weights.matrices.front().inputs()}, gradient.options());
   std::int64_t first = 0;
   for (const auto& weight : weights.matrices) {
-    RoundedRows(gradient.narrow(1, first, weight.outputs()))
+    RoundedRows(gradient.narrow(1, first, weight.outputs()), kGradientOutlierRatio)
         .multiply(weight, /*transposed=*/false, output, first > 0 ? output : at::Tensor());
     first += weight.outputs();
   }

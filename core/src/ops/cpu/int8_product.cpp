@@ -108,6 +108,8 @@ struct Panel {
   PackedSpan<Tiling>* spans;
   HalvedRow<Tiling>* rows;
   std::int64_t first_row;
+
+  [[nodiscard]] const HalvedRow<Tiling>& row(const Outlier& outlier) const { return rows[outlier.place - first_row]; }
 };
 
 template <class Vector>
@@ -197,22 +199,25 @@ TOKENGRAFT_INLINE void pack_panel(const Factor& factor, const Panel<Tiling>& pan
   }
 }
 
-/// Sets `totals` to the product of a row's outliers in `count` spans with the panel.
+TOKENGRAFT_INLINE std::span<const Outlier> outliers_in(const RoundedSpan* spans, std::int64_t count) {
+  return {spans[0].outliers, spans[count - 1].outliers_end};
+}
+
 template <class Tiling>
-TOKENGRAFT_INLINE void multiply_outliers(const RoundedSpan* spans, std::int64_t count, const Panel<Tiling>& panel,
-                                         typename Tiling::Vector* totals) {
+TOKENGRAFT_INLINE void add_outliers(std::span<const Outlier> outliers, const Panel<Tiling>& panel,
+                                    typename Tiling::Vector* totals) {
   using Vector = typename Tiling::Vector;
   Vector sums[Tiling::kVectors] = {};
-  for (const auto& [place, value] : std::span(spans[0].outliers, spans[count - 1].outliers_end)) {
-    const auto& row = panel.rows[place - panel.first_row];
+  for (const auto& outlier : outliers) {
+    const auto& row = panel.row(outlier);
 #pragma GCC unroll 2
     for (int v = 0; v < Tiling::kVectors; v += 2) {
-      sums[v] += reinterpret_cast<Vector>(row.words[v / 2] << 16) * value;
-      sums[v + 1] += reinterpret_cast<Vector>(row.words[v / 2] & kUpperHalf) * value;
+      sums[v] += reinterpret_cast<Vector>(row.words[v / 2] << 16) * outlier.value;
+      sums[v + 1] += reinterpret_cast<Vector>(row.words[v / 2] & kUpperHalf) * outlier.value;
     }
   }
 #pragma GCC unroll 4
-  for (int v = 0; v < Tiling::kVectors; ++v) totals[v] = sums[v];
+  for (int v = 0; v < Tiling::kVectors; ++v) totals[v] += sums[v];
 }
 
 /// Up to a tile's rows of x times one panel.
@@ -231,8 +236,13 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
     const auto row = std::min<std::int64_t>(r, out.count - 1);
     rows[r] = x[row];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
-    multiply_outliers(rows[r], x.width, panel, totals[r]);
+    for (int v = 0; v < kVectors; ++v) {
+      totals[r][v] = Vector{};
+      __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
+    }
+    for (const auto& outlier : outliers_in(rows[r], x.width)) {
+      for (const auto& word : panel.row(outlier).words) __builtin_prefetch(&word);
+    }
   }
   for (std::int64_t s = 0; s < x.width; ++s) {
     Integers sums[kRows][kVectors];
@@ -261,6 +271,7 @@ TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, c
     }
   }
   for (std::int64_t r = 0; r < out.count; ++r) {
+    add_outliers(outliers_in(rows[r], x.width), panel, totals[r]);
     const float* const before = addend.from(r, 0).data;
     if (out.width < kWidth) {
       const auto* const total = reinterpret_cast<const float*>(totals[r]);
@@ -299,7 +310,7 @@ TOKENGRAFT_INLINE void multiply_rounded(const Rows<const RoundedSpan>& x, const 
       for (auto n = first; n < end; n += kWidth) {
         pack_panel(
             factor.block(s * kSpan, std::min(spans * kSpan, factor.rows - s * kSpan), n, std::min(kWidth, end - n)),
-panel_at(n));
+            panel_at(n));
       }
       for (std::int64_t t = 0; t < out.count; t += Tiling::kRows) {
         const auto rows = std::min<std::int64_t>(Tiling::kRows, out.count - t);
@@ -376,8 +387,7 @@ TOKENGRAFT_INLINE void round_values(const float* values, RoundedSpan& span) {
                                               : total * -Tiling::kBias);
 }
 
-/// Infinite or NaN if a value is, so that the row has no outliers.
-TOKENGRAFT_INLINE float outlier_limit(const float* values, std::int64_t width) {
+TOKENGRAFT_INLINE float mean_size(const float* values, std::int64_t width) {
   constexpr std::int64_t kSums = 4;
   const auto sizes = [](const Floats& lanes) TOKENGRAFT_INLINE_LAMBDA {
     return reinterpret_cast<Floats>(reinterpret_cast<Words>(lanes) & 0x7fffffff);
@@ -389,7 +399,7 @@ TOKENGRAFT_INLINE float outlier_limit(const float* values, std::int64_t width) {
     for (int k = 0; k < kSums; ++k) sums[k] += sizes(load(values + i + k * kLanes));
   }
   for (; i < width; i += kLanes) sums[0] += sizes(load_tail(values + i, std::min(kLanes, width - i)));
-  return sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / static_cast<float>(width) * kOutlierRatio + 1e-30F;
+  return sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / static_cast<float>(width);
 }
 
 /// Copies a span to `rest`, with zeros for the values over `limit`. Returns a bit for each of those.
@@ -411,8 +421,10 @@ TOKENGRAFT_INLINE std::uint64_t take_outliers(const float* values, float limit, 
 }
 
 template <class Tiling>
-TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, RoundedSpan* spans, Outlier* outliers) {
-  const float limit = outlier_limit(values, width);
+TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, int ratio, RoundedSpan* spans,
+                                   Outlier* outliers) {
+  // If a value is not finite, neither is the limit, and nothing is over it.
+  const float limit = mean_size(values, width) * static_cast<float>(ratio) + 1e-30F;
   alignas(64) float padded[kSpan] = {};
   alignas(64) float rest[kSpan];
   for (std::int64_t i = 0; i < width; i += kSpan) {
@@ -440,12 +452,13 @@ bool has_vnni() {
 #endif
 }
 
-void round_row(const float* values, std::int64_t width, RoundedSpan* spans, Outlier* outliers) {
+void round_row(const float* values, std::int64_t width, int ratio, RoundedSpan* spans, Outlier* outliers) {
 #ifdef __x86_64__
   if (has_vnni())
-    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, spans, outliers); });
+    return run_with_avx512(
+        [&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, ratio, spans, outliers); });
 #endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, spans, outliers); });
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, ratio, spans, outliers); });
 }
 
 void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend) {

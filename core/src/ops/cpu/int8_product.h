@@ -17,11 +17,8 @@ inline constexpr std::int64_t kSpan = 64;
 /// Whether it takes AVX512-VNNI. With AVX2 alone the factor gets 7 bits, so that no sum of two products saturates.
 bool has_vnni();
 
-/// An outlier is over this many times the mean size in its row. Of SmolLM2's values, about one in 150 is.
-inline constexpr std::int64_t kOutlierRatio = 8;
-
-/// More than a row can have, even if the sum of its sizes is rounded down.
-constexpr std::int64_t outlier_room(std::int64_t width) { return width / (kOutlierRatio - 1) + 1; }
+/// More outliers than a row can have, even if the sum of its sizes is rounded down.
+constexpr std::int64_t outlier_room(std::int64_t width, int ratio) { return width / (ratio - 1) + 1; }
 
 struct Outlier {
   std::uint32_t place;  ///< In its row.
@@ -32,13 +29,14 @@ struct Outlier {
 struct RoundedSpan {
   std::int8_t codes[kSpan];
   float scale;
-  std::int32_t offset;  ///< What the bias of the factor's codes takes from the product; with AVX2, by halves.
+  std::int32_t offset;      ///< What the bias of the factor's codes takes from the product; with AVX2, by halves.
   const Outlier* outliers;  ///< Those of the next span follow them.
   const Outlier* outliers_end;
 };
 
-/// `width` values to their spans and outliers. One that is not finite makes its span's scale NaN.
-void round_row(const float* values, std::int64_t width, RoundedSpan* spans, Outlier* outliers);
+/// `width` values to their spans and their outliers, which are over `ratio` times the mean size. A value that is not
+/// finite makes its span's scale NaN.
+void round_row(const float* values, std::int64_t width, int ratio, RoundedSpan* spans, Outlier* outliers);
 
 /// out = x factor + addend, on one thread. The factor is rounded as it is packed. The addend may be `out`.
 void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend);

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/product_choice.h"
+
 #include "ops/cpu/threaded_product.h"
 
 namespace tokengraft {
@@ -40,7 +42,7 @@ void multiply_few_tokens(const at::Tensor& x, const std::vector<Weight>& weights
 at::Tensor quantized_linear(const at::Tensor& input, const LinearWeights& weights) {
   const auto x = input.to(at::kFloat).contiguous();
   const auto output = at::empty({x.size(0), weights.outputs()}, x.options());
-  const bool few = x.size(0) <= kUnpackedTokens;
+  const bool few = detail::ProductChoice::counted(x.size(0)) <= kUnpackedTokens;
   if (few) multiply_few_tokens(x, weights.matrices, output);
   std::int64_t first = 0;
   for (std::size_t i = 0; i < weights.matrices.size(); first += weights.matrices[i++].outputs()) {

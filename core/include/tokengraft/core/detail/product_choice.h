@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include <c10/core/ScalarType.h>
+
+namespace tokengraft::detail {
+
+/// Which of the CPU's kernels a product takes.
+enum class Products : std::uint8_t {
+  by_count,     ///< The fastest for its number of tokens.
+  as_for_one,   ///< The one for a single token, which rounds nothing to int8.
+  as_for_many,  ///< The one for a full batch.
+};
+
+/// Makes a token's result independent of the others in its pass, on this thread and while it lives.
+///
+/// Kernels sum in different orders. In f32 that changes only last bits, so there the choice stays free. In bf16 and
+/// int8 a last bit tips a rounding, and within a few layers all the roundings differ.
+class ProductChoice {
+ public:
+  ProductChoice(c10::ScalarType product_dtype, Products products);
+  ProductChoice(const ProductChoice&) = delete;
+  ProductChoice& operator=(const ProductChoice&) = delete;
+  ~ProductChoice();
+
+  static bool matters_in(c10::ScalarType dtype) { return dtype == c10::kBFloat16 || dtype == c10::kChar; }
+
+  /// The number of tokens to choose a kernel by, for a product that has `tokens`.
+  static std::int64_t counted(std::int64_t tokens);
+
+  static bool is_free();
+
+ private:
+  Products outer_;
+};
+
+}  // namespace tokengraft::detail
