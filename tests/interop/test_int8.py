@@ -4,6 +4,8 @@ import os
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoTokenizer
 
 import tokengraft
 from families import EXAMPLES, FAMILIES, random_adapter
@@ -11,9 +13,23 @@ from training import gradient_pairs, id_lists, load, metrics, their_logits, thei
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="no AVX2")
 
+CAPABILITIES = sorted({"avx2", torch.backends.cpu.get_cpu_capability().lower()})
+STEP = ["--steps", 1, "--lr", 0, "--clip", 0, "--seq-len", 256, "--dtype", "int8"]
+TEXTS = [
+    "The committee met on Tuesday to discuss the budget for next year.",
+    "Rain is expected in the north, while the south will stay dry and warm.",
+    "She opened the door and found a small parcel on the step.",
+    "Water boils at one hundred degrees at sea level.",
+]
+
 
 def error(ours, exact):
     return ((ours - exact).norm() / exact.norm()).item()
+
+
+def gradient_error(run, peft):
+    pairs = gradient_pairs(run, [each for each in peft.parameters() if each.requires_grad])
+    return error(*(torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True)))
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
@@ -34,12 +50,28 @@ def test_gradients_are_near_pefts(tg, tiny, tmp_path, kind, flags):
     peft = random_adapter(load(tiny(kind)), experts=False)
     peft.save_pretrained(tmp_path / "start", save_embedding_layers=False)
     their_loss(peft, [(ids, 1) for ids in EXAMPLES]).backward()
-    step = ["--adapter", tmp_path / "start", "--steps", 1, "--lr", 0, "--clip", 0, "--seq-len", 256, "--dtype", "int8"]
-    tg.run(
-        "train", tiny(kind), "--data", write_ids(tmp_path / "d.jsonl", EXAMPLES), *step, *flags, "-o", tmp_path / "a"
-    )
-    pairs = gradient_pairs(tmp_path / "a", [each for each in peft.parameters() if each.requires_grad])
-    assert error(*(torch.cat([each.flatten() for each in side]) for side in zip(*pairs, strict=True))) < 0.15
+    command = ["train", tiny(kind), "--data", write_ids(tmp_path / "d.jsonl", EXAMPLES), *STEP, *flags]
+    command += ["--adapter", tmp_path / "start"]
+    for capability in CAPABILITIES:
+        tg.run(*command, "-o", tmp_path / capability, env=os.environ | {"ATEN_CPU_CAPABILITY": capability})
+        assert gradient_error(tmp_path / capability, peft) < 0.15
+
+
+def test_a_published_models_gradient_on_short_texts_is_near_pefts(tg, real, tmp_path):
+    """Unlike a random model, it has outliers among its activations."""
+    base = real("HuggingFaceTB/SmolLM2-135M-Instruct")
+    texts = AutoTokenizer.from_pretrained(base)(TEXTS).input_ids
+    torch.manual_seed(0)
+    peft = get_peft_model(load(base), LoraConfig(r=4, target_modules="all-linear"))
+    for name, parameter in peft.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(std=1e-3)
+    peft.save_pretrained(tmp_path / "start")
+    their_loss(peft, [(ids, 1) for ids in texts]).backward()
+    command = ["train", base, "--data", write_ids(tmp_path / "d.jsonl", texts), "--adapter", tmp_path / "start", *STEP]
+    for capability in CAPABILITIES:
+        tg.run(*command, "-o", tmp_path / capability, env=os.environ | {"ATEN_CPU_CAPABILITY": capability})
+        assert gradient_error(tmp_path / capability, peft) < 0.1
 
 
 def test_a_run_ends_near_f32s_and_resumes_only_in_its_own_type(tg, tiny, tmp_path):

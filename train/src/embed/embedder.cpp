@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
@@ -63,6 +64,7 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
   if (places.empty()) return vectors;
   auto tokens = PackedTokens::pack(documents);
   std::erase(tokens.lengths, 0);
+  const detail::ProductChoice choice(model()->product_dtype(), detail::Products::as_for_many);
   const auto made =
       sentence_vectors(model(), head_, tokens, {},
                        model()->device().is_cpu() ? kThreadChunkTokens * at::get_num_threads() : kDeviceChunkTokens);
