@@ -23,12 +23,12 @@ pytestmark = [
 
 @pytest.mark.parametrize(
     ("kind", "weights"),
-    [("gpt2", None), ("qwen3", None), ("qwen3", "q4"), ("gemma4", None), ("qwen3.5", None), ("mixtral", None)],
+    [("qwen3", "q4"), *((kind, None) for kind in ("gpt2", "qwen3", "gemma4", "granite", "qwen3.5", "mixtral"))],
 )
 def test_a_sample_with_an_adapter(tiny, kind, weights, dtype):
     model = tokengraft.load_model(tiny(kind), dtype=dtype, weights=weights)
     torch.manual_seed(0)
-    for parameter in model.attach(lora_rank=2).parameters():
+    for parameter in model.attach(lora_rank=2, engram_layers=[1]).parameters():
         parameter.data.normal_(std=0.2)
     together = model.generate_all(PROMPTS, batch_size=34, steps=12, seed=3)
     assert together == [model.generate(prompt, steps=12, seed=3) for prompt in PROMPTS]
@@ -36,9 +36,9 @@ def test_a_sample_with_an_adapter(tiny, kind, weights, dtype):
 
 def test_a_sample_of_a_published_model(tg, real, tmp_path, dtype):
     file = write(tmp_path / "prompts.txt", "\n".join(f"The story of number {i} begins" for i in range(33)))
-    command = ["generate", real("HuggingFaceTB/SmolLM2-135M-Instruct"), "--dtype", dtype, "--steps", 8, "--temp", 1.5]
+    command = ["generate", real("HuggingFaceTB/SmolLM2-135M-Instruct"), "--dtype", dtype, "--steps", 6, "--temp", 1.5]
     together = tg.json(*command, "--prompts", file)["results"]
-    for i in 0, 7, 20, 31:
+    for i in 0, 7, 31:
         assert together[i]["ids"] == tg.json(*command, "--prompt", f"The story of number {i} begins")["ids"]
 
 

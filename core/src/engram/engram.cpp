@@ -7,6 +7,7 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/core/detail/matmul.h"
 #include "tokengraft/core/error.h"
 
 #include "engram/addressing.h"
@@ -175,10 +176,10 @@ at::Tensor EngramImpl::run(const at::Tensor& hidden, const at::Tensor& ids, std:
                           .flatten(1)
                           .to(w.key.device(), w.key.scalar_type());
   const auto query = rms(hidden.to(w.key.scalar_type()), w.hidden_norm, kGateNormEpsilon);
-  const auto key = rms(at::linear(memory, w.key, w.key_bias), w.key_norm, kGateNormEpsilon);
+  const auto key = rms(detail::chosen_linear(memory, w.key, w.key_bias), w.key_norm, kGateNormEpsilon);
   const auto score = (query * key).sum(-1, true) / std::sqrt(config_.width);
   const auto gate = at::sigmoid(score.abs().clamp_min(1e-6).sqrt() * score.sign());
-  auto output = gate * at::linear(memory, w.value, w.value_bias);
+  auto output = gate * detail::chosen_linear(memory, w.value, w.value_bias);
   if (w.conv.defined()) {
     const auto normed = rms(output, w.conv_norm, kConvNormEpsilon);
     output = output + at::silu(convolve(normed, w.conv, largest_order(config_), lengths, state.recent_values));

@@ -27,7 +27,9 @@ DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
 at::Tensor DecoderLayer::Branch::add_to(const at::Tensor& stream, double scale, const at::Tensor& input,
                                         LayerRun& run) const {
   const auto output = sublayer->forward(input_norm ? (*input_norm)(input) : input, run);
-  const auto sum = stream.add(output_norm ? (*output_norm)(output).values : output, scale);
+  const auto branch = output_norm ? (*output_norm)(output).values : output;
+  // In bf16, add's own factor rounds a tensor's last elements otherwise than the rest, so the batch would matter.
+  const auto sum = stream + (scale == 1 ? branch : branch * scale);
   return sum_norm ? (*sum_norm)(sum).values : sum;
 }
 

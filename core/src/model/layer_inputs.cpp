@@ -23,7 +23,7 @@ std::vector<at::Tensor> LayerInputs::forward(const at::Tensor& embedded, const P
   const auto size = norm_.weight.size(0);
   const auto rows = run_hooked(table, plan.tokens.ids.to(embedded.device()), plan.hooks()).unflatten(1, {-1, size});
   const auto projected = (plan.run(*projection, embedded) / std::sqrt(embedded.size(1))).unflatten(1, {-1, size});
-  return (norm_(projected).values.add(rows, std::sqrt(size)) * std::sqrt(0.5)).unbind(1);
+  return ((norm_(projected).values + rows * std::sqrt(size)) * std::sqrt(0.5)).unbind(1);
 }
 
 LayerInputStep::LayerInputStep(const ModuleReader& reader, Activation activation)

@@ -62,7 +62,7 @@ at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const a
                            bool training, const DropoutDraw& draw) {
   const auto kept =
       drops(lora, training, draw.seed) ? input * kept_mask(input, lora.dropout, draw) / (1 - lora.dropout) : input;
-  return at::linear(at::linear(kept, a.to(input.dtype())) * lora.scale(), b.to(input.dtype()));
+  return detail::chosen_linear(detail::chosen_linear(kept, a.to(input.dtype())) * lora.scale(), b.to(input.dtype()));
 }
 
 LoraLayer::LoraLayer(std::vector<LoraFactors> factors, Lora lora, std::uint64_t first_stream)

@@ -180,4 +180,11 @@ at::Tensor detail::matmul(const at::Tensor& a, const at::Tensor& b) {
   return output;
 }
 
+at::Tensor detail::chosen_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (ProductChoice::is_free() || at::GradMode::is_enabled() || !x.is_cpu() || x.dim() != 2)
+    return at::linear(x, weight, bias);
+  const auto output = detail::matmul(x, weight.t());
+  return bias.defined() ? output.add_(bias) : output;
+}
+
 }  // namespace tokengraft

@@ -11,4 +11,7 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b);
 void matmul_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b);
 void add_matmul(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b);
 
+/// at::linear, gradients included, except that it follows a ProductChoice.
+at::Tensor chosen_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
+
 }  // namespace tokengraft::detail
