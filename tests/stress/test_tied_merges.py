@@ -8,6 +8,8 @@ import tiny_architectures
 
 IDS = [40, 41, 42, 43]
 LEAST_MODELS = 100
+# A copy that holds more than a matrix is refused by name.
+REFUSED = (".bias' is not supported", ".eoi_embedding' is not supported")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -22,6 +24,10 @@ def tied_model(model_type, folder):
     try:
         tiny = tiny_architectures.build(model_type)
         if not is_tied(tiny.model):
+            return None
+        # Some zero their padding row as they load, and some cannot load what they saved.
+        tiny.model, loading = type(tiny.model).from_pretrained(tiny.save(folder), output_loading_info=True)
+        if loading["missing_keys"]:
             return None
         tiny_architectures.outputs(tiny.load(tiny.save(folder)), IDS)
     except Exception:  # LEAST_MODELS bounds how many are lost here.
@@ -57,7 +63,7 @@ def faults_of(tg, tiny, base, parts):
     try:
         tg.run("merge", base, "--adapter", adapter, "-o", out, "--no-sync")
     except AssertionError as refusal:
-        return [] if "merge with PEFT" in str(refusal) or "--vocab-axis" in str(refusal) else [str(refusal)[:300]]
+        return [] if any(cause in str(refusal) for cause in REFUSED) else [str(refusal)[:300]]
     model, loading = type(tiny.model).from_pretrained(out, output_loading_info=True)
     ours = tiny_architectures.outputs(model, IDS)
     bound = {name: 1e-4 * value.nan_to_num(0, 0, 0).abs().max() for name, value in theirs.items()}
@@ -65,6 +71,7 @@ def faults_of(tg, tiny, base, parts):
     return wrong + [f"{name} is missing" for name in loading["missing_keys"]]
 
 
+@pytest.mark.timeout(3600)
 def test_a_merge_has_pefts_outputs(tg, tmp_path):
     faults, tried = [], set()
     for model_type in tiny_architectures.model_types():

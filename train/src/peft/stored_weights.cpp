@@ -188,7 +188,9 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   }
 
   // An encoder and a decoder read a shared table through modules of their own, so PEFT's copy of it is never used.
-  if (is_encoder_decoder(base) && ('.' + base.table).ends_with(".shared.weight")) of_table.copy.reset();
+  if (is_encoder_decoder(base) &&
+      (('.' + base.table).ends_with(".shared.weight") || base.table == "prophetnet.word_embeddings.weight"))
+    of_table.copy.reset();
   if (base.tied) {
     if (!of_table.base) of_table.base = of_head.base;
     of_head.base = of_table.base;
