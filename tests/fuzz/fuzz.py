@@ -1,6 +1,8 @@
 """Fuzzes the parsers that we wrote. The corpus grows from run to run, and any finding is left beside it."""
 
 import argparse
+import csv
+import gzip
 import io
 import json
 import os
@@ -63,12 +65,62 @@ def template_seeds():
     yield from (case["template"].encode() for case in json.loads((DATA / "chat/constructs.json").read_text())["cases"])
 
 
+def table_seeds():
+    call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"a": None, "b": [{"c": 1}]}}]}
+    tools = [{"name": "f", "parameters": {"properties": {"a": {"default": None}, "b": {"items": {}}, "c": None}}}]
+    tables = [
+        [["text"], ['Say "é",\ttwice'], [""], ["two\nlines"]],
+        [["My data"], [], ["prompt", "completion", "label", "system"], ["a", "b", "0", ""], ["c", "d", "True", "e"]],
+        [["anchor", "positive", "negatives", "score"], ["a", "b", ["c\x7f", "it's"], "1"]],
+        [["messages", "tools"], [json.dumps([{"role": "user", "content": "a"}, call]), json.dumps(tools)]],
+        [["prompt", "completion"], [[{"role": "user", "content": "a"}], "b"]],
+        [["instruction", "output", "history"], ["a", "b", [["c", "d"]]]],
+        [["input_ids", "labels", "seq_lengths"], [[1, 2, 3], [-100, 2, 3], [1, 2]]],
+    ]
+    for rows in tables:
+        for choice, separator in enumerate(",\t\t;;\t,|"):  # The first byte chooses the suffix: see parsers.cpp.
+            csv.writer(out := io.StringIO(), delimiter=separator).writerows(rows)
+            yield bytes([choice]) + out.getvalue().encode()
+    yield b"\0" + "sep=;\ntext;id\né;1\n".encode("utf-16")
+    yield b"\0" + gzip.compress(b"text\na\n", mtime=0) * 2
+
+
+def npy_seeds():
+    import numpy as np
+
+    for dtype in ("f2", "f4", "f8"):
+        for order, version in (("C", (1, 0)), ("F", (2, 0))):
+            np.lib.format.write_array(out := io.BytesIO(), np.ones((2, 3), dtype, order), version)
+            yield out.getvalue()
+
+
+def sentencepiece_seeds():
+    import sentencepiece
+
+    for kind, fallback in (("bpe", False), ("bpe", True), ("unigram", False)):
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["the café is the best", "ab abc 12 the"]),
+            model_writer=(out := io.BytesIO()),
+            model_type=kind,
+            vocab_size=24 + 256 * fallback,
+            hard_vocab_limit=False,
+            byte_fallback=fallback,
+            normalization_rule_name="identity",
+            user_defined_symbols=["<l>"],
+            minloglevel=2,
+        )
+        yield out.getvalue()
+
+
 SEEDS = {
     "safetensors": safetensors_seeds,
     "pickle": pickle_seeds,
     "blzt": blzt_seeds,
     "tokenizer": tokenizer_seeds,
     "template": template_seeds,
+    "table": table_seeds,
+    "npy": npy_seeds,
+    "sentencepiece": sentencepiece_seeds,
 }
 
 

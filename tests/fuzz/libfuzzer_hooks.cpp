@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/json.h"
+#include "tokengraft/core/notice.h"
 
 #include "fuzz/parsers.h"
 
@@ -39,6 +40,7 @@ extern "C" {
 int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   static const char* const parser = std::getenv("TOKENGRAFT_PARSER");
   tokengraft::set_warning_handler(nullptr);
+  tokengraft::set_notice_handler(nullptr);
   tokengraft::fuzz::feed(parser, {data, size});
   return 0;
 }

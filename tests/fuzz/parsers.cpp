@@ -1,5 +1,6 @@
 #include "fuzz/parsers.h"
 
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <system_error>
@@ -11,8 +12,12 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/io/inspect.h"
+#include "tokengraft/io/matrix_file.h"
 #include "tokengraft/io/pt.h"
+#include "tokengraft/io/sentencepiece.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft::fuzz {
 namespace {
@@ -30,6 +35,23 @@ struct MemoryFile {
 
   int descriptor = ::memfd_create("input", 0);
   std::string path = concat("/proc/self/fd/", descriptor);
+};
+
+/// A file in memory, under a name that its reader goes by, in a folder of its own.
+struct NamedFile {
+  NamedFile(const std::string& name, std::string_view content) : file(content), path(folder / name) {
+    std::filesystem::create_directory(folder);
+    std::filesystem::create_symlink(file.path, path);
+  }
+  NamedFile(const NamedFile&) = delete;
+  ~NamedFile() {
+    ::unlink(path.c_str());
+    ::rmdir(folder.c_str());
+  }
+
+  MemoryFile file;
+  std::filesystem::path folder = std::filesystem::temp_directory_path() / concat("tokengraft-fuzz-", ::getpid());
+  std::filesystem::path path;
 };
 
 void use(const Checkpoint& checkpoint) {
@@ -89,12 +111,43 @@ void feed_template(std::string_view input) {
   (void)ChatTemplate(input).render(messages, {.add_generation_prompt = true});
 }
 
+/// The first byte chooses the file's suffix, and whether its records are prompts.
+void feed_table(std::string_view input) {
+  constexpr std::array kNames = {"input.csv", "input.tsv", "input.txt", "input"};
+  const unsigned choice = input.empty() ? 0 : static_cast<unsigned char>(input.front());
+  const NamedFile file(kNames[choice % kNames.size()], input.substr(input.empty() ? 0 : 1));
+  DataFiles data(file.path);
+  data.are_prompts = choice / kNames.size() % 2 == 1;
+  for (LineReader reader(data); const auto document = reader.next();) (void)document->messages.dump();
+}
+
+void feed_npy(std::string_view input) {
+  const MemoryFile file(input);
+  (void)open_matrix(file.path).values.load();
+}
+
+/// As a folder's only tokenizer.
+void feed_sentencepiece(std::string_view input) {
+  const NamedFile model("tokenizer.model", input);
+  const NamedFile config("config.json", R"({"model_type": "llama"})");
+  const NamedFile settings("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
+  (void)parse_sentencepiece(input, "input");
+  const auto tokenizer = load_tokenizer(Checkpoint::open(model.folder, {.weights = false}));
+  (void)tokenizer.decode(tokenizer.encode(" The  café's 12345 <s>ab\t東京"));
+}
+
 }  // namespace
 
 bool feed(std::string_view parser, std::string_view input) {
   static const std::map<std::string_view, void (*)(std::string_view)> parsers = {
-      {"safetensors", feed_safetensors}, {"pickle", feed_pickle},     {"blzt", feed_blzt},
-      {"tokenizer", feed_tokenizer},     {"template", feed_template},
+      {"safetensors", feed_safetensors},
+      {"pickle", feed_pickle},
+      {"blzt", feed_blzt},
+      {"tokenizer", feed_tokenizer},
+      {"template", feed_template},
+      {"table", feed_table},
+      {"npy", feed_npy},
+      {"sentencepiece", feed_sentencepiece},
   };
   try {
     parsers.at(parser)(input);
