@@ -175,7 +175,7 @@ def arrow_stream(text):
 
 
 def test_a_folder_gives_every_data_file_and_names_the_rest(tg, tiny, texts, tmp_path):
-    data = ["_extra.txt", "data/contest.txt", "data/train.txt", "licensed_books.txt", "readme_corpus.txt"]
+    data = ["_extra.txt", "b2.txt", "data/contest.txt", "data/train.txt", "licensed_books.txt", "readme_corpus.txt"]
     others = [".gitattributes", "LICENSE-MIT", "README.md", "SHA256SUMS", "data/train.txt.md5", "download.sh"]
     state = json.dumps({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]})
     saved = {"saved/state.json": state, "saved/data-00001-of-00002.arrow": arrow_stream("stale")}
@@ -196,6 +196,7 @@ def test_a_folder_gives_every_data_file_and_names_the_rest(tg, tiny, texts, tmp_
         ["Train1.csv", "my dev.csv"],
         ["train/a.txt", "data/val_set/a.txt"],
         ["train/a.txt", "test.txt"],
+        ["corpus.jsonl", "evaluation.jsonl"],
         ["data/sft-00000-of-00001.parquet", "data/gen-00000-of-00001.parquet"],
         ["seen/a.arrow", "unseen/a.arrow", "dataset_dict.json"],
     ],

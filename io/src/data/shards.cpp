@@ -42,16 +42,19 @@ bool is_card_or_licence(const FileName& name) {
   const auto word = name.whole.substr(0, name.whole.find_first_of("-_. "));
   if (!is_among(word, {"readme", "license", "licence", "copying", "notice", "citation", "changelog"})) return false;
   const bool in_capitals = name.given.find_first_of("abcdefghijklmnopqrstuvwxyz") >= name.stem.size();
+  const bool is_translation = name.stem.size() <= word.size() + 3 || name.stem.find_first_of("-_", word.size() + 3) ==
+                                                                         word.size() + 3;  // README.zh, README_zh-CN
   if (is_among(name.ending, {"", ".txt", ".md", ".rst", ".html", ".pdf", ".cff", ".bib"}))
-    return name.stem == word || in_capitals || (word == "readme" && name.ending == ".md");
+    return name.stem == word || in_capitals || (word == "readme" && name.ending == ".md" && is_translation);
   return name.whole.starts_with("licen") && in_capitals &&
          name.ending.find_first_not_of(".0123456789") == name.ending.npos;
 }
 
 bool is_checksum(const FileName& name) {
+  const auto sum = std::min(name.stem.find("sum"), name.stem.size());
   return is_among(name.ending, {".md5", ".sha1", ".sha256", ".sha512", ".md5sum", ".sha256sum", ".crc", ".sig"}) ||
-         (is_among(name.ending, {"", ".txt", ".asc", ".gpg"}) &&
-          is_among(name.stem.substr(0, name.stem.find("sum")), {"md5", "sha", "sha1", "sha256", "sha512", "b2"})) ||
+         (is_among(name.ending, {"", ".txt", ".asc", ".gpg"}) && is_among(name.stem.substr(sum), {"sum", "sums"}) &&
+          is_among(name.stem.substr(0, sum), {"md5", "sha", "sha1", "sha256", "sha512", "b2"})) ||
          (is_among(name.stem, {"checksum", "checksums"}) && is_among(name.ending, {"", ".txt", ".json"}));
 }
 
@@ -66,7 +69,7 @@ bool is_bookkeeping(const FileName& name) {
 
 bool is_script(const std::string& path) {
   const FileName name(path);
-  return is_among(name.ending, {".sh", ".bash", ".zsh", ".bat", ".cmd", ".ps1", ".py", ".ipynb", ".pl", ".r"}) ||
+  return is_among(name.ending, {".sh", ".bash", ".zsh", ".bat", ".cmd", ".ps1", ".py", ".ipynb", ".r"}) ||
          is_among(name.whole, {"makefile", "dockerfile"});
 }
 

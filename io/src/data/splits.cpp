@@ -1,5 +1,6 @@
 #include "data/splits.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 
@@ -22,6 +23,16 @@ std::string splits_named_in(const std::filesystem::path& name) {
       splits.insert(found->second);
   }
   return {splits.begin(), splits.end()};
+}
+
+/// Whether a folder or the file is called nothing but a split to judge by, as test.jsonl or dev2/ is.
+bool is_plainly_held_out(const std::filesystem::path& file) {
+  return std::ranges::any_of(file, [](const std::filesystem::path& part) {
+    const auto stem = part.string().substr(0, part.string().find('.'));
+    const auto word = stem.substr(0, stem.find_first_of("-_ 0123456789"));
+    const auto splits = splits_named_in(word);
+    return !splits.empty() && splits != "t" && stem.find_first_not_of("-_ 0123456789of", word.size()) == stem.npos;
+  });
 }
 
 /// `push_to_hub` writes a split of any name as data/NAME-00000-of-00002.parquet.
@@ -53,6 +64,10 @@ void require_one_split(const std::filesystem::path& folder, const std::set<std::
   require_alike([](const Path& file) {
     const auto of_folders = splits_named_in(file.parent_path());
     return of_folders.empty() ? splits_named_in(file.filename()) : of_folders;
+  });
+  // Beside such a file, one that names no split is for training.
+  require_alike([](const Path& file) {
+    return is_plainly_held_out(file) ? "held out" : splits_named_in(file).empty() ? "rest" : "";
   });
   // `save_to_disk` gives each split of a DatasetDict a folder.
   require_alike([&](const Path& file) {

@@ -118,7 +118,8 @@ std::optional<TableLayout> token_table(TextInput& input) {
   const auto is_full = [](const TableLayout& layout, std::size_t least_rows) {
     return layout.names.size() > 1 && layout.is_even() && layout.sample.size() >= least_rows;
   };
-  if (named && is_full(*named, 1) && named->names.size() - std::ranges::count(named->names, "") > 1 &&
+  if (named && (is_full(*named, 1) || named->separator == '\t') &&
+      named->names.size() - std::ranges::count(named->names, "") > 1 &&
       (!named->has_title || ending != ".txt" || named->separator == '\t'))
     return named;
   auto layout = unnamed_table(input);
