@@ -99,7 +99,7 @@ void SentenceExamples::add_pair(const Document& document) {
   const auto key = text_key(reads_alike ? documents[0] : tokenizer_.encode(std::span(texts).first(1)).documents[0]);
   const bool is_whole = !document.prompt.empty() && !document.text.empty();
   waiting_.push_back({stored_pair(is_whole ? documents : Documents()), document.line,
-                      anchor.truncated + candidates.truncated > 0, prompts_revised_ || document.revised, key});
+                      anchor.truncated + candidates.truncated > 0, prompts_revised_ || document.revised_again, key});
 }
 
 void SentenceExamples::add_respelled(const Document& document) {
