@@ -98,7 +98,8 @@ TEST_CASE("in int8 outliers are multiplied apart, wherever they lie and however 
   const FrozenLinear linear({{.weight = matrix}}, Ops::tuned, /*int8=*/true);
   // From one in a row to as many as a gradient's can have.
   const auto counts = at::linspace(1, width / 18, 35).unsqueeze(1);
-  const auto large = at::rand({35, width}).argsort(1).lt(counts.floor()) * at::randn({35, width}).sign();
+  const auto ranks = at::rand({35, width}).argsort();
+  const auto large = ranks.lt(counts.floor()) * at::randn({35, width}).sign();
   const auto small = at::randn({35, width}) * 1e-3;
   const auto exact = matrix.to(at::kFloat);
   CHECK(relative_distance(linear.forward(large + small) - large.mm(exact.t()), small.mm(exact.t())) < 0.03);
