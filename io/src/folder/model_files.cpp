@@ -182,8 +182,9 @@ bool ModelFiles::holds_model() const {
 }
 
 std::vector<std::string> ModelFiles::top_patterns() {
-  std::vector<std::string> patterns = {"*.py", "*.model", "adapter_config.json", "tri_info.txt",
-                                       "tokengraft_adapter.json"};
+  std::vector<std::string> patterns = {"*.py", "*.model"};
+  std::ranges::copy_if(kAdapterParts, std::back_inserter(patterns),
+                       [](std::string_view file) { return !file.starts_with("adapter_model."); });
   patterns.insert(patterns.end(), kParts.begin(), kParts.end());
   patterns.insert(patterns.end(), kCards.begin(), kCards.end());
   patterns.insert(patterns.end(), kLicences.begin(), kLicences.end());

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <set>
 
@@ -16,11 +15,6 @@ namespace tokengraft {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// In the order in which transformers prefers them.
-constexpr std::array kWeightFiles = {"model.safetensors",         "model.safetensors.index.json",
-                                     "pytorch_model.bin",         "pytorch_model.bin.index.json",
-                                     "adapter_model.safetensors", "adapter_model.bin"};
 
 /// Other programs stumble over a byte-order mark, so it does not travel.
 void add_part(Checkpoint& checkpoint, const fs::path& path, const std::string& name, FileRole role) {

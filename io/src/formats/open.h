@@ -1,11 +1,17 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {
+
+/// The names of a folder's weights, in the order in which transformers prefers them.
+inline constexpr std::array kWeightFiles = {"model.safetensors",         "model.safetensors.index.json",
+                                            "pytorch_model.bin",         "pytorch_model.bin.index.json",
+                                            "adapter_model.safetensors", "adapter_model.bin"};
 
 /// One weights file of any format. Sets all but `name` and `path`.
 Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& options);
@@ -16,7 +22,7 @@ Checkpoint open_weights(const std::filesystem::path& path, const OpenOptions& op
 /// A model folder. Sets all but `name` and `path`.
 Checkpoint open_folder(const std::filesystem::path& folder, const OpenOptions& options);
 
-/// The snapshot folder of a Hugging Face name. Runs `hf download` for files that the cache lacks.
-std::filesystem::path resolve_hub_name(const std::string& name, const OpenOptions& options);
+/// The snapshot folder of a Hugging Face name, or of name@revision. Runs `hf download` for files that the cache lacks.
+std::filesystem::path resolve_hub_name(const std::string& text, const OpenOptions& options);
 
 }  // namespace tokengraft

@@ -136,7 +136,9 @@ std::optional<std::string> named_base(const std::string& source) {
     fail(ErrorKind::usage, in_quotes(source),
          " is an adapter that names no base. Give the model, and the adapter with `adapter`.");
   }
-  return located(name);
+  const auto place = located(name);
+  const auto revision = folder.config(kPeftConfigFile).value("revision", OrderedJson());
+  return revision.is_string() && !std::filesystem::exists(place) ? place + '@' + revision.get<std::string>() : place;
 }
 
 }  // namespace tokengraft

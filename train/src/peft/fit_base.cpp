@@ -65,7 +65,8 @@ AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, 
       adapter.config.is_object() ? adapter.config.value("base_model_name_or_path", OrderedJson()) : OrderedJson();
   const auto name = stated.is_string() ? stated.get<std::string>() : adapter.backbone;
   std::error_code no_such_model;
-  if (name == base.name || fs::equivalent(name, base.path, no_such_model)) return adapter;
+  if (name == base.name || base.name.starts_with(name + '@') || fs::equivalent(name, base.path, no_such_model))
+    return adapter;
   if (fs::is_directory(name, no_such_model))
     adapter.tokenizer_files = tokenizer_files_of(Checkpoint::open(name, {.weights = false}));
   // Whole tables of this model's size were made after a prune; a list of rows might be from before.

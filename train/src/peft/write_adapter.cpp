@@ -107,6 +107,10 @@ AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool 
                                                 : "CAUSAL_LM"},
                   {"base_model_name_or_path", base.name.empty() ? OrderedJson() : OrderedJson(printable(base.name))},
                   {"inference_mode", true}};
+  if (const auto at = base.name.find('@'); at != std::string::npos && !std::filesystem::exists(base.name)) {
+    files.config["base_model_name_or_path"] = printable(base.name.substr(0, at));
+    files.config["revision"] = printable(base.name.substr(at + 1));
+  }
   if (adapter.options().lora) add_lora(files, adapter);
   if (with_rows) add_rows(files, adapter);
   if (files.tensors.empty()) files.config = nullptr;
