@@ -3,6 +3,7 @@
 #include <string>
 
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/stock_architecture.h"
 
 #include "command.h"
 
@@ -12,6 +13,7 @@ namespace tokengraft::cli {
 struct ModelFlags {
   std::string source;
   OpenOptions options;
+  bool stock_architecture = false;
 
   void declare(Flags& flags, const std::string& name = "MODEL") {
     flags.require(name, &source, "A model folder, a checkpoint file or a Hugging Face name");
@@ -19,12 +21,17 @@ struct ModelFlags {
   }
   /// For a command that names its checkpoints in its own way.
   void declare_options(Flags& flags) {
+    flags.add("--stock-architecture", &stock_architecture,
+              "Ignore the model code that the config's auto_map names, here and in what is written");
     flags.add("--vocab", &options.blzt.vocab, "For a BLZT file: its vocab.json");
     flags.add("--blzt-variant", &options.blzt.variant, "For a BLZT file: plain, rope or scaled");
     flags.add("--blzt-grouping", &options.blzt.grouping, "For a BLZT file with grouped heads: blocks or cyclic");
   }
 
-  [[nodiscard]] Checkpoint open() const { return Checkpoint::open(source, options); }
+  [[nodiscard]] Checkpoint open() const {
+    auto checkpoint = Checkpoint::open(source, options);
+    return stock_architecture ? with_stock_architecture(std::move(checkpoint)) : checkpoint;
+  }
 };
 
 }  // namespace tokengraft::cli

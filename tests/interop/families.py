@@ -20,6 +20,7 @@ FAMILIES = [
     "granite4",
     "lfm2",
     "llama",
+    "ministral",
     "ministral3",
     "mistral",
     "mistral3",

@@ -66,7 +66,7 @@ def their_ids(folder, text):
 @pytest.mark.parametrize(
     ("kind", "dtype", "tolerance"),
     [
-        *((kind, "f32", COARSE.get(kind, 1e-4)) for kind in FAMILIES if kind != "mistral"),
+        *((kind, "f32", COARSE.get(kind, 1e-4)) for kind in FAMILIES if kind not in ("mistral", "ministral")),
         ("llama", "bf16", 3e-2),
         ("llama-untied-sharded", "f16", 4e-3),
         (varied("llama", rope_parameters=YARN | dict(beta_fast=4, attention_factor=1.5)), "f32", 1e-4),
@@ -90,6 +90,7 @@ def their_ids(folder, text):
             1e-2,
         ),
         ("qwen3.5", "bf16", 5e-2),
+        (Kind("ministral", dict(GQA, sliding_window=None)), "f32", 1e-4),
         (Kind("mistral", dict(GQA, sliding_window=None, head_dim=32)), "f32", 1e-4),
         (Kind("llama", dict(GQA, rope_parameters=LLAMA3_ROPE, attention_bias=True, mlp_bias=True)), "f32", 1e-4),
         (Kind("qwen2", dict(GQA, rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0))), "f32", 1e-4),

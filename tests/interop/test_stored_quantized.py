@@ -7,7 +7,7 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
-from folders import copy_of, digest, read_json, update_json, weights
+from folders import copy_of, digest, read_json, update_json, update_weights, weights
 from training import distance, id_lists, load, our_logits, their_logits, write_ids
 
 FP8 = dict(quant_method="fp8", activation_scheme="dynamic", fmt="e4m3", weight_block_size=[8, 8])
@@ -110,3 +110,45 @@ def test_a_missing_scale_and_another_method_are_named(tg, tiny, tmp_path):
     assert name in tg.fails("generate", base, "--ids", 1)
     update_json(base / "config.json", quantization_config=dict(quant_method="awq"))
     assert "FP8 or MXFP4" in tg.fails("generate", base, "--ids", 1)
+
+
+def compressed(storage="float-quantized", **weights):
+    return dict(quant_method="compressed-tensors", format=storage, config_groups={"group_0": {"weights": weights}})
+
+
+@pytest.mark.parametrize(
+    ("settings", "block", "dtype"),
+    [
+        (compressed(strategy="channel"), (1, None), torch.float8_e4m3fn),
+        (compressed(strategy="tensor"), (None, None), torch.float8_e4m3fn),
+        (compressed(strategy="block", block_structure=[8, 16]), (8, 16), torch.float8_e4m3fn),
+        (compressed("int-quantized", strategy="group", group_size=16, symmetric=False), (1, 16), torch.int8),
+        (dict(quant_method="fp8", activation_scheme="static"), (None, None), torch.float8_e4m3fn),
+    ],
+)
+def test_a_weight_scale_multiplies_its_codes(tg, tiny, tmp_path, settings, block, dtype):
+    stored, plain = copy_of(tiny("qwen3"), tmp_path / "stored"), copy_of(tiny("qwen3"), tmp_path / "plain")
+    codes, values = {"model.layers.0.self_attn.k_scale": torch.ones(1)}, {}
+    for name, matrix in weights(plain).items():
+        if not name.endswith("_proj.weight"):
+            continue
+        height, width = (size or whole for size, whole in zip(block, matrix.shape, strict=True))
+        tiles = matrix.unflatten(1, (-1, width)).unflatten(0, (-1, height))
+        scales, zero = tiles.abs().amax((1, 3), keepdim=True) / 100, 5 if dtype == torch.int8 else 0
+        rounded = (tiles / scales + zero).to(dtype)
+        values[name] = ((rounded.float() - zero) * scales).reshape(matrix.shape)
+        grid = scales[:, 0, :, 0].contiguous() if any(block) else scales.reshape(1)
+        codes |= {name: rounded.reshape(matrix.shape), f"{name}_scale": grid}
+        codes[name.replace(".weight", ".input_scale")] = torch.ones(1)
+        if zero:
+            codes[f"{name}_zero_point"] = torch.full(grid.shape, zero, dtype=dtype)
+    update_weights(stored, codes)
+    update_weights(plain, values)
+    update_json(stored / "config.json", quantization_config=settings)
+    assert distance(our_logits(tg, stored), their_logits(load(plain))) < 1e-4
+
+
+@pytest.mark.parametrize("settings", [compressed("pack-quantized"), compressed() | {"transform_config": {"a": 1}}])
+def test_compressed_tensors_that_need_more_than_scales_are_refused(tg, tiny, tmp_path, settings):
+    update_json(copy_of(tiny("qwen3"), tmp_path / "model") / "config.json", quantization_config=settings)
+    assert "quantization_config" in tg.fails("generate", tmp_path / "model", "--ids", 1)

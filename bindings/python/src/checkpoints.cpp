@@ -5,6 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/inspect.h"
+#include "tokengraft/io/stock_architecture.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/vocab_edit.h"
@@ -43,12 +44,15 @@ void bind_checkpoint(py::module_& module) {
                                                       "Named lazy tensors and the files that travel with them.")
       .def_static(
           "open",
-          [](const Path& source, bool weights, const std::optional<Path>& vocab,
+          [](const Path& source, bool weights, bool stock_architecture, const std::optional<Path>& vocab,
              const std::optional<std::string>& variant, const std::string& grouping) {
-            return released([&] { return Checkpoint::open(source, {weights, {vocab, variant, grouping}}); });
+            return released([&] {
+              auto checkpoint = Checkpoint::open(source, {weights, {vocab, variant, grouping}});
+              return stock_architecture ? with_stock_architecture(std::move(checkpoint)) : checkpoint;
+            });
           },
-          "source"_a, py::kw_only(), "weights"_a = true, "vocab"_a = py::none(), "blzt_variant"_a = py::none(),
-          "blzt_grouping"_a = BlztOptions{}.grouping)
+          "source"_a, py::kw_only(), "weights"_a = true, "stock_architecture"_a = false, "vocab"_a = py::none(),
+          "blzt_variant"_a = py::none(), "blzt_grouping"_a = BlztOptions{}.grouping)
       .def_readonly("name", &Checkpoint::name)
       .def_readonly("path", &Checkpoint::path)
       .def_property_readonly("new_ids", &recorded_new_ids)

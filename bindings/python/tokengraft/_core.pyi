@@ -22,6 +22,7 @@ class Checkpoint:
         source: _Path,
         *,
         weights: bool = True,
+        stock_architecture: bool = False,
         vocab: _Path | None = None,
         blzt_variant: str | None = None,
         blzt_grouping: str = "blocks",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "tokengraft/core/config_checks.h"
 #include "tokengraft/core/decoder_config.h"
 #include "tokengraft/core/error.h"
 
@@ -45,8 +46,8 @@ const std::map<std::string, Family>& families();
 /// The text model inside a larger one. transformers reads it as `type` whatever it calls itself, unless that is empty.
 DecoderConfig read_inner(const ConfigFields& fields, const std::string& type) {
   const auto text = fields.object("text_config");
-  static const std::map<std::string, Family> mistrals = {{"ministral3", {read_ministral3}},
-                                                         {"mistral", {read_mistral}}};
+  static const std::map<std::string, Family> mistrals = {
+      {"ministral", {read_mistral}}, {"ministral3", {read_ministral3}}, {"mistral", {read_mistral}}};
   auto config = (type.empty() ? choose(mistrals, text, "model_type", "mistral") : families().at(type)).read(text);
   text.require_neutral("is_causal", true);
   config.family = type.empty() ? text.text("model_type", "mistral") : type;
@@ -81,6 +82,7 @@ const std::map<std::string, Family>& families() {
       {"granitemoehybrid", {read_granite4}},
       {"lfm2", {read_lfm2, true}},
       {"llama", {read_llama}},
+      {"ministral", {read_mistral}},
       {"ministral3", {read_ministral3}},
       {"mistral", {read_mistral}},
       {"mistral3", {[](const ConfigFields& fields) { return read_inner(fields, ""); }, true}},
@@ -144,14 +146,18 @@ Activation read_activation(const ConfigFields& fields, const std::string& key, c
 DecoderConfig read_decoder_config(const OrderedJson& config) {
   const ConfigFields fields(config);
   const auto family = choose(families(), fields, "model_type", unnamed_type(fields));
+  if (const auto own = own_model_class(config)) {
+    fail(ErrorKind::unsupported, "The model's config names code of its own in auto_map, ", in_quotes(*own),
+         ", which tokengraft cannot run. It may compute something other than transformers' ",
+         fields.text("model_type", ""), " does. If you know that it does not, pass `stock_architecture`.");
+  }
   auto result = family.read(fields);
   if (result.family.empty()) result.family = fields.text("model_type", unnamed_type(fields));
   result.tied_head = fields.flag(tie_key(fields), family.ties_head);
   result.names.stored_prefix = result.names.prefix;
   if (result.names.stored_head.empty()) result.names.stored_head = result.names.head;
-  if (const auto stored = fields.object("quantization_config");
-      fields.has("quantization_config") && !stored.is("quant_method", "fp8") && !stored.is("quant_method", "mxfp4"))
-    fields.refuse("quantization_config", "weights in f32, f16, bf16, FP8 or MXFP4");
+  if (fields.has("quantization_config") && !has_widenable_weights(config))
+    fields.refuse("quantization_config", "weights in f32, f16, bf16, FP8 or MXFP4, and compressed-tensors' INT8");
   fields.require_neutral("is_causal", !family.is_encoder);
   for (const auto& layer : result.layers) {
     const auto* attention = layer.if_attention();

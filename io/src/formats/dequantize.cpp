@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <regex>
+#include <set>
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "tokengraft/core/config_checks.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/convert.h"
 
@@ -18,18 +21,37 @@ constexpr const char* kSettingsKey = "quantization_config";
        ", do not fit. Check that the config and the weights belong together.");
 }
 
+/// The heights (axis 0) or widths of blocks that the config states, as transformers or compressed-tensors does.
+std::set<std::int64_t> stated_block_sizes(const OrderedJson& settings, std::size_t axis) {
+  std::set<std::int64_t> sizes;
+  const auto add = [&](const OrderedJson& block) {
+    if (block.is_array() && block.size() == 2 && block[axis].is_number_integer())
+      sizes.insert(block[axis].get<std::int64_t>());
+  };
+  add(settings.value("weight_block_size", OrderedJson()));
+  for (const auto& group : settings.value("config_groups", OrderedJson())) {
+    if (!group.contains("weights") || !group["weights"].is_object()) continue;
+    add(group["weights"].value("block_structure", OrderedJson()));
+    if (const auto width = group["weights"].value("group_size", OrderedJson()); axis == 1 && width.is_number_integer())
+      sizes.insert(width.get<std::int64_t>());
+  }
+  return sizes.empty() ? std::set<std::int64_t>{128} : sizes;
+}
+
 /// The height (axis 0) or width of the blocks of which `count` cover `size`, or 0 if they do not.
 std::int64_t block_size(const OrderedJson& settings, std::size_t axis, std::int64_t size, std::int64_t count) {
   if (count == 1) return size;
-  const auto stated = settings.value("weight_block_size", OrderedJson());
-  const bool is_stated = stated.is_array() && stated.size() == 2 && stated[axis].is_number_integer();
-  const auto block = is_stated ? stated[axis].get<std::int64_t>() : 128;
-  return block > 0 && block < size && at::divup(size, block) == count ? block : 0;
+  if (count == size) return 1;
+  auto blocks = stated_block_sizes(settings, axis);
+  std::erase_if(blocks, [&](auto block) { return block <= 0 || block >= size || at::divup(size, block) != count; });
+  return blocks.size() == 1 ? *blocks.begin() : 0;
 }
 
-/// A matrix, or a stack of them, has a scale for each block of a grid, or one for all of it.
-LazyTensor from_fp8(const std::string& name, const LazyTensor& codes, const LazyTensor& scales,
-                    const OrderedJson& settings, DType dtype) {
+/// A matrix of FP8 or INT8 codes, or a stack of them, has a scale for each block of a grid, or one for all of it.
+/// `zeros`, if any, are the codes that stand for 0, one for each scale.
+LazyTensor from_scaled_codes(const std::string& name, const LazyTensor& codes, const LazyTensor& scales,
+                             const std::optional<LazyTensor>& zeros, const OrderedJson& settings, DType dtype) {
+  if (zeros && zeros->numel() != scales.numel()) fail_scales(name, codes, *zeros);
   const auto& shape = codes.shape();
   if (shape.size() < 2 || codes.numel() == 0 || !is_plain_float(scales.dtype())) fail_scales(name, codes, scales);
   const auto rows = shape[shape.size() - 2];
@@ -46,9 +68,17 @@ LazyTensor from_fp8(const std::string& name, const LazyTensor& codes, const Lazy
   const auto read = [=](std::int64_t begin, std::int64_t count) {
     const auto places = at::arange(begin, begin + count, at::kLong);
     const auto grid_rows = places.div(rows, "floor") * down + places.remainder(rows).div(height, "floor");
-    const auto factors = scales.load().to(at::kFloat).reshape({-1, across}).index_select(0, grid_rows);
+    const auto by_row = [&](const LazyTensor& grid) {
+      return grid.load().to(at::kFloat).reshape({-1, across}).index_select(0, grid_rows);
+    };
+    const auto factors = by_row(scales);
+    const auto offsets = zeros ? by_row(*zeros) : at::Tensor();
     const auto values = flat.rows(begin, count).load().to(at::kFloat);
-    for (std::int64_t i = 0; i < across; ++i) values.slice(1, i * width, (i + 1) * width).mul_(factors.narrow(1, i, 1));
+    for (std::int64_t i = 0; i < across; ++i) {
+      const auto block = values.slice(1, i * width, (i + 1) * width);
+      if (zeros) block.sub_(offsets.narrow(1, i, 1));
+      block.mul_(factors.narrow(1, i, 1));
+    }
     return values.to(scalar_type_of(dtype));
   };
   return LazyTensor::from_rows(dtype, flat.shape(), read).reshape(shape);
@@ -86,13 +116,19 @@ LazyTensor from_mxfp4(const std::string& name, const LazyTensor& blocks, const L
   return LazyTensor::from_rows(DType::BF16, {shape[0] * inputs, shape[1]}, read).reshape({shape[0], inputs, shape[1]});
 }
 
+/// Whether a tensor says how to round activations or cached keys and values, which we leave as they are.
+bool rounds_activations(const std::string& name) {
+  static const std::regex part(R"(activation_scale$|\.(input|output|q|k|v|kv)_(scale|scale_ub|zero_point)$)");
+  return std::regex_search(name, part);
+}
+
 }  // namespace
 
 Checkpoint dequantized(Checkpoint checkpoint, DType dtype) {
   auto config = checkpoint.config();
-  const auto settings = config.value(kSettingsKey, OrderedJson());
-  const auto method = settings.is_object() ? settings.value("quant_method", OrderedJson()) : OrderedJson();
-  if (method != "fp8" && method != "mxfp4") return checkpoint;
+  if (!has_widenable_weights(config)) return checkpoint;
+  const auto settings = config[kSettingsKey];
+  const auto& method = settings["quant_method"];
 
   const auto stored = checkpoint;
   const auto take = [&](const std::string& name) {
@@ -101,10 +137,16 @@ Checkpoint dequantized(Checkpoint checkpoint, DType dtype) {
     return stored.tensor(name);
   };
   for (const auto& [name, tensor] : stored.tensors) {
-    if (tensor.dtype() == DType::F8_E4M3) {
-      checkpoint.tensors[name] = from_fp8(name, tensor, take(name + "_scale_inv"), settings, dtype);
-    } else if (name.ends_with("activation_scale")) {  // Activations are not quantised.
+    const bool is_int8 = tensor.dtype() == DType::I8 && method == "compressed-tensors" && name.ends_with(".weight");
+    if (rounds_activations(name)) {
       take(name);
+    } else if ((tensor.dtype() == DType::F8_E4M3 || is_int8) && !name.ends_with("_zero_point")) {
+      // Despite its name, a "scale_inv" multiplies too.
+      const bool is_inv = method == "fp8" && !stored.tensors.contains(name + "_scale");
+      const auto scales = take(name + (is_inv ? "_scale_inv" : "_scale"));
+      const auto zeros =
+          stored.tensors.contains(name + "_zero_point") ? std::optional(take(name + "_zero_point")) : std::nullopt;
+      checkpoint.tensors[name] = from_scaled_codes(name, tensor, scales, zeros, settings, dtype);
     } else if (method == "mxfp4" && name.ends_with("_blocks")) {
       const auto stack = name.substr(0, name.rfind('_'));
       checkpoint.tensors[stack] = from_mxfp4(name, take(name), take(stack + "_scales"));

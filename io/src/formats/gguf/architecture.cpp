@@ -39,6 +39,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"granitemoehybrid", like_llama("granite")},
       {"lfm2", {.name = "lfm2", .own_head_dim = false}},
       {"llama", like_llama("llama")},
+      {"ministral", like_llama("llama")},
       {"ministral3", like_llama("mistral3")},
       {"mistral", like_llama("llama")},
       {"mixtral", like_llama("llama")},
@@ -139,6 +140,7 @@ DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to
                        .logit_cap = to.is("gemma2") && model.logit_cap == 0 ? 30 : model.logit_cap,
                        .logit_scale = model.logit_scale,
                        .layer_input_size = model.layer_input_size,
+                       .has_head = model.has_head,
                        .names = model.names};
   for (std::int64_t i = 0; i < model.layer_count(); ++i) {
     const auto& own = model.layers[i];
