@@ -6,8 +6,10 @@
 #include "tokengraft/io/load_model.h"
 
 #include "folder/whole_model.h"
+#include "formats/gguf/card_fields.h"
 #include "formats/gguf/gguf_file.h"
 #include "formats/gguf/gguf_tokenizer.h"
+#include "formats/gguf/pooling.h"
 #include "formats/gguf/settings.h"
 #include "formats/gguf/weights.h"
 
@@ -34,7 +36,8 @@ std::int64_t file_type(DType dtype, Quantization quantization) {
 /// The last part of its name, and never the path to it.
 std::string name_of(const Checkpoint& checkpoint) {
   const bool is_local = std::filesystem::exists(checkpoint.name);
-  return printable((is_local ? checkpoint.path : std::filesystem::path(checkpoint.name)).filename().string());
+  const std::filesystem::path on_hub = checkpoint.name.substr(0, checkpoint.name.find('@'));
+  return printable((is_local ? checkpoint.path : on_hub).filename().string());
 }
 
 }  // namespace
@@ -46,7 +49,8 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, Quantizat
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");
   const auto model = whole_model_config(checkpoint);
   model.require_next_token("A GGUF file");
-  if (!model.has_head) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
+  const auto pooling = gguf_pooling(checkpoint, model.context);
+  if (!model.has_head && !pooling) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
   const auto architecture = gguf_architecture(model);
   const auto& names = model.names;
   const auto type = dtype.value_or(checkpoint.tensor(names.stored_prefix + names.table + ".weight").dtype());
@@ -55,12 +59,13 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, Quantizat
 
   GgufFile file;
   file.set("general.architecture", architecture.name);
-
+  set_card_fields(file, checkpoint);
   set_sampling(file, checkpoint.config("generation_config.json"));
   file.set_size("general.file_type", file_type(type, quantization));
   if (quantization != Quantization::none) file.set_size("general.quantization_version", 2);
   set_settings(file, architecture, model);
-  set_tokenizer(file, checkpoint, model.vocab_size, name_of(checkpoint));
+  if (pooling) file.set_size(architecture.name + ".pooling_type", *pooling);
+  set_tokenizer(file, checkpoint, model, name_of(checkpoint));
   add_weights(file, architecture, model, checkpoint, type, quantization);
   if (std::ranges::any_of(checkpoint.tensors, [&](const auto& entry) { return names.is_in_tower(entry.first); }))
     warn("The GGUF file holds the text model alone, without the towers beside it.");

@@ -1,6 +1,7 @@
 #include "formats/gguf/gguf_tokenizer.h"
 
 #include <algorithm>
+#include <array>
 #include <regex>
 
 #include "tokengraft/core/byte_level.h"
@@ -155,29 +156,44 @@ std::string name_that_fits(const std::string& name, const TokenizerSpec& spec) {
              : plain;
 }
 
-/// llama.cpp stops on the ids in three roles, and on tokens of some names.
+/// llama.cpp stops on tokens of these names, whatever their role.
+bool stops_by_name(std::string_view token) {
+  constexpr std::array kNames = {"<|end_of_text|>", "<|endoftext|>", "<|eot_id|>", "<|im_end|>", "<|return|>",
+                                 "<|call|>",        "<end_of_turn>", "<eos>",      "<turn|>",    "<|tool_response>"};
+  return std::ranges::count(kNames, token) > 0;
+}
+
+/// llama.cpp stops on the ids in three roles. The one in the role "eos" is also what it puts after a text.
 void set_end_ids(const std::function<void(const char*, std::optional<std::int64_t>)>& set_id,
-                 const Checkpoint& checkpoint, const Tokenizer& tokenizer, const BoundaryIds& ends) {
-  if (!ends.eos) {
-    fail(ErrorKind::mismatch, "The model names no end token, so llama.cpp would stop at a default id of its own. ",
-         "Give it one with 'tokengraft add-tokens --role eos=TOKEN'.");
-  }
-  set_id("eos", ends.eos);
+                 const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t eos) {
+  set_id("eos", eos);
   auto turn = turn_end_id(checkpoint, tokenizer);
-  auto rest = ends.end_ids;
-  std::erase_if(rest, [&](std::int64_t id) { return id == ends.eos || id == turn; });
-  const auto is_named = [&](std::int64_t id, std::string_view name) { return tokenizer.token_of(id) == name; };
-  const auto stops_anyway = [&](std::int64_t id) {
-    return is_named(id, "<|end_of_text|>") || is_named(id, "<|endoftext|>");
-  };
-  std::ranges::stable_sort(rest, {},
-                           [&](std::int64_t id) { return std::pair(stops_anyway(id), !is_named(id, "<|eom_id|>")); });
+  auto rest = boundary_ids(checkpoint, tokenizer).end_ids;
+  std::erase_if(rest, [&](std::int64_t id) { return id == eos || id == turn; });
+  const auto stops_anyway = [&](std::int64_t id) { return stops_by_name(tokenizer.token_of(id).value_or("")); };
+  std::ranges::stable_sort(
+      rest, {}, [&](std::int64_t id) { return std::pair(stops_anyway(id), tokenizer.token_of(id) != "<|eom_id|>"); });
   auto next = rest.begin();
   if (next != rest.end()) set_id("eom", *next++);
-  if ((!turn || turn == ends.eos) && next != rest.end() && !stops_anyway(*next)) turn = *next++;
+  if ((!turn || turn == eos) && next != rest.end() && !stops_anyway(*next)) turn = *next++;
   set_id("eot", turn);
   if (next != rest.end() && !stops_anyway(*next))
     warn(concat("GGUF holds three end ids, so llama.cpp may not stop on ", *next, "."));
+}
+
+/// llama.cpp leaves a control token out of the text that it writes. These are the types that its converter gives.
+TokenType type_of_added(const AddedToken& token, bool goes_by_looks) {
+  const std::string_view text = token.content;
+  // Gemma 4's, which the server's parser must see to find thoughts and tool calls.
+  constexpr std::array kParsed = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+                                  "<|tool_response>", "<tool_response|>", "<|\"|>"};
+  if (std::ranges::count(kParsed, text) > 0) return kUserDefined;
+  const auto is_between = [&](const char* start, const char* end) {
+    return text.starts_with(start) && text.ends_with(end);
+  };
+  const bool looks_special = is_between("<|", "|>") || is_between("<｜", "｜>") || is_between("<unused", ">") ||
+                             std::ranges::count(std::array{"<pad>", "<mask>", "<2mass>", "[@BOS@]"}, text) > 0;
+  return token.special || (goes_by_looks && looks_special) ? kControl : kUserDefined;
 }
 
 /// llama.cpp prints an added token as it is written, where the decoder would put a space for SentencePiece's mark.
@@ -193,6 +209,35 @@ void spell_out_added_tokens(std::vector<std::string>& tokens, const TokenizerSpe
   }
 }
 
+/// The token that llama.cpp is to put on one side of a text. It can put no more than one.
+std::optional<std::int64_t> framing_id(const std::vector<std::int64_t>& ids, const Tokenizer& tokenizer,
+                                       const char* side) {
+  if (ids.size() == 1) return ids.front();
+  std::string text;
+  for (const auto id : ids) text += tokenizer.token_of(id).value_or("");
+  if (!ids.empty())
+    warn(concat("llama.cpp puts at most one token ", side, " a text. Outside a chat, write ", in_quotes(text),
+                " there."));
+  return std::nullopt;
+}
+
+/// In llama.cpp, a template's `bos_token` and `eos_token` are the file's. Where those are not the model's own, the
+/// template first sets them.
+void set_chat_templates(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t bos,
+                        std::int64_t eos) {
+  const auto roles = special_token_roles(checkpoint);
+  for (const auto& [use, source] : chat_template_sources(checkpoint)) {
+    auto text = source.text;
+    for (const auto& [role, id] : {std::pair("bos", bos), {"eos", eos}}) {
+      const auto variable = concat(role, "_token");
+      if (roles.contains(role) && tokenizer.id_of(roles.at(role)) != id && text.find(variable) != std::string::npos)
+        text = concat("{% set ", variable, " = ", Json(roles.at(role)).dump(), " %}",
+                      text.starts_with('\n') ? "\n" : "", text);
+    }
+    file.set(use == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + use, text);
+  }
+}
+
 void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t rows) {
   const auto set_id = [&](const char* role, std::optional<std::int64_t> id) {
     if (!id) return;
@@ -200,16 +245,21 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
       fail(ErrorKind::mismatch, "The ", role, " id, ", *id, ", has no row. See 'tokengraft doctor MODEL'.");
     file.set_size(concat("tokenizer.ggml.", role, "_token_id"), *id);
   };
+  const auto [before, after] = tokenizer.frame();
+  const auto opening = framing_id(before, tokenizer, "before");
+  const auto closing = framing_id(after, tokenizer, "after");
   const auto ends = boundary_ids(checkpoint, tokenizer);
-  const auto leading = leading_id(tokenizer);
-  const auto frame = tokenizer.encode("");
-  const bool closes = frame.size() > (leading ? 1 : 0);
-  if (frame.size() > (leading ? 2 : 1) || (closes && frame.back() != ends.eos))
-    refuse("the special tokens that it puts around a text");
-  file.set("tokenizer.ggml.add_bos_token", leading.has_value());
-  file.set("tokenizer.ggml.add_eos_token", closes);
-  set_id("bos", leading ? leading : start_id(checkpoint, tokenizer));
-  set_end_ids(set_id, checkpoint, tokenizer, ends);
+  const auto eos = closing ? closing : ends.eos;
+  if (!eos) {
+    fail(ErrorKind::mismatch, "The model names no end token, so llama.cpp would stop at a default id of its own. ",
+         "Give it one with 'tokengraft add-tokens --role eos=TOKEN'.");
+  }
+  const auto bos = opening.value_or(ends.bos.value_or(before.empty() ? ends.eos.value_or(*eos) : before.front()));
+  file.set("tokenizer.ggml.add_bos_token", opening.has_value());
+  file.set("tokenizer.ggml.add_eos_token", closing.has_value());
+  set_id("bos", bos);
+  set_end_ids(set_id, checkpoint, tokenizer, *eos);
+  set_chat_templates(file, checkpoint, tokenizer, bos, *eos);
 
   const auto roles = special_token_roles(checkpoint);
   if (roles.contains("unk")) set_id("unknown", tokenizer.id_of(roles.at("unk")));
@@ -218,9 +268,14 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
 
 }  // namespace
 
-void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t rows, const std::string& name) {
-  const auto spec = load_tokenizer_spec(checkpoint);
+void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderConfig& network,
+                   const std::string& name) {
+  auto spec = load_tokenizer_spec(checkpoint);
   if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, and a GGUF file needs one.");
+  const auto rows = network.vocab_size;
+  // Gemma 3's text models share the tokenizer of those that see, and have no row for an image.
+  std::erase_if(spec->added_tokens,
+                [&](const AddedToken& token) { return token.id >= rows && token.content == "<image_soft_token>"; });
   const Tokenizer tokenizer(*spec);
   if (spec->id_count() > rows) {
     fail(ErrorKind::mismatch, "The tokenizer has ", spec->id_count(), " ids, but the table only ", rows,
@@ -242,9 +297,11 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t ro
     tokens[id] = concat("[PAD", id, ']');
     while (tokenizer.id_of(tokens[id])) tokens[id] += '_';  // llama.cpp aborts on two tokens with one text.
   }
-  for (const auto& token : spec->added_tokens) types[token.id] = token.special ? kControl : kUserDefined;
-  if (model.value("byte_fallback", OrderedJson()) == true) {
-    if (const auto id = spec->unknown_id()) types[*id] = kUnknown;
+  const bool falls_back = model.value("byte_fallback", OrderedJson()) == true;
+  if (const auto id = spec->unknown_id(); id && falls_back) types[*id] = kUnknown;
+  const bool goes_by_looks = network.family != "gemma4_text" && !(network.family == "phi3" && falls_back);
+  for (const auto& token : spec->added_tokens) types[token.id] = type_of_added(token, goes_by_looks);
+  if (falls_back) {
     set_byte_fallback(file, *spec, tokenizer, types);
     spell_out_added_tokens(tokens, *spec, tokenizer);
   } else {
@@ -255,8 +312,6 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, std::int64_t ro
   set_special_ids(file, checkpoint, tokenizer, rows);
   file.set("general.name", name_that_fits(name, *spec));
   warn_of_matching_rules(*spec);
-  for (const auto& [use, source] : chat_template_sources(checkpoint))
-    file.set(use == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + use, source.text);
 }
 
 }  // namespace tokengraft
