@@ -72,6 +72,7 @@ TEST_CASE("converting a shared bank stores it once") {
   const CapturedWarnings warnings;
   convert(open_fixture(), folder / "flat.safetensors");
   CHECK(open_safetensors(folder / "flat.safetensors").tensors.size() == 3);
+  CHECK(open_safetensors(folder / "flat.safetensors").metadata.at(kAlias) == "shared_bank.weight");
   CHECK_THAT(warnings.text, Catch::Matchers::ContainsSubstring("3 aliases"));
 }
 

@@ -1,6 +1,7 @@
 #include "tokengraft/surgery/doctor.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/adapter_doctor.h"
 #include "tokengraft/train/train.h"
@@ -38,6 +39,7 @@ class Doctor final : public Command {
     report_.hints = options_.hints = tables_.hints();
     auto model = open();
     const auto sources = model.sources();
+    if (report_file_) require_file_name(*report_file_, {".html", ".htm"});
     if (report_file_) check_target(*report_file_, output_.write_options(), sources);
 
     Result result;

@@ -1,6 +1,7 @@
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embedding_table.h"
 #include "tokengraft/surgery/embeddings_file.h"
@@ -24,8 +25,7 @@ class Export final : public Command {
   Result run() override {
     if (!format_ && !tokens_.empty())
       fail(ErrorKind::usage, "--token needs --format: embeddings.pt always holds the whole table.");
-    const auto ending = std::filesystem::path(output_.path).extension();
-    if (!format_ && (ending == ".safetensors" || ending == ".npy" || ending == ".tsv" || ending == ".pt")) {
+    if (!format_ && promises_format(output_.path)) {
       fail(ErrorKind::usage, "Without --format the output is a folder, but ", in_quotes(output_.path),
            " is named like a file. Pass --format, or name a folder.");
     }

@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -26,6 +27,7 @@ class Forward final : public Command {
 
   Result run() override {
     if (ids_.has_value() == messages_.has_value()) fail(ErrorKind::usage, "Give either --ids or --messages.");
+    require_file_name(output_.path, {".safetensors"});
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     auto sources = checkpoint.sources();
     sources.emplace_back(messages_.value_or(""));

@@ -177,8 +177,13 @@ void LoadOptions::set_dtype(std::string_view name) {
   choose_dtype = name.empty() ? !device.is_cpu() : lower_case(name) == "auto";
   if (choose_dtype || name.empty()) {
     dtype = at::kFloat;
+  } else if (const auto lower = lower_case(name); lower == "int8") {
+    dtype = at::kChar;
+  } else if (lower.ends_with("16") || lower.ends_with("32")) {
+    dtype = scalar_type_of(parse_float_dtype(name));
   } else {
-    dtype = lower_case(name) == "int8" ? at::kChar : scalar_type_of(parse_float_dtype(name));
+    fail(ErrorKind::usage, "Unknown dtype ", in_quotes(name),
+         ". Supported: f32, bf16, int8 and auto. To quantise the weights, pass `weights=q8` or `weights=q4`.");
   }
 }
 

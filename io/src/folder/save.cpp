@@ -7,6 +7,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "bytes/system_error.h"
@@ -76,6 +77,7 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
 }  // namespace
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
+  require_folder_name(folder);
   const auto behind = files_behind(checkpoint.tensors);
   auto sources = checkpoint.sources();
   sources.insert(sources.end(), behind.begin(), behind.end());

@@ -10,6 +10,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/pt.h"
 
 #include "folder/moth.h"
@@ -82,12 +83,15 @@ Bytes state_dict_bytes(const Checkpoint& checkpoint) {
   return pt_bytes(std::move(state));
 }
 
+/// The metadata names the tensor that each alias stands for, as safetensors' own `save_model` does for shared ones.
 Bytes flat_safetensors_bytes(const Checkpoint& checkpoint) {
+  Safetensors file{checkpoint.tensors, checkpoint.metadata};
   if (checkpoint.bank && !checkpoint.bank->aliases.empty()) {
+    for (const auto& alias : checkpoint.bank->aliases) file.metadata[alias] = checkpoint.bank->tensor;
     warn(concat("The ", checkpoint.bank->aliases.size(), " aliases of ", in_quotes(checkpoint.bank->tensor),
-                " are left out, as a single safetensors file cannot hold any. A folder keeps them."));
+                " are named only in the metadata, as a single safetensors file cannot hold any. A folder keeps them."));
   }
-  return safetensors_bytes({checkpoint.tensors, checkpoint.metadata});
+  return safetensors_bytes(file);
 }
 
 /// The same folder, with its weights as one more of its files.
@@ -128,6 +132,7 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (flat && flat != format) {
     fail(ErrorKind::usage, "`format` ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
+  if (format == "gguf") require_file_name(target, {".gguf"});
   if (options.quantization != Quantization::none && format != "gguf")
     fail(ErrorKind::usage, "Only a GGUF file is quantised. Name an output that ends in .gguf.");
   if (!flat || format == "gguf") {

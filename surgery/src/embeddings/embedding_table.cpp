@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/output_name.h"
 
 namespace tokengraft {
 namespace {
@@ -46,6 +47,7 @@ EmbeddingStats embedding_stats(const EmbeddingTable& table) {
 }
 
 void save_moments(const EmbeddingTable& table, const std::filesystem::path& target, const WriteOptions& options) {
+  require_file_name(target, {".safetensors"});
   check_target(target, options, table.sources);
   const auto [mean, covariance] = fit_moments(table.token_rows());
   save_safetensors({{{"mean", LazyTensor(mean)}, {"covariance", LazyTensor(covariance)}}, {{"version", "1"}}}, target,

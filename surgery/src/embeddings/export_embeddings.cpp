@@ -10,6 +10,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/matrix_file.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/surgery/embedding_table.h"
 
 namespace tokengraft {
@@ -93,6 +94,13 @@ std::int64_t export_embeddings(const EmbeddingTable& table, const fs::path& targ
   const std::string& format = options.format;
   if (format != "safetensors" && format != "npy" && format != "word2vec" && format != "tsv") {
     fail(ErrorKind::usage, "Unknown format ", in_quotes(format), ". Supported: safetensors, npy, word2vec, tsv.");
+  }
+  if (format == "word2vec") {
+    require_file_name(target, {".txt", ".vec"});
+  } else if (format == "tsv") {
+    require_file_name(target, {".tsv", ".txt"});
+  } else {
+    require_file_name(target, {'.' + format});
   }
   const auto rows = select_rows(table, options.tokens);
   StagedOutput output(target, options.write, table.sources);

@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/surgery/backbone.h"
 
 namespace tokengraft {
@@ -43,6 +44,7 @@ void save_in_llopa_folder(const fs::path& file, PtValue::Dict content, const std
                           const WriteOptions& options) {
   const auto folder = file.parent_path();
   if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
+  require_folder_name(folder);
   require_utf8(backbone, "The backbone's name");
   if (needs_backbone(folder, backbone, options)) check_target(folder / kBackboneFile, options);
   save_pt(std::move(content), file, options);

@@ -7,6 +7,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/io/tri_info.h"
@@ -102,6 +103,7 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
       })) {
     fail(ErrorKind::usage, folder, " holds a model, whose tokenizer the adapter's would replace. Name another folder.");
   }
+  require_folder_name(folder);
   sources.push_back(adapter.path);
   Changes changes{adapter.contents(), holds_adapter(folder) ? adapter_files_in(folder) : std::set<std::string>()};
   settle_base_files(adapter, folder, changes);

@@ -9,6 +9,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/io/tri_info.h"
 #include "tokengraft/train/train.h"
@@ -66,6 +67,7 @@ std::optional<SavedRun> RunFolder::saved_run() const {
 }
 
 void RunFolder::check(const Checkpoint& base, const std::vector<fs::path>& sources, bool resume) const {
+  require_folder_name(path_);
   check_target(path_ / kStateFile, {.force = true}, sources);
   if (holds_model(path_)) {
     fail(ErrorKind::usage, path_, " holds a model, whose tokenizer the adapter's would replace. Name another folder; ",
