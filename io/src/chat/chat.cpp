@@ -13,6 +13,8 @@
 
 #include "chat/frame_guard.h"
 #include "chat/template_habits.h"
+#include "chat/thoughts.h"
+#include "chat/tool_results.h"
 #include "chat/whole_chat.h"
 
 namespace tokengraft {
@@ -135,20 +137,29 @@ struct ChatEncoder::Parts {
     const auto& frame = habits->frame;
     const auto tools = options.variables.contains("tools") ? options.variables["tools"] : OrderedJson();
     RenderedChat chat;
+    bool had_results = false;
+    const auto render_marked = [&](const OrderedJson& turns, const ChatOptions& given) {
+      chat = render(turns, given);
+      if (!given.mark_turns) return;
+      const auto before = chat.assistant;
+      exclude_results(chat, turns, given, renderer(), *habits);
+      had_results = chat.assistant != before;
+    };
     std::vector<std::size_t> literal;
     if (holds_markers(messages, frame) || holds_markers(tools, frame)) {
       auto [guarded, given] = std::pair(messages, options);
       guard_markers(guarded, frame);
       if (!tools.is_null()) guard_markers(given.variables["tools"], frame);
-      chat = render(guarded, given);
+      render_marked(guarded, given);
       literal = remove_guards(chat);
     } else {
-      chat = render(messages, options);
+      render_marked(messages, options);
     }
     drop_weightless(chat, messages);
     if (finish) finish(chat);
     auto encoded = tokens_of(std::move(chat), tokenizer, *habits, literal);
     encoded.revised = !literal.empty() || habits->leaves_replies_open;
+    encoded.revised_again = had_results;
     return encoded;
   }
 };
@@ -170,7 +181,9 @@ ChatEncoder::ChatEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenize
 }
 
 RenderedChat ChatEncoder::render(const OrderedJson& messages, const ChatOptions& options) const {
-  return parts_->render(messages, options);
+  auto chat = parts_->render(messages, options);
+  if (options.mark_turns) exclude_results(chat, messages, options, parts_->renderer(), *parts_->habits);
+  return chat;
 }
 
 EncodedChat ChatEncoder::encode(const OrderedJson& messages, const ChatOptions& options) const {
@@ -180,11 +193,21 @@ EncodedChat ChatEncoder::encode(const OrderedJson& messages, const ChatOptions& 
 OrderedJson ChatEncoder::fitted(OrderedJson messages) const { return parts_->habits->fitted(std::move(messages)); }
 
 EncodedChat ChatEncoder::encode_whole(const OrderedJson& messages, const ChatOptions& options, bool closed) const {
-  const auto shaped = fitted(messages);
-  return parts_->encode(shaped, options, [&](RenderedChat& chat) {
-    require_whole_chat(shaped, options, chat.text, parts_->renderer(), parts_->sources);
-    if (closed && parts_->habits->leaves_replies_open) close_reply(chat, parts_->habits->closing);
+  const auto& habits = *parts_->habits;
+  const auto& sources = parts_->sources;
+  const bool reads_responses = sources.find("tool_responses") != std::string::npos;
+  auto placed = with_thoughts_placed(reads_responses ? messages : with_results_as_messages(messages), options,
+                                     parts_->renderer(), habits, sources);
+  const bool is_reshaped = placed != messages;
+  const auto shaped = fitted(std::move(placed));
+  const bool ends_in_call = !shaped.empty() && shaped.back().contains("tool_calls") && !habits.call_closing.empty();
+  auto encoded = parts_->encode(shaped, options, [&](RenderedChat& chat) {
+    require_whole_chat(shaped, options, chat.text, parts_->renderer(), sources);
+    reveal_thought_markers(chat.text);
+    if (closed && habits.leaves_replies_open) close_reply(chat, ends_in_call ? habits.call_closing : habits.closing);
   });
+  encoded.revised_again = encoded.revised_again || is_reshaped || ends_in_call;
+  return encoded;
 }
 
 std::optional<std::int64_t> ChatEncoder::turn_end() const { return parts_->habits->turn_end; }

@@ -1,5 +1,6 @@
 #include "tokengraft/io/prompt.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tokengraft/core/error.h"
@@ -34,11 +35,10 @@ std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Toke
     require_utf8(text, "The prompt");
     if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add `chat`.");
     auto ids = tokenizer.encode(text);
-    if (ids.size() > 1 && ids[0] == ids[1] && ids[0] == leading_id(tokenizer))
-      ids.erase(ids.begin());  // The text brought its own.
-    if (!ids.empty() && checkpoint.config("generation_config.json")["prompt_starts_with_bos"] != true) return ids;
-    const auto boundaries = boundary_ids(checkpoint, tokenizer);
-    if (const auto start = boundaries.bos ? boundaries.bos : boundaries.eos) ids.insert(ids.begin(), *start);
+    ids.erase(ids.begin(), ids.begin() + std::min(std::ssize(ids), std::ssize(leading_ids(tokenizer))));
+    const auto start = ids.empty() ? start_ids(checkpoint, tokenizer) : prompt_start_ids(checkpoint, tokenizer);
+    // The text may have brought its own.
+    if (std::ranges::mismatch(start, ids).in1 != start.end()) ids.insert(ids.begin(), start.begin(), start.end());
     return ids;
   }
   const ChatEncoder encoder(checkpoint, tokenizer);

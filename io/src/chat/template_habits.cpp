@@ -10,44 +10,39 @@
 namespace tokengraft {
 namespace {
 
-constexpr const char* kQuestion = "qzq";
-constexpr const char* kAnswer = "xzx";
-
-OrderedJson message(const char* role, OrderedJson content) { return {{"role", role}, {"content", std::move(content)}}; }
 OrderedJson as_parts(const OrderedJson& text) { return OrderedJson::array({{{"type", "text"}, {"text", text}}}); }
 bool holds(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
 
-/// Nothing if the template refuses the conversation, which is the answer to the question that it puts.
-std::optional<RenderedChat> trial(const RenderChat& render, const OrderedJson& messages,
-                                  const ChatOptions& options = {.mark_turns = false}) {
-  try {
-    return render(messages, options);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 bool writes_content(const RenderChat& render, bool in_parts) {
   const auto content = [&](const char* text) { return in_parts ? as_parts(text) : OrderedJson(text); };
-  const auto chat = trial(render, {message("user", content(kQuestion)), message("assistant", content(kAnswer))});
+  const auto chat =
+      trial(render, {chat_message("user", content(kQuestion)), chat_message("assistant", content(kAnswer))});
   return chat && holds(chat->text, kQuestion) && holds(chat->text, kAnswer) && !holds(chat->text, "'type'") &&
          !holds(chat->text, "\"type\"");
 }
 
-void learn_calls(TemplateHabits& habits, const RenderChat& render) {
+OrderedJson sample_call() {
   const OrderedJson call = {
       {"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", kAnswer}, {"arguments", {{"kzk", 1}}}}}};
-  auto reply = message("assistant", "");
+  auto reply = chat_message("assistant", "");
   reply["tool_calls"] = OrderedJson::array({call});
+  return reply;
+}
+
+OrderedJson sample_tools() {
   const OrderedJson tool = {{"type", "function"},
                             {"function",
                              {{"name", "f"},
                               {"description", "f"},
                               {"parameters", {{"type", "object"}, {"properties", OrderedJson::object()}}}}}};
+  return {{"tools", OrderedJson::array({tool})}};
+}
+
+void learn_calls(TemplateHabits& habits, const RenderChat& render) {
   for (const auto& [null, string] : {std::pair(false, false), {true, false}, {false, true}, {true, true}}) {
     std::tie(habits.wants_null, habits.wants_string) = std::pair(null, string);
-    const auto chat = trial(render, habits.fitted({message("user", kQuestion), reply}),
-                            {.mark_turns = false, .variables = {{"tools", OrderedJson::array({tool})}}});
+    const auto chat = trial(render, habits.fitted({chat_message("user", kQuestion), sample_call()}),
+                            {.mark_turns = false, .variables = sample_tools()});
     if (chat && holds(chat->text, kAnswer) && holds(chat->text, "kzk") && !holds(chat->text, "'kzk'")) return;
   }
   habits.wants_null = habits.wants_string = false;
@@ -91,6 +86,41 @@ void learn_end(TemplateHabits& habits, const RenderedChat& chat, const Encoding&
   habits.closing = chat.text.substr(reply_end, header->end - reply_end);
 }
 
+void learn_results(TemplateHabits& habits, const RenderChat& render, const Tokenizer& tokenizer) {
+  constexpr const char* kResult = "rzr";
+  const auto rendered = [&](const OrderedJson& messages) {
+    auto chat = trial(render, habits.fitted(messages), {.variables = sample_tools()});
+    return chat && !chat->assistant.empty() ? chat : std::nullopt;
+  };
+  const auto scores_result = [&](const RenderedChat& chat) {
+    const auto at = chat.text.find(kResult);
+    return std::ranges::any_of(chat.assistant, [&](ChatRange range) { return at >= range.begin && at < range.end; });
+  };
+  const auto asked = OrderedJson::array({chat_message("user", kQuestion), sample_call()});
+  auto messages = asked;
+  messages.back()["tool_responses"] = OrderedJson::array({{{"name", kAnswer}, {"response", kResult}}});
+  const auto beside = rendered(messages);
+  habits.scores_responses = beside && scores_result(*beside);
+
+  messages = asked;
+  messages.push_back({{"role", "tool"}, {"content", kResult}, {"name", kAnswer}, {"tool_call_id", "abcdefghi"}});
+  const auto alone = rendered(asked);
+  const auto answered = rendered(messages);
+  if (!alone || !answered || !holds(answered->text, kResult)) return;
+  const auto call_end = alone->assistant.back().end;
+  const auto reply_end = answered->assistant.back().end;
+  const bool loses_end = reply_end < call_end && answered->text.starts_with(alone->text.substr(0, call_end));
+  habits.folds_tool_messages = loses_end || scores_result(*answered);
+
+  if (!habits.leaves_replies_open || habits.folds_tool_messages) return;
+  const auto rest = answered->text.substr(reply_end);
+  const auto tokens = tokenizer.encode_with_spans(rest, {.add_special_tokens = false});
+  const auto next = rest.find_first_not_of(" \t\r\n");
+  const auto header = std::ranges::find_if(tokens.spans, [&](const TextSpan& span) { return span.end > next; });
+  if (header != tokens.spans.end() && tokenizer.is_special(tokens.ids[header - tokens.spans.begin()]))
+    habits.call_closing = rest.substr(0, header->end);
+}
+
 }  // namespace
 
 std::optional<std::string> text_of_content(const OrderedJson& content) {
@@ -107,13 +137,35 @@ std::optional<std::string> text_of_content(const OrderedJson& content) {
   return text;
 }
 
+std::string json_text(const OrderedJson& value) {
+  static const ChatTemplate kAsJson("{{ messages[0].content[0] | tojson }}");
+  const auto messages = OrderedJson::array({chat_message("tool", OrderedJson::array({value}))});
+  return kAsJson.render(messages, {.mark_turns = false}).text;
+}
+
+std::string_view without_space(std::string_view text) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+bool has_role(const OrderedJson& message, const char* role) {
+  return message.contains("role") && message["role"] == role;
+}
+
+bool is_tool_result(const OrderedJson& message) { return has_role(message, "tool") || has_role(message, "ipython"); }
+
+bool carries_results(const OrderedJson& message) {
+  const auto found = message.find("tool_responses");
+  return found != message.end() && found->is_array() && !found->empty();
+}
+
 TemplateHabits::TemplateHabits(const RenderChat& render, const Tokenizer& tokenizer)
     : takes_parts(writes_content(render, true)) {
   takes_text = !takes_parts || writes_content(render, false);
   learn_calls(*this, render);
-  auto messages = OrderedJson::array({message("system", "s")});
+  auto messages = OrderedJson::array({chat_message("system", "s")});
   for (int i = 0; i < 2; ++i)
-    messages.insert(messages.end(), {message("user", kQuestion), message("assistant", kAnswer)});
+    messages.insert(messages.end(), {chat_message("user", kQuestion), chat_message("assistant", kAnswer)});
   auto chat = trial(render, fitted(messages), {});
   messages.erase(0);
   if (!chat) chat = trial(render, fitted(messages), {});
@@ -122,6 +174,7 @@ TemplateHabits::TemplateHabits(const RenderChat& render, const Tokenizer& tokeni
   const auto tokens = tokenizer.encode_with_spans(chat->text, {.add_special_tokens = false});
   learn_frame(*this, tokens, tokenizer);
   learn_end(*this, *chat, tokens, tokenizer);
+  learn_results(*this, render, tokenizer);
 }
 
 OrderedJson TemplateHabits::fitted(OrderedJson messages) const {
@@ -135,11 +188,9 @@ OrderedJson TemplateHabits::fitted(OrderedJson messages) const {
     if (calls && wants_null && content == OrderedJson("")) content = nullptr;
     if (content.is_string() && !takes_text) content = as_parts(content);
     if (!calls || !wants_string) continue;
-    static const ChatTemplate kAsJson("{{ messages[0].content | tojson }}");
     for (auto& call : turn["tool_calls"]) {
       auto& arguments = call["function"]["arguments"];
-      if (arguments.is_structured())
-        arguments = kAsJson.render(OrderedJson::array({message("tool", arguments)}), {.mark_turns = false}).text;
+      if (arguments.is_structured()) arguments = json_text(arguments);
     }
   }
   return messages;

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/tokenizer.h"
 
-namespace tokengraft {
+#include "chat/trial_chats.h"
 
-using RenderChat = std::function<RenderedChat(const OrderedJson& messages, const ChatOptions& options)>;
+namespace tokengraft {
 
 /// What a chat template expects and writes, found by rendering a few small conversations.
 struct TemplateHabits {
@@ -27,9 +27,23 @@ struct TemplateHabits {
   std::optional<std::int64_t> turn_end;
   bool leaves_replies_open = false;  ///< It writes nothing after a reply but the next turn.
   std::string closing;               ///< From the end of such a reply to that of `turn_end`.
+  std::string call_closing;          ///< The same for a reply that calls a tool: to the end of the result's header.
+  bool folds_tool_messages = false;  ///< It writes a message of the role "tool" inside the turn that made the call.
+  bool scores_responses = false;     ///< It writes a reply's `tool_responses` among what the assistant wrote.
 };
 
 /// The text of a content that is a string or text parts; nothing for any other.
 std::optional<std::string> text_of_content(const OrderedJson& content);
+
+/// As a template's `tojson` writes it.
+std::string json_text(const OrderedJson& value);
+
+std::string_view without_space(std::string_view text);
+
+bool has_role(const OrderedJson& message, const char* role);
+bool is_tool_result(const OrderedJson& message);
+
+/// Whether it has `tool_responses`, in which Gemma's format keeps results beside their calls.
+bool carries_results(const OrderedJson& message);
 
 }  // namespace tokengraft

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "chat/thoughts.h"
 
 namespace tokengraft {
 namespace {
@@ -14,6 +18,7 @@ struct Part {
   std::string text;
   std::size_t message = 0;
   const char* name = "";
+  std::size_t marks = 1;  ///< How many it was given.
 };
 
 void add_part(std::vector<Part>& parts, const OrderedJson& holder, const char* key,
@@ -21,7 +26,7 @@ void add_part(std::vector<Part>& parts, const OrderedJson& holder, const char* k
   if (holder.contains(key) && holder[key].is_string()) parts.push_back({above / key, holder[key], message, name});
 }
 
-std::vector<Part> parts_of(const OrderedJson& messages, const OrderedJson& tools) {
+std::vector<Part> parts_of(const OrderedJson& messages, const OrderedJson& tools, std::optional<std::size_t> last) {
   using Pointer = OrderedJson::json_pointer;
   std::vector<Part> parts;
   for (std::size_t i = 0; i < messages.size(); ++i) {
@@ -35,9 +40,12 @@ std::vector<Part> parts_of(const OrderedJson& messages, const OrderedJson& tools
       parts.push_back({place / "tool_calls" / n / "function", function["name"].is_string() ? function["name"] : "",
                        i + 1, "tool_calls"});
     }
-    // Templates drop the thoughts of earlier turns on purpose.
-    if (i + 1 < messages.size()) continue;
-    for (const char* key : {"reasoning_content", "thinking"}) add_part(parts, turn, key, place, i + 1, key);
+    if (i != last) continue;
+    for (const auto& [key, value] : turn.items()) {
+      const auto* const known = std::ranges::find(kThoughtKeys, lower_case(key));
+      const auto thought = known == kThoughtKeys.end() ? std::nullopt : text_of_content(value);
+      if (thought) parts.push_back({place / key, *thought, i + 1, *known});
+    }
   }
   for (std::size_t n = 0; n < tools.size(); ++n) {
     const bool wrapped = tools[n].contains("function");
@@ -50,12 +58,38 @@ std::vector<Part> parts_of(const OrderedJson& messages, const OrderedJson& tools
 
 std::string mark_of(std::size_t index) { return concat("qzx", index, "xzq"); }
 
+/// `text`, with `mark` after each stretch that a marker ends, as a template may cut out what lies between two.
+std::pair<std::string, std::size_t> marked_throughout(const std::string& text, const std::string& mark) {
+  std::string marked;
+  std::size_t count = 1;
+  bool has_words = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (has_words && (text[at] == '<' || text.compare(at, 2, "[/") == 0)) {
+      marked += mark;
+      ++count;
+    }
+    marked += text[at];
+    if (text[at] != ' ' && text[at] != '\n')
+      has_words = text[at] != '<' && text[at] != '>' && !ends_by_opening_a_thought(marked);
+  }
+  return {marked + mark, count};
+}
+
+std::size_t occurrences_of(const std::string& mark, const std::string& text) {
+  std::size_t count = 0;
+  for (auto at = text.find(mark); at != std::string::npos; at = text.find(mark, at + 1)) ++count;
+  return count;
+}
+
 /// A template may trim, escape or cut a text, so parts that are not there as they stand are looked for by marks.
-std::string marked_rendering(const std::vector<Part>& parts, OrderedJson whole, ChatOptions options,
+std::string marked_rendering(std::vector<Part>& parts, OrderedJson whole, ChatOptions options,
                              const RenderChat& render) {
+  const auto last = final_reply(whole["messages"], options);
   for (std::size_t i = 0; i < parts.size(); ++i) {
     auto& value = whole[parts[i].place];
-    if (value.is_string()) {
+    if (value.is_string() && last && parts[i].message == *last + 1) {
+      std::tie(value, parts[i].marks) = marked_throughout(parts[i].text, mark_of(i));
+    } else if (!value.is_object()) {
       value = parts[i].text + mark_of(i);
     } else {  // A call shows by its name or by its arguments.
       value["name"] = mark_of(i);
@@ -90,7 +124,7 @@ void require_whole_chat(const OrderedJson& messages, const ChatOptions& options,
                         const RenderChat& render, const std::string& source) {
   require_known_roles(messages, source);
   const auto tools = options.variables.value("tools", OrderedJson());
-  auto doubtful = parts_of(messages, tools);
+  auto doubtful = parts_of(messages, tools, final_reply(messages, options));
   std::size_t at = 0;
   std::erase_if(doubtful, [&](const Part& part) {
     if (part.text.find_first_not_of(" \t\r\n") == std::string::npos) return true;
@@ -104,8 +138,13 @@ void require_whole_chat(const OrderedJson& messages, const ChatOptions& options,
   if (doubtful.empty()) return;
   const auto marked = marked_rendering(doubtful, {{"messages", messages}, {"tools", tools}}, options, render);
   for (const auto& part : doubtful) {
-    if (marked.find(mark_of(&part - doubtful.data())) != std::string::npos) continue;
-
+    const auto found = occurrences_of(mark_of(&part - doubtful.data()), marked);
+    if (found >= part.marks) continue;
+    if (found > 0) {
+      fail(ErrorKind::unsupported, "The chat template cuts a part out of message ", part.message,
+           ", such as its thought, which would be lost. Remove that part, or install a template that writes it with "
+           "'tokengraft add-tokens --chat-template'.");
+    }
     fail(ErrorKind::unsupported, "The chat template does not write the \"", part.name, "\" of ",
          part.message == 0 ? "this record"
                            : concat("message ", part.message, " (",

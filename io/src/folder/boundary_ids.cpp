@@ -4,35 +4,46 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/chat.h"
+#include "tokengraft/io/text_config.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
 namespace {
 
-/// What both configs give under `key`, as one id or as a list.
-std::vector<std::int64_t> configured_ids(const Checkpoint& checkpoint, const char* key) {
+/// What the configs give under `key`, as one id or as a list.
+std::vector<std::int64_t> configured_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer,
+                                         const char* key) {
   std::vector<std::int64_t> ids;
-  for (const char* file : {"generation_config.json", "config.json"}) {
+  const auto take = [&](const OrderedJson& config, const char* file, bool only_special) {
     // A number iterates as itself, and null as nothing.
-    for (const auto& id : checkpoint.config(file).value(key, OrderedJson())) {
-      if (!id.is_number_integer()) fail(ErrorKind::damaged, "In ", file, ", ", key, " must be an id or a list of ids.");
-      if (id >= 0 && std::ranges::count(ids, id.get<std::int64_t>()) == 0) ids.push_back(id.get<std::int64_t>());
+    for (const auto& value : config.value(key, OrderedJson())) {
+      if (!value.is_number_integer())
+        fail(ErrorKind::damaged, "In ", file, ", ", key, " must be an id or a list of ids.");
+      const auto id = value.get<std::int64_t>();
+      if (id >= 0 && std::ranges::count(ids, id) == 0 && (!only_special || (tokenizer && tokenizer->is_special(id))))
+        ids.push_back(id);
     }
-  }
+  };
+  const auto config = checkpoint.config();
+  take(checkpoint.config("generation_config.json"), "generation_config.json", false);
+  take(config, "config.json", false);
+  // Beside the whole model's, a text model's id may be a default of its class, and an ordinary token.
+  take(config[text_config_path(config)], "config.json", !ids.empty());
   return ids;
 }
 
 }  // namespace
 
 BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
-  BoundaryIds ids{.end_ids = configured_ids(checkpoint, "eos_token_id")};
+  BoundaryIds ids{.end_ids = configured_ids(checkpoint, tokenizer, "eos_token_id")};
   if (tokenizer) {
     const auto roles = special_token_roles(checkpoint);
     if (roles.contains("bos")) ids.bos = tokenizer->id_of(roles.at("bos"));
     if (roles.contains("eos")) ids.eos = tokenizer->id_of(roles.at("eos"));
   }
   if (!ids.bos && !ids.eos) {
-    if (const auto starts = configured_ids(checkpoint, "bos_token_id"); !starts.empty()) ids.bos = starts.front();
+    if (const auto starts = configured_ids(checkpoint, tokenizer, "bos_token_id"); !starts.empty())
+      ids.bos = starts.front();
   }
   if (!ids.eos && !ids.end_ids.empty()) ids.eos = ids.end_ids.front();
   for (const auto end : {ids.eos, tokenizer ? turn_end_id(checkpoint, *tokenizer) : std::nullopt}) {
@@ -41,9 +52,29 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
   return ids;
 }
 
+std::vector<std::int64_t> leading_ids(const std::optional<Tokenizer>& tokenizer) {
+  if (!tokenizer) return {};
+  auto wrapped = tokenizer->encode("a");
+  const auto bare = tokenizer->encode("a", {.add_special_tokens = false});
+  if (bare.empty()) wrapped.resize(std::min<std::size_t>(wrapped.size(), 1));
+  wrapped.erase(std::ranges::find_end(wrapped, bare).begin(), wrapped.end());
+  return wrapped;
+}
+
 std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer) {
-  const auto wrapped = tokenizer ? tokenizer->encode("a") : std::vector<std::int64_t>();
-  return !wrapped.empty() && tokenizer->is_special(wrapped.front()) ? std::optional(wrapped.front()) : std::nullopt;
+  const auto ids = leading_ids(tokenizer);
+  return ids.empty() ? std::nullopt : std::optional(ids.front());
+}
+
+std::vector<std::int64_t> prompt_start_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+  const bool needs_start = checkpoint.config("generation_config.json")["prompt_starts_with_bos"] == true;
+  return needs_start ? start_ids(checkpoint, tokenizer) : leading_ids(tokenizer);
+}
+
+std::vector<std::int64_t> start_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+  auto ids = leading_ids(tokenizer);
+  if (const auto start = ids.empty() ? start_id(checkpoint, tokenizer) : std::nullopt) ids.push_back(*start);
+  return ids;
 }
 
 std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {

@@ -26,6 +26,10 @@ void append(Example& example, std::optional<std::int64_t> id, bool scored) {
   if (id) append(example, std::span(&*id, 1), scored);
 }
 
+bool begins_with(std::span<const std::int64_t> ids, const std::vector<std::int64_t>& start) {
+  return std::ranges::mismatch(start, ids).in1 == start.end();
+}
+
 }  // namespace
 
 class ExampleReader::State {
@@ -36,20 +40,27 @@ class ExampleReader::State {
       tokenizer_.emplace(*spec);
       unknown_ = spec->unknown_id();
     }
-    leading_ = leading_id(tokenizer_);
+    prompt_start_ = prompt_start_ids(checkpoint, tokenizer_);
+    text_start_ = start_ids(checkpoint, tokenizer_);
     start_ = start_id(checkpoint, tokenizer_);
     eos_ = boundary_ids(checkpoint, tokenizer_).eos;
+    // Release 0.2 put at most one id before a text, and before a prompt only the tokenizer's own.
+    starts_otherwise_ =
+        text_start_.size() > 1 || (start_ && text_start_.front() != start_) || prompt_start_ != leading_ids(tokenizer_);
     has_template_ = tokenizer_ && !chat_template_sources(checkpoint).empty();
   }
 
   std::optional<Example> next() {
     const auto document = documents_.next();
-    if (!document) return std::nullopt;
+    if (!document) {
+      require_mostly_known();
+      return std::nullopt;
+    }
     line_ = document->line;
     try {
       auto example = encode(*document);
       example.revised = example.revised || document->revised;
-
+      example.revised_again = example.revised_again || document->revised_again || starts_otherwise_;
       example.line = line_;
       example.parts = mark_parts(example.ids, example.turns, start_);
       if (!example.continues && !example.ids.empty()) example.scored.front() = false;
@@ -72,6 +83,7 @@ class ExampleReader::State {
     documents_ = DocumentReader(data_);
     pieces_ = {};
     in_plain_text_ = false;
+    labels_ = unknown_labels_ = 0;
   }
 
   [[nodiscard]] double progress() const { return documents_.progress(pieces_.held_bytes()); }
@@ -85,22 +97,41 @@ class ExampleReader::State {
 
   void note_unknown_text(Example& example) {
     if (!unknown_ || unknown_ == start_ || unknown_ == eos_) return;
-    for (std::size_t i = 0; i < example.ids.size(); ++i)
-      example.has_unknown |= example.scored[i] && example.ids[i] == unknown_;
+    for (std::size_t i = 0; i < example.ids.size(); ++i) {
+      if (!example.scored[i]) continue;
+      ++labels_;
+      if (example.ids[i] != unknown_) continue;
+      ++unknown_labels_;
+      example.has_unknown = example.revised_again = true;
+      example.scored[i] = !options_.for_training;  // Else the model would learn to write it.
+    }
     if (!example.has_unknown || std::exchange(warned_of_unknown_, true)) return;
     warn(concat(place(line_), ": some text becomes the unknown token, ",
                 in_quotes(tokenizer().token_of(*unknown_).value_or("")),
-                ". The model cannot learn that text, and it has no bits per byte."));
+                options_.for_training ? ". That token is not learned." : ". It has no bits per byte."));
   }
 
-  /// A text that brings its own start token keeps it, and that is no text to count.
+  void require_mostly_known() const {
+    constexpr std::int64_t kLabelsPerUnknown = 5;
+    if (!options_.for_training || unknown_labels_ * kLabelsPerUnknown <= labels_) return;
+    fail(ErrorKind::mismatch, "The tokenizer cannot spell this data: ", unknown_labels_, " of its ", labels_,
+         " tokens to learn are the unknown token. Give the model tokens for it first, with 'tokengraft extend'.");
+  }
+
+  /// A text that brings its own start tokens keeps them, and they are no text to count.
   void begin_text(Example& example, std::span<const std::int64_t> ids) {
     if (!start_ && !std::exchange(warned_, true)) {
       warn("The model has no BOS or EOS token to put before a text, so each text's first token is not scored.");
     }
-    if (ids.empty() || ids.front() != start_) return append(example, start_, false);
-    example.bytes -= std::min(example.bytes, std::ssize(tokenizer().token_of(*start_).value_or("")));
-    example.revised = true;
+    if (!begins_with(ids, text_start_)) {
+      append(example, text_start_, false);
+      return append(example, ids, true);
+    }
+    for (const auto id : text_start_)
+      example.bytes -= std::min(example.bytes, std::ssize(tokenizer().token_of(id).value_or("")));
+    example.revised = !text_start_.empty();
+    append(example, text_start_, false);
+    append(example, ids.subspan(text_start_.size()), true);
   }
 
   /// In training an end token follows, unless one is there with at most white space after it.
@@ -143,9 +174,7 @@ class ExampleReader::State {
       example.bytes = scored_bytes(example);
       return example;
     }
-    const auto ids = tokenizer().encode(document.text, kBare);
-    begin_text(example, ids);
-    append(example, ids, true);
+    begin_text(example, tokenizer().encode(document.text, kBare));
     end_text(example);
     return example;
   }
@@ -154,8 +183,11 @@ class ExampleReader::State {
     const auto part = pieces_.push(tokenizer(), text, last);
     Example example{.bytes = part.bytes, .continues = in_plain_text_, .plain_text = true, .is_partial = !last};
     if (part.ids.empty() && !last) return example;
-    if (!std::exchange(in_plain_text_, !last)) begin_text(example, part.ids);
-    append(example, part.ids, true);
+    if (std::exchange(in_plain_text_, !last)) {
+      append(example, part.ids, true);
+    } else {
+      begin_text(example, part.ids);
+    }
     if (last) end_text(example);
     return example;
   }
@@ -171,10 +203,11 @@ class ExampleReader::State {
       completion = tokenizer().encode(document.text, kBare);
     }
     Example example{.bytes = std::ssize(document.text)};
-    const auto start = options_.for_training && !prompt.empty() ? leading_ : start_;
-    example.revised = !prompt.empty() && prompt.front() == start;
+    const auto& start = prompt.empty() ? text_start_ : prompt_start_;
+    example.revised = !start.empty() && begins_with(prompt, start);
     if (!example.revised) append(example, start, false);
-    const auto prompt_begin = example.ids.size();
+    // In `generate`, too, all that follows the start token is the user's.
+    const std::size_t prompt_begin = !example.ids.empty() && example.ids.front() == start_ ? 1 : 0;
     append(example, prompt, false);
     const auto prompt_end = example.ids.size();
     append(example, completion, true);
@@ -192,7 +225,7 @@ class ExampleReader::State {
     Example example{std::move(chat.ids), std::move(chat.assistant), std::move(chat.turns)};
     example.revised =
         chat.revised || std::ranges::any_of(messages, [](const OrderedJson& turn) { return turn.contains("weight"); });
-
+    example.revised_again = chat.revised_again;
     example.bytes = scored_bytes(example);
     return example;
   }
@@ -204,12 +237,16 @@ class ExampleReader::State {
   ExampleOptions options_;
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatEncoder> chat_;
-  std::optional<std::int64_t> leading_;
+  std::vector<std::int64_t> prompt_start_;
+  std::vector<std::int64_t> text_start_;
   std::optional<std::int64_t> start_;
   std::optional<std::int64_t> eos_;
   std::optional<std::int64_t> unknown_;
   PiecewiseEncoder pieces_;
   std::int64_t line_ = 0;
+  std::int64_t labels_ = 0;
+  std::int64_t unknown_labels_ = 0;
+  bool starts_otherwise_ = false;
   bool in_plain_text_ = false;
   bool has_template_ = false;
   bool warned_ = false;

@@ -80,6 +80,7 @@ struct TrainingData::Store {
   std::string first_skipped;
   std::string first_without_turns;
   bool revised = false;
+  bool revised_again = false;
   DataUse use = DataUse::language;
   bool has_pairs = false;
   Contrasts contrasts;
@@ -153,6 +154,7 @@ struct TrainingData::Store {
                         static_cast<std::uint32_t>(example->part(i))});
       if (first_without_turns.empty() && example->lacks_turns()) first_without_turns = reader.place(example->line);
       revised = revised || example->revised;
+      revised_again = revised_again || example->revised_again;
       const bool is_text = example->turns.empty() && !example->is_masked;
       has_given = is_text ? add_windows(held, *example, has_given, reader) : add_whole(held, reader, example->line);
       if (on_progress) on_progress(reader.progress());
@@ -173,7 +175,7 @@ struct TrainingData::Store {
         anchor_keys.emplace_back(std::uint64_t{examples.back().begin}, example->anchor_key);
         contrasts.add(*example, reader);
       }
-      revised = revised || example->revised;
+      revised_again = revised_again || example->revised;
       if (on_progress) on_progress(reader.progress());
     }
     tokens.flush();
@@ -319,6 +321,7 @@ std::int64_t TrainingData::seq_len() const { return store_->seq_len; }
 const std::vector<ShownExample>& TrainingData::first_examples() const { return store_->shown; }
 const std::map<std::int64_t, std::int64_t>& TrainingData::lengths() const { return store_->lengths; }
 bool TrainingData::revised() const { return store_->revised; }
+bool TrainingData::revised_again() const { return store_->revised_again; }
 
 std::int64_t TrainingData::occurrences(std::int64_t id) const {
   return id >= 0 && id < std::ssize(store_->occurrences) ? store_->occurrences[id] : 0;

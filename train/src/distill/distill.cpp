@@ -53,12 +53,9 @@ class DistilledRows final : public RowInitializer {
 /// One model's side of the work.
 struct Reader {
   Reader(const Checkpoint& checkpoint, std::shared_ptr<Decoder> loaded)
-      : model(std::move(loaded)), tokenizer(load_tokenizer(checkpoint)) {
-    const auto ids = boundary_ids(checkpoint, tokenizer);
-    start = ids.bos ? ids.bos : ids.eos;
-  }
+      : model(std::move(loaded)), tokenizer(load_tokenizer(checkpoint)), start(start_ids(checkpoint, tokenizer)) {}
 
-  /// The snippets' `ids`, each after the start token, and where their `places` then lie.
+  /// The snippets' `ids`, each after the start tokens, and where their `places` then lie.
   [[nodiscard]] std::pair<PackedTokens, at::Tensor> pack(std::span<const Snippet> snippets,
                                                          std::vector<std::int64_t> Snippet::* ids,
                                                          std::vector<std::int64_t> Snippet::* places) const {
@@ -67,8 +64,8 @@ struct Reader {
     std::int64_t offset = 0;
     for (const auto& snippet : snippets) {
       auto& document = documents.emplace_back(snippet.*ids);
-      if (start) document.insert(document.begin(), *start);
-      for (const auto place : snippet.*places) matched.push_back(offset + place + (start ? 1 : 0));
+      document.insert(document.begin(), start.begin(), start.end());
+      for (const auto place : snippet.*places) matched.push_back(offset + place + std::ssize(start));
       offset += std::ssize(document);
     }
     return {PackedTokens::pack(documents), at::tensor(matched).to(model->device())};
@@ -76,7 +73,7 @@ struct Reader {
 
   std::shared_ptr<Decoder> model;
   Tokenizer tokenizer;
-  std::optional<std::int64_t> start;
+  std::vector<std::int64_t> start;
 };
 
 /// Without its adapter the student is the teacher, if it keeps each row that the teacher reads. If so, this gives the
@@ -84,10 +81,10 @@ struct Reader {
 bool borrow_student(Reader& teacher, std::vector<Snippet>& snippets, const VocabEdit& edit) {
   const auto moved = edit.old_to_new();
   const auto is_kept = [&](std::int64_t id) { return id < std::ssize(moved) && moved[id] >= 0; };
-  if (edit.swap || (teacher.start && !is_kept(*teacher.start)) ||
+  if (edit.swap || !std::ranges::all_of(teacher.start, is_kept) ||
       !std::ranges::all_of(snippets, [&](const Snippet& each) { return std::ranges::all_of(each.old_ids, is_kept); }))
     return false;
-  if (teacher.start) teacher.start = moved[*teacher.start];
+  for (auto& id : teacher.start) id = moved[id];
   for (auto& snippet : snippets) std::ranges::for_each(snippet.old_ids, [&](std::int64_t& id) { id = moved[id]; });
   return true;
 }

@@ -55,9 +55,11 @@ class WindowScorer {
     tokens_.erase(tokens_.begin(), tokens_.begin() + window_ / 2);
   }
 
-  void end_document() {
+  /// The next document is scored in windows of `window` tokens.
+  void end_document(std::int64_t window) {
     queue_window();
     tokens_.clear();
+    window_ = window;
   }
 
   void run_batch() {
@@ -121,14 +123,17 @@ Evaluation evaluate(const Decoder& model, ExampleReader& examples, const Evaluat
   double progress = 0;
   while (const auto example = examples.next()) {
     if (model.schedule({options.adapter}) && example->lacks_turns()) fail_without_turns(examples.place(example->line));
-    if (!example->continues) scorer.end_document();
+    // An answer needs all of its prompt, which it has in training.
+    const bool stays_whole = !options.seq_len && (!example->turns.empty() || example->is_masked);
+    if (!example->continues)
+      scorer.end_document(stays_whole ? std::clamp(std::ssize(example->ids), window, context) : window);
     const double share = (examples.progress() - progress) / static_cast<double>(example->ids.size() + 1);
     for (std::size_t i = 0; i < example->ids.size(); ++i)
       scorer.add(example->ids[i], example->scored[i], example->part(i), progress += share);
     scorer.result.bytes += example->bytes;
     scorer.result.has_unknown |= example->has_unknown;
   }
-  scorer.end_document();
+  scorer.end_document(window);
   scorer.run_batch();
   if (scorer.result.tokens == 0) {
     fail(ErrorKind::usage,

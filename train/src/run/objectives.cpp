@@ -64,10 +64,8 @@ Objective retention(const RunPlan& plan, const Checkpoint& base, const TrainOpti
   const auto unknown = recorded_new_ids(base);
   auto term = kl_term(kRetentionWeight, {.unknown_ids = unknown});
   term.name = "retention";
-  auto reading = options.data;
-  reading.mix.clear();
-  auto data = options.keep ? without_labels(TrainingData(*options.keep, base, plan.model->config(), reading), unknown)
-                           : endless_samples({plan.model, base, unknown}, plan.data.seq_len(), options.trainer.seed);
+  auto data = plan.kept ? without_labels(*plan.kept, unknown)
+                        : endless_samples({plan.model, base, unknown}, plan.data.seq_len(), options.trainer.seed);
   return {std::move(data), {std::move(term)}, options.retained_share()};
 }
 

@@ -23,8 +23,8 @@ OwnSamples::OwnSamples(std::shared_ptr<const Decoder> model, const Checkpoint& c
     return id < model_->config().vocab_size && std::ranges::count(unknown_ids_, id) == 0;
   };
   end_ids_ = boundary_ids(checkpoint, tokenizer).end_ids;
-  start_ = start_id(checkpoint, tokenizer);
-  if (start_ && !is_known(*start_)) start_.reset();
+  start_ = start_ids(checkpoint, tokenizer);
+  if (!std::ranges::all_of(start_, is_known)) start_.clear();
   if (!tokenizer || !turn_end_id(checkpoint, *tokenizer)) return;
 
   // Two chats differ only in the message.
@@ -50,7 +50,7 @@ std::vector<Prompt> OwnSamples::openings(std::int64_t count, std::uint64_t seed)
   std::mt19937_64 generator(seed);
   std::vector<Prompt> prompts(count);
   for (auto& prompt : prompts) {
-    if (start_) prompt.ids.push_back(*start_);
+    prompt.ids = start_;
     prompt.ids.push_back(static_cast<std::int64_t>(generator() % std::min(kOpeningIds, model_->config().vocab_size)));
   }
   return prompts;

@@ -35,7 +35,7 @@ class OwnSamples {
   std::shared_ptr<const Decoder> model_;
   Ids unknown_ids_;
   Ids end_ids_;
-  std::optional<std::int64_t> start_;
+  Ids start_;
   Ids before_message_;  ///< What the template puts around a user's only message. Both are empty if there is no chat.
   Ids after_message_;
 };

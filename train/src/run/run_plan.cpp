@@ -74,6 +74,11 @@ RunPlan plan_run(const Checkpoint& base, const DataFiles& data, const std::files
   const NewRows rows(base, plan.data);
   plan.new_ids = rows.all();
   if (!plan.adapter) return plan;
+  if (options.keep && options.retained_share() > 0) {
+    auto reading = options.data;
+    reading.mix.clear();
+    plan.kept.emplace(*options.keep, base, model->config(), reading);
+  }
   choose_rows(plan, base, rows, options, saved);
   plan.trainer = choose_settings(plan, options, saved);
   plan.data.require_negatives(plan.trainer.pass_sequences());

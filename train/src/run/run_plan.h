@@ -19,6 +19,7 @@ struct RunPlan {
   TrainerOptions trainer;             ///< With the saved run's settings, or those that teach, where the user gave none.
   RunOrigin origin;                   ///< All but `weights`.
   std::vector<std::int64_t> new_ids;  ///< Those in the data whose rows have never trained. Rising.
+  std::optional<TrainingData> kept;   ///< The text to retain, if the user gave one.
 };
 
 /// The base as the adapter to start from leaves it. A part that the model has of its own joins that adapter. The

@@ -26,6 +26,7 @@ std::optional<RunOrigin> origin_of(const Safetensors& state) {
     const auto json = parse_json(entry_of(state, kOriginEntry), kName);
     RunOrigin origin{json.at("weights"), json.at("adds_new_rows")};
     if (json.contains("steps")) origin.steps = json["steps"].get<std::int64_t>();
+    origin.from_0_2 = !json.contains("version");
     return origin;
   } catch (const Json::exception& error) {
     fail(ErrorKind::damaged, kName, " is damaged: ", printable(error.what()), ".");
@@ -37,7 +38,7 @@ Json data_setting(const BatchSource& data) { return data.settings.at("data"); }
 }  // namespace
 
 void RunOrigin::store_in(Safetensors& state) const {
-  Json json = {{"weights", weights}, {"adds_new_rows", adds_new_rows}};
+  Json json = {{"version", 2}, {"weights", weights}, {"adds_new_rows", adds_new_rows}};
   if (steps) json["steps"] = *steps;
   state.metadata[kOriginEntry] = dump_json(json);
 }
@@ -55,7 +56,11 @@ bool SavedRun::has_steps_of(const TrainerOptions& options) const {
 }
 
 bool SavedRun::misread(const TrainingData& data) const {
-  return !origin_ && data.revised() && settings_.value("data", Json()) != data_setting(data);
+  return is_revised(data) && settings_.value("data", Json()) != data_setting(data);
+}
+
+bool SavedRun::is_revised(const TrainingData& data) const {
+  return origin_ ? origin_->from_0_2 && data.revised_again() : data.revised() || data.revised_again();
 }
 
 TrainerOptions SavedRun::filled(TrainerOptions options, const TrainingData& data) const {
@@ -79,15 +84,24 @@ TrainerOptions SavedRun::filled(TrainerOptions options, const TrainingData& data
 }
 
 void SavedRun::restore(Trainer& trainer, const Adapter& adapter, const TrainingData& data,
-                       std::uint32_t weights) const {
+                       const std::optional<TrainingData>& kept, std::uint32_t weights) const {
   if (origin_ && origin_->weights != weights) {
     fail(ErrorKind::mismatch, "The saved run differs from this one in its model's weights. Resume with the model that ",
          "started it, or start again with `force` instead of `resume`.");
   }
-  if (!misread(data)) return trainer.restore(state_);
+  if (!is_revised(data) && !(kept && is_revised(*kept))) return trainer.restore(state_);
   auto state = upgraded(state_, adapter);
-  auto settings = settings_of(state);
-  settings["data"] = data_setting(data);
+  const auto saved = settings_of(state);
+  auto settings = saved;
+  const auto take_up = [&](const char* place, const TrainingData& read) {
+    const Json::json_pointer pointer(place);
+    if (is_revised(read) && settings.contains(pointer)) settings[pointer] = data_setting(read);
+  };
+  take_up("/data", data);
+  take_up("/objectives/0/0/data", data);
+  if (kept && saved.value(Json::json_pointer("/objectives/1/0/data"), Json()) != "own samples")
+    take_up("/objectives/1/0/data", *kept);
+  if (settings == saved) return trainer.restore(state_);
   state.metadata["settings"] = dump_json(settings);
   trainer.restore(state);
   warn(

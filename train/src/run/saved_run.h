@@ -14,11 +14,13 @@ struct RunOrigin {
   std::uint32_t weights = 0;          ///< The base's checksum.
   bool adds_new_rows = false;         ///< The new rows in the data train, though the options did not name them.
   std::optional<std::int64_t> steps;  ///< The budget, if the options gave none and it is not one epoch.
+  bool from_0_2 = false;              ///< Release 0.2 saved it, and wrote no version here.
 
   void store_in(Safetensors& state) const;
 };
 
-/// A run to go on with. One that release 0.1 saved has no origin, and may have read its data in another way.
+/// A run to go on with. One that release 0.1 saved has no origin. Both 0.1 and 0.2 may have read its data in another
+/// way.
 class SavedRun {
  public:
   explicit SavedRun(Safetensors state);
@@ -34,11 +36,14 @@ class SavedRun {
   [[nodiscard]] TrainerOptions filled(TrainerOptions options, const TrainingData& data) const;
 
   /// Refuses another model, data or options, naming what differs.
-  void restore(Trainer& trainer, const Adapter& adapter, const TrainingData& data, std::uint32_t weights) const;
+  void restore(Trainer& trainer, const Adapter& adapter, const TrainingData& data,
+               const std::optional<TrainingData>& kept, std::uint32_t weights) const;
 
  private:
   /// Whether the run learned other tokens or labels than `data` has, from what may be the same files.
   [[nodiscard]] bool misread(const TrainingData& data) const;
+  /// Whether the release that saved the run read some of `data` in another way.
+  [[nodiscard]] bool is_revised(const TrainingData& data) const;
 
   Safetensors state_;
   Json settings_;

@@ -142,7 +142,7 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
   if (held_out) held_out->require_negatives(plan.trainer.pass_sequences());
   auto trainer = with_memory_advice(
       kStartAdvice, [&] { return Trainer(plan.adapter, objectives_of(plan, fitted, options), plan.trainer); });
-  if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.origin.weights);
+  if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.kept, plan.origin.weights);
   // What the adapter's files cannot hold is refused now, not after the work.
   const auto planned = adapter_files(plan, fitted, options);
   if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);

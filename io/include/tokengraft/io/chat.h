@@ -18,6 +18,7 @@ struct EncodedChat {
   std::vector<bool> assistant;  ///< For each id: is it the assistant's content or end-of-turn token?
   std::vector<ChatTurn> turns;  ///< As in RenderedChat, counted in tokens.
   bool revised = false;         ///< Release 0.1 gave other ids or marks.
+  bool revised_again = false;   ///< So did release 0.2.
 };
 
 /// Turns conversations into a model's ids. Build it once; any number of threads may use it.
@@ -40,6 +41,7 @@ class ChatEncoder {
   [[nodiscard]] OrderedJson fitted(OrderedJson messages) const;
 
   /// `encode` of the `fitted` messages, which refuses if the template would leave out any part of them or of the tools.
+  /// Thoughts and tools' results first move to where this template reads them.
   /// With `closed`, a final reply that the template leaves open gets the token that ends it.
   [[nodiscard]] EncodedChat encode_whole(const OrderedJson& messages, const ChatOptions& options = {},
                                          bool closed = false) const;

@@ -8,6 +8,8 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/add_tokens.h"
 
+#include "plan/add/turn_frame.h"
+
 namespace tokengraft {
 namespace {
 
@@ -43,7 +45,7 @@ std::vector<OrderedJson> sample_chats() {
           {message("user"), call, result, message("assistant")}};
 }
 
-std::vector<AddedToken> written_markers(const ChatTemplate& chat_template) {
+std::vector<AddedToken> written_markers(const ChatTemplate& chat_template, const TurnFrame& frame) {
   std::vector<AddedToken> markers;
   const auto chats = sample_chats();
   for (const auto& messages : chats) {
@@ -60,7 +62,7 @@ std::vector<AddedToken> written_markers(const ChatTemplate& chat_template) {
       // A call's own brackets, as <function=f>, hold its name.
       if (!marker.empty() && marker.find("=f") == std::string::npos &&
           std::ranges::count(markers, marker, &AddedToken::content) == 0)
-        markers.push_back({.content = marker, .special = true});
+        markers.push_back({.content = marker, .special = frame.frames(marker)});
       at += std::max<std::size_t>(1, marker.size());
     }
   }
@@ -80,7 +82,7 @@ NewChatTemplate of_file(const fs::path& path) {
   }
   if (text.find("messages") == std::string::npos)
     fail(ErrorKind::usage, path, " is no chat template: it never reads `messages`.");
-  return {{{"default", text}}, written_markers(ChatTemplate(text, concat(path))), {}, path};
+  return {{{"default", text}}, written_markers(ChatTemplate(text, concat(path)), TurnFrame(text)), {}, path};
 }
 
 NewChatTemplate of_model(const Checkpoint& model) {
@@ -90,10 +92,13 @@ NewChatTemplate of_model(const Checkpoint& model) {
   if (!found.sources.contains("default"))
     fail(ErrorKind::not_found, in_quotes(model.name), " has no default chat template.");
   const auto spec = load_tokenizer_spec(model);
-  for (const auto& token : spec ? spec->added_tokens : std::vector<AddedToken>()) {
+  const TurnFrame frame(found.sources["default"]);
+  for (auto token : spec ? spec->added_tokens : std::vector<AddedToken>()) {
     // A word or a run of spaces in a template may be part of its code.
     const bool is_marker = token.special || token.content.find_first_of("<[") != std::string::npos;
-    if (is_marker && all.find(token.content) != std::string::npos) found.markers.push_back(token);
+    if (!is_marker || all.find(token.content) == std::string::npos) continue;
+    token.special = token.special && !frame.is_inside_replies(token.content);
+    found.markers.push_back(std::move(token));
   }
   return found;
 }

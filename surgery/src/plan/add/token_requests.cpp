@@ -6,6 +6,8 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 
+#include "plan/add/turn_frame.h"
+
 namespace tokengraft {
 namespace {
 
@@ -101,8 +103,10 @@ std::vector<TokenRequest> token_requests(const std::vector<std::string>& tokens,
   }
   if (!options.chat_template) return requests;
   for (const auto& marker : options.chat_template->markers) mark(marker.content, marker.special);
+  const auto& source = options.chat_template->sources.at("default");
+  const TurnFrame frame(source);
   for (const auto& token : tokens) {
-    if (options.chat_template->sources.at("default").find(token) != std::string::npos) mark(token, true);
+    if (source.find(token) != std::string::npos) mark(token, frame.frames(token));
   }
   return requests;
 }

@@ -24,7 +24,7 @@ struct Evaluation {
 };
 
 struct EvaluateOptions {
-  /// The tokens in a window. By default the model's context, up to 2048.
+  /// The tokens in a window. By default the model's context, up to 2048, and the whole of a longer chat or completion.
   std::optional<std::int64_t> seq_len;
 
   /// Called after each pass with the share of the data done. Its `bytes` are not yet in step with its `tokens`.

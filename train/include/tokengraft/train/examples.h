@@ -30,6 +30,7 @@ struct Example {
   bool is_masked = false;        ///< Its record said which ids count.
   bool has_unknown = false;      ///< Some of its scored text became the unknown token.
   bool revised = false;          ///< Release 0.1 read it in another way.
+  bool revised_again = false;    ///< So did release 0.2.
 
   [[nodiscard]] TokenPart part(std::size_t index) const { return parts.empty() ? TokenPart::prompt : parts[index]; }
 
@@ -43,8 +44,8 @@ struct Example {
 [[noreturn]] void fail_without_turns(const std::string& place);
 
 struct ExampleOptions {
-  /// To be scored, a text or prompt follows BOS (else EOS), and nothing follows it. For training, a text or completion
-  /// also ends with EOS, and a prompt begins as the tokenizer begins it for `generate`.
+  /// A text follows `start_ids`, and a prompt begins as it does in `generate`. For training, a text or completion also
+  /// ends with EOS, and the unknown token is not scored.
   bool for_training = false;
 };
 

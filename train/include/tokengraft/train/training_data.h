@@ -96,6 +96,8 @@ class TrainingData {
 
   /// Whether release 0.1 read any of it in another way, so that its fingerprint then was another.
   [[nodiscard]] bool revised() const;
+  /// The same for release 0.2.
+  [[nodiscard]] bool revised_again() const;
 
   /// Its items are the sequences. Its settings change with the ids, their labels, `seq_len` and the seed.
   operator BatchSource() const;

@@ -1,0 +1,89 @@
+#include "plan/add/turn_frame.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "tokengraft/core/chat_template.h"
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr const char* kSampleText = "qzq";
+
+/// The text before the first question, and the text after it without final white space. Both are empty if the template
+/// refuses the chat.
+std::pair<std::string, std::string> around_question(const std::string& source, const OrderedJson& messages,
+                                                    bool prompted = false) {
+  try {
+    const auto text =
+        ChatTemplate(source).render(messages, {prompted, false, {{"bos_token", ""}, {"eos_token", "."}}}).text;
+    const auto at = std::min(text.size(), text.find(kSampleText));
+    return {text.substr(0, at), text.substr(at, text.find_last_not_of(" \n") + 1 - at)};
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool names_a_thought(std::string_view marker) {
+  return std::ranges::any_of(std::array{"think", "thought", "reason"},
+                             [&](const char* word) { return lower_case(marker).find(word) != std::string::npos; });
+}
+
+/// Whether `marker` stands in `text` other than in a sentence, as a default system prompt may mention it.
+bool stands_apart(std::string_view marker, std::string_view text) {
+  for (auto at = text.find(marker); at != std::string_view::npos; at = text.find(marker, at + 1)) {
+    const auto before = text.substr(0, at);
+    if (std::ranges::count(before.substr(before.rfind('\n') + 1), ' ') < 3) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+TurnFrame::TurnFrame(const std::string& source) {
+  const auto said = [](const char* role) { return OrderedJson{{"role", role}, {"content", kSampleText}}; };
+  const auto user = said("user");
+  const auto reply = said("assistant");
+  std::tie(opening_, turns_) = around_question(source, {user, reply, user, reply});
+  auto system = said("system");
+  system["content"] = "s";
+  opening_ += '\n' + around_question(source, {system, user, reply}).first;
+  prompt_ = around_question(source, OrderedJson::array({user}), true).second;
+
+  auto result = said("tool");
+  result["tool_call_id"] = "abcdefghi";
+  // Some templates take a call's arguments only as text, and some only a call with no content.
+  for (const auto& arguments : {OrderedJson{{"a", "b"}}, OrderedJson("{}")}) {
+    for (const auto& content : {OrderedJson(""), OrderedJson()}) {
+      OrderedJson call = {{"role", "assistant"}, {"content", content}, {"reasoning_content", "r"}};
+      call["tool_calls"] = OrderedJson::array(
+          {{{"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", "fzf"}, {"arguments", arguments}}}}});
+      const auto text = around_question(source, {user, call}).second;
+      if (text.find("fzf") == std::string::npos) continue;
+      call_ = text;
+      const auto answered = around_question(source, {user, call, result}).second;
+      // What precedes the call may change once it is no longer the last message.
+      const auto ending = call_.substr(call_.rfind("fzf"));
+      if (const auto at = answered.find(ending); at != std::string::npos)
+        result_ = answered.substr(std::min(answered.size(), answered.find_first_not_of(" \n", at + ending.size())));
+      return;
+    }
+  }
+}
+
+bool TurnFrame::frames(std::string_view marker) const {
+  if (names_a_thought(marker)) return false;
+  if (turns_.find(marker) != std::string::npos || result_.starts_with(marker)) return true;
+  // Where a token ends each reply, a call may have one of its own.
+  if (call_.ends_with(marker) && !turns_.ends_with(kSampleText) && !marker.starts_with("</")) return true;
+  return call_.find(marker) == std::string::npos && stands_apart(marker, opening_);
+}
+
+bool TurnFrame::is_inside_replies(std::string_view marker) const {
+  return !frames(marker) && (call_ + prompt_ + turns_).find(marker) != std::string::npos;
+}
+
+}  // namespace tokengraft
