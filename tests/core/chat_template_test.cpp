@@ -72,6 +72,10 @@ TEST_CASE("a template with a byte changed or cut out renders, or fails with its 
 TEST_CASE("Jinja that we lack, and Jinja that is wrong, is refused with its line") {
   CHECK_FAILS(render("a\n{% include 'b' %}"), "t, line 2: the tag 'include' is not supported.");
   CHECK_FAILS(render("\r\n\r\n{{ 'a' | wordwrap }}"), "line 3: the filter 'wordwrap' is not supported");
+  CHECK_FAILS(render("{% set s = namespace(on=1) %}{% for i in [1, 2] if s.on %}{% set s.on = 0 %}"
+                     "{{ loop.last }}{% endfor %}"),
+              "changes what its filter reads");
+  CHECK_FAILS(render("{{ ('a' | safe).split() }}"), "of a string marked safe");
   CHECK_FAILS(render("{{ 1\n is callable }}"), "line 2: the test 'callable'");
   CHECK_FAILS(render("{{ [].append(1) }}"), "the method 'append' of a list");
   CHECK_FAILS(render("{{ 1 | tojson(depth=1) }}"), "the argument 'depth'");

@@ -163,7 +163,9 @@ Value call_method(std::string_view name, const Value& subject, const Arguments& 
   if (subject.is(Kind::string)) result = string_method(name, subject.text(), arguments);
   if (subject.is(Kind::dict)) result = dict_method(name, subject.entries(), arguments);
   if (!result) refuse("the method ", in_quotes(name), " of ", subject.description());
-  return *result;
+  if (!subject.is_markup()) return *result;
+  if (name == "replace" || name == "split") refuse("the method ", in_quotes(name), " of a string marked safe");
+  return result->is(Kind::string) ? Value::markup(result->text()) : *result;
 }
 
 bool is_function(std::string_view name) {

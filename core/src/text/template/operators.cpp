@@ -157,7 +157,9 @@ Value item_of(const Value& subject, const Value& key) {
   const auto count = static_cast<std::int64_t>(subject.length());
   const auto index = key.whole() < 0 ? key.whole() + count : key.whole();
   if (index < 0 || index >= count) return {};
-  return subject.is_indexed() ? subject.items()[index] : Value::string(characters_of(subject.text())[index]);
+  if (subject.is_indexed()) return subject.items()[index];
+  const auto character = characters_of(subject.text())[index];
+  return subject.is_markup() ? Value::markup(character) : Value::string(character);
 }
 
 Value attribute_of(const Value& subject, const Value& name) {
@@ -169,7 +171,7 @@ Value slice_of(const Value& subject, const Value& start, const Value& stop, cons
   if (!subject.is(Kind::string)) subject.fail_expecting("a list or a string to slice");
   std::string text;
   for (const auto character : sliced(characters_of(subject.text()), start, stop, step)) text += character;
-  return Value::string(text);
+  return subject.is_markup() ? Value::markup(text) : Value::string(text);
 }
 
 }  // namespace tokengraft::jinja

@@ -25,6 +25,10 @@ struct Pass {
   std::optional<std::size_t> message;
 };
 
+bool needs_later_items(std::string_view attribute) {
+  return attribute == "last" || attribute == "length" || attribute == "nextitem" || attribute.starts_with("revindex");
+}
+
 class Renderer {
  public:
   explicit Renderer(Scope variables) : globals_{std::move(variables)} {}
@@ -130,20 +134,32 @@ class Renderer {
     set_entry(spaces_[space.index()], Value::string(statement.names[0]), value);
   }
 
-  Value loop_items(const Statement& statement, const Frame& outer) {
-    auto all = evaluate(statement.expressions[0], outer).iterate();
-    if (statement.expressions.size() == 1) return all;
-    Items kept;
-    for (const auto& item : all.items()) {
+  /// The place of the first item from `from` on that passes the loop's filter; the number of items if none does.
+  std::size_t next_kept(const Statement& statement, const Value& all, std::size_t from, const Frame& outer) {
+    for (; from < all.length(); ++from) {
       Frame frame{.outer = &outer};
-      unpack(statement.names, item, frame);
-      if (evaluate(statement.expressions[1], frame).truth()) kept.push_back(item);
+      unpack(statement.names, all.items()[from], frame);
+      if (evaluate(statement.expressions[1], frame).truth()) break;
     }
-    return Value::sequence(std::move(kept));
+    return from;
   }
 
   void loop(const Statement& statement, const Frame& outer) {
-    const auto list = loop_items(statement, outer);
+    const auto all = evaluate(statement.expressions[0], outer).iterate();
+    const bool has_filter = statement.expressions.size() > 1;
+    auto list = all;
+    std::vector<std::size_t> places;  // Of the items that pass, then the number of all.
+    const auto filter_after = [&](std::size_t taken) {
+      places.resize(taken);
+      while (places.empty() || places.back() < all.length())
+        places.push_back(next_kept(statement, all, places.empty() ? 0 : places.back() + 1, outer));
+      Items kept;
+      for (std::size_t i = 0; i + 1 < places.size(); ++i) kept.push_back(all.items()[places[i]]);
+      spend(kStepWork * kept.size());
+      list = Value::sequence(std::move(kept));
+    };
+    if (has_filter) filter_after(0);
+    const auto looks_before = looks_ahead_;
     if (!list.truth() && statement.bodies.size() == 2) block(statement.bodies[1], outer);
     auto flow = Flow::onward;
     for (std::size_t index = 0; index < list.length() && flow != Flow::stop; ++index) {
@@ -154,6 +170,11 @@ class Renderer {
       const auto written = written_by([&] { flow = execute(statement.bodies[0], frame); });
       if (written.end > written.begin) record_pass(written);
       pass_ = std::move(outer_pass);
+      // Jinja filters as it goes, so the body may have changed what passes.
+      if (!has_filter || flow == Flow::stop || next_kept(statement, all, places[index] + 1, outer) == places[index + 1])
+        continue;
+      if (looks_ahead_ != looks_before) refuse("looking ahead in a loop whose body changes what its filter reads");
+      filter_after(index + 1);
     }
   }
 
@@ -242,6 +263,7 @@ class Renderer {
         return Value::dict(std::move(entries));
       }
       case Form::attribute:
+        if (values[0].is(Kind::loop) && needs_later_items(expression.name)) ++looks_ahead_;
         return attribute(values[0], expression);
       case Form::subscript:
         return subscript(values[0], values[1], expression.operands[1]);
@@ -293,6 +315,7 @@ class Renderer {
   Rendering result_;
   std::string* out_ = &result_.text;
   Pass pass_;
+  std::size_t looks_ahead_ = 0;  ///< How often `loop.last` or its kin was read.
   int line_ = 1;
   int depth_ = 0;
 };
