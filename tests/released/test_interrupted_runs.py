@@ -21,7 +21,8 @@ RUNS = {
     for name, command in read_json(folder / "commands.json").items()
 }
 STEPS = 24
-MISREAD = ["masked", "long"]  # 0.1.0 ignored `labels`, and cut long texts short.
+# 0.1.0 ignored `labels`, and cut long texts short. 0.2.0 dropped `tool_responses`.
+MISREAD = ["masked", "long", "responses"]
 ROUNDED_OTHERWISE = ["int8"]
 
 
