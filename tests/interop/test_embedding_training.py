@@ -1,5 +1,7 @@
 """Training on pairs and on masked text, against sentence-transformers, transformers and PEFT."""
 
+from pathlib import Path
+
 import peft
 import pytest
 import torch
@@ -23,7 +25,7 @@ from embedding_models import (
     with_chat_template,
     with_token_past_table,
 )
-from folders import copy_of, weights
+from folders import copy_of, read_json, update_json, weights
 from training import metrics, write_lines
 
 TRIPLES = [
@@ -187,6 +189,15 @@ def test_sentence_transformers_loads_the_adapter_and_the_merge_alike(tg, encoder
 
     train_on(tg, encoder("roberta"), PAIRS, run, "--force")
     assert_close(theirs(run, texts), ours(tg, encoder("roberta"), "--adapter", run, texts=texts))
+
+
+def test_a_run_on_pairs_that_ignored_the_prompts_goes_on_with_them(tg, tmp_path, monkeypatch):
+    runs = copy_of(Path(__file__).parents[1] / "data/stored/0.2", tmp_path / "runs")
+    monkeypatch.chdir(runs)
+    update_json(runs / "models/embedder/config_sentence_transformers.json", prompts={"query": "query "})
+    flags = read_json(runs / "commands.json")["pairs"][2:]
+    assert "read its data differently" in tg.run("train", "models/embedder", *flags, "--resume").stderr
+    assert len(metrics(runs / "pairs")) == 24
 
 
 def test_a_token_past_the_table_matters_only_where_the_data_holds_it(tg, tiny, tmp_path):

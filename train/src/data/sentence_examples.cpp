@@ -99,7 +99,7 @@ void SentenceExamples::add_pair(const Document& document) {
   const auto key = text_key(reads_alike ? documents[0] : tokenizer_.encode(std::span(texts).first(1)).documents[0]);
   const bool is_whole = !document.prompt.empty() && !document.text.empty();
   waiting_.push_back({stored_pair(is_whole ? documents : Documents()), document.line,
-                      anchor.truncated + candidates.truncated > 0, prompts_revised_ || document.revised_again, key});
+                      anchor.truncated + candidates.truncated > 0, prompts_revised_, key});
 }
 
 void SentenceExamples::add_respelled(const Document& document) {
@@ -123,6 +123,7 @@ std::optional<SentenceExample> SentenceExamples::next() {
     if (use_ == DataUse::language) add_windows(*document);
     if (use_ == DataUse::pairs) add_pair(*document);
     if (use_ == DataUse::respelled) add_respelled(*document);
+    for (auto& example : waiting_) example.revised = example.revised || document->revised_again;
   }
   auto example = std::move(waiting_.front());
   waiting_.pop_front();
