@@ -61,11 +61,29 @@ std::pair<at::Tensor, at::Tensor> principal_directions(const RowSource& table, c
   return {variances.flip(0).clamp_min(0), directions.flip(1)};
 }
 
+/// `table` with `rows` after it. Both must outlive the result.
+RowSource with_more_rows(const RowSource& table, const at::Tensor& rows) {
+  return {table.rows + rows.size(0), table.width, [&](std::int64_t begin, std::int64_t count) {
+            const auto old = std::clamp<std::int64_t>(table.rows - begin, 0, count);
+            const auto rest = rows.narrow(0, std::max<std::int64_t>(0, begin - table.rows), count - old);
+            return old == 0 ? rest : at::cat({table.read(begin, old).to(at::kFloat), rest});
+          }};
+}
+
+/// The probability that `rows` would take from the head's old rows.
+double share_taken(const RowSource& table, const at::Tensor& rows, const at::Tensor& states) {
+  return mean_probabilities(with_more_rows(table, rows), states).slice(0, table.rows).sum().item<double>();
+}
+
 /// A model's states can be huge in directions in which its rows hardly differ, so a step that way outweighs every old
 /// logit. The rows therefore use only the m directions in which the table varies most. If it varies by v in the last of
 /// them, a random step of length sqrt(m v) moves a logit no more than the old logits vary, whatever the state. The rows
-/// take half that step from the mean row, whose logit is the mean of the old ones.
-at::Tensor fitted_to_head(const RowSource& table, const at::Tensor& vectors, std::uint64_t seed) {
+/// take half that step from the mean row, whose logit is the mean of the old ones. Rows that lie further apart are
+/// learned sooner, so where `states` show that it is harmless they go further, up to the table's spread.
+at::Tensor fitted_to_head(const RowSource& table, const at::Tensor& vectors, const at::Tensor& states,
+                          std::uint64_t seed) {
+  // A twentieth of what as many old tokens get on average.
+  const auto unnoticed_share = 0.05 * static_cast<double>(vectors.size(0)) / static_cast<double>(table.rows);
   const auto mean = mean_row(table).to(at::kFloat);
   const auto [variances, directions] = principal_directions(table, mean);
   const auto room = (variances * at::arange(1, table.width + 1, at::kFloat)).sqrt();
@@ -75,23 +93,19 @@ at::Tensor fitted_to_head(const RowSource& table, const at::Tensor& vectors, std
   const auto used = first + room.slice(0, first).argmax().item<std::int64_t>() + 1;
   const auto turned = turned_into(used, centred, seed).mm(directions.slice(1, 0, used).t());
   const auto length = std::max(2 * typical_length(turned), turned.norm(2, 1).max().item<double>());
-  return mean + turned * (length > 0 ? room[used - 1].item<double>() / length : 0);
+  if (length == 0) return mean + turned;
+  const auto safe_scale = room[used - 1].item<double>() / length;
+  auto scale = states.defined() ? spread_of(table, mean) / typical_length(turned) : 0;
+  while (scale > safe_scale && !(share_taken(table, mean + turned * scale, states) <= unnoticed_share)) scale *= 0.8;
+  return mean + turned * std::max(scale, safe_scale);
 }
 
 /// Whether `vectors`, as rows of the head, would take more of ordinary text's probability than their number explains.
-bool would_swamp(const RowSource& table, const at::Tensor& vectors, const std::optional<Checkpoint>& model) {
+bool would_swamp(const RowSource& table, const at::Tensor& vectors, const at::Tensor& states) {
   constexpr double kHarmlessShare = 0.03;
-  const RowSource grown{table.rows + vectors.size(0), table.width, [&](std::int64_t begin, std::int64_t count) {
-                          const auto old = std::clamp<std::int64_t>(table.rows - begin, 0, count);
-                          const auto rest =
-                              vectors.narrow(0, std::max<std::int64_t>(0, begin - table.rows), count - old);
-                          return old == 0 ? rest : at::cat({table.read(begin, old).to(at::kFloat), rest});
-                        }};
-  if (const auto states = model ? sample_states(*model) : at::Tensor(); states.defined()) {
-    const auto share = mean_probabilities(grown, states).slice(0, table.rows).sum().item<double>();
-    const auto due = static_cast<double>(vectors.size(0)) / static_cast<double>(grown.rows);
-    return !(share <= kHarmlessShare + due);
-  }
+  const auto grown = with_more_rows(table, vectors);
+  const auto due = static_cast<double>(vectors.size(0)) / static_cast<double>(grown.rows);
+  if (states.defined()) return !(share_taken(table, vectors, states) <= kHarmlessShare + due);
   return reach_of_rows(grown, at::arange(grown.rows) >= table.rows).max().item<double>() > kSwampingReach;
 }
 
@@ -124,13 +138,14 @@ class VectorRows final : public RowInitializer {
   [[nodiscard]] at::Tensor fitted_to(const RowRequest& request) const {
     const auto& table = request.old_rows;
     if (!request.tied || (model_ && !predicts_tokens(*model_))) return fitted_to_input(table, vectors_, seed_);
+    const auto states = model_ ? sample_states(*model_) : at::Tensor();
     if (vectors_.size(1) == table.width) {
-      if (!would_swamp(table, vectors_, model_)) return vectors_;
+      if (!would_swamp(table, vectors_, states)) return vectors_;
       notify(
           "The table is also the head, where these vectors would outweigh the old tokens. They are turned and scaled "
           "to lie among the old rows, and keep their neighbours.");
     }
-    return fitted_to_head(table, vectors_, seed_);
+    return fitted_to_head(table, vectors_, states, seed_);
   }
 
   at::Tensor vectors_;
