@@ -12,6 +12,7 @@ dependencies:
   - pcre2 10.47.*
   - libutf8proc 2.11.*
   - libarchive 3.8.*
+  - zlib
   - libarrow 25.*
   - libparquet 25.*
   # Build and lint
@@ -46,4 +47,5 @@ dependencies:
   - pip:
       - sentence-transformers ==6.3.*
       - model2vec ==0.13.*
+      - trl ==1.21.*
       - onnxruntime
