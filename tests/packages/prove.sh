@@ -29,11 +29,14 @@ use_program() {
 # plain COMMAND...: with nothing of .env/ on any path.
 plain() { env -u CONDA_PREFIX PATH="${PATH//"$CONDA_PREFIX/bin:"/}" "$@"; }
 
+# use_venv REQUIREMENT: which names what is installed in venv/, so that its extra can be added.
 use_venv() {
   use_program plain venv/bin/tokengraft
   plain venv/bin/tokengraft generate by-program --prompt the --steps 3
   plain venv/bin/tokengraft embed by-program --text the -o vectors.npy
-  plain venv/bin/python -c 'import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({"text": ["a <tool> b"]}), "data.parquet")'
+  python -c 'import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({"text": ["a <tool> b"]}), "data.parquet")'
+  { plain venv/bin/tokengraft eval by-program --data data.parquet 2>&1 || true; } | grep -F 'tokengraft[parquet]'
+  plain venv/bin/pip install --quiet "$1[parquet]"
   echo '{"input_ids": [1, 2, 3, 4]}' > data.jsonl
   gzip --keep data.jsonl && zstd -q data.jsonl && xz --keep data.jsonl && bzip2 --keep data.jsonl
   for file in data.parquet data.jsonl.{gz,zst,xz,bz2}; do
@@ -87,8 +90,10 @@ prove_wheel() {
   mkdir -p "$root/dist" && cp ./*manylinux*.whl "$root/dist"
   rm -rf libraries tools built
   plain "${PYTHON:-python3}" -m venv venv
-  plain venv/bin/pip install --quiet ./*manylinux*.whl
-  use_venv
+  plain venv/bin/pip install --quiet ./*manylinux*.whl 'transformers<5'
+  use_venv "$(echo ./*manylinux*.whl)"
+  plain venv/bin/pip check
+  plain venv/bin/python -c 'import transformers; transformers.AutoModelForCausalLM.from_pretrained("by-program")'
 }
 
 # With TOKENGRAFT_ARCHIVES, every small library is built from there. Else conda-forge's stand in for a system's.
@@ -97,7 +102,7 @@ prove_pip-git() {
   plain "${PYTHON:-python3}" -m venv venv
   plain env CMAKE_PREFIX_PATH="$PWD/libraries" CMAKE_ARGS="${TOKENGRAFT_ARCHIVES:+-DTOKENGRAFT_FETCH_ALL=ON}" \
     venv/bin/pip install "git+file://$root"
-  use_venv
+  use_venv tokengraft
 }
 
 (($#)) || set -- cpack fetchcontent wheel pip-git
