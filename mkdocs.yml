@@ -48,7 +48,7 @@ nav:
       - Every Python name: reference/python/tokengraft.html
       - examples/README.md
   - The project:
-      - docs/measuring.md
+      - docs/benchmarks.md
       - docs/architecture.md
       - CHANGELOG.md
       - packaging/THIRD-PARTY.md
