@@ -120,6 +120,22 @@ def test_qwen2_is_stored_as_an_equal_llama_if_its_class_would_misread_the_tokeni
     tg.run("generate", out, "--prompt", "the", "--steps", 1)
 
 
+@pytest.mark.parametrize("word, model_type", [("café", "llama"), ("zebrafish", "qwen2")])
+def test_so_is_one_that_an_adapter_or_an_embeddings_file_brings_such_a_tokenizer(tg, tiny, tmp_path, word, model_type):
+    source, grown, adapter, text = tiny("qwen2-padded"), tmp_path / "grown", tmp_path / "a", f"the {word} in 2024"
+    tg.run("add-tokens", source, "--token", word, "-o", grown)
+    data = write(tmp_path / "d.txt", text)
+    tg.run("train", grown, "--data", data, "--lora-rank", 1, "--rows", "new", "--steps", 1, "-o", adapter)
+    tg.run("embeddings", "export", grown, "-o", tmp_path / "tables")
+    AutoTokenizer.from_pretrained(grown).save_pretrained(tmp_path / "tables")
+    tg.run("merge", source, "--adapter", adapter, "-o", tmp_path / "merged")
+    tg.run("embeddings", "import", source, "--from", tmp_path / "tables", "-o", tmp_path / "imported")
+    for out in tmp_path / "merged", tmp_path / "imported":
+        tokenizer = AutoTokenizer.from_pretrained(out)
+        assert read_json(out / "config.json")["model_type"] == model_type
+        assert word in tokenizer.tokenize(text) and tokenizer.decode(ids_of(tokenizer, text)) == text
+
+
 def test_qwen2_stays_with_its_own_kind_of_tokenizer_and_is_refused_where_no_llama_is_equal(tg, tiny, tmp_path, out):
     source = copy_of(tiny("qwen2-padded"), tmp_path / "source")
     AutoTokenizer.from_pretrained(source).save_pretrained(source)

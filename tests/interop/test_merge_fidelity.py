@@ -44,6 +44,12 @@ def test_a_light_fine_tune_of_a_bf16_model_survives_by_default(tg, tiny, tmp_pat
                 ("bart", "q_proj", "shared"),
                 ("bart", "q_proj", "embed_tokens"),
                 ("t5", "q", "embed_tokens"),
+                ("bert", "query", "decoder"),
+                ("roberta", "query", "lm_head"),
+                ("phi", "q_proj", "lm_head"),
+                ("llama", "q_proj", "norm"),
+                ("t5gemma2", "q_proj", "text_model.embed_tokens"),
+                ("t5gemma2", "q_proj", "embed_tokens"),
             ]
         ],
     ],
@@ -61,6 +67,21 @@ def test_a_merge_has_pefts_logits_whatever_is_tied_or_renamed(tg, tmp_path, mode
         tiny_architectures.outputs(m, [40, 41, 42]) for m in (tiny.load(tmp_path / "m"), tuned.base_model.model)
     )
     assert distance(ours["logits"], theirs["logits"]) < 1e-4
+
+
+def test_a_copied_module_runs_only_merged_and_needs_its_place(tg, encoder, tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "a"
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(encoder("bert"))
+    model.save_pretrained(base)
+    tuned = get_peft_model(model, LoraConfig(r=2, target_modules=["query"], task_type="SEQ_CLS")).eval()
+    for parameter in filter(lambda one: one.requires_grad, tuned.parameters()):
+        parameter.data.add_(torch.randn_like(parameter) * 0.1)
+    tuned.save_pretrained(adapter, save_embedding_layers=False)
+    tg.run("merge", base, "--adapter", adapter, "-o", tmp_path / "m")
+    ids = torch.tensor([[40, 41, 42]])
+    assert distance(type(model).from_pretrained(tmp_path / "m")(ids).logits, tuned(ids).logits) < 1e-4
+    assert "'classifier.bias'" in tg.fails("merge", encoder("bert"), "--adapter", adapter, "-o", tmp_path / "n")
+    assert "tokengraft merge" in tg.fails("embed", encoder("bert"), "--adapter", adapter, "--text", "a")
 
 
 def test_a_model_without_a_head_gains_none(tg, encoder, tmp_path):

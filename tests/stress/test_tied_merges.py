@@ -8,8 +8,6 @@ import tiny_architectures
 
 IDS = [40, 41, 42, 43]
 LEAST_MODELS = 100
-# A copy that holds more than a matrix is refused by name.
-REFUSED = (".bias' is not supported", ".eoi_embedding' is not supported")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -47,7 +45,7 @@ def with_copies(model, parts):
     tuned = get_peft_model(model, LoraConfig(r=1, target_modules=[linear], modules_to_save=copied))
     with torch.no_grad():
         for name, parameter in tuned.named_parameters():
-            if ".modules_to_save." in name and name.endswith("weight"):
+            if ".modules_to_save." in name:
                 parameter.add_(torch.randn_like(parameter) * 0.1)
     return tuned.eval()
 
@@ -63,7 +61,7 @@ def faults_of(tg, tiny, base, parts):
     try:
         tg.run("merge", base, "--adapter", adapter, "-o", out, "--no-sync")
     except AssertionError as refusal:
-        return [] if any(cause in str(refusal) for cause in REFUSED) else [str(refusal)[:300]]
+        return [str(refusal)[:300]]
     model, loading = type(tiny.model).from_pretrained(out, output_loading_info=True)
     ours = tiny_architectures.outputs(model, IDS)
     bound = {name: 1e-4 * value.nan_to_num(0, 0, 0).abs().max() for name, value in theirs.items()}

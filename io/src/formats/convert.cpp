@@ -65,15 +65,6 @@ void set_dtype_keys(OrderedJson& config, const std::string& name) {
   }
 }
 
-/// The format of the single file that `target` names; nothing for a folder.
-std::optional<std::string> flat_format(const std::filesystem::path& target) {
-  const auto ending = lower_case(target.extension().string());
-  if (ending == ".safetensors") return "safetensors";
-  if (ending == ".gguf") return "gguf";
-  if (ending == ".pt" || ending == ".pth" || ending == ".bin") return "pt";
-  return std::nullopt;
-}
-
 /// An alias shares its tensor's storage.
 Bytes state_dict_bytes(const Checkpoint& checkpoint) {
   PtValue::Dict state(checkpoint.tensors.begin(), checkpoint.tensors.end());

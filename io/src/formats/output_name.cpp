@@ -26,6 +26,12 @@ std::string ending_of(const std::filesystem::path& name) { return lower_case(nam
 
 }  // namespace
 
+std::optional<std::string> flat_format(const std::filesystem::path& name) {
+  const auto ending = ending_of(name);
+  if (ending == ".pt" || ending == ".pth" || ending == ".bin") return "pt";
+  return ending == ".safetensors" || ending == ".gguf" ? std::optional(ending.substr(1)) : std::nullopt;
+}
+
 bool promises_format(const std::filesystem::path& name) {
   return std::ranges::count(kFormatEndings, ending_of(name)) > 0;
 }
@@ -33,11 +39,10 @@ bool promises_format(const std::filesystem::path& name) {
 void require_folder_name(const std::filesystem::path& folder) {
   std::error_code unreadable;  // Writing there reports it.
   if (!promises_format(folder) || std::filesystem::is_directory(folder, unreadable)) return;
-  const auto ending = ending_of(folder);
-  const bool convert_writes_it = std::ranges::count(std::array{".gguf", ".safetensors", ".pt", ".pth", ".bin"}, ending);
-  fail(ErrorKind::usage, "The output is a folder, but ", folder, " is named like a ", ending, " file. Name a folder",
-       convert_writes_it ? "; 'tokengraft convert' makes such a file of a model's folder."
-                         : ": that format is not written here.");
+  fail(ErrorKind::usage, "The output is a folder, but ", folder, " is named like a ", ending_of(folder),
+       " file. Name a folder",
+       flat_format(folder) ? "; 'tokengraft convert' makes such a file of a model's folder."
+                           : ": that format is not written here.");
 }
 
 void require_file_name(const std::filesystem::path& file, std::initializer_list<std::string_view> endings) {

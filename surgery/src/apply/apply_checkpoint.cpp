@@ -9,6 +9,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/embeddings_file.h"
+#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "apply/describe_edit.h"
@@ -16,7 +17,6 @@
 #include "apply/edit_table.h"
 #include "apply/unchecked_apply.h"
 #include "architectures/edit_limits.h"
-#include "architectures/equal_architecture.h"
 
 namespace tokengraft {
 namespace {

@@ -1,4 +1,4 @@
-#include "architectures/equal_architecture.h"
+#include "tokengraft/surgery/equal_architecture.h"
 
 #include <algorithm>
 
@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 namespace tokengraft {
@@ -76,6 +77,16 @@ void free_tokenizer_from_architecture(Checkpoint& model, const TokenizerSpec& to
   notify(
       "The model is now stored as a Llama, which computes the same. transformers gives every qwen2 model "
       "Qwen2Tokenizer, which would misread this tokenizer.");
+}
+
+void free_brought_tokenizer(Checkpoint& model, const Checkpoint& source) {
+  if (model.config().value("model_type", OrderedJson()) != "qwen2" ||
+      model.text("tokenizer.json") == source.text("tokenizer.json"))
+    return;
+  const auto brought = load_tokenizer_spec(model);
+  const auto old = load_tokenizer_spec(source);
+  if (brought && (!old || !overrides_tokenizer(source, *old) || old->pipeline != brought->pipeline))
+    free_tokenizer_from_architecture(model, *brought);
 }
 
 }  // namespace tokengraft

@@ -5,8 +5,8 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/surgery/equal_architecture.h"
 
-#include "architectures/equal_architecture.h"
 #include "doctor/checks.h"
 #include "plan/round_trip.h"
 

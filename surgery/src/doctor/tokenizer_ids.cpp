@@ -2,8 +2,8 @@
 
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/surgery/equal_architecture.h"
 
-#include "architectures/equal_architecture.h"
 #include "doctor/checks.h"
 
 // The places where tokenizer.json writes an id beside a token's text.

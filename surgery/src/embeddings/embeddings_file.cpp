@@ -9,6 +9,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/resize.h"
 
 #include "apply/live_tables.h"
@@ -176,6 +177,7 @@ std::optional<LoadedEmbeddings> load_embeddings(const Checkpoint& base, const fs
       tensor = values->reshape(tensor.shape());
     }
   }
+  free_brought_tokenizer(loaded.model, base);
   record_step(loaded.model, base, concat("Replaced the embedding matrix with one of ", edit.new_rows(), " rows."));
   return loaded;
 }

@@ -1,21 +1,21 @@
 #include "tokengraft/train/merge.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/notice.h"
-#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/model_files.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/doctor.h"
+#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/open_model.h"
 
@@ -112,7 +112,9 @@ class Merging {
       auto folded = stored_;
       if (leaves_lora_) folded.factors.clear();
       probe_->with_layers = !folded.factors.empty();
-      wanted_ = ShortPass::of(trained_.model, *probe_, folded, trained_.head);
+      auto tuned = trained_.model;
+      for (const auto& [name, values] : placed_copies(tuned, names_, stored_)) tuned.tensors[name] = values;
+      wanted_ = ShortPass::of(tuned, *probe_, folded, trained_.head);
     }
     auto chosen = options_.dtype ? attempt(with_dtype(fitted_, *options_.dtype), options_.dtype == DType::F32)
                                  : in_lasting_dtype();
@@ -141,7 +143,8 @@ class Merging {
  private:
   Merging(const Checkpoint& base, std::pair<Checkpoint, std::optional<AdapterFiles>> fit, const MergeOptions& options,
           std::filesystem::path folder)
-      : options_(options),
+      : source_(base),
+        options_(options),
         folder_(std::move(folder)),
         fitted_(std::move(fit.first)),
         adapter_(std::move(fit.second).value()),
@@ -220,6 +223,7 @@ class Merging {
   void add_files(Checkpoint& result) {
     drop_adapter_files(result, adapter_);
     record_new_ids(result, still_untrained(fitted_, names_, stored_, record_));
+    free_brought_tokenizer(result, source_);
     if (const auto spec = chat_template_sources(result).empty() ? std::nullopt : load_tokenizer_spec(result))
       stop_at_turn_end(result, *spec);
     if (rest_.engram || rest_.llopa) rest_.tokenizer_files = adapter_.tokenizer_files;
@@ -264,6 +268,7 @@ class Merging {
     }
   }
 
+  const Checkpoint& source_;
   const MergeOptions& options_;
   std::filesystem::path folder_;
   Checkpoint fitted_;
@@ -278,11 +283,6 @@ class Merging {
   std::optional<ShortPass> wanted_;  ///< Of the base with the adapter.
 };
 
-bool names_one_file(const std::filesystem::path& target) {
-  return std::ranges::count(std::to_array<std::string_view>({".gguf", ".safetensors", ".pt", ".pth", ".bin"}),
-                            lower_case(target.extension().string())) > 0;
-}
-
 }  // namespace
 
 Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter, const MergeOptions& options) {
@@ -294,7 +294,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   Merging merging(base, adapter, options, target);
   const auto subfolder = merging.subfolder();
   const WriteOptions write{.force = options.save.force, .sync = options.save.sync};
-  const bool is_file = names_one_file(target);
+  const bool is_file = flat_format(target).has_value();
   if (is_file && !subfolder.empty()) {
     fail(ErrorKind::unsupported, target, " is one file, which has no place for the adapter's ",
          subfolder == kLeftLoraFolder ? "LoRA that `rows_only` leaves" : "Engram or LLoPA part", ". Name a folder.");

@@ -64,9 +64,29 @@ void Merger::merge_rows() {
   if (!names.per_layer.empty()) result.tensors[names.per_layer] = with_rows(names.per_layer, stored.per_layer);
   if (own_head) set_head(head);
   merge_side_tables();
+  merge_copies();
+}
+
+void Merger::merge_copies() {
+  for (const auto& [name, values] : placed_copies(result, names, stored)) {
+    auto& tensor = result.tensors.at(name);
+    if (values.numel() == 0) continue;
+    const auto rows = values.shape().size() < 2 ? 1 : values.shape()[0];
+    const Shape matrix = {rows, values.numel() / rows};
+    const auto old = (base.tensors.contains(name) ? base.tensor(name) : tensor).reshape(matrix);
+    tensor = meter.changed(name, old, tensor.dtype(), replaced_by(values.reshape(matrix))).reshape(values.shape());
+  }
 }
 
 void Merger::merge_side_tables() {
+  // T5Gemma 2's decoder shares the encoder's table, and a vector beside it, but not PEFT's copy of them.
+  if (names.config.value("model_type", OrderedJson()) == "t5gemma2" && !stored.copies.empty()) {
+    for (const char* leaf : {"weight", "eoi_embedding"}) {
+      const auto own = names.table.substr(0, names.table.rfind('.') + 1) + leaf;
+      const auto twin = concat(own.substr(0, own.find("encoder.")), "decoder.embed_tokens.", leaf);
+      result.tensors[twin] = base.tensor(base.tensors.contains(twin) ? twin : own).to(result.tensor(own).dtype());
+    }
+  }
   if (stored.sides.empty()) return;
   if (!std::exchange(untied, true)) untie_head(result, names.table, names.head);
   for (const auto& [module, values] : stored.sides) {
@@ -209,6 +229,36 @@ void Merger::merge_lora() {
       result.tensors[name] = std::move(merged);
     }
   }
+}
+
+TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored) {
+  TensorMap placed;
+  for (const auto& [name, values] : stored.copies) {
+    const auto module = name.substr(0, name.rfind('.'));
+    const auto leaf = name.substr(module.size());
+    std::vector<std::string> places;
+    if (leaf == ".bias" && names.is_head(module)) {  // BERT's kind has it under either of two names.
+      for (const auto& table : find_tables(model).all) {
+        if (table.role == TableRole::bias && table.name.ends_with(leaf)) places.push_back(table.name);
+      }
+    } else {
+      for (const auto& item : model.tensors) {
+        const auto& own = item.first;
+        if (own.ends_with(leaf) && is_weight_of(own.substr(0, own.rfind('.')) + ".weight", module, names.config))
+          places.push_back(own);
+      }
+      if (places.size() > 1) std::erase_if(places, [&](const std::string& own) { return own != name; });
+    }
+    const auto fits = [&](const std::string& own) {
+      return model.tensor(own).shape() == values.shape() && is_plain_float(model.tensor(own).dtype());
+    };
+    if (places.empty() || !std::ranges::all_of(places, fits)) {
+      fail(ErrorKind::unsupported, "The adapter replaces ", in_quotes(name), ", of shape ", shape_text(values.shape()),
+           ", and the model stores no such unquantised tensor. If it is a new head, merge with PEFT.");
+    }
+    for (const auto& own : places) placed[own] = values;
+  }
+  return placed;
 }
 
 std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,

@@ -29,6 +29,7 @@ struct Merger {
   [[nodiscard]] const std::string& source_of(const std::string& name) const;
   [[nodiscard]] const LazyTensor& unchanged(const std::string& name) const;
   void merge_side_tables();
+  void merge_copies();
   void set_head(LazyTensor head);
   LazyTensor with_rows(const std::string& name, const StoredRows& rows);
   void add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right);
@@ -36,6 +37,9 @@ struct Merger {
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
   [[nodiscard]] std::string weight_of(const std::string& module) const;
 };
+
+/// The adapter's `copies`, under the names that `model` stores them by. Throws if it has no place for one.
+TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored);
 
 /// The recorded ids whose input rows the adapter lacks, has as they were, or never met in its data.
 std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,

@@ -121,7 +121,7 @@ bool PeftConfig::is_from(int major, int minor) const {
 bool PeftConfig::saves_copy_of(const std::string& module) const {
   return std::ranges::any_of(json_.value("modules_to_save", OrderedJson()), [&](const OrderedJson& name) {
     if (!name.is_string()) fail_value("modules_to_save", "a list of names");
-    return module.ends_with(name.get<std::string>());
+    return (module + '.').find(name.get<std::string>() + '.') != std::string::npos;
   });
 }
 

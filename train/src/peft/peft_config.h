@@ -24,7 +24,7 @@ class PeftConfig {
   /// The ids of `module`'s rows, in the order in which they are stored; nothing if the config gives it none.
   [[nodiscard]] std::optional<std::vector<std::int64_t>> token_ids(const std::string& module) const;
 
-  /// Whether `module` is among `modules_to_save`, for which PEFT makes a copy that nothing is tied to.
+  /// Whether `module` is in one of `modules_to_save`, for which PEFT makes a copy that nothing is tied to.
   [[nodiscard]] bool saves_copy_of(const std::string& module) const;
 
   /// Whether `target_parameters` names a parameter.

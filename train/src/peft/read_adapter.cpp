@@ -97,6 +97,10 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
                                       const Checkpoint& base, const LoadOptions& options) {
   const auto tables = BaseTables::of(*model);
   StoredWeights stored(adapter, tables);
+  if (!stored.copies.empty()) {
+    fail(ErrorKind::unsupported, "The adapter replaces the model's ", in_quotes(stored.copies.begin()->first),
+         ", which is no table. Merge it with 'tokengraft merge', and run the result.");
+  }
   stored.require_rows_within(tables.rows);
   fit_factors(*model, stored);
   const auto places = per_layer_places(stored);

@@ -61,7 +61,7 @@ struct TableParts {
 
 [[noreturn]] void fail_tensor(const std::string& name) {
   fail(ErrorKind::unsupported, "The adapter's tensor ", in_quotes(name),
-       " is not supported: only LoRA on linear layers, and rows of this model's input table and head, are.");
+       " is not supported: only LoRA on linear layers, rows of the input table and head, and modules_to_save are.");
 }
 
 void require_width(const LazyTensor& rows, std::int64_t width) {
@@ -76,6 +76,21 @@ bool is_encoder_decoder(const BaseTables& base) {
 
 bool is_side_table(const std::string& module, const BaseTables& base) {
   return is_encoder_decoder(base) && (module.ends_with(".embed_tokens") || module.ends_with(".word_embeddings"));
+}
+
+/// The name that the model has for a tensor which is no table, and which the adapter replaces whole. Else empty.
+std::string copied_tensor(std::string_view name, const PeftConfig& config, const BaseTables& base) {
+  const auto dot = std::min(name.size(), name.rfind('.'));
+  const auto leaf = name.substr(dot);
+  std::string module(name.substr(0, dot));
+  for (const std::string_view wrapper : {".base_layer", ".token_adapter", ".modules_to_save", ".original_module"}) {
+    if (module.ends_with(wrapper)) module.resize(module.size() - wrapper.size());
+  }
+  if (leaf == ".bias" && base.is_head(module)) return concat(module, leaf);
+  const bool is_table =
+      base.is_table(module) || base.is_head(module) || base.is_per_layer(module) || is_side_table(module, base);
+  const bool is_added = module.find(".lora_") != std::string::npos || leaf.starts_with(".trainable_tokens");
+  return (is_table && leaf == ".weight") || is_added || !config.saves_copy_of(module) ? "" : concat(module, leaf);
 }
 
 bool same_rows(const StoredRows& a, const StoredRows& b) {
@@ -113,6 +128,10 @@ bool BaseTables::is_table(const std::string& module) const { return is_weight_of
 
 bool BaseTables::is_head(const std::string& module) const {
   return head_is_stored ? is_weight_of(head, module, config) : is_head_name(module);
+}
+
+bool BaseTables::is_per_layer(const std::string& module) const {
+  return !per_layer.empty() && is_weight_of(per_layer, module, config);
 }
 
 BaseTables BaseTables::of(const Checkpoint& base) {
@@ -168,6 +187,10 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   for (const auto& [name, tensor] : adapter.tensors) {
     const std::string_view key = name;
     const auto rest = key.substr(key.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
+    if (const auto own = copied_tensor(rest, config, base); !own.empty() && is_plain_float(tensor.dtype())) {
+      if (rest.find(".original_module.") == std::string_view::npos) copies[own] = tensor;
+      continue;
+    }
     const auto ending = std::ranges::find_if(kEndings, [&](const auto& known) { return rest.ends_with(known.first); });
     if (ending == kEndings.end() || tensor.shape().size() != 2 || !is_plain_float(tensor.dtype())) fail_tensor(name);
     const std::string module(rest.substr(0, rest.size() - ending->first.size()));
@@ -177,7 +200,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
       continue;
     }
     const bool is_table = base.is_table(module);
-    const bool is_per_layer = !base.per_layer.empty() && is_weight_of(base.per_layer, module, base.config);
+    const bool is_per_layer = base.is_per_layer(module);
     if (!is_table && is_side_table(module, base) && ending->second == Part::weight) {
       sides[module] = tensor;
       continue;
@@ -204,7 +227,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   for_language_model = config.is_for_language_model();
   if (config.lists_tokens() && !of_table.rows && !of_head.rows)
     fail(ErrorKind::damaged, kPeftConfigFile, " lists token ids, but the adapter holds no rows for them.");
-  if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty())
+  if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty() && copies.empty())
     fail(ErrorKind::damaged, "The adapter holds no tensors.");
 
   if (!factors.empty()) lora = config.lora();

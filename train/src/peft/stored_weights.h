@@ -28,6 +28,7 @@ struct BaseTables {
   /// Of a module as an adapter names it.
   [[nodiscard]] bool is_table(const std::string& module) const;
   [[nodiscard]] bool is_head(const std::string& module) const;
+  [[nodiscard]] bool is_per_layer(const std::string& module) const;
 
   static BaseTables of(const Checkpoint& base);
   static BaseTables of(const Decoder& model);
@@ -59,6 +60,8 @@ struct StoredWeights {
   std::string head_module;  ///< As the adapter names it, if it does.
   /// PEFT's copies of an encoder's and a decoder's own input tables, by module.
   std::map<std::string, LazyTensor> sides;
+  /// Other tensors that stand in for the model's, by name: a head's bias, and those of `modules_to_save`.
+  std::map<std::string, LazyTensor> copies;
   bool for_language_model = false;  ///< By its task type.
   Lora lora;
   std::map<std::string, StoredFactors> factors;  ///< By module.

@@ -12,4 +12,8 @@ bool overrides_tokenizer(const Checkpoint& model, const TokenizerSpec& tokenizer
 /// If so, stores the model as an architecture that computes the same and leaves the tokenizer alone, or throws.
 void free_tokenizer_from_architecture(Checkpoint& model, const TokenizerSpec& tokenizer);
 
+/// The same for a model whose tokenizer files may have replaced those of `source`. It stays as it is unless the new
+/// ones are misread in a way that the old were not.
+void free_brought_tokenizer(Checkpoint& model, const Checkpoint& source);
+
 }  // namespace tokengraft
