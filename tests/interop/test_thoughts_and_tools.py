@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GenerationConfig
 
 from edit_cases import write
 from training import write_lines
@@ -169,3 +169,25 @@ def test_only_what_frames_turns_is_special(tg, tiny, model_with, tmp_path):
     write(donor / "chat_template.jinja", KEYED)
     tg.run("add-tokens", tiny("llama"), "--chat-template", donor, "-o", tmp_path / "taken")
     assert specials(tmp_path / "taken")["<tool_call>"] is False
+
+
+# As gpt-oss's: a call has an end of its own.
+HARMONY = PLAIN.replace(
+    "<|end|>", "{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}<|call|>{% else %}<|end|>{% endif %}"
+)
+
+
+@pytest.mark.parametrize(
+    "template, ends",
+    [
+        (HARMONY, {"<|end|>", "<|call|>"}),
+        (FOLDS, {"<turn|>", "<|result>"}),
+        (OPEN, {"<|user|>", "<|tool|>"}),
+        (KEYED, {"<|end|>"}),
+    ],
+)
+def test_generation_stops_where_a_reply_or_a_call_ends(model_with, tiny, template, ends):
+    model = model_with(template)
+    old, new = (GenerationConfig.from_pretrained(folder).eos_token_id for folder in (tiny("qwen3"), model))
+    added = set(new) - set(old if isinstance(old, list) else [old])
+    assert set(AutoTokenizer.from_pretrained(model).convert_ids_to_tokens(list(added))) == ends

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/chat.h"
@@ -9,6 +10,32 @@
 #include "architectures/model_config.h"
 
 namespace tokengraft {
+namespace {
+
+/// The last token that training teaches of a reply which calls tools, unless that follows each call of several.
+std::optional<std::int64_t> call_end_id(const ChatEncoder& encoder, const Tokenizer& tokenizer) {
+  const OrderedJson call = {
+      {"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", "f"}, {"arguments", {{"a", 1}}}}}};
+  for (const auto& calls : {OrderedJson::array({call, call}), OrderedJson::array({call})}) {
+    const OrderedJson messages = {{{"role", "user"}, {"content", "q"}},
+                                  {{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}}};
+    try {
+      const auto chat = encoder.encode_whole(messages, {}, /*closed=*/true);
+      std::vector<std::int64_t> reply;
+      for (std::size_t i = 0; i < chat.ids.size(); ++i) {
+        if (chat.assistant[i]) reply.push_back(chat.ids[i]);
+      }
+      const bool ends =
+          !reply.empty() && tokenizer.is_special(reply.back()) && std::ranges::count(reply, reply.back()) == 1;
+      return ends ? std::optional(reply.back()) : std::nullopt;
+    } catch (const Error&) {
+      continue;  // Many templates take one call, and some none.
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 void stop_at_turn_end(Checkpoint& checkpoint, const TokenizerSpec& spec) {
   constexpr const char* kFile = "generation_config.json";
@@ -24,15 +51,20 @@ void stop_at_turn_end(Checkpoint& checkpoint, const TokenizerSpec& spec) {
     if (!checkpoint.files.contains(kFile) && !text_setting(config, key).is_null())
       generation[key] = text_setting(config, key);
   }
-  auto ids = OrderedJson::array({*end});
-  for (const auto& id : generation.value(kKey, text_setting(config, kKey))) {
-    if (id == *end) return;
-    ids.push_back(id);
-  }
+  auto ids = OrderedJson::array();
+  for (const auto& id : generation.value(kKey, text_setting(config, kKey))) ids.push_back(id);
+  const auto known = ids.size();
+  const auto add = [&](std::int64_t id, bool is_turns) {
+    if (std::find(ids.begin(), ids.end(), id) != ids.end()) return;
+    ids.insert(is_turns ? ids.begin() : ids.end(), id);
+    notify(concat("Generation now also stops at ", in_quotes(tokenizer.token_of(id).value_or("")), ", which ends a ",
+                  is_turns ? "turn" : "tool call", " of the chat template."));
+  };
+  add(*end, true);
+  if (const auto call_end = call_end_id(ChatEncoder(checkpoint, tokenizer), tokenizer)) add(*call_end, false);
+  if (ids.size() == known) return;
   generation[kKey] = ids.size() > 1 ? ids : ids[0];
   checkpoint.set_config(generation, kFile);
-  notify(concat("Generation now also stops at ", in_quotes(tokenizer.token_of(*end).value_or("")),
-                ", which ends a turn of the chat template."));
 }
 
 }  // namespace tokengraft
