@@ -139,6 +139,15 @@ def test_a_pickled_adapter_is_fetched(tg, tiny, mock, env, tmp_path):
     assert tg.json(*command, "org/lora", env=env)["ids"] == tg.json(*command, tmp_path / "lora")["ids"]
 
 
+def test_an_adapter_by_name_has_all_its_parts(tg, tiny, mock, env, tmp_path):
+    data, run = write_ids(tmp_path / "d.jsonl", id_lists(4)), tmp_path / "run"
+    flags = ["--lora-rank", 1, "--engram-layers", 1, "--engram-rows", 64, "--steps", 3, "--lr", 0.01]
+    tg.run("train", tiny("qwen3"), "--data", data, *flags, "-o", run)
+    mock.publish("org/run", run)
+    command = ["eval", tiny("qwen3"), "--data", data, "--adapter"]
+    assert tg.json(*command, "org/run", env=env)["loss"] == tg.json(*command, run)["loss"]
+
+
 def test_an_adapter_names_its_bases_revision_as_peft_does(tg, tiny, mock, env, tmp_path):
     mock.publish("org/model", tiny("qwen3"), "v2")
     data, run = write_ids(tmp_path / "d.jsonl", id_lists(4)), tmp_path / "run"

@@ -137,11 +137,7 @@ ForeignSpecials parse_foreign_specials(std::string_view name) {
 
 AdapterFiles AdapterFiles::open(const std::string& source, ForeignSpecials specials) {
   const auto names = source.empty() ? std::set<std::string>() : adapter_files_in(source);
-  if (names.empty()) {
-    auto fetched = open_peft_files(source);
-    fetched.record = read_adapter_record(fetched.path);
-    return fetched;
-  }
+  if (names.empty()) return open(open_peft_files(source).path, specials);  // A name, which that fetches.
   const auto folder = Checkpoint::open(source, {.weights = false});
   AdapterFiles adapter;
   if (names.contains(in_lora(kPeftConfigFile)) || names.contains(in_lora(kPeftWeightsFile))) {
