@@ -197,6 +197,8 @@ def test_a_folder_gives_every_data_file_and_names_the_rest(tg, tiny, texts, tmp_
         ["train/a.txt", "data/val_set/a.txt"],
         ["train/a.txt", "test.txt"],
         ["corpus.jsonl", "evaluation.jsonl"],
+        ["imdb.jsonl", "imdb-test.jsonl"],
+        ["data/wiki.txt", "data/Eval_wiki.txt"],
         ["data/sft-00000-of-00001.parquet", "data/gen-00000-of-00001.parquet"],
         ["seen/a.arrow", "unseen/a.arrow", "dataset_dict.json"],
     ],

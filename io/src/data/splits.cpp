@@ -35,6 +35,17 @@ bool is_plainly_held_out(const std::filesystem::path& file) {
   });
 }
 
+/// imdb.arrow for imdb-test.arrow or eval_imdb.arrow. Empty unless a word of its name is a split to judge by.
+std::string training_twin(const std::filesystem::path& file) {
+  const auto name = file.filename().string();
+  for (std::size_t start = 0, end = 0; start < name.size(); start = end + 1) {
+    end = std::min(name.size(), name.find_first_of("-._ ", start));
+    if (const auto splits = splits_named_in(name.substr(start, end - start)); splits.empty() || splits == "t") continue;
+    return file.parent_path() / std::string(name).erase(start == 0 ? 0 : start - 1, end - start + 1);
+  }
+  return "";
+}
+
 /// `push_to_hub` writes a split of any name as data/NAME-00000-of-00002.parquet.
 std::string split_of_pushed(const std::filesystem::path& file) {
   constexpr std::size_t kNumberSize = 6;
@@ -50,15 +61,20 @@ std::string split_of_pushed(const std::filesystem::path& file) {
 
 void require_one_split(const std::filesystem::path& folder, const std::set<std::string>& files) {
   using Path = std::filesystem::path;
+  const auto refuse = [&](const std::string& one, const std::string& other) {
+    fail(ErrorKind::usage, in_quotes(folder.string()), " holds two splits, in ", in_quotes(one), " and ",
+         in_quotes(other), ". Name the files or the folder of one.");
+  };
   const auto require_alike = [&](const std::function<std::string(const Path&)>& split_of) {
     std::map<std::string, std::string> firsts;
     for (const auto& file : files) {
       if (const auto split = split_of(file); !split.empty()) firsts.emplace(split, file);
-      if (firsts.size() < 2) continue;
-      fail(ErrorKind::usage, in_quotes(folder.string()), " holds two splits, in ", in_quotes(firsts.begin()->second),
-           " and ", in_quotes(firsts.rbegin()->second), ". Name the files or the folder of one.");
+      if (firsts.size() > 1) refuse(firsts.begin()->second, firsts.rbegin()->second);
     }
   };
+  for (const auto& file : files) {
+    if (const auto twin = training_twin(file); files.contains(twin)) refuse(twin, file);
+  }
   require_alike(split_of_pushed);
   require_alike([](const Path& file) { return splits_named_in(file.filename()); });
   require_alike([](const Path& file) {
