@@ -17,6 +17,7 @@ def generated(tg, model, *flags):
         ("qwen2-padded", {"AutoModel": "modeling_qwen.Qwen2Model"}),
         ("llama", {"AutoModelForCausalLM": "some/one--modeling_llama.LlamaForCausalLM"}),
         ("phi3", {"AutoModelForCausalLM": "some/one--modeling_phi3.Phi3ForCausalLM"}),
+        ("phi3", {"AutoModel": "modeling_phi3.Phi3Model"}),
     ],
 )
 def test_it_runs_as_the_stock_architecture_only_if_the_user_says_so(tg, tiny, tmp_path, kind, classes):

@@ -15,15 +15,16 @@ bool stores_bytes(const ConfigFields& settings) {
                              [&](const char* format) { return settings.is("format", format); });
 }
 
-/// Code that was published with a model before transformers took it over.
+/// Code that was published with a model before transformers took it over. Only its classes with a head count: an
+/// embedding model keeps the bare class's name and changes its attention. Nor does transformers' spelling, Lfm2, as a
+/// copy of its file is there to be changed.
 struct AdoptedCode {
   const char* family;
   std::string_view owner;
   std::string_view classes;
 };
-constexpr std::array kAdoptedCode = {AdoptedCode{"phi3", "microsoft/", "modeling_phi3.Phi3"},
-                                     AdoptedCode{"lfm2", "LiquidAI/", "modeling_lfm2.LFM2"},
-                                     AdoptedCode{"lfm2", "LiquidAI/", "modeling_lfm2.Lfm2"}};
+constexpr std::array kAdoptedCode = {AdoptedCode{"phi3", "microsoft/", "modeling_phi3.Phi3For"},
+                                     AdoptedCode{"lfm2", "LiquidAI/", "modeling_lfm2.LFM2For"}};
 
 /// `name` is "module.Class", or "owner/model--module.Class" for code that another model holds.
 bool is_adopted(const ConfigFields& fields, std::string_view name) {
@@ -31,9 +32,8 @@ bool is_adopted(const ConfigFields& fields, std::string_view name) {
   const bool is_local = dashes == std::string_view::npos;
   const auto own = is_local ? name : name.substr(dashes + 2);
   return std::ranges::any_of(kAdoptedCode, [&](const AdoptedCode& code) {
-    if (!fields.is("model_type", code.family) || !own.starts_with(code.classes)) return false;
-    const auto task = own.substr(code.classes.size());
-    return (is_local || name.starts_with(code.owner)) && (task == "Model" || task.starts_with("For"));
+    return fields.is("model_type", code.family) && own.starts_with(code.classes) &&
+           (is_local || name.starts_with(code.owner));
   });
 }
 
