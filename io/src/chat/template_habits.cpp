@@ -143,11 +143,6 @@ std::string json_text(const OrderedJson& value) {
   return kAsJson.render(messages, {.mark_turns = false}).text;
 }
 
-std::string_view without_space(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
-  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
-}
-
 bool has_role(const OrderedJson& message, const char* role) {
   return message.contains("role") && message["role"] == role;
 }

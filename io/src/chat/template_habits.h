@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "tokengraft/core/chat_template.h"
@@ -37,8 +36,6 @@ std::optional<std::string> text_of_content(const OrderedJson& content);
 
 /// As a template's `tojson` writes it.
 std::string json_text(const OrderedJson& value);
-
-std::string_view without_space(std::string_view text);
 
 bool has_role(const OrderedJson& message, const char* role);
 bool is_tool_result(const OrderedJson& message);

@@ -5,6 +5,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
+#include "bytes/without_space.h"
+
 namespace tokengraft {
 namespace {
 

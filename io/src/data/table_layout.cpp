@@ -5,6 +5,7 @@
 #include "tokengraft/io/table_reader.h"
 
 #include "bytes/split_lines.h"
+#include "bytes/without_space.h"
 #include "data/row_splitter.h"
 
 namespace tokengraft {
@@ -76,10 +77,7 @@ std::vector<Opening> openings_of(TextInput& input) {
 }
 
 Cells trimmed_names(Cells names) {
-  for (auto& name : names) {
-    name.erase(0, name.find_first_not_of(' '));
-    name.erase(name.find_last_not_of(' ') + 1);
-  }
+  for (auto& name : names) name = std::string(without_space(name));
   return names;
 }
 

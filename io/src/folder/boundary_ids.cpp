@@ -53,12 +53,7 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
 }
 
 std::vector<std::int64_t> leading_ids(const std::optional<Tokenizer>& tokenizer) {
-  if (!tokenizer) return {};
-  auto wrapped = tokenizer->encode("a");
-  const auto bare = tokenizer->encode("a", {.add_special_tokens = false});
-  if (bare.empty()) wrapped.resize(std::min<std::size_t>(wrapped.size(), 1));
-  wrapped.erase(std::ranges::find_end(wrapped, bare).begin(), wrapped.end());
-  return wrapped;
+  return tokenizer ? tokenizer->frame().first : std::vector<std::int64_t>();
 }
 
 std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer) {

@@ -9,14 +9,10 @@
 #include "tokengraft/core/utf8.h"
 
 #include "bytes/split_lines.h"
+#include "bytes/without_space.h"
 
 namespace tokengraft {
 namespace {
-
-std::string_view without_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\n")));
-  return text.substr(0, text.find_last_not_of(" \t\n") + 1);
-}
 
 /// Takes from the start of `rest` a scalar in quotes.
 std::string take_quoted_scalar(std::string_view& rest) {
@@ -40,21 +36,21 @@ std::string take_plain_scalar(std::string_view& rest, const char* ends) {
   const auto item = rest.substr(0, rest.find_first_of(rest.starts_with('#') ? "\n" : ends));
   const auto size = std::min(item.size(), item.starts_with('#') ? item.size() : item.find(" #"));
   rest.remove_prefix(std::min(rest.size(), size + 1));
-  const auto value = without_blanks(item.substr(0, size));
+  const auto value = without_space(item.substr(0, size));
   return value.starts_with('#') || value == "null" || value == "~" ? "" : std::string(value);
 }
 
 /// The scalars of what follows a key. Its lines have lost their indentation.
 std::vector<std::string> scalars_of(std::string_view rest) {
-  rest = without_blanks(rest);
-  while (rest.starts_with('#')) rest = without_blanks(rest.substr(std::min(rest.size(), rest.find('\n'))));
+  rest = without_space(rest);
+  while (rest.starts_with('#')) rest = without_space(rest.substr(std::min(rest.size(), rest.find('\n'))));
   const bool in_brackets = rest.starts_with('[');
   const bool in_dashes = rest.starts_with("- ");
   const bool is_block = rest.starts_with('>') || rest.starts_with('|');
   if (in_brackets || is_block) rest.remove_prefix(in_brackets ? 1 : std::min(rest.size(), rest.find('\n')));
   std::vector<std::string> values;
-  while (!(rest = without_blanks(rest)).empty()) {
-    if (in_dashes && rest.starts_with("- ")) rest = without_blanks(rest.substr(2));
+  while (!(rest = without_space(rest)).empty()) {
+    if (in_dashes && rest.starts_with("- ")) rest = without_space(rest.substr(2));
     std::string value;
     if (!is_block && (rest.starts_with('"') || rest.starts_with('\''))) {
       value = take_quoted_scalar(rest);
@@ -86,8 +82,8 @@ std::string yaml_scalar(const std::string& text) {
 
 FrontMatter read_front_matter(std::string_view markdown) {
   const auto lines = split_lines(without_bom(markdown));
-  auto line = std::ranges::find_if(lines, [](std::string_view text) { return !without_blanks(text).empty(); });
-  if (line == lines.end() || without_blanks(*line) != "---") return {};
+  auto line = std::ranges::find_if(lines, [](std::string_view text) { return !without_space(text).empty(); });
+  if (line == lines.end() || without_space(*line) != "---") return {};
   std::map<std::string, std::string> blocks;
   std::string* block = nullptr;
   while (++line != lines.end() && !line->starts_with("---")) {
@@ -96,7 +92,7 @@ FrontMatter read_front_matter(std::string_view markdown) {
       const auto name = scalars_of(line->substr(0, colon));
       block = &(blocks[name.empty() ? "" : name.front()] = line->substr(colon + 1));
     } else if (block != nullptr) {
-      block->append("\n").append(without_blanks(*line));
+      block->append("\n").append(without_space(*line));
     }
   }
   FrontMatter matter;

@@ -10,6 +10,8 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/bytes.h"
 
+#include "bytes/without_space.h"
+
 namespace tokengraft {
 namespace {
 
@@ -35,11 +37,7 @@ bool is_off(const std::string& value) {
 }
 
 /// Trimmed, and in lower case.
-std::string folded(std::string text) {
-  text.erase(0, text.find_first_not_of(" \t"));
-  text.erase(text.find_last_not_of(" \t") + 1);
-  return lower_case(text);
-}
+std::string folded(std::string_view text) { return lower_case(without_space(text)); }
 
 std::map<std::string, std::string> settings_in(const std::filesystem::path& file) {
   auto text = read_text(file);
