@@ -6,9 +6,9 @@
 #include <iostream>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/adamw.h"
 #include "tokengraft/train/evaluate.h"
 #include "tokengraft/train/open_model.h"
-#include "tokengraft/train/sparse_adam.h"
 #include "tokengraft/train/training_data.h"
 
 namespace tg = tokengraft;
@@ -24,21 +24,13 @@ int main(int argc, char** argv) try {
   std::cout << "before training: " << score(*model) << '\n';
 
   const auto adapter = tg::attach(model, {.engrams = tg::make_engrams(base, *model, {.layers = {1}})});
-  // The table's gradient is sparse, so it has an optimiser of its own.
-  auto memory = adapter->engrams().at(1);
-  const auto table = memory->train_table();
-  auto others = adapter->parameters();
-  std::erase_if(others, [&](const at::Tensor& parameter) { return parameter.is_same(table); });
-  tg::AdamW dense({{others, 2e-3}});
-  tg::SparseAdam sparse({table}, 1e-2);
+  tg::AdamW optimizer(*adapter, {.engram_learning_rate = 2e-3});
 
   const tg::TrainingData data(argv[2], base, model->config(), {.seq_len = 128});
   for (std::int64_t step = 0; step < 30; ++step) {
-    dense.zero_grad();
-    sparse.zero_grad();
+    optimizer.zero_grad();
     tg::loss(model, data.batch(std::vector{step % data.size()})).backward();
-    dense.step();
-    sparse.step();
+    optimizer.step();
   }
   std::cout << "after training: " << score(*model) << '\n';
 

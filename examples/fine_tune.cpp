@@ -24,7 +24,7 @@ int main(int argc, char** argv) try {
   const auto model = tg::load_model(grown);
   const auto adapter = tg::attach(model, {.rows = edit.new_ids(), .lora = tg::Lora{.rank = 8}});
   const tg::TrainingData data(argv[2], grown, model->config());
-  tg::AdamW optimizer({{adapter->parameters(), 2e-3}});
+  tg::AdamW optimizer(*adapter, {.learning_rate = 2e-3});
   for (std::int64_t epoch = 0; epoch < 20; ++epoch) {
     double total = 0;
     for (const auto sequence : data.order(epoch)) {

@@ -1,6 +1,7 @@
 // Runs the C++ blocks of a page, as Snippets.cmake took them from it. What they take for granted stands before them.
 //   docs_snippets PAGE
 
+#include <iomanip>
 #include <iostream>
 #include <map>
 
@@ -11,9 +12,12 @@
 #include <tokengraft/io/boundary_ids.h>
 #include <tokengraft/io/prompt.h>
 #include <tokengraft/surgery/resize.h>
+#include <tokengraft/surgery/specials_file.h>
 #include <tokengraft/train/adapted_layers.h>
+#include <tokengraft/train/engram_adapter.h>
 #include <tokengraft/train/evaluate.h>
 #include <tokengraft/train/trainer.h>
+#include <torch/optim/adamw.h>
 
 #include "includes.inc"
 
@@ -74,6 +78,35 @@ void engram() {
 #include "engram-1.inc"
 }
 
+/// For each kind of adapter: the loss, then that after the loop, then after LibTorch's optimiser, and the ids generated.
+void every_adapter() {
+  const auto checkpoint = tg::Checkpoint::open("MODEL");
+  const auto& grown = checkpoint;
+  const auto tokenizer = tg::load_tokenizer(checkpoint);
+  for (const std::string kinds : {"rows", "lora", "engram", "llopa", "rows+lora+engram+llopa"}) {
+    const auto has = [&](const char* kind) { return kinds.find(kind) != std::string::npos; };
+    const auto model = tg::load_model(checkpoint);
+    tg::AdapterOptions options;
+    if (has("rows")) options.rows = tokenizer.encode("<tool>");
+    if (has("lora")) options.lora = tg::Lora{.rank = 2};
+    if (has("engram")) options.engrams = tg::make_engrams(checkpoint, *model, {.layers = {1}, .rows = 50});
+    if (has("llopa")) options.llopa = {.lower_k = 2, .specials = tg::draw_specials(checkpoint, 2)};
+    const auto adapter = tg::attach(model, options);
+    tg::ExampleReader chats("chats.jsonl", checkpoint, model->config().vocab_size, {.for_training = true});
+    const auto batch = tg::read_batch(chats);
+    const auto score = [&] { return tg::loss(model, batch); };
+    std::cout << kinds << ' ' << std::setprecision(9) << score().item<double>();
+#include "own-loop-3.inc"
+    std::cout << ' ' << score().item<double>();
+    torch::optim::AdamW theirs(adapter->parameters(), 1e-3);
+    theirs.zero_grad();
+    score().backward();
+    theirs.step();
+#include "running-2.inc"
+    std::cout << ' ' << score().item<double>() << ' ' << answer.ids.size() << '\n';
+  }
+}
+
 void formats() {
 #include "formats-1.inc"
 }
@@ -87,6 +120,8 @@ void own_loop() {
 
 void running() {
 #include "running-1.inc"
+#include "running-2.inc"
+#include "running-3.inc"
 }
 
 void tokenizer() {
@@ -99,11 +134,17 @@ void tokenizer() {
 
 int main(int argc, char** argv) try {
   if (argc != 2) tg::fail(tg::ErrorKind::usage, "usage: ", argv[0], " PAGE");
-  const std::map<std::string, void (*)()> pages = {
-      {"adapters", adapters},  {"architecture", architecture}, {"chat-templates", chat_templates},
-      {"doctor", doctor},      {"editing", editing},           {"engram", engram},
-      {"formats", formats},    {"own-loop", own_loop},         {"running", running},
-      {"tokenizer", tokenizer}};
+  const std::map<std::string, void (*)()> pages = {{"adapters", adapters},
+                                                   {"architecture", architecture},
+                                                   {"chat-templates", chat_templates},
+                                                   {"doctor", doctor},
+                                                   {"editing", editing},
+                                                   {"engram", engram},
+                                                   {"formats", formats},
+                                                   {"own-loop", own_loop},
+                                                   {"running", running},
+                                                   {"tokenizer", tokenizer},
+                                                   {"every-adapter", every_adapter}};
   pages.at(argv[1])();
 } catch (const tg::Error& error) {
   std::cerr << error.what() << '\n';

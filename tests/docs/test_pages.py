@@ -30,6 +30,13 @@ def test_cpp(launch, page):
     launch("docs_snippets", page)
 
 
+def test_the_cpp_loop_libtorchs_adamw_and_generate_take_every_kind_of_adapter(launch):
+    lines = [line.split() for line in launch("docs_snippets", "every-adapter").splitlines()]
+    assert len(lines) == 5
+    for kinds, start, after_ours, after_theirs, generated in lines:
+        assert float(start) > float(after_ours) > float(after_theirs) and int(generated) > 0, kinds
+
+
 def test_the_tokenizers_page_shows_what_it_prints(launch):
     command, printed = PAGES.blocks("tokenizer", "console")[0][1].split("\n", 1)
     assert launch("bash", "-c", command.removeprefix("$ ")) == printed

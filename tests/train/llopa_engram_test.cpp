@@ -166,7 +166,7 @@ TEST_CASE("backward stops at the lowest layer that trains") {
   CHECK(runs[1] == 1);
   CHECK(recorded[2] == 0);
   CHECK(recorded[3] > 0);
-  CHECK(adapter->engrams().at(2)->weights().table.grad().is_sparse());
+  CHECK(adapter->engrams().at(2)->weights().table.grad().defined());
 }
 
 TEST_CASE("Engram and specials that do not fit are refused, and the model stays as it was") {

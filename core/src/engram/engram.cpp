@@ -172,7 +172,9 @@ at::Tensor EngramImpl::run(const at::Tensor& hidden, const at::Tensor& ids, std:
     fail(ErrorKind::mismatch, "Engram needs a hidden state of shape [", count, ", ", config_.width, "] on ",
          w.key.device(), ", but was given ", hidden.sizes(), " on ", hidden.device(), ".");
   }
-  const auto memory = at::embedding(w.table, rows.to(w.table.device()), -1, false, options_.sparse_gradient)
+  // An optimiser that steps by rows asks for a sparse gradient by leaving one.
+  const bool sparse = options_.sparse_gradient || (w.table.is_leaf() && w.table.grad().is_sparse());
+  const auto memory = at::embedding(w.table, rows.to(w.table.device()), -1, false, sparse)
                           .flatten(1)
                           .to(w.key.device(), w.key.scalar_type());
   const auto query = rms(hidden.to(w.key.scalar_type()), w.hidden_norm, kGateNormEpsilon);

@@ -156,7 +156,8 @@ std::map<std::int64_t, Engram> load_engrams(const std::optional<Safetensors>& fi
   for (const auto& [layer, stored] : engrams_in(*file)) {
     Engram engram(stored.config, id_maps.fit(stored.tensors.at(kIdMap).load()), weights_of(stored, read),
                   EngramOptions{.read_only_table = options.low_memory,
-                                .table_on_host = options.engrams_on_host || options.low_memory});
+                                .table_on_host = options.engrams_on_host || options.low_memory,
+                                .sparse_gradient = false});
     engram->to(model.device());
     engrams.emplace(layer, engram);
   }

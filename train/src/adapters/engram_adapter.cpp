@@ -77,7 +77,7 @@ Engram trainable_copy(const Engram& own, at::ScalarType dtype, const EngramOptio
 
 std::map<std::int64_t, Engram> make_engrams(const Checkpoint& base, const Decoder& model, const EngramRecipe& recipe) {
   require_layers(recipe.layers, model.config().layer_count());
-  const EngramOptions options{.table_on_host = recipe.table_on_host};
+  const EngramOptions options{.table_on_host = recipe.table_on_host, .sparse_gradient = false};
   const auto holder = recipe.table_on_host ? at::Device(at::kCPU) : model.device();
   const auto dtype = at::promote_types(model.dtype(), at::kFloat);
   std::map<std::int64_t, Engram> engrams;

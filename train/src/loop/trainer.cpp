@@ -18,7 +18,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr double kTableRateFactor = 5;
 constexpr std::int64_t kMaxPassTokens = 1 << 20;
 constexpr std::int64_t kMaxPassPairs = 1 << 14;
 
@@ -26,28 +25,10 @@ Collectives world_of(const TrainerOptions& options, const Adapter& adapter) {
   return {options.group, adapter.model()->device()};
 }
 
-ParameterGroup group_of(const Adapter& adapter, RateGroup wanted, double rate, double weight_decay) {
-  ParameterGroup group{.learning_rate = rate, .weight_decay = weight_decay};
-  for (const auto& tensor : adapter.trained_tensors()) {
-    if (tensor.group != wanted) continue;
-    group.parameters.push_back(tensor.values);
-    group.names.push_back(tensor.name);
-  }
-  return group;
-}
-
-SparseAdam table_optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
-  const auto tables = group_of(adapter, RateGroup::engram_tables, kTableRateFactor * options.engram_rate(), 0);
-  return {tables.parameters, tables.learning_rate, options.adamw, tables.names};
-}
-
 AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
-  const auto group = [&](RateGroup wanted, double rate) {
-    return group_of(adapter, wanted, rate, options.weight_decay);
-  };
-  return AdamW({group(RateGroup::table_rows, options.row_rate()), group(RateGroup::head_rows, options.head_rate()),
-                group(RateGroup::general, options.rate()), group(RateGroup::engram, options.engram_rate())},
+  return AdamW(adapter,
+               {options.rate(), options.row_rate(), options.head_rate(), options.engram_rate(), options.weight_decay},
                options.adamw);
 }
 
@@ -87,7 +68,6 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> object
     : adapter_(std::move(adapter)),
       data_(std::make_shared<DataMix>(std::move(objectives), options.seed)),
       options_(std::move(options)),
-      table_optimizer_(table_optimizer_for(*adapter_, options_)),
       optimizer_(optimizer_for(*adapter_, options_)),
       step_sequences_(options_.step_sequences()),
       run_sequences_(options_.run_sequences(data_->epoch_size())),
@@ -136,11 +116,9 @@ double Trainer::accumulate_gradients(StepReport& report) {
   const at::AutoGradMode with_gradients(true);
   adapter_->train();
   optimizer_.zero_grad();
-  table_optimizer_.zero_grad();
   const double divisor = backward_step(adapter_->model(), data_->objectives(), batches, world, report);
   world.sum(optimizer_.gradient());
-  table_optimizer_.coalesce();
-  for (const auto& table : table_optimizer_.tables()) table.mutable_grad() = world.sum_of_sparse(table.grad());
+  for (const auto& table : optimizer_.tables()) table.mutable_grad() = world.sum_of_sparse(table.grad().coalesce());
   return divisor;
 }
 
@@ -150,20 +128,16 @@ StepReport Trainer::step() {
   StepReport report{.step = std::ssize(losses_) + 1};
   const double divisor = accumulate_gradients(report);
 
-  const auto& gradient = optimizer_.gradient();
   const double factor = rate_factor(options_, std::ssize(losses_), planned_steps());
   const double rate = adapter_->lora().empty() ? options_.row_rate() : options_.rate();
-  const double squared_norm = gradient.dot(gradient).item<double>() + table_optimizer_.squared_gradient_norm();
   report.learning_rate = rate * factor;
-  report.gradient_norm = std::sqrt(squared_norm) / divisor;
+  report.gradient_norm = optimizer_.gradient_norm() / divisor;
 
   if (!std::isfinite(report.loss)) fail_not_finite("loss", report.step);
   if (!std::isfinite(report.gradient_norm)) fail_not_finite("loss's gradient", report.step);
   const double limit = options_.max_gradient_norm;
   const double scale = (limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / divisor;
-  gradient.mul_(scale);
-  optimizer_.step(factor);
-  table_optimizer_.step(factor, scale);
+  optimizer_.step(factor, scale);
 
   report.seconds = clock.seconds();
   if (options_.minutes) {  // The members must agree on when the time is up.

@@ -45,7 +45,6 @@ Safetensors Trainer::state() const {
                      {"settings", dump_json(settings())},
                      {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->product_dtype())))},
                      {"planned_steps", concat(planned_steps())}}};
-  state.tensors.merge(table_optimizer_.state());
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
   state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));
   return state;
@@ -66,7 +65,6 @@ void Trainer::restore(const Safetensors& saved) {
     warn(concat("The saved run planned ", printable(planned), " steps and this one plans ", steps_,
                 ", so the learning rate follows another curve from here."));
   }
-  table_optimizer_.restore(state.tensors);
   optimizer_.restore(state.tensors);
   losses_ = std::move(losses);
   tokens_ = std::llround(totals[0]);

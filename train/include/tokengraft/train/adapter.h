@@ -72,7 +72,7 @@ class AdapterPart;
 
 /// What trains on a frozen model. `parameters()` are exactly those tensors: in f32 (f64 for a model in f64), on the
 /// model's device, in an order that the options fix. The accessors share them, so `copy_` into one loads it.
-/// Engram tables have sparse gradients (see SparseAdam), and may lie on the host.
+/// Any optimiser takes them. Engram tables may lie on the host, and our AdamW steps only the rows that were read.
 class Adapter : public torch::nn::Module {
  public:
   /// Leaves the model as it is: only a pass that names the adapter goes through it. See `attach`.

@@ -9,7 +9,6 @@
 
 #include "tokengraft/train/adamw.h"
 #include "tokengraft/train/adapter.h"
-#include "tokengraft/train/sparse_adam.h"
 #include "tokengraft/train/training_data.h"
 
 namespace c10d {
@@ -19,8 +18,6 @@ class ProcessGroup;
 namespace tokengraft {
 
 inline constexpr std::int64_t kDefaultBatchSize = 4;
-inline constexpr double kDefaultLearningRate = 5e-4;
-inline constexpr double kEngramRateFactor = 10;
 
 /// The defaults named here are a Trainer's. Where new tokens train, `train` fills in others: see docs/training.md.
 struct TrainerOptions {
@@ -144,7 +141,6 @@ class Trainer {
   std::shared_ptr<Adapter> adapter_;
   std::shared_ptr<DataMix> data_;
   TrainerOptions options_;
-  SparseAdam table_optimizer_;
   AdamW optimizer_;
   std::int64_t step_sequences_;
   std::int64_t run_sequences_;
