@@ -6,8 +6,6 @@ usage: add_tokens.py MODEL OUT
 import sys
 from pathlib import Path
 
-import torch
-
 import tokengraft as tg
 
 
@@ -17,9 +15,9 @@ def main(source: str, out: Path) -> None:
     tg.save(tg.apply(edit, base), out / "grown")
 
     model = tg.load_model(out / "grown")
-    documents = tg.load_tokenizer(out / "grown").encode_batch(["Let me look. <tool>weather</tool>"])
+    documents = model.tokenizer.encode_batch(["Let me look. <tool>weather</tool>"])
     adapter = model.attach(rows=edit.new_ids)
-    optimizer = torch.optim.AdamW(adapter.parameters(), lr=1e-2)
+    optimizer = tg.AdamW(adapter, lr=1e-2)
     for _ in range(10):
         optimizer.zero_grad()
         loss = model.loss(documents)

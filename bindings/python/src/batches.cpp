@@ -61,9 +61,12 @@ Reduction reduction_of(const std::string& name) {
 void bind_batches(py::module_& module) {
   py::class_<Batch>(module, "Batch", "Documents to score, packed end to end with no padding.")
       .def(py::init(&make_batch), "ids"_a, "labels"_a = py::none(), py::kw_only(), "attention_mask"_a = py::none(),
-           "From one document or many, as lists or tensors. `labels` are as transformers takes them: not shifted, and "
-           "-100 where nothing is scored. By default they are the ids. Where `attention_mask` is 0, a token is left "
-           "out.")
+           R"(Packs documents that are ids already. Model.batch makes one from text.
+
+Args:
+    ids: One document or many, as lists, an array or a tensor.
+    labels: As transformers takes them: not shifted, and -100 where nothing is scored. By default the ids.
+    attention_mask: Where it is 0, a token is left out.)")
       .def_property_readonly(
           "ids", [](const Batch& self) { return self.tokens.ids; }, "[T]")
       .def_property_readonly(
@@ -73,10 +76,19 @@ void bind_batches(py::module_& module) {
       .def_readonly("labels", &Batch::labels,
                     "[T], already shifted: the id that should come after each token, or -100.")
       .def_readonly("items", &Batch::items, "In a Trainer, the numbers that its source was asked for.")
-      .def_property_readonly("label_count", &Batch::label_count);
+      .def_property_readonly("label_count", &Batch::label_count, "How many tokens are scored.")
+      .def("__repr__", [](const Batch& self) {
+        return repr_of("Batch", py::dict("documents"_a = self.tokens.lengths.size(), "tokens"_a = self.tokens.size(),
+                                         "labels"_a = self.label_count()));
+      });
 
   py::class_<Pass>(module, "Pass", "One run of a model over a batch. It remembers its adapter.")
-      .def_property_readonly("batch", &Pass::batch)
+      .def_property_readonly("batch", &Pass::batch, "What the model ran on.")
+      .def("__repr__",
+           [](const Pass& self) {
+             return repr_of("Pass", py::dict("batch"_a = self.batch(), "hidden"_a = self.hidden().sizes().vec(),
+                                             "requires_grad"_a = self.hidden().requires_grad()));
+           })
       .def_property_readonly(
           "hidden", [](const Pass& self) { return self.hidden(); }, "The last hidden states, [T, d].")
       .def(
@@ -89,7 +101,10 @@ void bind_batches(py::module_& module) {
           [](const Pass& self, const std::string& reduction) {
             return released([&] { return cross_entropy(self, reduction_of(reduction)); });
           },
-          "reduction"_a = "mean", "Of the labels: their mean, their sum, or with 'none' one for each token.")
+          "reduction"_a = "mean", R"(The cross-entropy of the labels. It never holds all the logits.
+
+Args:
+    reduction: "mean", "sum", or "none" for a loss for each token.)")
       .def(
           "kl_divergence",
           [](const Pass& self, const Pass& teacher, const std::string& reduction, double temperature,
@@ -98,7 +113,13 @@ void bind_batches(py::module_& module) {
                 [&] { return kl_divergence(self, teacher, reduction_of(reduction), {temperature, unknown}); });
           },
           "teacher"_a, "reduction"_a = "mean", py::kw_only(), "temperature"_a = 1.0, "unknown_ids"_a = py::tuple(),
-          "KL(teacher || self) where there is a label. `unknown_ids` are left out of the teacher's softmax.");
+          R"(KL(teacher || self), at the tokens that have a label.
+
+Args:
+    teacher: Another pass over the same batch, such as `without_adapter()`.
+    reduction: "mean", "sum", or "none" for a loss for each token.
+    temperature: Divides the logits of both.
+    unknown_ids: Are left out of the teacher's softmax, as new tokens should be.)");
 }
 
 }  // namespace tokengraft::python

@@ -7,8 +7,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/train.h"
 
+#include "arguments.h"
 #include "command.h"
-#include "loaded_model.h"
 #include "spelling.h"
 
 namespace tokengraft::python {
@@ -106,7 +106,7 @@ std::optional<std::string> keyword_for(const std::string& option) {
 void set_extras(cli::Command& command, const py::dict& extras, bool& stop) {
   const auto given = [&](const char* name) -> py::object { return extras.attr("get")(name); };
   command.join_group = joiner_of(given("group").cast<std::function<std::string(std::string)>>());
-  command.records = records_of(given("examples"));
+  command.records = Arguments(extras).data("examples").records;
   const auto terms = given("terms").is_none() ? std::nullopt : std::optional(terms_of(given("terms")));
   // `extras` outlives the command, so the callback needs no reference of its own.
   command.adjust_training = [terms, callback = py::handle(given("callback")), &stop](TrainOptions& options) {

@@ -1,143 +1,146 @@
 #include "tokengraft/surgery/add_tokens.h"
+#include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/extend.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/resize.h"
 #include "tokengraft/surgery/transplant.h"
 #include "tokengraft/train/distill.h"
 
-#include "binding.h"
+#include "arguments.h"
+
+// _edits.py gives the functions their signatures.
 
 namespace tokengraft::python {
 namespace {
 
-using Texts = std::vector<std::string>;
-using TextMap = std::map<std::string, std::string>;
-using Init = std::variant<std::string, InitOptions>;
-using Files = std::variant<Path, std::vector<Path>>;
-
-InitOptions options_of(const Init& init) {
-  const auto* method = std::get_if<std::string>(&init);
-  return method != nullptr ? InitOptions{.method = *method} : std::get<InitOptions>(init);
+TableHints hints_of(const Arguments& given) {
+  TableHints hints;
+  given.take("table", hints.input);
+  given.take("vocab_axis", hints.axes);
+  return hints;
 }
 
-Corpus corpus_of(const Files& files, const Texts& texts) {
-  const auto* file = std::get_if<Path>(&files);
-  return {file != nullptr ? std::vector{*file} : std::get<std::vector<Path>>(files), texts};
+/// From a method's name, or an Init.
+InitOptions init_of(const Arguments& given) {
+  if (!py::hasattr(given.raw("init"), "method")) return {.method = given.get<std::string>("init")};
+  const Arguments init{py::dict(given.raw("init").attr("__dict__"))};
+  InitOptions options{init.get<std::string>("method"), init.get<double>("epsilon"), init.get<std::uint64_t>("seed")};
+  init.take("k", options.k);
+  if (init.has("donor")) options.donor = released([donor = init.source("donor")] { return donor.whole(); });
+  return options;
 }
 
-py::dict dict_of(const VocabEdit::TokenIds& tokens) { return py::cast(tokens); }
+Corpus corpus_of(const Arguments& given) {
+  return {given.list<Path>("corpus"), given.get<Texts>("texts"), given.columns()};
+}
 
-void bind_types(py::module_& module) {
-  const InitOptions defaults;
-  py::class_<InitOptions>(module, "Init", "How new rows start: an initialiser's name, and its settings.")
-      .def(py::init([](const std::string& method, double epsilon, std::uint64_t seed,
-                       const std::optional<Source>& donor, std::int64_t k) {
-             return released([&] {
-               return InitOptions{method, epsilon, seed, donor ? std::optional(opened(*donor)) : std::nullopt, k};
-             });
-           }),
-           "method"_a = defaults.method, py::kw_only(), "epsilon"_a = defaults.epsilon, "seed"_a = defaults.seed,
-           "donor"_a = py::none(), "k"_a = defaults.k);
-  py::class_<VocabEdit>(module, "VocabEdit", "A planned change of vocabulary, which `apply` carries out.")
-      .def_readonly("old_rows", &VocabEdit::old_rows)
-      .def_property_readonly("new_rows", &VocabEdit::new_rows)
-      .def_property_readonly("new_ids", &VocabEdit::new_ids)
-      .def_property_readonly("old_to_new", &VocabEdit::old_to_new)
-      .def_property_readonly("added", [](const VocabEdit& self) { return dict_of(self.added); })
-      .def_property_readonly("existing", [](const VocabEdit& self) { return dict_of(self.existing); });
+/// Runs `plan(base, hints)` without the GIL.
+template <class Plan>
+auto on_base(const Arguments& given, const Plan& plan) {
+  const auto source = given.source("base");
+  const auto hints = hints_of(given);
+  return released([&] { return plan(source.whole(), hints); });
+}
+
+VocabEdit plan_tokens(const Arguments& given) {
+  const auto tokens = given.get<Texts>("tokens");
+  AddTokensOptions options{.init = init_of(given), .vectors = given.tensor("vectors")};
+  given.take("special", options.special);
+  given.take("single_word", options.single_word);
+  given.take("inside_words", options.inside_words);
+  given.take("multiple_of", options.multiple_of);
+  given.take("roles", options.roles);
+  given.take("renames", options.renames);
+  given.take("descriptions", options.descriptions);
+  for (const auto& [pattern, count] : given.list<std::pair<std::string, std::int64_t>>("ranges"))
+    options.ranges.push_back({pattern, count});
+  const auto chat_template = given.maybe<Path>("chat_template");
+  return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    if (chat_template) options.chat_template = NewChatTemplate::open(*chat_template);
+    return add_tokens(Vocabulary::of(base, hints), tokens, options);
+  });
+}
+
+VocabEdit plan_resize(const Arguments& given) {
+  const ResizeOptions options{given.maybe<std::int64_t>("rows"), given.get<std::int64_t>("multiple_of"),
+                              init_of(given)};
+  return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    return resize(Vocabulary::of(base, hints), options);
+  });
+}
+
+VocabEdit plan_extend(const Arguments& given) {
+  ExtendOptions options{given.get<std::int64_t>("count"), given.list<std::string>("scripts"), init_of(given),
+                        given.get<std::int64_t>("multiple_of")};
+  const auto corpus = corpus_of(given);
+  return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    return plan_edit(base, corpus, options.init, [&](const InitOptions& init, const Corpus& text) {
+      options.init = init;
+      return extend(Vocabulary::of(base, hints), text, options);
+    });
+  });
+}
+
+VocabEdit plan_prune(const Arguments& given) {
+  PruneOptions options{corpus_of(given), given.get<Ids>("keep_ids"), given.maybe<std::int64_t>("size"),
+                       given.list<std::string>("scripts")};
+  if (options.corpus->files.empty() && options.corpus->texts.empty()) options.corpus.reset();
+  return on_base(given, [&](const Checkpoint& base, const TableHints& hints) { return prune(base, options, hints); });
+}
+
+VocabEdit plan_transplant(const Arguments& given) {
+  const auto donor = given.source("donor");
+  const auto init = init_of(given);
+  const auto multiple_of = given.get<std::int64_t>("multiple_of");
+  return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    return transplant(base, init.is("omp") ? donor.whole() : donor.base(false), {init, multiple_of, hints});
+  });
+}
+
+VocabEdit distill_rows(const Arguments& given) {
+  const auto edit = given.get<VocabEdit>("edit");
+  const auto corpus = corpus_of(given);
+  const DistillOptions options{.snippets = given.get<std::int64_t>("snippets"),
+                               .seed = given.get<std::uint64_t>("seed"),
+                               .load = LoadOptions::on(given.get<std::string>("device"))};
+  return on_base(given,
+                 [&](const Checkpoint& base, const TableHints&) { return distill(edit, base, corpus, options); });
 }
 
 }  // namespace
 
 void bind_edits(py::module_& module) {
-  bind_types(module);
-  const auto method = InitOptions{}.method;
-  module.def(
-      "add_tokens",
-      [](const Source& base, const Texts& tokens, bool special, bool single_word, const Init& init,
-         std::int64_t multiple_of, const TextMap& roles, const TextMap& renames, bool inside_words,
-         const std::vector<std::pair<std::string, std::int64_t>>& ranges, const TextMap& descriptions,
-         const std::optional<at::Tensor>& vectors, const std::optional<Path>& chat_template) {
-        return released([&] {
-          AddTokensOptions options{special,
-                                   single_word,
-                                   options_of(init),
-                                   multiple_of,
-                                   roles,
-                                   renames,
-                                   inside_words,
-                                   {},
-                                   descriptions,
-                                   vectors.value_or(at::Tensor())};
-          for (const auto& [pattern, count] : ranges) options.ranges.push_back({pattern, count});
-          if (chat_template) options.chat_template = NewChatTemplate::open(*chat_template);
-          return add_tokens(opened(base), tokens, options);
-        });
-      },
-      "base"_a, "tokens"_a = py::tuple(), py::kw_only(), "special"_a = false, "single_word"_a = false,
-      "init"_a = method, "multiple_of"_a = 1, "roles"_a = TextMap(), "renames"_a = TextMap(), "inside_words"_a = false,
-      "ranges"_a = py::tuple(), "descriptions"_a = TextMap(), "vectors"_a = py::none(), "chat_template"_a = py::none(),
-      "Plans new tokens.");
-
-  module.def(
-      "resize",
-      [](const Source& base, std::optional<std::int64_t> rows, std::int64_t multiple_of, const Init& init) {
-        return released([&] { return resize(opened(base), {rows, multiple_of, options_of(init)}); });
-      },
-      "base"_a, "rows"_a = py::none(), py::kw_only(), "multiple_of"_a = 1, "init"_a = method,
-      "Plans another number of rows.");
-  module.def(
-      "extend",
-      [](const Source& base, const Files& corpus, const Texts& texts, std::int64_t count, const Texts& scripts,
-         const Init& init, std::int64_t multiple_of) {
-        return released([&] {
-          const auto model = opened(base);
-          return plan_edit(model, corpus_of(corpus, texts), options_of(init), [&](const auto& start, const auto& text) {
-            return extend(model, text, {count, scripts, start, multiple_of});
-          });
-        });
-      },
-      "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(), "count"_a = ExtendOptions{}.count,
-      "scripts"_a = py::tuple(), "init"_a = method, "multiple_of"_a = 1,
-      "Plans the tokens that shorten a corpus most.");
-  module.def(
-      "prune",
-      [](const Source& base, const Files& corpus, const Texts& texts, const Ids& keep_ids,
-         std::optional<std::int64_t> size, const Texts& scripts) {
-        PruneOptions options{corpus_of(corpus, texts), keep_ids, size, scripts};
-        if (options.corpus->files.empty() && texts.empty()) options.corpus.reset();
-        return released([&] { return prune(opened(base), options); });
-      },
-      "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(), "keep_ids"_a = py::tuple(),
-      "size"_a = py::none(), "scripts"_a = py::tuple(), "Plans a smaller vocabulary.");
-  module.def(
-      "transplant",
-      [](const Source& base, const Source& donor, const Init& init, std::int64_t multiple_of) {
-        const TransplantOptions options{options_of(init), multiple_of};
-        return released(
-            [&] { return transplant(opened(base), opened(donor, {.weights = options.init.is("omp")}), options); });
-      },
-      "base"_a, "donor"_a, py::kw_only(), "init"_a = method, "multiple_of"_a = 1,
-      "Plans giving a model the tokenizer of another.");
-  module.def(
-      "distill",
-      [](const VocabEdit& edit, const Source& base, const Files& corpus, const Texts& texts, std::int64_t snippets,
-         std::uint64_t seed, const std::string& device) {
-        return released([&] {
-          return distill(edit, opened(base), corpus_of(corpus, texts),
-                         {.snippets = snippets, .seed = seed, .load = LoadOptions::on(device)});
-        });
-      },
-      "edit"_a, "base"_a, "corpus"_a = py::tuple(), py::kw_only(), "texts"_a = py::tuple(),
-      "snippets"_a = DistillOptions{}.snippets, "seed"_a = 0, "device"_a = "cpu",
-      "The edit, with its new input rows trained to be read as their old pieces were.");
-  module.def(
-      "apply",
-      [](const VocabEdit& edit, const Source& base) {
-        return released([&] { return tokengraft::apply(edit, opened(base)); });
-      },
-
-      "edit"_a, "base"_a);
+  const auto as_dict = [](const VocabEdit::TokenIds& tokens) -> py::dict { return py::cast(tokens); };
+  py::class_<VocabEdit>(module, "VocabEdit", "A planned change of vocabulary, which `apply` carries out.")
+      .def_readonly("old_rows", &VocabEdit::old_rows, "The table's rows before the edit.")
+      .def_property_readonly("new_rows", &VocabEdit::new_rows, "Its rows after the edit.")
+      .def_property_readonly("new_ids", &VocabEdit::new_ids, "The ids to train.")
+      .def_property_readonly("old_to_new", &VocabEdit::old_to_new,
+                             "Each old id's new one, or -1 if its row is dropped or made anew.")
+      .def_property_readonly(
+          "added", [=](const VocabEdit& self) { return as_dict(self.added); }, "The new tokens, with their ids.")
+      .def_property_readonly(
+          "existing", [=](const VocabEdit& self) { return as_dict(self.existing); },
+          "The tokens that were asked for but were there already, with their ids.")
+      .def("__repr__", [=](const VocabEdit& self) {
+        return repr_of("VocabEdit", py::dict("old_rows"_a = self.old_rows, "new_rows"_a = self.new_rows(),
+                                             "added"_a = as_dict(self.added)));
+      });
+  module.def("add_tokens", &plan_tokens);
+  module.def("resize", &plan_resize);
+  module.def("extend", &plan_extend);
+  module.def("prune", &plan_prune);
+  module.def("transplant", &plan_transplant);
+  module.def("distill", &distill_rows);
+  module.def("apply", [](const Arguments& given) {
+    const auto edit = given.get<VocabEdit>("edit");
+    return on_base(given, [&](const Checkpoint& base, const TableHints&) { return tokengraft::apply(edit, base); });
+  });
+  module.def("doctor", [](const Arguments& given) {
+    const auto source = given.source("model");
+    const DoctorOptions options{.quick = given.flag("quick"), .hints = hints_of(given)};
+    return from_json(released([&] { return dump_json(tokengraft::json_of(doctor(source.whole(), options))); }));
+  });
 }
 
 }  // namespace tokengraft::python

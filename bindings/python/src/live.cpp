@@ -1,6 +1,5 @@
 #include <ATen/ATen.h>
 
-#include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
@@ -58,17 +57,6 @@ void bind_tables(py::module_& module) {
                  found.emplace_back(table.name, table.role, table.axis);
                return found;
              });
-  module.def("add_tokens_live", [](const Checkpoint& base, const std::string& input,
-                                   const decltype(TableHints::axes)& axes, const std::vector<std::string>& tokens,
-                                   bool special, bool single_word, const InitOptions& init, std::int64_t multiple_of,
-                                   const std::map<std::string, std::string>& roles, bool inside_words,
-                                   const std::optional<at::Tensor>& vectors) {
-    return released([&] {
-      return add_tokens(
-          Vocabulary::of(base, {input, axes}), tokens,
-          {special, single_word, init, multiple_of, roles, {}, inside_words, {}, {}, vectors.value_or(at::Tensor())});
-    });
-  });
   module.def("apply_live", [](const VocabEdit& edit, const Tables& tables) {
     run_released([&] { tokengraft::apply(edit, tables); });
   });
@@ -107,8 +95,7 @@ void fit_to_file(LoadedModel& self, const Path& folder) {
     const auto llopa = llopa_of(*old.model);
     const auto open = open_model(load_embeddings(old.checkpoint, folder).value().model, std::nullopt, self.options,
                                  llopa ? LlopaChoice{llopa->lower_k(), llopa->system_prefill()} : LlopaChoice());
-    const auto tokenizer = find_tokenizer(open.checkpoint);
-    return LoadedModel{open, self.options, tokenizer, boundary_ids(open.checkpoint, tokenizer).end_ids};
+    return LoadedModel::of(open, self.options);
   });
 }
 
@@ -136,7 +123,16 @@ void bind_own_files(py::module_& module) {
   module.def("load_own_embeddings", [](const Own& own, const Path& folder) {
     if (const auto* model = std::get_if<LoadedModel*>(&own)) fit_to_file(**model, folder);
     const auto parts = parts_of(own);
-    return released([&] { return load_embeddings(*parts.first, folder, parts.second); });
+    const auto* bound = std::get_if<BoundAdapter*>(&own);
+    const auto owner = bound != nullptr ? (*bound)->owner.lock() : nullptr;
+    auto* model = bound != nullptr ? owner.get() : std::get<LoadedModel*>(own);
+    return released([&] {
+      if (!load_embeddings(*parts.first, folder, parts.second)) return false;
+      // Its checkpoint stands for it where a function takes a stored model.
+      if (model != nullptr && model->open.model == parts.first)
+        model->open.checkpoint = load_embeddings(model->open.checkpoint, folder).value().model;
+      return true;
+    });
   });
 }
 

@@ -21,6 +21,8 @@ py::object ours(const char* name) { return py::module_::import("tokengraft._erro
 
 std::optional<std::string> own_keyword(std::string option) {
   if (option == "blzt.vocab") return "vocab";
+  if (option == "hints.input") return "table";
+  if (option == "hints.axes") return "vocab_axis";
   std::ranges::replace(option, '.', '_');
   return option;
 }
@@ -70,14 +72,18 @@ void translate(std::exception_ptr thrown) {
 
 }  // namespace
 
+void attend_to_python() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  give_warnings();
+}
+
 void run_released(const std::function<void()>& work) {
   constexpr auto kInterval = std::chrono::milliseconds(50);
   auto next_check = Clock::now() + kInterval;
   const InterruptScope scope([&] {
     if (Clock::now() < next_check) return;
-    const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    give_warnings();
+    attend_to_python();
     next_check = Clock::now() + kInterval;
   });
   try {
@@ -97,11 +103,8 @@ OrderedJson to_json(const py::handle& value) {
   return parse_config("{\"value\": " + text + '}', "A Python value")["value"];
 }
 
-std::shared_ptr<const std::vector<OrderedJson>> records_of(const py::handle& items) {
-  if (items.is_none()) return nullptr;
-  auto records = std::make_shared<std::vector<OrderedJson>>();
-  for (const auto item : items) records->push_back(to_json(item));
-  return records;
+py::object repr_of(const char* name, const py::dict& fields) {
+  return py::module_::import("tokengraft._described").attr("repr_of")(name, fields);
 }
 
 std::string with_keywords(const std::string& message,
@@ -130,6 +133,7 @@ PYBIND11_MODULE(_core, module) {
   bind_edits(module);
   bind_live(module);
   bind_batches(module);
+  bind_adapters(module);
   bind_models(module);
   bind_embedders(module);
   bind_training(module);

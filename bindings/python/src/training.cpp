@@ -3,7 +3,7 @@
 
 #include "tokengraft/io/safetensors.h"
 
-#include "loaded_model.h"
+#include "arguments.h"
 
 namespace tokengraft::python {
 namespace {
@@ -15,33 +15,30 @@ BatchSource source_of(const py::handle& data) {
   return {size, [batch](std::span<const std::int64_t> items) { return batch({items.begin(), items.end()}); }};
 }
 
-TrainerOptions trainer_options(const py::dict& given) {
+TrainerOptions trainer_options(const Arguments& given) {
   TrainerOptions options;
-  // None leaves the library's default.
-  const auto take = [&]<class Value>(const char* name, Value& target) {
-    if (!given[name].is_none()) target = field<Value>(given, name);
-  };
-  take("steps", options.steps);
-  take("epochs", options.epochs);
-  take("minutes", options.minutes);
-  take("batch_size", options.batch_size);
-  take("grad_accum", options.grad_accum);
-  take("learning_rate", options.learning_rate);
-  take("row_learning_rate", options.row_learning_rate);
-  take("head_learning_rate", options.head_learning_rate);
-  take("engram_learning_rate", options.engram_learning_rate);
-  take("warmup", options.warmup);
-  take("decay", options.decay);
-  take("weight_decay", options.weight_decay);
-  take("max_gradient_norm", options.max_gradient_norm);
-  take("checkpoint_activations", options.checkpoint_activations);
-  take("seed", options.seed);
-  if (!given["group"].is_none()) options.group = c10d::resolve_process_group(field<std::string>(given, "group")).get();
+  given.take("steps", options.steps);
+  given.take("epochs", options.epochs);
+  given.take("minutes", options.minutes);
+  given.take("batch_size", options.batch_size);
+  given.take("grad_accum", options.grad_accum);
+  given.take("learning_rate", options.learning_rate);
+  given.take("row_learning_rate", options.row_learning_rate);
+  given.take("head_learning_rate", options.head_learning_rate);
+  given.take("engram_learning_rate", options.engram_learning_rate);
+  given.take("warmup", options.warmup);
+  given.take("decay", options.decay);
+  given.take("weight_decay", options.weight_decay);
+  given.take("max_gradient_norm", options.max_gradient_norm);
+  given.take("checkpoint_activations", options.checkpoint_activations);
+  given.take("seed", options.seed);
+  if (given.has("group")) options.group = c10d::resolve_process_group(given.get<std::string>("group")).get();
   return options;
 }
 
 /// `listed` has (data, terms, share).
-std::unique_ptr<Trainer> make_trainer(const BoundAdapter& bound, const py::list& listed, const py::dict& given) {
+std::unique_ptr<Trainer> make_trainer(const py::list& listed, const Arguments& given) {
+  const auto bound = given.get<BoundAdapter>("adapter");
   std::vector<Objective> objectives;
   for (const auto entry : listed) {
     const auto [data, terms, share] = entry.cast<std::tuple<py::object, py::object, double>>();
@@ -74,16 +71,21 @@ void bind_training(py::module_& module) {
       .def("__len__", &TrainingData::size)
       .def(
           "batch", [](const TrainingData& self, const Ids& sequences) { return self.batch(sequences); }, "sequences"_a,
-          "The examples of those sequences.")
-      .def("order", &TrainingData::order, "epoch"_a, "Every sequence's number, shuffled for that epoch.");
-  module.def("read_data", [](const LoadedModel& model, const std::vector<Path>& paths, const py::object& examples,
-                             const py::dict& given) {
-    DataFiles files(paths, field<Columns>(given, "columns"));
-    files.records = records_of(examples);
-    const DataOptions options{.seq_len = field<std::optional<std::int64_t>>(given, "seq_len"),
-                              .seed = field<std::uint64_t>(given, "seed"),
-                              .max_len = field<std::optional<std::int64_t>>(given, "max_len"),
-                              .mix = field<std::vector<double>>(given, "mix")};
+          "The examples of some sequences, as one Batch.\n\nArgs:\n    sequences: Their numbers, each below the "
+          "length.")
+      .def("order", &TrainingData::order, "epoch"_a,
+           "Every sequence's number, shuffled.\n\nArgs:\n    epoch: Each has an order of its own.")
+      .def("__repr__", [](const TrainingData& self) {
+        return repr_of("TrainingData",
+                       py::dict("sequences"_a = self.size(), "seq_len"_a = self.seq_len(),
+                                "examples"_a = self.counts().examples, "tokens"_a = self.counts().tokens));
+      });
+  module.def("read_data", [](const LoadedModel& model, const Arguments& given) {
+    const auto files = given.data("data");
+    DataOptions options{.mix = given.mix()};
+    given.take("seq_len", options.seq_len);
+    given.take("max_len", options.max_len);
+    given.take("seed", options.seed);
     return released([&] { return TrainingData(files, model.open.checkpoint, model.open.model->config(), options); });
   });
 
@@ -91,6 +93,7 @@ void bind_training(py::module_& module) {
   py::class_<Trainer>(module, "Trainer")
       .def(py::init(&make_trainer))
       .def("done", &Trainer::done)
+      .def("steps_done", [](const Trainer& self) { return self.summary().steps; })
       .def("step", [](Trainer& self) { return dict_of(released([&] { return self.step(); })); })
       .def("validate",
            [](const Trainer& self, const py::object& data) {

@@ -4,29 +4,12 @@ from . import _torch_check as _torch_check  # It loads LibTorch, so it comes fir
 
 # isort: split
 from . import _hub as _hub
+from ._adapter import AdamW, Adapter
 from ._build import VERSION as __version__
 from ._commands import adapt, convert, embed, evaluate, merge, run, train
-from ._core import (
-    Adapter,
-    Batch,
-    Checkpoint,
-    Init,
-    Pass,
-    Tokenizer,
-    TrainingData,
-    VocabEdit,
-    add_tokens,
-    contrastive_loss,
-    distill,
-    doctor,
-    extend,
-    load_tokenizer,
-    prune,
-    resize,
-    save,
-    transplant,
-)
-from ._embedder import Embedder, load_embedder
+from ._core import Batch, Checkpoint, Pass, Tokenizer, TrainingData, VocabEdit
+from ._edits import Init, add_tokens, distill, doctor, extend, load_tokenizer, prune, resize, save, transplant
+from ._embedder import Embedder, contrastive_loss, load_embedder
 from ._errors import Error, TokengraftWarning
 from ._in_place import add_tokens_in_place, apply, checkpoint_of
 from ._llopa import (
@@ -43,6 +26,7 @@ from ._training import BatchSource, LossTerm, Objective, Trainer, cross_entropy_
 from ._types import StepReport
 
 __all__ = [
+    "AdamW",
     "Adapter",
     "Batch",
     "BatchSource",

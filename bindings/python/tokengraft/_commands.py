@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from . import _core
+from ._described import with_shared_arguments
 from ._training import LossTerm
 from ._types import Data, Files, StepReport, StrPath, files_and_examples
 
@@ -19,7 +20,13 @@ Numbers = int | str | Sequence[int]
 
 
 def run(command: str, /, *arguments: StrPath, **flags: Flag) -> dict[str, Any]:
-    """Runs any command in this process: run("embeddings neighbors", model, token=" cat", k=5)."""
+    """Runs any command of the command line in this process: run("embeddings neighbors", model, token=" cat", k=5).
+
+    Args:
+        command: Its name.
+        *arguments: Its positional arguments.
+        **flags: Its flags, with underscores for dashes. A list stands for a flag that repeats, or for a list in one.
+    """
     return _core.run_command(command, arguments, flags, {})
 
 
@@ -30,10 +37,11 @@ def run_with(command: str, given: dict[str, Any]) -> dict[str, Any]:
     if (group := extras["group"]) is not None:
         extras["group"] = lambda _device: str(group.group_name)
     if flags.get("data") is not None:
-        flags["data"], extras["examples"] = files_and_examples(flags["data"])
+        flags["data"], extras["examples"] = files_and_examples(flags["data"], "data")
     return _core.run_command(command, (flags.pop("model"),), flags, extras)
 
 
+@with_shared_arguments
 def convert(
     model: StrPath,
     output: StrPath,
@@ -47,10 +55,17 @@ def convert(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Writes a checkpoint in another format or dtype."""
+    """Writes a model in another format or dtype.
+
+    Args:
+        output: A model folder, or one flat file if it ends in .safetensors, .pt or .gguf.
+        dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0" and "q4_0".
+        format: Of the weights: "safetensors", which is the default, "pt" or "gguf".
+    """
     return run_with("convert", locals())
 
 
+@with_shared_arguments
 def train(
     model: StrPath,
     data: Data,
@@ -117,14 +132,31 @@ def train(
     callback: Callback | None = None,
     group: "torch.distributed.ProcessGroup | None" = None,
 ) -> dict[str, Any]:
-    """Trains an adapter on files, or on examples in memory. Ctrl-C saves before it raises.
+    """Trains an adapter, and gives the run's losses and speed. Ctrl-C saves a checkpoint before it raises.
 
-    `terms` stand in for cross-entropy. `callback` is told of each step, and if it returns True the run saves and stops.
-    The run is data-parallel if every member of `group` makes this call.
+    Args:
+        output: The folder for the adapter, its metrics and its checkpoint.
+        rows: The token rows to train: "all", "none", or a list of ids and "new". By default the new tokens that the
+            data holds.
+        batch_size: Packed sequences in one pass. By default 4, or fewer to teach new tokens from little data, or 32
+            pairs.
+        epochs: Passes over the data, in place of `steps`. By default one, and at least 40 steps if new tokens train.
+        chunk_tokens: For pairs: a larger batch runs this many tokens at a time, twice, to save memory.
+        rows_lr: The learning rate of token rows. By default `lr`, or one that teaches new tokens.
+        clip: The largest gradient norm. By default 1, and 0 clips nothing.
+        retain: The share of training that keeps what the model could do. By default 0, or 0.2 with `keep`.
+        ngram_guide: Softens the labels with the data's own trigram counts, to learn a language sooner.
+        eval_data: Held-out data, which is scored at the end. It is given as `data` is.
+        eval_every: Also scores it every so many steps.
+        resume: Goes on from the checkpoint in `output`.
+        dry_run: Gives what would be learned and an estimate of the memory, and trains and writes nothing.
+        adapter: An Adapter or its folder, to train further with a fresh optimiser.
+        terms: The parts of the loss, in place of the cross-entropy.
     """
     return run_with("train", locals())
 
 
+@with_shared_arguments
 def merge(
     model: StrPath,
     adapter: StrPath,
@@ -141,10 +173,20 @@ def merge(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Folds an adapter into a plain model folder."""
+    """Folds an adapter into a plain model folder.
+
+    Args:
+        output: The model folder to write, or one file if it ends in .gguf, .safetensors or .pt.
+        dtype: Stores tensors as "bf16", "f16" or "f32". By default as they are, or wider if that would lose the
+            fine-tune.
+        weights: Merges into matrices rounded to "q8" or "q4", or with "none" into the source's. By default as the
+            adapter trained.
+        rows_only: Merges only the token rows, and leaves a plain LoRA in the subfolder "lora".
+    """
     return run_with("merge", locals())
 
 
+@with_shared_arguments
 def evaluate(
     model: StrPath,
     data: Data,
@@ -166,10 +208,15 @@ def evaluate(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Scores a model on files, or on examples in memory, in bits per byte."""
+    """Scores a model: gives its loss, and on text its bits per byte.
+
+    Args:
+        seq_len: Tokens in a window. By default the model's context, up to 2048.
+    """
     return run_with("eval", locals())
 
 
+@with_shared_arguments
 def embed(
     model: StrPath,
     data: Data | None = None,
@@ -196,10 +243,19 @@ def embed(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Writes a vector for each line or record of `data` to a file. For tensors in memory, see load_embedder."""
+    """Writes a vector for each line or record of `data` to a file. For tensors in memory, see load_embedder.
+
+    Args:
+        output: The .npy or .safetensors file to write. Without one, the result holds the vectors of `text`.
+        text: One text or many, in place of `data`.
+        normalize: Gives vectors of length 1, whatever the folder says.
+        no_normalize: Leaves their lengths, whatever the folder says.
+        max_len: Cuts a text to this many tokens. By default at the folder's limit.
+    """
     return run_with("embed", locals())
 
 
+@with_shared_arguments
 def adapt(
     model: StrPath,
     corpus: Files,
@@ -246,6 +302,26 @@ def adapt(
 ) -> dict[str, Any]:
     """Teaches a model a language: extends, trains, merges and checks it. Give `minutes` or `steps`.
 
-    `callback` is as in `train`.
+    Args:
+        corpus: The new language or domain. It is given as `train`'s data is.
+        output: The model folder to write. The work is kept beside it, in OUTPUT.run.
+        count: How many tokens to add.
+        minutes: The time for the whole run.
+        resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
+        eval_data: Text to judge by. By default the end of the corpus, which is then held out.
+        script: Learns only tokens in these Unicode scripts, such as "Greek".
+        init: The name of the initialiser that new rows start from.
+        donor: For the initialiser "omp": a model that has the new tokens.
+        lora_rank: LoRA's rank, where 0 trains the new rows alone. By default 32, or 0 for an embedding model.
+        lr: LoRA's peak learning rate. By default it follows the size of the model's weights.
+        rows_lr: That of the new rows. By default it follows the size of the table's values.
+        batch_size: Sequences in one pass. By default 2, or 8 lines for an embedding model.
+        seq_len: Tokens in a sequence. By default the model's context, up to 128.
+        retain: The share of training that keeps what the model could do. By default 0.2.
+        no_ngram_guide: Trains on the labels alone, without the corpus's own trigram counts.
+        prune: Drops the tokens that neither the corpus nor the kept text uses.
+        text: The sentence that the report tokenizes. By default one that is held out.
+        dtype: The type to compute in: "f32", "bf16" or "int8". By default the fastest.
+        stored_dtype: Stores the result as "bf16", "f16" or "f32". By default as `merge` chooses.
     """
     return run_with("adapt", locals())

@@ -1,14 +1,16 @@
 """Vectors for texts."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 
 from . import _core
-from ._core import Checkpoint
+from ._adapter import Adapter
+from ._described import repr_of, with_shared_arguments
 from ._errors import warn
-from ._model import Model
-from ._types import StrPath
+from ._model import Model, Source
+from ._types import Array, StrPath
 
 
 def listed(texts: str | Iterable[str]) -> list[str]:
@@ -18,20 +20,28 @@ def listed(texts: str | Iterable[str]) -> list[str]:
 class Embedder:
     """A model with its pooling and later stages. See load_embedder."""
 
-    def __init__(self, loaded: _core.LoadedEmbedder) -> None:
-        self._loaded = loaded
+    def __init__(self, _loaded: _core.LoadedEmbedder) -> None:
+        self._loaded = _loaded
+
+    def __repr__(self) -> str:
+        return repr_of("Embedder", {"name": self._loaded.name, "dims": self.dims})
 
     @property
     def dims(self) -> int:
+        """The numbers in a vector."""
         return self._loaded.dims
 
-    @property
+    @cached_property
     def model(self) -> Model:
         """Its layers, to attach an adapter to."""
         return Model(self._loaded.model)
 
     def embed(self, texts: str | Iterable[str]) -> torch.Tensor:
-        """F32 on the CPU: [texts, dims], or [dims] for one text. It warns of cut texts and unknown tokens."""
+        """F32 on the CPU: [texts, dims], or [dims] for one text. It warns of cut texts and unknown tokens.
+
+        Args:
+            texts: One text, or many.
+        """
         vectors, truncated, unknown = self._loaded.embed(listed(texts))
         if truncated:
             warn(f"{truncated} of {len(vectors)} texts were cut to the length limit.")
@@ -42,15 +52,18 @@ class Embedder:
     def forward(self, texts: str | Iterable[str], *, chunk_tokens: int = 2048) -> torch.Tensor:
         """[texts, dims], with gradients to the attached adapter.
 
-        More than `chunk_tokens` tokens run a chunk at a time, and again in `backward`, so memory stays that of a chunk.
+        Args:
+            texts: One text, or many.
+            chunk_tokens: More tokens than this run a chunk at a time, and again in `backward`, to bound the memory.
         """
         return self._loaded.forward(listed(texts), chunk_tokens)
 
 
+@with_shared_arguments
 def load_embedder(
-    base: Checkpoint | StrPath,
+    base: Source,
     *,
-    adapter: StrPath | None = None,
+    adapter: Adapter | StrPath | None = None,
     prompt: str | None = None,
     prompt_name: str | None = None,
     pooling: str | None = None,
@@ -62,5 +75,21 @@ def load_embedder(
     ops: str = "tuned",
     weights: str | None = None,
 ) -> Embedder:
-    """Loads a model to embed with. The options are those of `embed`'s flags, and None is what its folder says."""
-    return Embedder(_core.LoadedEmbedder(base, locals()))
+    """Loads a model to embed with. What is None is as its folder says.
+
+    Args:
+        normalize: Whether vectors get length 1.
+        max_len: Cuts a text to this many tokens.
+    """
+    return Embedder(_core.LoadedEmbedder(locals()))
+
+
+def contrastive_loss(anchors: Array, candidates: Array, *, scale: float = 20.0) -> torch.Tensor:
+    """The mean cross-entropy of choosing candidate i for anchor i, by their cosines.
+
+    Args:
+        anchors: [n, dims]
+        candidates: [n or more, dims]. Those after the first n are negatives for every anchor.
+        scale: Multiplies the cosines.
+    """
+    return _core.contrastive_loss(locals())

@@ -8,7 +8,12 @@ Kind = Literal["usage", "not_found", "damaged", "unsupported", "mismatch", "limi
 
 
 class Error(RuntimeError):
-    """Bad input or a failed write. The message names the cause and the way out."""
+    """Bad input or a failed write. The message names the cause and the way out.
+
+    Args:
+        message: What went wrong.
+        kind: Which sort of error it is, for a program to act on.
+    """
 
     def __init__(self, message: str, kind: Kind = "usage") -> None:
         super().__init__(message)

@@ -9,37 +9,49 @@ from typing import Any, TypeAlias
 import torch
 
 from . import _core
+from ._adapter import Adapter
+from ._described import with_shared_arguments
 from ._embedder import Embedder
 from ._errors import Error
 from ._live import LiveModel, main_tables
 from ._model import Model
 from ._types import StrPath
 
-AnyModel: TypeAlias = torch.nn.Module | Model | _core.Adapter | Embedder
+AnyModel: TypeAlias = torch.nn.Module | Model | Adapter | Embedder
 """A Model or an Embedder counts with the adapter that is attached to it, and an Adapter with its model."""
 
 
-def own_part(model: AnyModel) -> _core.LoadedModel | _core.Adapter | None:
+def own_part(model: AnyModel) -> _core.LoadedModel | _core.BoundAdapter | None:
     """None for another library's model."""
     if isinstance(model, Embedder):
         model = model.model
-    if isinstance(model, Model):
-        return model._loaded
-    return model if isinstance(model, _core.Adapter) else None
+    return model._bound if isinstance(model, Model | Adapter) else None
 
 
+@with_shared_arguments
 def write_backbone_ref(dir: StrPath, backbone: str | None) -> None:
-    """Writes backbone.json, unless the name is empty."""
+    """Writes backbone.json, unless the name is empty.
+
+    Args:
+        backbone: The name of the model that the folder's files belong to.
+    """
     _core.write_backbone(dir, backbone or "")
 
 
+@with_shared_arguments
 def read_backbone_ref(dir: StrPath) -> str | None:
-    """None for a missing file or an empty name."""
+    """The name in backbone.json. None for a missing file or an empty name."""
     return _core.read_backbone(dir)
 
 
+@with_shared_arguments
 def save_embedding_layer(model: AnyModel, dir: StrPath, *, include_lm_head: bool = True) -> bool:
-    """Writes embeddings.pt: the input table and, unless it is tied, the head, with any rows that train in them."""
+    """Writes embeddings.pt: the input table and, unless it is tied, the head, with any rows that train in them.
+
+    Args:
+        model: A transformers or PEFT model, or our own Model, Adapter or Embedder.
+        include_lm_head: False leaves the head out.
+    """
     if own := own_part(model):
         _core.save_own_embeddings(own, dir, include_lm_head)
         return True
@@ -48,9 +60,15 @@ def save_embedding_layer(model: AnyModel, dir: StrPath, *, include_lm_head: bool
     return bool(tables)
 
 
+@with_shared_arguments
 def load_embedding_layer(model: AnyModel, dir: StrPath) -> bool:
-    """Loads embeddings.pt, and resizes the model to its rows. Our own is resized only if it has no adapter."""
+    """Loads embeddings.pt, and resizes the model to its rows. Our own is resized only if it has no adapter.
+
+    Args:
+        model: A transformers or PEFT model, or our own Model, Adapter or Embedder.
+    """
     if own := own_part(model):
+        vars(model).pop("tokenizer", None)  # A file of another size brings its own.
         return _core.load_own_embeddings(own, dir)
     if not main_tables(model) or not os.path.lexists(os.path.join(dir, "embeddings.pt")):
         return False
@@ -76,13 +94,23 @@ def specials_of(model: Any) -> list[torch.Tensor]:
     return []
 
 
+@with_shared_arguments
 def save_llopa_specials(model: AnyModel, dir: StrPath) -> bool:
-    """Writes llopa_specials.pt."""
+    """Writes llopa_specials.pt.
+
+    Args:
+        model: A module that has `llopa_specials`, or our own Model or Adapter.
+    """
     return _core.save_specials(specials_of(model), dir)
 
 
+@with_shared_arguments
 def load_llopa_specials(model: AnyModel, dir: StrPath) -> bool:
-    """Copies llopa_specials.pt into the model's specials."""
+    """Copies llopa_specials.pt into the model's specials.
+
+    Args:
+        model: A module that has `llopa_specials`, or our own Model or Adapter.
+    """
     specials = specials_of(model)
     return bool(specials) and _core.load_specials(specials, dir)
 
@@ -90,7 +118,9 @@ def load_llopa_specials(model: AnyModel, dir: StrPath) -> bool:
 def init_llopa_specials_with_mean(model: AnyModel, *, chunk_size: int = 8192) -> bool:
     """Draws the specials from the normal distribution fitted to the input table. torch.manual_seed fixes the draw.
 
-    The table is read in blocks of a bounded size, whatever `chunk_size` is.
+    Args:
+        model: A module that has `llopa_specials`, or our own Model or Adapter.
+        chunk_size: Changes nothing, as the table is always read in blocks of a bounded size.
     """
     if chunk_size < 1:
         raise Error(f"chunk_size must be at least 1, not {chunk_size}.")

@@ -1,17 +1,20 @@
 """A loaded model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, overload
 
 import torch
 
 from . import _core, _json
-from ._core import Adapter, Batch, Checkpoint, Pass, TrainingData
-from ._types import Data, Example, StrPath, files_and_examples
+from ._adapter import Adapter, adapter_of
+from ._core import Batch, Checkpoint, Pass, Tokenizer, TrainingData
+from ._described import repr_of, with_shared_arguments
+from ._types import Array, Columns, Data, Example, StrPath, tensor_of
 
-Ids: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | torch.Tensor
+Ids: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | Array
 """One document, or many: lists of any lengths, or the rows of a tensor."""
-Prompt: TypeAlias = Sequence[int] | torch.Tensor | Sequence[Example] | Example
+Prompt: TypeAlias = str | Sequence[int] | Array | Sequence[Example] | Example
 """Ids, text, messages or a record."""
 Choice = Adapter | Literal["attached"] | None
 """The adapter that a pass goes through. None is the model alone."""
@@ -22,14 +25,14 @@ def prompt_of(prompt: Prompt) -> list[int] | str:
     if isinstance(prompt, str):
         return _json.dumps({"text": prompt})
     is_record = isinstance(prompt, Mapping) or any(isinstance(item, Mapping) for item in prompt)
-    return _json.dumps(prompt) if is_record else torch.as_tensor(prompt).tolist()
+    return _json.dumps(prompt) if is_record else tensor_of(prompt).tolist()
 
 
 def shaped_like(values: torch.Tensor, ids: Ids | Batch, mask: Ids | None) -> torch.Tensor:
     """Packed values, put back where their tokens stood in `ids`, with zeros for padding."""
     if isinstance(ids, Batch):
         return values
-    rows: list[Any] = [torch.as_tensor(row) for row in (ids if mask is None else mask)]
+    rows: list[Any] = [tensor_of(row) for row in (ids if mask is None else mask)]
     if mask is None:
         rows = [torch.ones_like(row) for row in rows]
     kept = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True) if rows[0].dim() else torch.stack(rows)
@@ -41,17 +44,37 @@ def shaped_like(values: torch.Tensor, ids: Ids | Batch, mask: Ids | None) -> tor
 class Model:
     """A frozen decoder. Its results carry gradients to an adapter. See load_model."""
 
-    def __init__(self, loaded: _core.LoadedModel) -> None:
-        self._loaded = loaded
+    def __init__(self, _bound: _core.LoadedModel) -> None:
+        self._bound = _bound
+        self._loaded_adapter = _bound.adapter
+
+    def __repr__(self) -> str:
+        return repr_of("Model", self._bound.facts | {"adapter": self.adapter})
+
+    @property
+    def adapter(self) -> Adapter | None:
+        """The one that is attached now."""
+        return adapter_of(bound) if (bound := self._bound.adapter) else None
 
     @property
     def loaded_adapter(self) -> Adapter | None:
-        """The one that load_model was given."""
-        return self._loaded.loaded_adapter
+        """The one that load_model was given, attached or not."""
+        return adapter_of(self._loaded_adapter) if self._loaded_adapter else None
 
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Its own, with any tokens that its loaded adapter brought."""
+        return _core.load_tokenizer({"model": self})
+
+    @with_shared_arguments
     def forward(self, batch: Batch, *, adapter: Choice = "attached", checkpoint_activations: bool = False) -> Pass:
-        """Runs the model. The result gives hidden states, logits and losses."""
-        return self._loaded.forward(batch, adapter, checkpoint_activations)
+        """Runs the model. The result gives hidden states, logits and losses.
+
+        Args:
+            batch: From `Model.batch`, a TrainingData or `Batch(ids)`.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
+        return self._bound.forward(locals())
 
     def _run(self, ids: Ids | Batch, labels: Ids | None, attention_mask: Ids | None, adapter: Choice) -> Pass:
         if not isinstance(ids, Batch):
@@ -60,18 +83,31 @@ class Model:
             raise TypeError("A Batch has its own labels, and no padding.")
         return self.forward(ids, adapter=adapter)
 
+    @with_shared_arguments
     def hidden(
         self, ids: Ids | Batch, *, attention_mask: Ids | None = None, adapter: Choice = "attached"
     ) -> torch.Tensor:
-        """The last states: [T, d] for one document or a Batch, and [B, T, d] for many, with zeros for padding."""
+        """The last states: [T, d] for one document or a Batch, and [B, T, d] for many, with zeros for padding.
+
+        Args:
+            ids: One document or many, as lists, an array or a tensor, or a Batch.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
         return shaped_like(self._run(ids, None, attention_mask, adapter).hidden, ids, attention_mask)
 
+    @with_shared_arguments
     def logits(
         self, ids: Ids | Batch, *, attention_mask: Ids | None = None, adapter: Choice = "attached"
     ) -> torch.Tensor:
-        """Shaped as `hidden` is."""
+        """The logits: [T, V] for one document or a Batch, and [B, T, V] for many, with zeros for padding.
+
+        Args:
+            ids: One document or many, as lists, an array or a tensor, or a Batch.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
         return shaped_like(self._run(ids, None, attention_mask, adapter).logits(), ids, attention_mask)
 
+    @with_shared_arguments
     def loss(
         self,
         documents: Ids | Batch,
@@ -81,17 +117,28 @@ class Model:
         reduction: Literal["mean", "sum", "none"] = "mean",
         adapter: Choice = "attached",
     ) -> torch.Tensor:
-        """Cross-entropy. `labels` are as transformers takes them: not shifted, and -100 where nothing is scored.
+        """The cross-entropy. It never holds all the logits.
 
-        By default every token but a document's first is scored. With "none", each token has the loss of the next one.
+        Args:
+            documents: The ids of one or many, as lists, an array or a tensor, or a Batch.
+            labels: As transformers takes them: not shifted, and -100 where nothing is scored. By default every token
+                but a document's first is scored.
+            reduction: "mean", "sum", or "none", which gives each token the loss of the next one.
+            adapter: Another Adapter to run with, or None for the model alone.
         """
         losses = self._run(documents, labels, attention_mask, adapter).cross_entropy(reduction)
         return shaped_like(losses, documents, attention_mask) if reduction == "none" else losses
 
-    def batch(self, examples: Iterable[Example]) -> Batch:
-        """Texts, chats or other records, tokenized and labelled as `train` does. LLoPA needs its input in this form."""
-        return self._loaded.batch(examples)
+    @with_shared_arguments
+    def batch(self, examples: Iterable[Example], *, columns: Columns | None = None) -> Batch:
+        """Tokenizes and labels records as `train` does. LLoPA needs its input in this form.
 
+        Args:
+            examples: Records such as {"text": ...} or {"messages": ...}.
+        """
+        return self._bound.batch(locals())
+
+    @with_shared_arguments
     def data(
         self,
         data: Data,
@@ -99,30 +146,50 @@ class Model:
         seq_len: int | None = None,
         max_len: int | None = None,
         mix: Sequence[float] = (),
-        columns: Mapping[str, str] | None = None,
+        columns: Columns | None = None,
         seed: int = 0,
     ) -> TrainingData:
         """Files or examples, tokenized and packed into sequences, for a Trainer or a loop of your own."""
-        return _core.read_data(self._loaded, *files_and_examples(data), locals() | {"columns": dict(columns or {})})
+        return _core.read_data(self._bound, locals())
 
+    @overload
+    def generate(self, ids: Prompt, *, as_text: Literal[True], **options: Any) -> str: ...
+    @overload
+    def generate(self, ids: Prompt, *, as_text: Literal[False] = False, **options: Any) -> list[int]: ...
+    @with_shared_arguments  # type: ignore[misc]
     def generate(
         self,
         ids: Prompt,
         *,
+        as_text: bool = False,
         steps: int = 64,
         temperature: float = 0.8,
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
         adapter: Choice = "attached",
-    ) -> list[int]:
-        """Continues ids, or answers messages or a record. Gives the new ids, with the end id if one stopped it."""
-        return self._loaded.generate([prompt_of(ids)], locals() | {"batch_size": 1})[0]
+    ) -> list[int] | str:
+        """Continues a prompt. Gives the new ids, with the end id if one stopped it.
 
+        Args:
+            ids: The prompt: ids or a text to continue, or messages or a record to answer.
+            steps: The most tokens to add.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
+        return self._bound.generate([prompt_of(ids)], locals())[0]
+
+    @overload
+    def generate_all(self, prompts: Iterable[Prompt], *, as_text: Literal[True], **options: Any) -> list[str]: ...
+    @overload
+    def generate_all(
+        self, prompts: Iterable[Prompt], *, as_text: Literal[False] = False, **options: Any
+    ) -> list[list[int]]: ...
+    @with_shared_arguments  # type: ignore[misc]
     def generate_all(
         self,
         prompts: Iterable[Prompt],
         *,
+        as_text: bool = False,
         batch_size: int = 32,
         steps: int = 64,
         temperature: float = 0.8,
@@ -130,14 +197,22 @@ class Model:
         top_p: float = 1.0,
         seed: int = 0,
         adapter: Choice = "attached",
-    ) -> list[list[int]]:
-        """What `generate` gives for each prompt, `batch_size` at a time. A repeated prompt gets the next seed."""
-        return self._loaded.generate(list(map(prompt_of, prompts)), locals())
+    ) -> Sequence[list[int] | str]:
+        """What `generate` gives for each prompt, but faster.
 
+        Args:
+            prompts: Each is as in `generate`. One that comes again gets the next seed.
+            batch_size: How many run in one pass.
+            steps: The most tokens to add to each.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
+        return self._bound.generate(list(map(prompt_of, prompts)), locals())
+
+    @with_shared_arguments
     def attach(
         self,
         *,
-        rows: Sequence[int] = (),
+        rows: Sequence[int] | Array = (),
         all_rows: bool = False,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
@@ -154,14 +229,24 @@ class Model:
         specials: int | None = None,
         seed: int = 0,
     ) -> Adapter:
-        """A new adapter of token rows, LoRA, Engram and LLoPA in any mix, for every pass that names no other."""
-        return self._loaded.attach(locals())
+        """A new adapter of token rows, LoRA, Engram and LLoPA in any mix, for every pass that names no other.
+
+        Args:
+            rows: The ids of the tokens whose rows train, such as an edit's `new_ids`.
+            all_rows: Trains whole tables.
+        """
+        return adapter_of(self._bound.attach(locals()))
 
 
+Source: TypeAlias = StrPath | Checkpoint | Model
+"""A model: a path or a Hugging Face name, a Checkpoint, or a Model with the adapter that is attached to it."""
+
+
+@with_shared_arguments
 def load_model(
-    base: Checkpoint | StrPath,
+    base: Source,
     *,
-    adapter: StrPath | None = None,
+    adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
     device: str = "cpu",
     low_memory: bool = False,
@@ -172,5 +257,9 @@ def load_model(
     system_prefill: str | None = None,
     foreign_specials: str | None = None,
 ) -> Model:
-    """Loads a model to run, with a stored adapter of any kind attached. The options are those of `generate`'s flags."""
-    return Model(_core.LoadedModel(base, locals()))
+    """Loads a model to run or to train. An adapter that is given is copied, and the copy is attached.
+
+    Args:
+        low_memory: Leaves Engram tables in their file, and reads only the rows that are used. They cannot train.
+    """
+    return Model(_core.LoadedModel(locals()))

@@ -2,13 +2,21 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Union
+
+import torch
+
+if TYPE_CHECKING:
+    import numpy
 
 StrPath = str | os.PathLike[str]
 Files = StrPath | Sequence[StrPath]
 Example = Mapping[str, Any]
 """A record, as a line of JSON Lines would hold it: {"text": ...}, {"messages": ...}, {"input_ids": ...} and so on."""
 Data = Files | Iterable[Example]
+Columns = Mapping[str, str] | str | Sequence[str]
+"""A dict, or one as the flag spells it: "prompt=question,completion=answer"."""
+Array: TypeAlias = Union[torch.Tensor, "numpy.ndarray"]  # NumPy need not be installed.
 
 
 class StepReport(TypedDict):
@@ -25,7 +33,14 @@ class StepReport(TypedDict):
     eval_loss: float | None
 
 
-def files_and_examples(data: Data) -> tuple[list[StrPath], list[Example] | None]:
+def tensor_of(values: Array) -> torch.Tensor:
+    """An array is copied, as it may be read-only or run backwards."""
+    return torch.as_tensor(values.copy() if hasattr(values, "copy") else values)
+
+
+def files_and_examples(data: Data, name: str) -> tuple[list[StrPath], list[Example] | None]:
+    if not isinstance(data, Iterable | os.PathLike) and not hasattr(data, "__getitem__"):
+        raise TypeError(f"Cannot take {data!r} as {name}.")
     items: list[Any] = [data] if isinstance(data, str | os.PathLike | Mapping) else list(data)
     files = [item for item in items if isinstance(item, str | os.PathLike)]
     examples = [item for item in items if not isinstance(item, str | os.PathLike)]
