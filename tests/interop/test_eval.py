@@ -115,7 +115,7 @@ def test_ids_without_a_tokenizer_have_a_loss_but_no_bytes(score, data):
         ("a.jsonl", b'{"completion": "a"}', '"prompt" must be a string'),
         ("a.jsonl", b'\n{"input_ids": [1, 700]}', "line 2: Id 700 is out of range"),
         ("a.txt", b"one\ntwo \xff", "line 2 is not valid UTF-8, at offset 4"),
-        ("a.json", b'["a"]', "line 1 is not a JSON object"),
+        ("a.json", b'[{"text": "a"}, "b"]', "line 1 is not a JSON object"),
         ("a.txt", b"", "nothing to score"),
     ],
 )

@@ -58,6 +58,9 @@ def put(folder, files):
         ("words", "1,2-dichloroethane\n1,3-butadiene\n", ["1,2-dichloroethane", "1,3-butadiene"]),
         ("words.txt", "&nbsp;\n&amp;\n", ["&nbsp;", "&amp;"]),
         ("words.csv", "&nbsp;\n&amp;\n", ["&nbsp;", "&amp;"]),
+        ("markers.csv", "<|tool|>\n<|done|>\n", ["<|tool|>", "<|done|>"]),
+        ("t.csv", "glioma|5\n<g>|3\n", ["glioma", "<g>"]),
+        ("powershell.txt", "glioma\r\nnaïve\r\n".encode("utf-16"), ["glioma", "naïve"]),
         ("words.txt", "PAR1,2\nPAR3,4\n", ["PAR1,2", "PAR3,4"]),
         ("code.txt", '["\n("\n"]\n', ['["', '("', '"]']),
         ("words.txt", "glioma\ntoken\n", ["glioma", "token"]),
@@ -93,6 +96,10 @@ def test_a_token_list_gives_its_tokens(tg, tiny, tmp_path, name, content, tokens
         ("d.tsv", 'id\ttext\n1\t"One"\n2\t"Two," she said\n', ['"One"', '"Two," she said']),
         ("d.tsv", 'id\ttext\n1\t"One\ntwo\nthree"\n', ["One\ntwo\nthree"]),
         ("d.tsv", written([["text"], ["a\nb"], ["c\nd"]], delimiter="\t"), ["a\nb", "c\nd"]),
+        ("excel.txt", written([["id", "text"], [1, "naïve"]], delimiter="\t").encode("utf-16"), ["naïve"]),
+        ("d.json", json.dumps(['a "b" ]', "", "c\\"], indent=2), ['a "b" ]', "", "c\\"]),
+        ("d.json", '["alpha","beta"]', ["alpha", "beta"]),
+        ("d.jsonl", '"alpha"\n"{beta"\n', ["alpha", "{beta"]),
         ("plain.txt", "PAR1 is a receptor\n\ntext\n", ["PAR1 is a receptor", "", "text"]),
     ],
 )
@@ -185,6 +192,19 @@ def test_a_folder_gives_every_data_file_and_names_the_rest(tg, tiny, texts, tmp_
     assert texts(folder) == [*data, "saved"]
     said = tg.run("train", tiny("gpt2"), "--dry-run", "--data", folder).stderr
     assert [said.count(f"'{name}'") for name in [*others, *saved]] == [1] * 8
+
+
+@pytest.mark.parametrize(
+    "data, others",
+    [
+        (["a.txt"], ["a.txt~", "a.txt.bak", "b.txt.crdownload", "dataset-metadata.json"]),
+        (["a.txt"], ["prepare.py", "requirements.txt"]),
+        (["a.py", "b.py", "requirements.txt"], ["README.md"]),
+    ],
+    ids=["leftovers", "a script and its needs", "code"],
+)
+def test_what_lies_beside_the_data_is_left_out(texts, tmp_path, data, others):
+    assert texts(put(tmp_path, {name: name for name in data + others})) == data
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kBlanks = " \t\n";
 constexpr std::size_t kSniffedBytes = std::size_t{1} << 20;
 
-/// Finds where a JSON object ends, in text that may still grow.
+/// Finds where a JSON object or string ends, in text that may still grow.
 struct ObjectScanner {
   std::size_t at = 0;
   std::int64_t depth = 0;
@@ -24,6 +24,7 @@ struct ObjectScanner {
       if (in_string && c == '\\') ++at;
       if (c == '"') in_string = !in_string;
       if (in_string) continue;
+      if (c == '"' && depth == 0) return ++at > 0;
       if (c == '{' || c == '[') ++depth;
       if ((c == '}' || c == ']') && --depth == 0) return ++at > 0;
     }
@@ -46,6 +47,7 @@ class JsonRecords final : public TextRecords {
         !in_array_ && (line_end == std::string_view::npos || ObjectScanner().reaches_end(start.substr(0, line_end)) ||
                        without_blanks(start.substr(line_end)).starts_with("{\""));
     if (in_array_) input_.skip(1);
+    of_texts_ = next_character() == '"';
   }
 
   std::optional<Record> next() override {
@@ -53,14 +55,16 @@ class JsonRecords final : public TextRecords {
     const char first = next_character();
     const auto line = input_.line();
     if (first == '\0' && !in_array_) return std::nullopt;
-    if (first != '{') {
+    if (first != '{' && !(first == '"' && of_texts_)) {
       fail(ErrorKind::damaged, place(line),
            R"( is not a JSON object. A record looks like {"text": ...} or {"messages": [...]}.)");
     }
     const auto text = by_line_ ? *input_.next_line() : next_object();
     const auto what = place(line);
     require_utf8(text, what);
-    return Record{parse_record(text, what), line};
+    auto value = parse_record(text, what);
+    if (value.is_string()) value = OrderedJson{{"text", std::move(value)}};
+    return Record{std::move(value), line};
   }
 
  private:
@@ -108,6 +112,7 @@ class JsonRecords final : public TextRecords {
   bool in_array_ = false;
   bool by_line_ = false;
   bool has_items_ = false;
+  bool of_texts_ = false;  ///< It begins with a bare string, which stands for a {"text"}.
 };
 
 }  // namespace

@@ -37,6 +37,12 @@ bool is_hidden(const FileName& name) {
          is_among(name.whole, {"__pycache__", "__macosx", "thumbs.db", "desktop.ini"});
 }
 
+/// What an editor keeps of an older version, and a download that has not ended.
+bool is_leftover(const FileName& name) {
+  return name.whole.ends_with('~') ||
+         is_among(name.ending, {".bak", ".orig", ".swp", ".tmp", ".crdownload", ".incomplete"});
+}
+
 /// README.md and LICENSE-MIT are, but readme_corpus.txt and licensed_books.txt are not.
 bool is_card_or_licence(const FileName& name) {
   const auto word = name.whole.substr(0, name.whole.find_first_of("-_. "));
@@ -60,17 +66,20 @@ bool is_checksum(const FileName& name) {
 
 /// What `datasets` and Spark write beside their shards, and the pictures of a card.
 bool is_bookkeeping(const FileName& name) {
-  return is_among(name.whole, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
-                               "config.json", "dummy_data.zip", "_success", "_metadata", "_common_metadata"}) ||
+  return is_among(name.whole,
+                  {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json",
+                   "dataset-metadata.json", "dummy_data.zip", "_success", "_metadata", "_common_metadata"}) ||
          (name.whole.starts_with("cache-") && name.ending == ".arrow") ||
          (name.ending.empty() && (name.whole.starts_with("_committed_") || name.whole.starts_with("_started_"))) ||
          is_among(name.ending, {".lock", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"});
 }
 
+/// Or what a script needs to run.
 bool is_script(const std::string& path) {
   const FileName name(path);
   return is_among(name.ending, {".sh", ".bash", ".zsh", ".bat", ".cmd", ".ps1", ".py", ".ipynb", ".r"}) ||
-         is_among(name.whole, {"makefile", "dockerfile"});
+         is_among(name.whole, {"makefile", "dockerfile", "requirements.txt", "requirements-dev.txt", "pyproject.toml",
+                               "setup.cfg", "environment.yml", "environment.yaml"});
 }
 
 /// The shards that `save_to_disk` last wrote in the folder. It leaves those of an earlier save where they are.
@@ -109,7 +118,8 @@ struct FolderWalk {
         continue;
       }
       const bool is_stale = listed && name.ending == ".arrow" && !listed->contains(name.given);
-      const bool is_other = is_hidden(name) || is_card_or_licence(name) || is_checksum(name) || is_bookkeeping(name);
+      const bool is_other =
+          is_hidden(name) || is_leftover(name) || is_card_or_licence(name) || is_checksum(name) || is_bookkeeping(name);
       (is_stale || is_other ? left_out : files).insert(path.string());
     }
   }

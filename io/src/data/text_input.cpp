@@ -46,15 +46,13 @@ bool has_utf16_mark(std::string_view start) { return start.starts_with("\xFF\xFE
 
 }  // namespace
 
-/// The file's bytes as UTF-8. Excel saves tab-separated Unicode in UTF-16 alone, so a table may be in that.
+/// The file's bytes as UTF-8. Excel's "Unicode Text" and Windows PowerShell's `>` write UTF-16, with its mark.
 class TextInput::Source {
  public:
-  Source(const std::filesystem::path& path, bool is_table)
+  explicit Source(const std::filesystem::path& path)
       : bytes(path), name_(in_quotes(path.string())), held_(bytes.read()) {
     refuse_other_format(held_, name_);
-    if (!has_utf16_mark(held_)) return;
-    if (!is_table) fail(ErrorKind::damaged, name_, " is not valid UTF-8, but UTF-16. Save it as UTF-8.");
-    utf16_.reset(::iconv_open("UTF-8", "UTF-16"));
+    if (has_utf16_mark(held_)) utf16_.reset(::iconv_open("UTF-8", "UTF-16"));
   }
 
   std::string read() {
@@ -79,9 +77,7 @@ class TextInput::Source {
 };
 
 TextInput::TextInput(const std::filesystem::path& path)
-    : path_(path),
-      ending_(ending_of(path)),
-      source_(std::make_unique<Source>(path, ending_ == ".csv" || ending_ == ".tsv")) {
+    : path_(path), ending_(ending_of(path)), source_(std::make_unique<Source>(path)) {
   if (std::filesystem::is_regular_file(path)) Decompressor(path).read_ahead();
   const auto start = peek(3);
   start_ = start.size() - without_bom(start).size();

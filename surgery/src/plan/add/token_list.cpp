@@ -114,7 +114,13 @@ int names_tokens(const Cells& row) {
 std::optional<TableLayout> token_table(TextInput& input) {
   const auto& ending = input.ending();
   auto named = find_named_table(input, names_tokens);
-  if (ending == ".csv" || ending == ".tsv") return named ? named : unnamed_table(input);
+  if (ending == ".csv" || ending == ".tsv") {
+    if (named) return named;
+    const auto layout = unnamed_table(input);
+    const auto cuts_marker = [](const Cells& row) { return row.front().ends_with('<'); };  // As in <|tool|>.
+    if (layout.separator == '|' && std::ranges::any_of(layout.sample, cuts_marker)) return std::nullopt;
+    return layout;
+  }
   const auto is_full = [](const TableLayout& layout, std::size_t least_rows) {
     return layout.names.size() > 1 && layout.is_even() && layout.sample.size() >= least_rows;
   };
