@@ -170,7 +170,7 @@ def test_negatives_are_read_under_each_of_their_names(tg, encoder, tmp_path):
     for cell in (json.dumps(bad), repr(bad), str(np.array(bad))):
         rows = [["anchor", "positive", "negatives"], ["the rain", "in the north", cell], ["a cat", "the cat", cell]]
         assert tokens(write(tmp_path / "d.csv", written(rows))) == expected
-    for key in ("score", "labels", "label"):
+    for key in ("score", "labels", "label", "similarity", "relevance", "is_duplicate"):
         assert f'"{key}"' in tg.fails("train", encoder("bert"), "--dry-run", "--data", pairs(**{key: 0}))
 
 
@@ -216,6 +216,9 @@ def test_what_lies_beside_the_data_is_left_out(texts, tmp_path, data, others):
         ["Train1.csv", "my dev.csv"],
         ["train/a.txt", "data/val_set/a.txt"],
         ["train/a.txt", "test.txt"],
+        ["trainset.jsonl", "testset.jsonl"],
+        ["TrainData.txt", "ValData.txt"],
+        ["corpus.txt", "heldout.txt"],
         ["corpus.jsonl", "evaluation.jsonl"],
         ["imdb.jsonl", "imdb-test.jsonl"],
         ["data/wiki.txt", "data/Eval_wiki.txt"],

@@ -105,6 +105,23 @@ def test_a_thought_moves_to_the_key_that_the_template_reads(taught, model_with):
     assert taught(KEYED, *([USER, one] for one in replies)) == [expected] * len(replies)
 
 
+@pytest.mark.parametrize("opening, closing", [("<|channel>thought", "<channel|>"), ("<|analysis|>", "<|final|>")])
+def test_a_thought_in_another_familys_markers_moves_too(taught, opening, closing):
+    template = KEYED.replace("<think>", opening).replace("</think>", closing)
+    inline, keyed = taught(template, [USER, reply("<think>\nSo.\n</think>\n\n12")], [USER, reply(reasoning="So.")])
+    assert inline == keyed == f"<|user|>3x4?<|end|><|assistant|>⟦{opening}So.{closing}12<|end|>⟧"
+
+
+def test_a_thought_takes_the_markers_of_a_template_that_has_no_key(taught):
+    template = CUTS.replace("</think>", "<channel|>").replace("<think>\n", "")
+    inline, keyed = taught(template, [USER, reply("<think>So.</think>\n\n12")], [USER, reply(reasoning="So.")])
+    assert inline == keyed and inline.endswith("⟦<|channel>thought\nSo.\n<channel|>12<|end|>⟧")
+
+
+def test_a_thought_stays_in_the_content_if_the_template_knows_none(taught):
+    assert taught(PLAIN, [USER, reply("<think>So.</think>12")])[0].endswith("⟦<think>So.</think>12<|end|>⟧")
+
+
 @pytest.mark.parametrize(
     "template, last, cause",
     [

@@ -44,6 +44,14 @@ std::optional<Reply> split_thought(std::string_view content, const ThoughtMarker
   return Reply{std::string(thought), std::string(content.substr(close + markers.close.size()))};
 }
 
+/// Of a reply that opens with a thought in any family's markers.
+std::optional<Reply> split_any_thought(std::string_view content) {
+  for (const auto& markers : kThoughtMarkers) {
+    if (without_space(content).starts_with(markers.open)) return split_thought(content, markers);
+  }
+  return std::nullopt;
+}
+
 /// Takes a thought out of `message`, from each key that has it. A key with another thought stays.
 std::string take_thought(OrderedJson& message, std::string thought) {
   const auto given = message;
@@ -100,11 +108,12 @@ struct ThoughtPlacer {
   void place(OrderedJson& message, bool is_final) const {
     const auto content = text_of_content(message.value("content", OrderedJson()));
     if (!content) return;
-    const auto within = markers != nullptr ? split_thought(*content, *markers) : std::nullopt;
+    const auto own = markers != nullptr ? split_thought(*content, *markers) : std::nullopt;
+    const auto within = own ? own : split_any_thought(*content);
     auto bare = message;
     const auto thought = take_thought(bare, within ? within->thought : "");
     if (without_space(thought).empty()) return;
-    if (within && writes_once(bare, markers->open, markers->close)) {
+    if (own && writes_once(bare, markers->open, markers->close)) {
       message = std::move(bare);
     } else if (const char* key = key_for(bare, within ? within->answer : *content);
                key != nullptr && !bare.contains(key)) {
@@ -114,8 +123,9 @@ struct ThoughtPlacer {
     } else if (is_final && markers != nullptr) {
       const auto [open, close] = std::pair(disguised(markers->open), disguised(markers->close));
       if (!writes_once(bare, open, close)) return;
-      const auto reply = within.value_or(
-          Reply{concat('\n', without_space(thought), '\n'), (markers->close == "</think>" ? "\n\n" : "") + *content});
+      const auto answer = within ? std::string(without_space(within->answer)) : *content;
+      const auto reply = own.value_or(
+          Reply{concat('\n', without_space(thought), '\n'), (markers->close == "</think>" ? "\n\n" : "") + answer});
       bare["content"] = concat(open, as_prompted(reply.thought), close, reply.answer);
       message = std::move(bare);
     }

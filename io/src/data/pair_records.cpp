@@ -8,6 +8,10 @@
 namespace tokengraft {
 namespace {
 
+/// Beside "label", the names under which published sets of pairs say how well the two match.
+constexpr std::array kGradeKeys = {"score",     "scores",          "similarity",        "similarity_score",
+                                   "relevance", "relevance_score", "relatedness_score", "is_duplicate"};
+
 /// "negative", "negatives", "negative_1", "neg", "hard_negative", "negative_passages" and so on.
 bool is_negative_key(std::string key) {
   if (key.find("neg") == std::string::npos) return false;
@@ -52,7 +56,7 @@ bool says_match(const OrderedJson& value) {
 }  // namespace
 
 bool is_pair_key(const std::string& key) {
-  return key == "anchor" || key == "positive" || key == "score" || key == "scores" || is_negative_key(key);
+  return key == "anchor" || key == "positive" || std::ranges::count(kGradeKeys, key) > 0 || is_negative_key(key);
 }
 
 Document pair_document(Fields& record) {
@@ -68,7 +72,9 @@ Document pair_document(Fields& record) {
 }
 
 void require_match(Fields& record) {
-  for (const char* key : {"label", "labels", "score", "scores"}) {
+  std::vector<const char*> keys = {"label", "labels"};
+  keys.insert(keys.end(), kGradeKeys.begin(), kGradeKeys.end());
+  for (const char* key : keys) {
     if (!record.filled(key)) continue;
     const auto value = unwrapped(record.take(key), concat(record.what, ": \"", key, '"'));
     if (value.empty() || says_match(value)) continue;

@@ -10,17 +10,21 @@
 namespace tokengraft {
 namespace {
 
-/// The splits whose keywords stand in `name` as words. The keywords, and what parts words, are those of `datasets`.
+/// The splits whose keywords stand in `name` as words. The keywords, and what parts words, are those of `datasets`;
+/// we add "heldout" and "holdout", and take "testset" or "TestData" for "test".
 std::string splits_named_in(const std::filesystem::path& name) {
   static const std::map<std::string, char> keywords = {
-      {"train", 't'}, {"training", 't'}, {"validation", 'v'}, {"valid", 'v'}, {"dev", 'v'},
-      {"val", 'v'},   {"test", 'e'},     {"testing", 'e'},    {"eval", 'e'},  {"evaluation", 'e'}};
+      {"train", 't'}, {"training", 't'}, {"validation", 'v'}, {"valid", 'v'},      {"dev", 'v'},     {"val", 'v'},
+      {"test", 'e'},  {"testing", 'e'},  {"eval", 'e'},       {"evaluation", 'e'}, {"heldout", 'e'}, {"holdout", 'e'}};
   const auto text = lower_case(name.string()) + '/';
   std::set<char> splits;
   for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = text.find_first_of("/-._ 0123456789", start);
-    if (const auto found = keywords.find(text.substr(start, end - start)); found != keywords.end())
-      splits.insert(found->second);
+    auto word = text.substr(start, end - start);
+    for (const std::string_view tail : {"set", "data"}) {
+      if (word.ends_with(tail)) word.resize(word.size() - tail.size());
+    }
+    if (const auto found = keywords.find(word); found != keywords.end()) splits.insert(found->second);
   }
   return {splits.begin(), splits.end()};
 }
