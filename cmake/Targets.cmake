@@ -40,13 +40,24 @@ function(tokengraft_use_headers target header)
   target_include_directories(${target} SYSTEM PRIVATE ${${folder}})
 endfunction()
 
-# The library tokengraft::NAME, from the current folder's include/ and src/.
+# Lets TARGET include the private headers of MODULE and of the modules below it. Nothing that links TARGET gets them.
+function(tokengraft_use_private_headers target module)
+  foreach(name IN ITEMS core io surgery train)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${name}/private)
+    if(name STREQUAL module)
+      break()
+    endif()
+  endforeach()
+endfunction()
+
+# The library tokengraft::NAME, from the current folder's include/, private/ and src/.
 function(tokengraft_module name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/core/src/(text|config)/")
+  list(FILTER sources EXCLUDE REGEX "/core/src/(errors|text|config)/")
   add_library(tokengraft_${name} STATIC ${sources})
   add_library(tokengraft::${name} ALIAS tokengraft_${name})
   target_include_directories(tokengraft_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
+  tokengraft_use_private_headers(tokengraft_${name} ${name})
   tokengraft_unite(tokengraft_${name})
 endfunction()
 
@@ -57,6 +68,9 @@ function(tokengraft_programs folder prefix)
     cmake_path(GET source STEM name)
     add_executable(${prefix}${name} ${source})
     target_link_libraries(${prefix}${name} PRIVATE tokengraft::tokengraft)
+    if(folder STREQUAL benchmarks) # The examples see only what a user does.
+      tokengraft_use_private_headers(${prefix}${name} train)
+    endif()
     target_precompile_headers(${prefix}${name} REUSE_FROM tokengraft_torch_pch)
   endforeach()
 endfunction()

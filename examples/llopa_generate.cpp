@@ -25,7 +25,7 @@ int main(int argc, char** argv) try {
                                    {.steps = 24,
                                     .sampling = {.temperature = 0},
                                     .end_ids = tg::boundary_ids(base, tokenizer).end_ids,
-                                    .prefill = tg::llopa_prefill(*model, prompt.parts)});
+                                    .parts = prompt.parts});
     std::cout << label << ", " << made.cache_bytes << " bytes of cache: " << tokenizer.decode(made.ids) << '\n';
   };
   answer("whole model");

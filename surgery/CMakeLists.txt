@@ -1,2 +1,3 @@
 tokengraft_module(surgery)
 target_link_libraries(tokengraft_surgery PUBLIC tokengraft::io)
+tokengraft_use_headers(tokengraft_surgery Eigen/Cholesky)

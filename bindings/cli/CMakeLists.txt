@@ -6,6 +6,7 @@ target_include_directories(tokengraft_commands PUBLIC .)
 target_link_libraries(tokengraft_commands PUBLIC tokengraft::tokengraft)
 tokengraft_use_headers(tokengraft_commands CLI/CLI.hpp)
 tokengraft_use_headers(tokengraft_commands indicators/progress_bar.hpp)
+tokengraft_use_private_headers(tokengraft_commands train)
 tokengraft_unite(tokengraft_commands)
 target_compile_definitions(tokengraft_commands PRIVATE TOKENGRAFT_VERSION="${PROJECT_VERSION}")
 

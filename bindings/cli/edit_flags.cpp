@@ -6,6 +6,8 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/core/trial.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
@@ -82,13 +84,11 @@ std::optional<VectorAgreement> EditFlags::cost_of(const Checkpoint& base, const 
         sample_lines({.files = {*eval_data}, .columns = corpus.columns, .must_have_columns = false}, kLines));
   if (!measures_cost || corpus_data.paths.empty() || init.is("distill") || !is_embedding_model(base))
     return std::nullopt;
-  try {
-    return edit_cost(base, corpus, std::bind_front(plan, init));
-  } catch (const Error& error) {
-    // Far more models can be edited than run.
-    notify(concat("What the edit does to the model's vectors was not measured. ", error.what()));
+  if (const auto refusal = refusal_of([&] { return Embedder(base); })) {
+    notify("What the edit does to the model's vectors was not measured. " + *refusal);
     return std::nullopt;
   }
+  return edit_cost(base, corpus, std::bind_front(plan, init));
 }
 
 Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/surgery/corpus.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/surgery/row_init.h"
 #include "tokengraft/train/distill.h"
 #include "tokengraft/train/edit_cost.h"

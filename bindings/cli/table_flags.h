@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 #include "command.h"
 

@@ -56,7 +56,7 @@ Json json_of(const TrainResult& result) {
                {"examples", result.data.examples},
                {"truncated", result.data.truncated},
                {"skipped", result.data.skipped},
-               {"dtype", dtype_name(dtype_of(result.dtype))},
+               {"dtype", result.dtype.name()},
                {"batch_size", result.settings.pass_sequences()},
                {"rows_lr", result.settings.row_rate()},
                {"stopped", result.stopped},

@@ -5,6 +5,7 @@ find_library(TOKENGRAFT_TORCH_PYTHON torch_python PATHS ${torch_libraries} NO_DE
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 Python_add_library(tokengraft_python MODULE WITH_SOABI ${sources})
 target_link_libraries(tokengraft_python PRIVATE tokengraft_commands ${TOKENGRAFT_TORCH_PYTHON})
+tokengraft_use_private_headers(tokengraft_python train)
 tokengraft_unite(tokengraft_python)
 
 set(package ${PROJECT_BINARY_DIR}/python/tokengraft)

@@ -9,6 +9,7 @@
 
 #include "tokengraft/core/detail/matmul.h"
 #include "tokengraft/core/generation.h"
+#include "tokengraft/core/sampling.h"
 
 #include "support/assertions.h"
 #include "support/random_model.h"

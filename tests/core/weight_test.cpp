@@ -1,4 +1,3 @@
-#include "tokengraft/core/weight.h"
 
 #include <ATen/ATen.h>
 #include <catch2/catch_test_macros.hpp>

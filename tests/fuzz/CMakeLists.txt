@@ -16,5 +16,6 @@ target_precompile_headers(tokengraft_fuzzed_io PRIVATE ${standard_headers} <ATen
 target_link_libraries(tokengraft_fuzzed_io PRIVATE tokengraft::core)
 
 target_include_directories(tokengraft_fuzz PRIVATE ..)
+tokengraft_use_private_headers(tokengraft_fuzz io)
 target_link_options(tokengraft_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
 target_link_libraries(tokengraft_fuzz PRIVATE tokengraft::io)

@@ -65,7 +65,7 @@ TEST_CASE("a run takes the dtype that its load options choose") {
   options.load.set_dtype("auto");
   const auto data = scratch.write("ids.jsonl", R"({"input_ids": [1, 5, 7]})");
   CHECK(train(shipped_base(), data, scratch / "run", options).dtype ==
-        load_model(shipped_base(), options.load)->product_dtype());
+        load_model(shipped_base(), options.load)->precision());
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ Json result_json(const AdaptResult& result) {
                {"first_loss", run.first_loss},
                {"last_loss", run.last_loss},
                {"tokens_per_second", run.tokens_per_second()},
-               {"dtype", dtype_name(dtype_of(result.training.dtype))},
+               {"dtype", result.training.dtype.name()},
                {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
                {"stopped", result.training.stopped},
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},

@@ -9,6 +9,8 @@
 
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/llopa.h"
+#include "tokengraft/core/sampling.h"
 
 namespace tokengraft {
 namespace {
@@ -57,13 +59,11 @@ struct Sequence {
 at::Tensor read_alone(const Decoder& model, Sequence& sequence, const GenerateOptions& options) {
   const std::span ids(sequence.prompt.ids);
   const PassOptions pass{options.adapter};
-  // A schedule takes the whole prompt, and bounds its own activations.
-  const auto step = model.schedule(pass) ? std::ssize(ids) : kPrefillTokens;
-  auto hidden = options.prefill ? options.prefill(ids, sequence.cache) : at::Tensor();
-  for (std::int64_t first = 0; !options.prefill && first < std::ssize(ids); first += step) {
-    auto part = PackedTokens::of(ids.subspan(first, std::min(step, std::ssize(ids) - first)), first);
-    if (part.size() == std::ssize(ids)) part.parts = sequence.prompt.parts;
-    hidden = model.forward(part, &sequence.cache, pass);
+  const auto prefill = options.prefill ? options.prefill : llopa_prefill(model, sequence.prompt.parts, options.adapter);
+  auto hidden = prefill ? prefill(ids, sequence.cache) : at::Tensor();
+  for (std::int64_t first = 0; !prefill && first < std::ssize(ids); first += kPrefillTokens) {
+    const auto part = ids.subspan(first, std::min(kPrefillTokens, std::ssize(ids) - first));
+    hidden = model.forward(PackedTokens::of(part, first), &sequence.cache, pass);
   }
   if (!sequence.result.ids.empty())
     hidden = model.forward(PackedTokens::of(sequence.result.ids, std::ssize(ids)), &sequence.cache, pass);
@@ -73,7 +73,7 @@ at::Tensor read_alone(const Decoder& model, Sequence& sequence, const GenerateOp
 /// The last hidden state of each, [count, d]. New ids share one pass, and short prompts join it unless that would
 /// change how they are rounded.
 at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const GenerateOptions& options) {
-  const bool rounds = model.device().is_cpu() && detail::ProductChoice::matters_in(model.product_dtype());
+  const bool rounds = model.device().is_cpu() && model.precision().is_narrow();
   std::vector<at::Tensor> states;
   std::vector<KvCache*> caches;
   std::vector<std::int64_t> ids;
@@ -98,7 +98,7 @@ at::Tensor read_news(const Decoder& model, std::list<Sequence>& sequences, const
   }
   if (caches.empty()) return at::cat(states);
 
-  const detail::ProductChoice choice(model.product_dtype(), detail::Products::as_for_one);
+  const detail::ProductChoice choice(model.precision(), detail::Products::as_for_one);
   const auto hidden = model.forward_each({at::tensor(ids), at::tensor(positions), lengths}, caches, {options.adapter});
   auto length = lengths.begin();
   std::int64_t end = 0;
@@ -113,7 +113,7 @@ std::vector<std::int64_t> draw_next(const Decoder& model, std::list<Sequence>& s
   std::vector<Sampler*> samplers;
   for (auto& sequence : sequences) samplers.push_back(&sequence.sampler);
   const auto hidden = read_news(model, sequences, options);
-  const detail::ProductChoice choice(model.product_dtype(), detail::Products::as_for_one);
+  const detail::ProductChoice choice(model.precision(), detail::Products::as_for_one);
   return Sampler::draw_each(samplers, model.logits(hidden, {options.adapter}), model.ops());
 }
 

@@ -91,19 +91,18 @@ Llopa::Llopa(const Decoder& model, const LlopaOptions& options)
   }
 }
 
-void Llopa::add_specials(std::int64_t layer, Additions& additions) const {
-  if (slot_count() > 0) additions[kAdditionName] = to_slots(specials_[layer]);
+void hook_llopa(Hooks& hooks, const std::shared_ptr<const Llopa>& llopa) {
+  for (auto& layer : hooks.additions) layer.second.erase(kAdditionName);
+  for (std::int64_t layer = 0; llopa && layer < std::ssize(llopa->specials()); ++layer)
+    hooks.additions[layer][kAdditionName] = to_slots(llopa->specials()[layer]);
+  hooks.schedule = llopa;
 }
 
 void install_llopa(Decoder& model, const std::shared_ptr<const Llopa>& llopa) {
   if (llopa) LlopaOptions{.lower_k = llopa->lower_k(), .specials = llopa->specials()}.require_fit(model.config());
   if (model.default_hooks() && model.default_hooks()->schedule)
     fail(ErrorKind::usage, "The model's adapter has LLoPA settings of its own. Detach it first.");
-  for (std::int64_t layer = 0; layer < model.config().layer_count(); ++layer) {
-    model.additions(layer).erase(kAdditionName);
-    if (llopa) llopa->add_specials(layer, model.additions(layer));
-  }
-  model.set_own_schedule(llopa);
+  hook_llopa(*model.own_hooks_, llopa);
 }
 
 std::shared_ptr<const Llopa> llopa_of(const Decoder& model, const PassOptions& pass) {

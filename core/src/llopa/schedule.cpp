@@ -84,12 +84,13 @@ at::Tensor Llopa::run(const Decoder& model, const PackedTokens& tokens, KvCache*
   return result;
 }
 
-decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts) {
-  if (!model.schedule()) return nullptr;
-  return [&model, parts = std::move(parts)](std::span<const std::int64_t> prompt, KvCache& cache) {
+decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts,
+                                                 const AdapterChoice& adapter) {
+  if (!model.schedule({adapter})) return nullptr;
+  return [&model, adapter, parts = std::move(parts)](std::span<const std::int64_t> prompt, KvCache& cache) {
     auto tokens = PackedTokens::of(prompt);
     tokens.parts = parts;
-    return model.forward(tokens, &cache).narrow(0, -1, 1);
+    return model.forward(tokens, &cache, {adapter}).narrow(0, -1, 1);
   };
 }
 

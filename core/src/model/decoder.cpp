@@ -60,15 +60,17 @@ at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, de
 
 }  // namespace
 
-Decoder::Decoder(DecoderConfig config, const WeightReader& read, at::ScalarType dtype, Ops ops, Quantization weights)
+Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision precision, Ops ops, Quantization weights)
     : config_(std::move(config)),
-      dtype_(dtype == at::kChar ? at::kFloat : dtype),
-      product_dtype_(dtype),
+      precision_(precision),
       ops_(ops),
       quantization_(weights),
       // The scale is rounded to the dtype, as it was in training.
-      embedding_scale_(at::scalar_tensor(config_.embedding_scale, dtype_).item<double>()) {
-  const bool int8 = std::exchange(dtype, dtype_) == at::kChar;
+      embedding_scale_(at::scalar_tensor(config_.embedding_scale, precision.dtype()).item<double>()),
+      own_hooks_(std::make_shared<Hooks>(Hooks{this})) {
+  if (precision.is_automatic()) fail(ErrorKind::usage, "Only load_model picks a precision. Name one.");
+  const auto dtype = precision.dtype();
+  const bool int8 = precision.is_int8();
   const auto& names = config_.names;
   const auto width = config_.hidden_size;
   const ModuleReader top{*this, config_, read, dtype, ops, ""};
@@ -124,7 +126,7 @@ PassOptions Decoder::pinned(PassOptions pass) const {
 
 std::shared_ptr<const Schedule> Decoder::schedule(const PassOptions& pass) const {
   const auto hooks = hooks_of(pass);
-  return hooks && hooks->schedule ? hooks->schedule : schedule_;
+  return hooks && hooks->schedule ? hooks->schedule : own_hooks_->schedule;
 }
 
 std::vector<std::int64_t> Decoder::computed_places(const PackedTokens& tokens, const PassOptions& pass) const {
@@ -174,8 +176,8 @@ at::Tensor Decoder::run_range(at::Tensor hidden, const PackedTokens& tokens, Lay
     fail(ErrorKind::unsupported, "Layer ", range.begin, " or a higher one reads the keys of layer ", start,
          ", so the layers cannot be split there. Split them at the latter.");
   }
-  if (hidden.sizes() != at::IntArrayRef{tokens.size(), config_.hidden_size} || hidden.scalar_type() != dtype_) {
-    fail(ErrorKind::mismatch, "The hidden state must be ", dtype_, " [", tokens.size(), ", ", config_.hidden_size,
+  if (hidden.sizes() != at::IntArrayRef{tokens.size(), config_.hidden_size} || hidden.scalar_type() != dtype()) {
+    fail(ErrorKind::mismatch, "The hidden state must be ", dtype(), " [", tokens.size(), ", ", config_.hidden_size,
          "], not ", hidden.scalar_type(), " ", hidden.sizes(), ".");
   }
   if (!caches.empty()) config_.require_next_token("Generation");
@@ -184,7 +186,7 @@ at::Tensor Decoder::run_range(at::Tensor hidden, const PackedTokens& tokens, Lay
 
   const at::AutoGradMode grad_mode(caches.empty() && at::GradMode::is_enabled());
   const auto fixed = pinned(pass);
-  const auto plan = std::make_shared<PassPlan>(tokens, fixed, ops_, hidden, caches);
+  const auto plan = std::make_shared<PassPlan>(tokens, fixed, own_hooks_, ops_, hidden, caches);
   if (encoder_) plan->relative_bias = encoder_->relative_bias();
   const auto own_inputs = layer_inputs_ ? layer_inputs_->forward(embed(tokens, fixed), *plan) : detail::Tensors();
   const auto inputs_of = [&](std::int64_t begin, std::int64_t end) {
@@ -252,6 +254,9 @@ std::vector<const FrozenExperts*> Decoder::experts() const {
 
 const FrozenTable* Decoder::per_layer_table() const { return layer_inputs_ ? &layer_inputs_->table : nullptr; }
 
-Additions& Decoder::additions(std::int64_t layer) { return layer_at(layer).additions; }
+Additions& Decoder::additions(std::int64_t layer) {
+  (void)layer_at(layer);
+  return own_hooks_->additions[layer];
+}
 
 }  // namespace tokengraft

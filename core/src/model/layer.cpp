@@ -35,8 +35,8 @@ at::Tensor DecoderLayer::Branch::add_to(const at::Tensor& stream, double scale, 
 
 at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) const {
   std::map<std::string, const ResidualAddition*> all;
-  for (const auto& [name, addition] : additions) all[name] = &addition;
-  if (const auto* hooks = run.plan.hooks(); hooks != nullptr && hooks->additions.contains(index_)) {
+  for (const auto* hooks : {run.plan.own_hooks.get(), run.plan.hooks()}) {
+    if (hooks == nullptr || !hooks->additions.contains(index_)) continue;
     for (const auto& [name, addition] : hooks->additions.at(index_)) all[name] = &addition;
   }
   for (const auto& [name, addition] : all) {

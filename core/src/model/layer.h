@@ -18,8 +18,6 @@ class DecoderLayer {
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
   [[nodiscard]] std::vector<const FrozenExperts*> experts() const { return feed_forward_.sublayer->experts(); }
 
-  Additions additions;
-
  private:
   /// A sublayer between its norms.
   struct Branch {

@@ -1,9 +1,8 @@
-#include "tokengraft/core/packed_tokens.h"
-
 #include <numeric>
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/decoder.h"
 #include "tokengraft/core/error.h"
 
 namespace tokengraft {

@@ -15,8 +15,10 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
                                                              : hooks->tables.at(&table)(table, ids);
 }
 
-PassPlan::PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, Caches caches)
+PassPlan::PassPlan(PackedTokens packed, PassOptions options, std::shared_ptr<const Hooks> own, Ops chosen,
+                   const at::Tensor& like, Caches caches)
     : tokens(std::move(packed)),
+      own_hooks(std::move(own)),
       ops(chosen),
       documents(tokens.lengths, like.device()),
       options_(std::move(options)),

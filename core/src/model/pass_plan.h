@@ -6,8 +6,7 @@
 
 #include <ATen/ATen.h>
 
-#include "tokengraft/core/hooks.h"
-#include "tokengraft/core/kv_cache.h"
+#include "tokengraft/core/decoder.h"
 
 #include "ops/attention.h"
 #include "ops/rope.h"
@@ -23,7 +22,8 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
 class PassPlan {
  public:
   /// `options` name their adapter. The residual stream is `like` in its dtype and device.
-  PassPlan(PackedTokens packed, PassOptions options, Ops chosen, const at::Tensor& like, Caches caches);
+  PassPlan(PackedTokens packed, PassOptions options, std::shared_ptr<const Hooks> own, Ops chosen,
+           const at::Tensor& like, Caches caches);
 
   [[nodiscard]] const Hooks* hooks() const { return options_.adapter.hooks()->get(); }
 
@@ -39,6 +39,7 @@ class PassPlan {
   [[nodiscard]] const at::Tensor& positions() const { return positions_; }
 
   const PackedTokens tokens;
+  const std::shared_ptr<const Hooks> own_hooks;  ///< The model's.
   const Ops ops;
   DocumentPlan documents;
   at::Tensor relative_bias;  ///< For every attention: see AttentionInput.

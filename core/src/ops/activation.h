@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tokengraft/core/decoder_config.h"
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 

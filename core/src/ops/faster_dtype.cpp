@@ -15,10 +15,10 @@ c10::ScalarType faster_dtype(c10::Device device) {
   return device.is_cpu() && uses_avx512 && kernels::has_bf16_products() ? c10::kBFloat16 : c10::kFloat;
 }
 
-c10::ScalarType fastest_dtype(c10::Device device) {
+Precision fastest_precision(c10::Device device) {
   const auto wide = faster_dtype(device);
   const bool has_amx = wide == c10::kBFloat16 && kernels::has_matrix_tiles();
-  return device.is_cpu() && !has_amx && !int8_instructions().empty() ? c10::kChar : wide;
+  return device.is_cpu() && !has_amx && !int8_instructions().empty() ? Precision::int8() : wide;
 }
 
 std::string_view int8_instructions() {

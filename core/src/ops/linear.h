@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "tokengraft/core/ops.h"
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 

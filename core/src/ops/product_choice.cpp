@@ -12,8 +12,8 @@ Products& chosen_products() {
 
 }  // namespace
 
-ProductChoice::ProductChoice(c10::ScalarType product_dtype, Products products) : outer_(chosen_products()) {
-  if (matters_in(product_dtype)) chosen_products() = products;
+ProductChoice::ProductChoice(Precision precision, Products products) : outer_(chosen_products()) {
+  if (precision.is_narrow()) chosen_products() = products;
 }
 
 ProductChoice::~ProductChoice() { chosen_products() = outer_; }

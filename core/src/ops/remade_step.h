@@ -3,7 +3,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "tokengraft/core/detail/with_backward.h"
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 

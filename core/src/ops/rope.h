@@ -3,7 +3,7 @@
 #include <span>
 
 #include "tokengraft/core/decoder_config.h"
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 

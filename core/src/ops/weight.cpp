@@ -1,9 +1,8 @@
-#include "tokengraft/core/weight.h"
-
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/core/utf8.h"
 
 #include "ops/cpu/threaded_product.h"

@@ -1,6 +1,6 @@
-#include "tokengraft/core/token_parts.h"
-
 #include <algorithm>
+
+#include "tokengraft/core/chat_template.h"
 
 namespace tokengraft {
 

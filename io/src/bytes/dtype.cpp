@@ -1,11 +1,10 @@
-#include "tokengraft/io/dtype.h"
-
 #include <algorithm>
 #include <array>
 #include <limits>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 namespace {

@@ -1,5 +1,3 @@
-#include "tokengraft/io/lazy_tensor.h"
-
 #include <algorithm>
 #include <cstring>
 #include <mutex>
@@ -10,6 +8,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/io/bytes.h"
 
 #include "bytes/system_error.h"
 
@@ -119,6 +118,14 @@ DType dtype_of(at::ScalarType type) {
     if (theirs == type) return ours;
   }
   fail(ErrorKind::unsupported, "safetensors has no type for LibTorch's ", type, ".");
+}
+
+RowSource RowSource::of(const at::Tensor& table) {
+  if (table.dim() != 2) fail(ErrorKind::usage, "A table must be a matrix, but has shape ", table.sizes(), ".");
+  return {table.size(0), table.size(1), [values = table.detach()](std::int64_t begin, std::int64_t count) {
+            check_interrupt();
+            return values.narrow(0, begin, count).cpu();
+          }};
 }
 
 LazyTensor::LazyTensor(DType dtype, Shape shape, Bytes bytes)

@@ -7,6 +7,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -214,12 +215,8 @@ std::optional<std::int64_t> ChatEncoder::turn_end() const { return parts_->habit
 
 std::optional<std::int64_t> turn_end_id(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
   if (!chat_template_sources(checkpoint).contains("default")) return std::nullopt;
-  try {
-    return ChatEncoder(checkpoint, tokenizer).turn_end();
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::io) throw;
-    return std::nullopt;  // Plain text needs no template. Whatever runs a chat reports what is wrong with it.
-  }
+  // Plain text needs no template. Whatever runs a chat reports what is wrong with it.
+  return unless_refused([&] { return ChatEncoder(checkpoint, tokenizer).turn_end(); }).value_or(std::nullopt);
 }
 
 }  // namespace tokengraft

@@ -12,7 +12,7 @@
 namespace tokengraft {
 namespace {
 
-OrderedJson messages_of(const std::string& text, const PromptOptions& options) {
+Document chat_of(const std::string& text, const PromptOptions& options) {
   require_utf8(text, "The prompt");
   auto messages = OrderedJson::array();
   if (options.system) {
@@ -20,36 +20,61 @@ OrderedJson messages_of(const std::string& text, const PromptOptions& options) {
     messages.push_back({{"role", "system"}, {"content", *options.system}});
   }
   messages.push_back({{"role", "user"}, {"content", text}});
-  return messages;
+  return {.form = DocumentForm::messages, .messages = std::move(messages), .is_bare_list = true};
 }
 
 bool is_answered(const OrderedJson& messages) {
   return !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
 }
 
+/// `encoder` is built for the first chat, and then serves the others, as building it tries the template out.
+MarkedIds encode_with(std::optional<ChatEncoder>& encoder, const Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                      Document record, RecordUse use, bool with_parts) {
+  if (record.form == DocumentForm::pair) refuse_pair("The record");
+  if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint, tokenizer, std::move(record.ids));
+  if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint).empty())
+    record.messages = messages_of(record);
+  if (record.messages.is_null()) {
+    const bool keeps_text = use != RecordUse::to_answer || record.form == DocumentForm::text;
+    return mark_prompt(checkpoint, tokenizer, record.prompt + (keeps_text ? record.text : ""));
+  }
+  const bool opens_turn = use == RecordUse::with_header || use == RecordUse::to_answer;
+  auto& messages = record.messages;
+  if (use == RecordUse::to_answer && record.is_bare_list && is_answered(messages)) {
+    fail(ErrorKind::usage,
+         "The last message is the assistant's, so there is nothing to answer. Add the user's next, or pass ",
+         "`continue_final_message`.");
+  }
+  if (use == RecordUse::to_answer && messages.size() > 1 && is_answered(messages)) messages.erase(messages.size() - 1);
+  const ChatOptions options{opens_turn, with_parts,
+                            record.variables.is_null() ? OrderedJson::object() : record.variables,
+                            use == RecordUse::to_continue};
+  if (!encoder) encoder.emplace(checkpoint, tokenizer);
+  auto chat = record.is_bare_list ? encoder->encode(encoder->fitted(std::move(messages)), options)
+                                  : encoder->encode_whole(messages, options);
+  if (!with_parts) return {std::move(chat.ids)};
+  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
+  return {std::move(chat.ids), std::move(parts)};
+}
+
 }  // namespace
 
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options) {
-  if (!options.chat) {
-    require_utf8(text, "The prompt");
-    if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add `chat`.");
-    auto ids = tokenizer.encode(text);
-    ids.erase(ids.begin(), ids.begin() + std::min(std::ssize(ids), std::ssize(leading_ids(tokenizer))));
-    const auto start = ids.empty() ? start_ids(checkpoint, tokenizer) : prompt_start_ids(checkpoint, tokenizer);
-    // The text may have brought its own.
-    if (std::ranges::mismatch(start, ids).in1 != start.end()) ids.insert(ids.begin(), start.begin(), start.end());
-    return ids;
-  }
-  const ChatEncoder encoder(checkpoint, tokenizer);
-  return encoder
-      .encode(encoder.fitted(messages_of(text, options)), {.add_generation_prompt = true, .mark_turns = false})
-      .ids;
+  if (options.chat) return encode_record(checkpoint, tokenizer, chat_of(text, options), RecordUse::with_header).ids;
+  require_utf8(text, "The prompt");
+  if (options.system) fail(ErrorKind::usage, "A system message needs a chat: add `chat`.");
+  auto ids = tokenizer.encode(text);
+  ids.erase(ids.begin(), ids.begin() + std::min(std::ssize(ids), std::ssize(leading_ids(tokenizer))));
+  const auto start = ids.empty() ? start_ids(checkpoint, tokenizer) : prompt_start_ids(checkpoint, tokenizer);
+  // The text may have brought its own.
+  if (std::ranges::mismatch(start, ids).in1 != start.end()) ids.insert(ids.begin(), start.begin(), start.end());
+  return ids;
 }
 
 MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& text,
                       const PromptOptions& options) {
-  return options.chat ? mark_chat(checkpoint, tokenizer, messages_of(text, options))
+  return options.chat ? encode_record(checkpoint, tokenizer, chat_of(text, options), RecordUse::with_header, true)
                       : mark_prompt(checkpoint, tokenizer, encode_prompt(checkpoint, tokenizer, text, options));
 }
 
@@ -73,30 +98,8 @@ OrderedJson messages_of(const Document& instruction) {
 
 MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
                         bool with_parts) {
-  if (record.form == DocumentForm::pair) refuse_pair("The record");
-  if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint, tokenizer, std::move(record.ids));
-  if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint).empty())
-    record.messages = messages_of(record);
-  if (record.messages.is_null()) {
-    const bool keeps_text = use != RecordUse::to_answer || record.form == DocumentForm::text;
-    return mark_prompt(checkpoint, tokenizer, record.prompt + (keeps_text ? record.text : ""));
-  }
-  const bool opens_turn = use == RecordUse::with_header || use == RecordUse::to_answer;
-  auto& messages = record.messages;
-  if (use == RecordUse::to_answer && record.is_bare_list && is_answered(messages)) {
-    fail(ErrorKind::usage,
-         "The last message is the assistant's, so there is nothing to answer. Add the user's next, or pass ",
-         "`continue_final_message`.");
-  }
-  if (use == RecordUse::to_answer && messages.size() > 1 && is_answered(messages)) messages.erase(messages.size() - 1);
-  const ChatOptions options{opens_turn, with_parts,
-                            record.variables.is_null() ? OrderedJson::object() : record.variables,
-                            use == RecordUse::to_continue};
-  const ChatEncoder encoder(checkpoint, tokenizer);
-  auto chat = record.is_bare_list ? encoder.encode(encoder.fitted(std::move(messages)), options)
-                                  : encoder.encode_whole(messages, options);
-  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
-  return {std::move(chat.ids), std::move(parts)};
+  std::optional<ChatEncoder> encoder;
+  return encode_with(encoder, checkpoint, tokenizer, std::move(record), use, with_parts);
 }
 
 std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const DataFiles& files,
@@ -105,7 +108,12 @@ std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenize
   source.are_prompts = true;
   LineReader reader(std::move(source));
   std::vector<MarkedIds> prompts;
+  std::optional<ChatEncoder> encoder;
+  const auto add_record = [&](Document record) {
+    prompts.push_back(encode_with(encoder, checkpoint, tokenizer, std::move(record), RecordUse::to_answer, with_parts));
+  };
   const auto add = [&](const std::string& text) {
+    if (form.chat) return add_record(chat_of(text, form));
     prompts.push_back(with_parts ? mark_prompt(checkpoint, tokenizer, text, form)
                                  : MarkedIds{encode_prompt(checkpoint, tokenizer, text, form)});
   };
@@ -117,7 +125,7 @@ std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenize
     } else {
       if (form.system)
         fail(ErrorKind::usage, reader.place(document->line), " is a whole prompt, so `system` has no place in it.");
-      prompts.push_back(encode_record(checkpoint, tokenizer, std::move(*document), RecordUse::to_answer, with_parts));
+      add_record(std::move(*document));
     }
   }
   if (prompts.empty()) fail(ErrorKind::usage, files.source_name(0), " holds no prompts.");

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "tokengraft/core/chat_template.h"
-#include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 
 namespace tokengraft {
 
@@ -24,11 +24,7 @@ inline OrderedJson chat_message(const char* role, OrderedJson content) {
 /// Nothing if the template refuses the conversation, which is the answer to the question that it puts.
 inline std::optional<RenderedChat> trial(const RenderChat& render, const OrderedJson& messages,
                                          const ChatOptions& options = {.mark_turns = false}) {
-  try {
-    return render(messages, options);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  return unless_refused([&] { return render(messages, options); });
 }
 
 }  // namespace tokengraft

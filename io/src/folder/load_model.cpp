@@ -66,7 +66,7 @@ class TensorLedger {
 };
 
 at::Tensor read_weight(const LazyTensor& stored, const LoadOptions& options) {
-  const auto wanted = dtype_of(options.dtype);
+  const auto wanted = dtype_of(options.dtype.dtype());
   // The CPU's products widen bf16 as they read it, which halves both the memory and the time to decode.
   const bool as_stored = stored.dtype() == wanted ||
                          (stored.dtype() == DType::BF16 && options.device.is_cpu() && options.ops == Ops::tuned);
@@ -92,7 +92,7 @@ StoredEngram take_engram(TensorLedger& ledger, const DecoderConfig& model, std::
 
 Engram read_engram(const StoredEngram& stored, const LoadOptions& options) {
   const auto projection = [&](const LazyTensor& weight) {
-    return weight.to(dtype_of(options.dtype)).load().to(options.device);
+    return weight.to(dtype_of(options.dtype.dtype())).load().to(options.device);
   };
   // The table keeps its stored dtype either way, so both ways give the same bits.
   const auto table = options.low_memory ? map_table(stored.table) : stored.table.load();
@@ -104,24 +104,14 @@ Engram read_engram(const StoredEngram& stored, const LoadOptions& options) {
                 EngramOptions{.read_only_table = options.low_memory, .table_on_host = on_host});
 }
 
-void require_computable(const LoadOptions& options) {
-  if (options.dtype == at::kChar &&
-      (!options.device.is_cpu() || options.ops != Ops::tuned || int8_instructions().empty()))
+std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions& options) {
+  if (options.dtype.is_int8() && (!options.device.is_cpu() || options.ops != Ops::tuned || int8_instructions().empty()))
     fail(ErrorKind::unsupported,
          "`dtype=int8` needs the tuned ops, on a CPU with AVX2. `dtype=auto` takes the fastest here.");
-  if (std::ranges::count(std::array{at::kFloat, at::kBFloat16, at::kDouble, at::kChar}, options.dtype) == 0)
-    fail(ErrorKind::unsupported, "Models compute in f32, bf16 or int8, not in ", dtype_name(dtype_of(options.dtype)),
-         ".");
-}
-
-std::shared_ptr<Decoder> read_model(const Checkpoint& stored, LoadOptions options) {
-  require_computable(options);
-  const auto products = options.dtype;
-  if (products == at::kChar) options.dtype = at::kFloat;
   // Weights are quantised from their exact values, so an adapter meets the same ones whatever the dtype.
   const bool quantises = options.weights != Quantization::none;
   // Where the products round anyway, FP8 is widened only to bf16.
-  const bool is_exact = quantises || (products != at::kBFloat16 && products != at::kChar);
+  const bool is_exact = quantises || !options.dtype.is_narrow();
   const auto checkpoint = dequantized(stored, is_exact ? DType::F32 : DType::BF16);
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
@@ -135,7 +125,7 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, LoadOptions option
     const auto& tensor = ledger.take_floats(name, shape);
     return quantised.contains(name) ? tensor.map().to(options.device) : read_weight(tensor, options);
   };
-  auto model = std::make_shared<Decoder>(std::move(config), read, products, options.ops, options.weights);
+  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights);
   for (const auto layer : model->config().engrams.layers) {
     install_engram(*model, layer, read_engram(take_engram(ledger, model->config(), layer), options));
   }
@@ -154,10 +144,10 @@ bool has_coarse_logits(const Decoder& model) {
 
 std::shared_ptr<Decoder> read_in_chosen_dtype(const Checkpoint& checkpoint, const LoadOptions& options) {
   auto chosen = options;
-  chosen.dtype = options.ops == Ops::tuned ? fastest_dtype(options.device) : faster_dtype(options.device);
+  chosen.dtype = options.ops == Ops::tuned ? fastest_precision(options.device) : faster_dtype(options.device);
   // The CPU has no products of quantised weights in bf16.
   if (options.weights != Quantization::none && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
-    chosen.dtype = options.ops == Ops::tuned ? at::kChar : at::kFloat;
+    chosen.dtype = options.ops == Ops::tuned ? Precision::int8() : at::kFloat;
   auto model = read_model(checkpoint, chosen);
   if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;
   model.reset();
@@ -174,13 +164,13 @@ LoadOptions LoadOptions::on(const std::string& device) {
 }
 
 void LoadOptions::set_dtype(std::string_view name) {
-  choose_dtype = name.empty() ? !device.is_cpu() : lower_case(name) == "auto";
-  if (choose_dtype || name.empty()) {
-    dtype = at::kFloat;
-  } else if (const auto lower = lower_case(name); lower == "int8") {
-    dtype = at::kChar;
+  const auto lower = name.empty() ? std::string(device.is_cpu() ? "f32" : "auto") : lower_case(name);
+  if (lower == "auto") {
+    dtype = Precision::automatic();
+  } else if (lower == "int8") {
+    dtype = Precision::int8();
   } else if (lower.ends_with("16") || lower.ends_with("32")) {
-    dtype = scalar_type_of(parse_float_dtype(name));
+    dtype = scalar_type_of(parse_float_dtype(lower));
   } else {
     fail(ErrorKind::usage, "Unknown dtype ", in_quotes(name),
          ". Supported: f32, bf16, int8 and auto. To quantise the weights, pass `weights=q8` or `weights=q4`.");
@@ -188,7 +178,8 @@ void LoadOptions::set_dtype(std::string_view name) {
 }
 
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  auto model = options.choose_dtype ? read_in_chosen_dtype(checkpoint, options) : read_model(checkpoint, options);
+  auto model =
+      options.dtype.is_automatic() ? read_in_chosen_dtype(checkpoint, options) : read_model(checkpoint, options);
   if (has_own_adapter(checkpoint)) install_own_part(*model, checkpoint, options);
   return model;
 }

@@ -7,6 +7,7 @@
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/equal_architecture.h"

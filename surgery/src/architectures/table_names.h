@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 namespace tokengraft {
 

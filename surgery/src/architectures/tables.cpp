@@ -1,10 +1,9 @@
-#include "tokengraft/surgery/tables.h"
-
 #include <algorithm>
 
 #include <fnmatch.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 #include "architectures/model_config.h"
 #include "architectures/table_names.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -14,12 +15,9 @@ EncodedChat sample_chat(const ChatEncoder& encoder) {
   auto messages = OrderedJson::array();
   for (const char* role : {"system", "user", "assistant", "user", "assistant"})
     messages.push_back({{"role", role}, {"content", "0"}});
-  try {
-    return encoder.encode(encoder.fitted(messages));
-  } catch (const Error&) {
-    messages.erase(0);
-    return encoder.encode(encoder.fitted(messages));
-  }
+  if (auto chat = unless_refused([&] { return encoder.encode(encoder.fitted(messages)); })) return std::move(*chat);
+  messages.erase(0);
+  return encoder.encode(encoder.fitted(messages));
 }
 
 bool has_chat_template(const Checkpoint& model) {

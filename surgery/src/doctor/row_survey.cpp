@@ -15,11 +15,6 @@ constexpr std::int64_t kSketchWidth = 48;
 /// Llama 3's unused rows have 1e-21 of the usual norm, and the shortest trained rows over 1e-2.
 constexpr double kZeroNorm = 1e-4;
 
-std::vector<std::int64_t> ids_where(const at::Tensor& mask) {
-  const auto ids = mask.nonzero().flatten().contiguous();
-  return {ids.const_data_ptr<std::int64_t>(), ids.const_data_ptr<std::int64_t>() + ids.numel()};
-}
-
 double median_where(const at::Tensor& values, const at::Tensor& mask) {
   const auto chosen = values.masked_select(mask);
   return chosen.numel() == 0 ? 0 : chosen.median().item<double>();

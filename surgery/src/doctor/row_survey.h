@@ -5,9 +5,14 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/core/row_source.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
+
+inline std::vector<std::int64_t> ids_where(const at::Tensor& mask) {
+  const auto ids = mask.nonzero().flatten().contiguous();
+  return {ids.const_data_ptr<std::int64_t>(), ids.const_data_ptr<std::int64_t>() + ids.numel()};
+}
 
 /// What one pass over a table tells of its rows. It holds about 200 bytes a row.
 class RowSurvey {

@@ -5,6 +5,7 @@
 
 #include "tokengraft/io/sentencepiece.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/io/tokenizer_update.h"
 
 #include "doctor/checks.h"
 
@@ -48,11 +49,6 @@ std::vector<VocabEntry> sentence_pieces(std::string_view model) {
   for (auto& piece : parse_sentencepiece(model, "It").pieces)
     pieces.push_back({std::move(piece.text), std::ssize(pieces)});
   return pieces;
-}
-
-std::string content_of(const Json& token) {
-  const auto& content = token.contains("content") ? token["content"] : token;
-  return content.is_string() ? content.get<std::string>() : "";
 }
 
 class SideFiles {
@@ -105,7 +101,7 @@ class SideFiles {
     listed.clear();
     const auto decoder = read(kTokenizerConfigFile).value("added_tokens_decoder", Json::object());
     for (const auto& item : decoder.items())
-      listed.push_back({content_of(item.value()), std::atoll(item.key().c_str())});
+      listed.push_back({configured_token(item.value()), std::atoll(item.key().c_str())});
     report(kTokenizerConfigFile, first_difference(listed, ids_), Severity::error);
   }
 
@@ -114,8 +110,8 @@ class SideFiles {
     const auto config = read(kTokenizerConfigFile);
     const auto map = read(kFile);
     for (const auto& item : map.items()) {
-      const auto here = content_of(item.value());
-      const auto there = content_of(config.value(item.key(), Json()));
+      const auto here = configured_token(item.value());
+      const auto there = configured_token(config.value(item.key(), Json()));
       if (here.empty() || there.empty() || here == there) continue;
       const auto follow_config = [key = item.key(), there](Checkpoint& model) {
         auto mended = model.config(kFile);

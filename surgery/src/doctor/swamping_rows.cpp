@@ -5,15 +5,11 @@
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "doctor/checks.h"
+#include "doctor/row_survey.h"
 #include "init/swamping.h"
 
 namespace tokengraft {
 namespace {
-
-std::vector<std::int64_t> marked_ids(const at::Tensor& mask) {
-  const auto ids = mask.nonzero().flatten().contiguous();
-  return {ids.const_data_ptr<std::int64_t>(), ids.const_data_ptr<std::int64_t>() + ids.numel()};
-}
 
 /// Bool [rows]: the added tokens, but for those that a healthy model may write very often.
 at::Tensor added_rows(Examination& exam, std::int64_t rows) {
@@ -55,12 +51,12 @@ void check_swamping(Examination& exam) {
     const auto probabilities = mean_probabilities(head, states);
     const auto share = probabilities.masked_select(suspects).sum().item<double>();
     if (!(share > std::max(0.5, 3 * suspects.to(at::kFloat).mean().item<double>()))) return;
-    const auto ids = marked_ids(suspects & ((probabilities > probabilities.mean()) | (reach > kSwampingReach)));
+    const auto ids = ids_where(suspects & ((probabilities > probabilities.mean()) | (reach > kSwampingReach)));
     exam.add({"swamping-rows", Severity::error,
               concat("In plain sentences the model gives ", std::llround(100 * share), "% of its probability to ",
                      exam.name(ids), ", so it writes them whatever it reads."),
               kRemedy, ids});
-  } else if (const auto ids = marked_ids(reach > kSwampingReach); !ids.empty()) {
+  } else if (const auto ids = ids_where(reach > kSwampingReach); !ids.empty()) {
     exam.add(
         {"swamping-rows", Severity::warning,
          concat(in_quotes(table.name), " has ", count_of(ids.size(), "row"),

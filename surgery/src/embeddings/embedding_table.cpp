@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/surgery/statistics.h"
 
 namespace tokengraft {
 namespace {

@@ -10,6 +10,7 @@
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/equal_architecture.h"
+#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/resize.h"
 
 #include "apply/live_tables.h"

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/surgery/statistics.h"
 #include "tokengraft/surgery/vocabulary.h"
 
 #include "architectures/model_config.h"

@@ -6,6 +6,7 @@
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/core/utf8.h"
 
 #include "init/row_mixtures.h"
@@ -60,7 +61,8 @@ class PieceCutter {
 /// Cuts the tokens when the first table asks, which `save` overlaps with copying the other tensors.
 class LazyPieces {
  public:
-  LazyPieces(TokenizerSpec spec, std::vector<NewToken> tokens) : spec_(std::move(spec)), tokens_(std::move(tokens)) {}
+  LazyPieces(TokenizerSpec spec, std::vector<NewToken> tokens, PiecesNeed need)
+      : spec_(std::move(spec)), tokens_(std::move(tokens)), need_(need) {}
 
   /// Empty for an id that is not among the tokens.
   Ids of(std::int64_t id) {
@@ -72,17 +74,20 @@ class LazyPieces {
  private:
   void cut() {
     pieces_.resize(tokens_.size());
-    try {
-      const PieceCutter cutter(spec_);
-      for (std::size_t i = 0; i < tokens_.size(); ++i) pieces_[i] = cutter.cut(tokens_[i]);
-    } catch (const Error& error) {
-      warn(concat("New rows start as by `init=blend`, since their tokens cannot be cut into pieces. ", error.what()));
+    std::optional<PieceCutter> cutter;
+    if (const auto refusal = refusal_of([&] { cutter.emplace(spec_); })) {
+      if (need_ == PiecesNeed::asked_for)
+        fail(ErrorKind::unsupported, "The new tokens cannot be cut into pieces. ", *refusal,
+             " Pass `init=blend`, and no description.");
+      warn("New rows start as by `init=blend`, since their tokens cannot be cut into pieces. " + *refusal);
     }
+    for (std::size_t i = 0; cutter && i < tokens_.size(); ++i) pieces_[i] = cutter->cut(tokens_[i]);
     spec_ = {};
   }
 
   TokenizerSpec spec_;
   std::vector<NewToken> tokens_;
+  PiecesNeed need_;
   std::once_flag once_;
   std::vector<Ids> pieces_;
 };
@@ -120,9 +125,10 @@ void part_twins(const std::vector<Ids>& pieces, const std::vector<Mixture>& blen
 
 }  // namespace
 
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay, Mixer parting) {
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PiecesNeed need, PieceDecay decay,
+                  Mixer parting) {
   return [decay, parting = std::move(parting),
-          cutter = std::make_shared<LazyPieces>(old, std::move(tokens))](const RowRequest& request) {
+          cutter = std::make_shared<LazyPieces>(old, std::move(tokens), need)](const RowRequest& request) {
     std::vector<Ids> pieces;
     std::vector<Mixture> mixtures;
     for (const auto id : request.ids) {

@@ -5,8 +5,8 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/statistics.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/surgery/statistics.h"
 
 #include "init/row_mixtures.h"
 
@@ -84,10 +84,11 @@ std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, co
       options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
   if (!options.is("pieces"))
     std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
+  const auto need = options.is("pieces") ? PiecesNeed::asked_for : PiecesNeed::by_default;
   const auto add_pieces = [&](std::vector<NewToken> some, PieceDecay decay) {
     if (!some.empty())
-      initializer =
-          mixing(piece_mixer(*vocabulary.tokenizer, std::move(some), decay, blend_mixer(options.seed)), initializer);
+      initializer = mixing(piece_mixer(*vocabulary.tokenizer, std::move(some), need, decay, blend_mixer(options.seed)),
+                           initializer);
   };
   if (options.is("auto")) {
     const auto entries =
@@ -129,10 +130,10 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
     if (!token.description.empty()) described.push_back({token.id, token.description});
   }
   auto initializer = by_method(vocabulary, options, std::move(tokens));
-  return described.empty()
-             ? initializer
-             : mixing(piece_mixer(vocabulary.tokenizer.value(), std::move(described), {.tied = 1, .head = 1}),
-                      initializer);
+  return described.empty() ? initializer
+                           : mixing(piece_mixer(vocabulary.tokenizer.value(), std::move(described),
+                                                PiecesNeed::asked_for, {.tied = 1, .head = 1}),
+                                    initializer);
 }
 
 }  // namespace tokengraft

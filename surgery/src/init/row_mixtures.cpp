@@ -4,7 +4,7 @@
 
 #include <ATen/ATen.h>
 
-#include "tokengraft/core/statistics.h"
+#include "tokengraft/surgery/statistics.h"
 
 namespace tokengraft {
 namespace {

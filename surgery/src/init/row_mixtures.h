@@ -43,9 +43,13 @@ struct PieceDecay {
   double head = 0.5;  ///< Of an untied head, and its bias.
 };
 
+/// A tokenizer that we cannot run gives no pieces, which is an error if the user asked for them.
+enum class PiecesNeed : std::uint8_t { asked_for, by_default };
+
 /// Mixes the pieces that the old tokenizer cuts each token into. A row that would be a twin of another gets a share of
 /// `parting`'s mixture, if that is given.
-Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PieceDecay decay, Mixer parting = nullptr);
+Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PiecesNeed need, PieceDecay decay,
+                  Mixer parting = nullptr);
 
 /// Mixes the tokens that both vocabularies have, as the donor's rows of those mix to its row of each new token.
 Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,

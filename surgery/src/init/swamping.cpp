@@ -8,6 +8,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -71,18 +72,15 @@ at::Tensor reach_of_rows(const RowSource& head, const at::Tensor& tested) {
 }
 
 at::Tensor sample_states(const Checkpoint& model) {
-  if (!runs_in_passing(model)) return {};
-  try {
+  const auto run = [&]() -> at::Tensor {
     if (stored_config(model).encoder) return {};
     const auto decoder = load_model(model);
     auto ids = load_tokenizer(model).encode(kPlainSentences);
     ids.resize(std::min<std::int64_t>({std::ssize(ids), decoder->config().context, 48}));
     const at::NoGradGuard no_grad;
     return decoder->forward(PackedTokens::of(ids)).to(at::kFloat) * decoder->config().logit_scale;
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::io) throw;
-    return {};  // Far more models can be edited than run.
-  }
+  };
+  return runs_in_passing(model) ? unless_refused(run).value_or(at::Tensor()) : at::Tensor();
 }
 
 at::Tensor mean_probabilities(const RowSource& head, const at::Tensor& states) {

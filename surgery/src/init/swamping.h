@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/core/row_source.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/io/checkpoint.h"
 
 // Whether some rows of a head outweigh the others, so that the model writes their tokens whatever it reads.

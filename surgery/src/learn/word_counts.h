@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tokengraft/core/tokenizer.h"
-#include "tokengraft/surgery/corpus.h"
+#include "tokengraft/io/documents.h"
 
 #include "plan/spelling.h"
 

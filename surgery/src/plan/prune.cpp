@@ -8,6 +8,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/text_pattern.h"
 #include "tokengraft/core/tokenizer.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
@@ -197,13 +198,9 @@ TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph,
 std::optional<std::string> sample_chat(const Checkpoint& base) {
   if (!chat_template_sources(base).contains("default")) return std::nullopt;
   const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
-  try {
-    return ChatEncoder(base)
-        .render({message("user"), message("assistant"), message("user")}, {.add_generation_prompt = true})
-        .text;
-  } catch (const Error&) {
-    return chat_template_sources(base).at("default").text;
-  }
+  const OrderedJson chat = {message("user"), message("assistant"), message("user")};
+  return unless_refused([&] { return ChatEncoder(base).render(chat, {.add_generation_prompt = true}).text; })
+      .value_or(chat_template_sources(base).at("default").text);
 }
 
 void require_a_goal(const PruneOptions& options) {

@@ -5,23 +5,18 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/text_pattern.h"
+#include "tokengraft/core/trial.h"
 
 namespace tokengraft {
 
 std::string script_properties(const std::vector<std::string>& scripts) {
   std::string properties;
   for (const auto& name : scripts) {
-    const auto refuse = [&] {
+    const auto property = "\\p{scx:" + name + "}";
+    if (!std::ranges::all_of(name, [](unsigned char c) { return std::isalpha(c) != 0 || c == '_' || c == ' '; }) ||
+        refusal_of([&] { text_pattern(property); })) {
       fail(ErrorKind::usage, "Unknown script ", in_quotes(name),
            ". Give its Unicode name, such as Greek, Cyrillic, Arabic, Devanagari, Han, Hangul or Latin.");
-    };
-    if (!std::ranges::all_of(name, [](unsigned char c) { return std::isalpha(c) != 0 || c == '_' || c == ' '; }))
-      refuse();
-    const auto property = "\\p{scx:" + name + "}";
-    try {
-      text_pattern(property);
-    } catch (const Error&) {
-      refuse();
     }
     properties += property;
   }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tokengraft/core/tokenizer_spec.h"
-#include "tokengraft/surgery/corpus.h"
+#include "tokengraft/io/documents.h"
 
 namespace tokengraft {
 

@@ -5,7 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 // Both measure rows from `mean`, which every row of a trained table shares, and take one that is not finite for it.
 

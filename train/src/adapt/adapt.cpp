@@ -3,6 +3,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"

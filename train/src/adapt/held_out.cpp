@@ -8,6 +8,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/edit_cost.h"
 #include "tokengraft/train/evaluate.h"

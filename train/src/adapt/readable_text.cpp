@@ -7,8 +7,8 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/io/sentence_pipeline.h"
-#include "tokengraft/surgery/corpus.h"
 
 namespace tokengraft {
 namespace {

@@ -75,9 +75,9 @@ TrainOptions with_first_recipe(TrainOptions options, std::int64_t context) {
 }
 
 TrainOptions with_recipe(TrainOptions options, const Checkpoint& extended, const std::string& sample) {
-  const auto model = load_model(
-      extended,
-      {.device = options.load.device, .weights = options.load.weights, .choose_dtype = options.load.choose_dtype});
+  const auto model = load_model(extended, {.dtype = options.load.dtype.is_automatic() ? options.load.dtype : at::kFloat,
+                                           .device = options.load.device,
+                                           .weights = options.load.weights});
   options.data.seq_len = options.data.seq_len.value_or(std::min<std::int64_t>(128, model->config().context));
   const bool has_llopa = options.adapter.llopa || options.specials || options.llopa.applied_to(std::nullopt);
   options.retain = options.retain.value_or(has_llopa ? 0 : kDefaultRetain);

@@ -4,7 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/checksum.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 #include "folder/is_there.h"
 

@@ -10,11 +10,7 @@ class LlopaPart final : public AdapterPart {
   LlopaPart(const Decoder& model, const LlopaOptions& options)
       : llopa_(register_module("specials", std::make_shared<Llopa>(model, options))) {}
 
-  void hook_into(Hooks& hooks) const override {
-    hooks.schedule = llopa_;
-    for (std::int64_t layer = 0; layer < hooks.model->config().layer_count(); ++layer)
-      llopa_->add_specials(layer, hooks.additions[layer]);
-  }
+  void hook_into(Hooks& hooks) const override { hook_llopa(hooks, llopa_); }
 
   [[nodiscard]] std::vector<TrainedTensor> trained_tensors() const override {
     std::vector<TrainedTensor> all;

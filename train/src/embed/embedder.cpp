@@ -6,6 +6,7 @@
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "embed/static_table.h"
 
@@ -37,8 +38,8 @@ Embedder::Embedder(const Checkpoint& base, const EmbedOptions& options, LoadOpti
   } else {
     load.head = false;
     opened_ = open_model(base, adapter, load);
-    tokenizer_.emplace(opened_.checkpoint, model()->config().context, options);
-    head_ = read_sentence_head(opened_.checkpoint, &*tokenizer_, options);
+    tokenizer_ = std::make_shared<SentenceTokenizer>(opened_.checkpoint, model()->config().context, options);
+    head_ = read_sentence_head(opened_.checkpoint, tokenizer_.get(), options);
     width = model()->config().hidden_size * std::ssize(head_.pooling);
   }
   dims_ = head_.finish(at::zeros({1, width})).size(1);
@@ -64,7 +65,7 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
   if (places.empty()) return vectors;
   auto tokens = PackedTokens::pack(documents);
   std::erase(tokens.lengths, 0);
-  const detail::ProductChoice choice(model()->product_dtype(), detail::Products::as_for_many);
+  const detail::ProductChoice choice(model()->precision(), detail::Products::as_for_many);
   const auto made =
       sentence_vectors(model(), head_, tokens, {},
                        model()->device().is_cpu() ? kThreadChunkTokens * at::get_num_threads() : kDeviceChunkTokens);

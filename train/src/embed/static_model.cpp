@@ -7,10 +7,10 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
-#include "tokengraft/core/statistics.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/add_tokens.h"
+#include "tokengraft/surgery/statistics.h"
 #include "tokengraft/train/embedder.h"
 
 #include "embed/static_table.h"

@@ -104,7 +104,7 @@ Json settings_of(const Adapter& adapter) {
   const auto llopa = adapter.llopa();
   const auto bits = static_cast<int>(adapter.model()->quantization());
   return {{"model", fingerprint_of(*adapter.model())},
-          {"dtype", dtype_name(dtype_of(adapter.model()->product_dtype()))},
+          {"dtype", adapter.model()->precision().name()},
           {"weights", bits > 0 ? Json(bits) : Json()},
           {"rows", fingerprint_of(adapter.table_rows())},
           {"head_rows", fingerprint_of(adapter.head_rows())},

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tokengraft/core/json.h"
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/train/adapter.h"
 
 // Version 1 of the training state numbered its tensors, and walked the model, in orders that are spelled out here.

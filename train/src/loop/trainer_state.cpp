@@ -43,7 +43,7 @@ Safetensors Trainer::state() const {
   Safetensors state{optimizer_.state(),
                     {{"version", kStateVersion},
                      {"settings", dump_json(settings())},
-                     {"dtype", std::string(dtype_name(dtype_of(adapter_->model()->product_dtype())))},
+                     {"dtype", std::string(adapter_->model()->precision().name())},
                      {"planned_steps", concat(planned_steps())}}};
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
   state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));

@@ -10,8 +10,8 @@
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
-#include "tokengraft/surgery/tables.h"
 #include "tokengraft/surgery/vocab_edit.h"
+#include "tokengraft/surgery/vocabulary.h"
 #include "tokengraft/train/engram_adapter.h"
 
 #include "merge/tied_head.h"

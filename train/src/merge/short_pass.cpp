@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/layer_matrices.h"
 #include "tokengraft/io/row_splice.h"
@@ -179,9 +180,7 @@ class StreamedModel {
   at::Tensor largest_ = at::zeros({}, at::kFloat);
 };
 
-}  // namespace
-
-std::optional<Probe> Probe::of(const Checkpoint& model, bool with_head, const std::vector<std::int64_t>& rows) try {
+Probe probe_for(const Checkpoint& model, bool with_head, const std::vector<std::int64_t>& rows) {
   Probe probe{.with_head = with_head};
   const StreamedModel has_every_tensor(model, probe);
   const auto config = stored_config(model, with_head);
@@ -203,10 +202,13 @@ std::optional<Probe> Probe::of(const Checkpoint& model, bool with_head, const st
   std::erase_if(documents, [](const auto& ids) { return ids.empty(); });
   probe.tokens = PackedTokens::pack(documents);
   return probe;
-} catch (const Error& error) {
+}
+
+}  // namespace
+
+std::optional<Probe> Probe::of(const Checkpoint& model, bool with_head, const std::vector<std::int64_t>& rows) {
   // A merge works by names, and so takes models that the decoder refuses.
-  if (error.kind() == ErrorKind::io) throw;
-  return std::nullopt;
+  return unless_refused([&] { return probe_for(model, with_head, rows); });
 }
 
 ShortPass ShortPass::of(const Checkpoint& model, const Probe& probe) { return StreamedModel(model, probe).run(); }

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 namespace tokengraft {
 namespace {

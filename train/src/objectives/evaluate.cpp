@@ -31,7 +31,7 @@ double total_nats(const Decoder& model, const Windows& windows, const AdapterCho
   Batch batch{PackedTokens::pack(windows.inputs), at::tensor(windows.labels)};
   batch.tokens.parts = windows.parts;
   const std::shared_ptr<const Decoder> borrowed(std::shared_ptr<void>(), &model);
-  const detail::ProductChoice choice(model.product_dtype(), detail::Products::as_for_many);
+  const detail::ProductChoice choice(model.precision(), detail::Products::as_for_many);
   const auto losses = loss(borrowed, batch, {.reduction = Reduction::per_token, .adapter = adapter});
   const auto nats = losses.cpu().sum(at::kDouble).item<double>();
   if (!std::isfinite(nats)) {

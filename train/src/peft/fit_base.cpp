@@ -6,6 +6,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/resize.h"
 #include "tokengraft/train/adapter_files.h"
 

@@ -8,7 +8,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 #include "peft/expert_factors.h"
 #include "peft/peft_config.h"

@@ -16,11 +16,10 @@ namespace {
 LoadOptions load_options(const TrainOptions& options, const std::optional<SavedRun>& saved) {
   auto load = options.load;
   const Collectives world{options.trainer.group, load.device};
-  const auto fastest = static_cast<std::uint64_t>(fastest_dtype(load.device));
-  const bool chooses = options.choose_dtype || load.choose_dtype;
-  load.choose_dtype = chooses && !saved && (world.group == nullptr || world.agree_on(fastest));
-  if (chooses) {
-    load.dtype = saved ? saved->dtype() : at::kFloat;
+  if (options.choose_dtype || load.dtype.is_automatic()) {
+    const auto fastest = std::hash<std::string_view>()(fastest_precision(load.device).name());
+    const bool chooses = !saved && (world.group == nullptr || world.agree_on(fastest));
+    load.dtype = chooses ? Precision::automatic() : saved ? saved->dtype() : at::kFloat;
   } else if (load.dtype == at::kBFloat16 && faster_dtype(load.device) != at::kBFloat16) {
     warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the fastest.");
   }

@@ -46,9 +46,9 @@ void RunOrigin::store_in(Safetensors& state) const {
 SavedRun::SavedRun(Safetensors state)
     : state_(std::move(state)), settings_(settings_of(state_)), origin_(origin_of(state_)) {}
 
-at::ScalarType SavedRun::dtype() const {
+Precision SavedRun::dtype() const {
   const auto name = entry_of(state_, "dtype");
-  return name == "BF16" ? at::kBFloat16 : name == "I8" ? at::kChar : at::kFloat;
+  return name == "BF16" ? at::kBFloat16 : name == "I8" ? Precision::int8() : at::kFloat;
 }
 
 bool SavedRun::has_steps_of(const TrainerOptions& options) const {

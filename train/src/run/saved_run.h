@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/core/json.h"
 #include "tokengraft/train/trainer.h"
 
@@ -26,7 +27,7 @@ class SavedRun {
   explicit SavedRun(Safetensors state);
 
   [[nodiscard]] const std::optional<RunOrigin>& origin() const { return origin_; }
-  [[nodiscard]] at::ScalarType dtype() const;
+  [[nodiscard]] Precision dtype() const;
   [[nodiscard]] bool quantises_weights() const { return !settings_.value("weights", Json()).is_null(); }
 
   /// Whether its updates had as many sequences as `options` give them.

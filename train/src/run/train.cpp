@@ -64,7 +64,7 @@ struct Loop {
   TrainResult run() {
     const auto& callbacks = options.callbacks;
     const Collectives world{options.trainer.group, options.load.device};
-    TrainResult result{.data = plan.data.counts(), .dtype = plan.model->product_dtype(), .settings = plan.trainer};
+    TrainResult result{.data = plan.data.counts(), .dtype = plan.model->precision(), .settings = plan.trainer};
     while (!trainer.done() && !result.stopped) {
       auto step = trainer.step();
       const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
@@ -95,8 +95,8 @@ void TrainOptions::set_seed(std::uint64_t seed) {
 
 void TrainOptions::set_dtype(std::string_view name) {
   load.set_dtype(name);
-  choose_dtype = load.choose_dtype;
-  load.choose_dtype &= !load.device.is_cpu();  // What the CPU only scores stays exact.
+  choose_dtype = load.dtype.is_automatic();
+  if (choose_dtype && load.device.is_cpu()) load.dtype = at::kFloat;  // What the CPU only scores stays exact.
 }
 
 void TrainOptions::validate() const {

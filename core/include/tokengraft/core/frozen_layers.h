@@ -1,14 +1,108 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
-#include "tokengraft/core/ops.h"
-#include "tokengraft/core/weight.h"
+#include <ATen/core/Tensor.h>
 
 namespace tokengraft {
+
+/// Every op has a plain version in ATen's operators, which any device runs, and may have tuned ones for the CPU and for
+/// CUDA.
+enum class Ops : std::uint8_t {
+  tuned,      ///< The tuned version where it applies.
+  reference,  ///< Always the plain one.
+};
+
+/// By those names, in any letter case.
+Ops parse_ops(std::string_view name);
+
+/// How a model's products run. A dtype converts to it, as in `{.dtype = at::kBFloat16}`.
+class Precision {
+ public:
+  /// All arithmetic is in f32, bf16, or f64 to check gradients. Throws for another dtype.
+  Precision(at::ScalarType dtype = at::kFloat);
+
+  /// f32, but the CPU rounds both sides of a frozen matrix's product to 8 bits.
+  static Precision int8() { return Precision(Kind::int8); }
+
+  /// Loading picks the fastest on the device, unless the model's logits are so large that they need f32.
+  static Precision automatic() { return Precision(Kind::automatic); }
+
+  /// Of the hidden states.
+  [[nodiscard]] at::ScalarType dtype() const { return dtype_; }
+  [[nodiscard]] bool is_int8() const { return kind_ == Kind::int8; }
+  [[nodiscard]] bool is_automatic() const { return kind_ == Kind::automatic; }
+
+  /// Whether products keep fewer bits than f32 has.
+  [[nodiscard]] bool is_narrow() const { return is_int8() || dtype_ == at::kBFloat16; }
+
+  /// "F32", "BF16", "I8", "F64" or "auto", as reports and saved runs have it.
+  [[nodiscard]] std::string_view name() const;
+
+  bool operator==(const Precision&) const = default;
+
+ private:
+  enum class Kind : std::uint8_t { plain, int8, automatic };
+
+  explicit Precision(Kind kind) : kind_(kind) {}
+
+  at::ScalarType dtype_ = at::kFloat;
+  Kind kind_ = Kind::plain;
+};
+
+/// What a linear layer is given. The result of a cheap op can say how it was made, so that a layer that needs it in the
+/// backward pass keeps `source`, which that op keeps anyway, in its place.
+struct LinearInput {
+  LinearInput(at::Tensor tensor) : values(std::move(tensor)) {}
+
+  at::Tensor values;  ///< [T, in]
+  at::Tensor source;
+  std::function<at::Tensor(const at::Tensor& source)> remake;  ///< May be empty. It records no gradient.
+};
+
+/// The bits of a weight. Every 32 weights of a row also share a scale of 16 bits.
+enum class Quantization : std::uint8_t { none = 0, q4 = 4, q8 = 8 };
+
+/// "q8" or "q4", which may end in "_0" as GGUF's types do, in any letter case.
+Quantization parse_quantization(std::string_view name);
+
+/// A frozen matrix [outputs, inputs], however it is stored. Copies share the storage.
+class Weight {
+ public:
+  Weight() = default;
+
+  /// With no quantization it shares `matrix`, which may be bf16 in a model that computes in f32.
+  Weight(at::Tensor matrix, Quantization quantization = Quantization::none);
+
+  [[nodiscard]] std::int64_t outputs() const { return outputs_; }
+  [[nodiscard]] std::int64_t inputs() const { return inputs_; }
+  [[nodiscard]] at::Device device() const { return stored_.device(); }
+  [[nodiscard]] Quantization quantization() const { return quantization_; }
+  [[nodiscard]] bool is_quantized() const { return quantization_ != Quantization::none; }
+
+  /// The values that products use. If they are quantised, each call makes them anew, in f32.
+  [[nodiscard]] at::Tensor matrix() const;
+  [[nodiscard]] at::Tensor rows(const at::Tensor& ids) const;
+
+  /// The matrix, or else its codes, in the layout of the CPU's kernels; and their scales.
+  [[nodiscard]] const at::Tensor& stored() const { return stored_; }
+  [[nodiscard]] const at::Tensor& scales() const { return scales_; }
+
+ private:
+  [[nodiscard]] at::Tensor widened(const at::Tensor& codes, const at::Tensor& scales) const;
+
+  at::Tensor stored_;
+  at::Tensor scales_;
+  std::int64_t outputs_ = 0;
+  std::int64_t inputs_ = 0;
+  Quantization quantization_ = Quantization::none;
+};
 
 struct LinearWeights;
 

@@ -7,9 +7,17 @@
 #include <vector>
 
 #include "tokengraft/core/decoder.h"
-#include "tokengraft/core/sampling.h"
 
 namespace tokengraft {
+
+/// Applied in this order, as transformers does.
+struct SamplingOptions {
+  double temperature = 0.8;  ///< Below 0.01, the likeliest id is taken.
+  std::int64_t top_k = 0;    ///< Keeps this many of the likeliest ids; 0 keeps all.
+  double top_p = 1;          ///< Keeps the fewest likeliest ids whose probabilities add up to this.
+  std::uint64_t seed = 0;
+  std::vector<std::int64_t> barred_ids;  ///< Never drawn.
+};
 
 struct GenerateOptions {
   std::int64_t steps = 64;  ///< The most ids to add.

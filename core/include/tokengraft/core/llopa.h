@@ -10,9 +10,9 @@
 
 #include <torch/nn/module.h>
 
+#include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/decoder.h"
 #include "tokengraft/core/generation.h"
-#include "tokengraft/core/token_parts.h"
 
 namespace tokengraft {
 
@@ -50,24 +50,25 @@ class Llopa final : public torch::nn::Module, public Schedule {
                                const PassOptions& pass) const override;
   [[nodiscard]] bool computes(TokenPart part) const override { return is_in_turn(part); }
 
-  /// Puts what gives a layer's specials to the slots among that layer's `additions`.
-  void add_specials(std::int64_t layer, Additions& additions) const;
-
  private:
   std::int64_t lower_k_;
   SystemPrefill system_prefill_;
   std::vector<at::Tensor> specials_;
 };
 
-/// Makes LLoPA the model's own schedule: every pass then follows it, and refuses tokens that have no parts. Null undoes
-/// it.
+/// Makes `llopa` the schedule of `hooks`, and its specials their additions. Null takes both out. A pass that goes
+/// through these hooks refuses tokens that have no parts.
+void hook_llopa(Hooks& hooks, const std::shared_ptr<const Llopa>& llopa);
+
+/// The same for the model's own hooks, which every pass goes through.
 void install_llopa(Decoder& model, const std::shared_ptr<const Llopa>& llopa);
 
 /// The LLoPA that such a pass follows, its adapter's or the model's own; null if there is none.
 std::shared_ptr<const Llopa> llopa_of(const Decoder& model, const PassOptions& pass = {});
 
-/// For GenerateOptions::prefill, given the prompt's parts. For a model without LLoPA it is null, which leaves the
-/// ordinary pass. `model` must outlive it.
-decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts);
+/// How `generate` reads a prompt that has these parts. It is null where such a pass follows no schedule. `model` must
+/// outlive it.
+decltype(GenerateOptions::prefill) llopa_prefill(const Decoder& model, std::vector<TokenPart> parts,
+                                                 const AdapterChoice& adapter = {});
 
 }  // namespace tokengraft

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -47,5 +48,19 @@ inline constexpr std::int64_t kDefaultChunkTokens = 2048;
 at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const SentenceHead& head,
                             const PackedTokens& tokens, const PassOptions& pass = {},
                             std::int64_t chunk_tokens = kDefaultChunkTokens);
+
+/// What a text is in a search.
+enum class TextRole : std::uint8_t { any, query, document };
+
+/// Each defaults to what the model's folder says.
+struct EmbedOptions {
+  std::optional<std::string> prompt;       ///< Goes before each text.
+  std::optional<std::string> prompt_name;  ///< One of the folder's prompts.
+  std::optional<Pooling> pooling;          ///< Else the mean for an encoder, and the last token for a decoder.
+  std::optional<bool> normalize;
+  std::optional<std::int64_t> dims;
+  std::optional<std::int64_t> max_len;  ///< In tokens, with the prompt and the special ones.
+  TextRole role = TextRole::any;        ///< Chooses the prompt, if the folder has one for either role.
+};
 
 }  // namespace tokengraft

@@ -5,7 +5,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 
 #include "ops/cpu/panel_product.h"
 

@@ -4,7 +4,7 @@
 
 #include <ATen/ATen.h>
 
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/frozen_layers.h"
 
 // The tuned versions of the ops that take each token alone.
 

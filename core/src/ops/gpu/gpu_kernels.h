@@ -2,8 +2,7 @@
 
 #include <cstdint>
 
-#include "tokengraft/core/ops.h"
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 
 // The GPU's tuned versions of the ops that take each row alone. They mirror those of ops/cpu/token_kernels.h.
 

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/core/json.h"
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/io/output.h"
 #include "tokengraft/io/safetensors.h"
 
@@ -50,7 +51,7 @@ struct Checkpoint {
   TensorMap tensors;
   Metadata metadata;                            ///< Of the safetensors files.
   std::map<std::string, std::string> shard_of;  ///< Tensor to file name; empty unless the weights are sharded.
-  std::map<std::string, Bytes> files;           ///< The model's other files (see model_files.h), by relative path.
+  std::map<std::string, Bytes> files;           ///< The model's other files, by relative path.
   std::vector<std::string> other_weights;       ///< Second copies of the weights (ONNX, Flax), which are not saved.
   std::optional<SharedBank> bank;               ///< Its aliases are not in `tensors`.
   std::vector<std::filesystem::path> other_sources;  ///< Read beside `path`, and as safe from being written over.

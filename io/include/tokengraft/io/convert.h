@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {

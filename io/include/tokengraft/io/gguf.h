@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {

@@ -9,7 +9,7 @@
 namespace tokengraft {
 
 struct LoadOptions {
-  at::ScalarType dtype = at::kFloat;  ///< To compute in: f32, bf16, kChar for int8 products, or f64 to check gradients.
+  Precision dtype;  ///< To compute in.
   at::Device device = at::kCPU;
   bool low_memory = false;  ///< Engram tables stay frozen in their file on any device; only the rows used are read.
   bool engrams_on_host = false;  ///< Engram tables stay on the CPU whatever the device.
@@ -17,8 +17,6 @@ struct LoadOptions {
   /// False loads the model as transformers' AutoModel does, with no head and by those names, to embed with.
   bool head = true;
   Quantization weights = Quantization::none;  ///< Quantises the frozen matrices, one at a time.
-  /// `fastest_dtype` stands in for `dtype`, unless the model's logits are so large that they need f32.
-  bool choose_dtype = false;
 
   /// "f32", "bf16", "int8" or "auto". An empty name is f32 on the CPU and auto elsewhere, so set the device first.
   void set_dtype(std::string_view name);

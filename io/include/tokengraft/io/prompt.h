@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/core/token_parts.h"
+#include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"

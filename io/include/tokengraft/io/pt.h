@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tokengraft/core/json.h"
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/io/output.h"
 
 namespace tokengraft {

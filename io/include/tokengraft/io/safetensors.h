@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/io/output.h"
 
 namespace tokengraft {

@@ -9,6 +9,8 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
+#include "folder/tokenizer/tokenizer_class.h"
+
 namespace tokengraft {
 namespace {
 
@@ -31,9 +33,6 @@ std::string base64(std::string_view bytes) {
 OrderedJson step(const char* type) { return {{"type", type}}; }
 OrderedJson replacing(const char* kind, const char* from, const char* to) {
   return {{"type", "Replace"}, {"pattern", {{kind, from}}}, {"content", to}};
-}
-OrderedJson metaspace(const char* scheme, bool split) {
-  return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
 }
 
 OrderedJson character_map_step(const SentencePieceModel& model) {
@@ -88,7 +87,7 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
   spec.pipeline.update(stages_of_tokenizer_class(checkpoint));
   if (family != "Deberta" && !model.character_map.empty()) steps.push_back(character_map_step(model));
   if (!steps.empty()) set_steps(spec, "normalizer", steps);
-  spec.pipeline["decoder"] = metaspace("always", true);
+  spec.pipeline["decoder"] = metaspace_step("always", true);
 }
 
 void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, const Checkpoint& checkpoint,

@@ -44,17 +44,13 @@ OrderedJson model_inputs(const std::string& family, const Checkpoint& checkpoint
   return OrderedJson::array({"input_ids", "attention_mask"});
 }
 
-OrderedJson class_metaspace(const char* scheme, bool split) {
-  return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
-}
-
 OrderedJson deberta_stages(const TokenizerConfig& config) {
   auto steps = OrderedJson::array();
   if (config.flag("do_lower_case") == true) steps.push_back(OrderedJson{{"type", "Lowercase"}});
   steps.push_back({{"type", "Replace"}, {"pattern", {{"Regex", R"(\s{2,}|[\n\r\t])"}}}, {"content", " "}});
   steps.push_back(OrderedJson{{"type", "NFC"}});
   steps.push_back({{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}});
-  auto splitter = class_metaspace(config.flag("add_prefix_space") != false ? "always" : "first", true);
+  auto splitter = metaspace_step(config.flag("add_prefix_space") != false ? "always" : "first", true);
   if (config.flag("split_by_punct") == true) {
     splitter = {{"type", "Sequence"},
                 {"pretokenizers", {{{"type", "Punctuation"}, {"behavior", "Isolated"}}, splitter}}};
@@ -127,7 +123,7 @@ OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint) {
   const auto& family = config.family();
   const bool prefixes = config.flag("add_prefix_space").value_or(true);
   if (family == "T5" || family == "XLMRoberta" || family == "Albert") {
-    const auto metaspace = class_metaspace(prefixes || family == "T5" ? "always" : "never", true);
+    const auto metaspace = metaspace_step(prefixes || family == "T5" ? "always" : "never", true);
     return {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {{{"type", "WhitespaceSplit"}}, metaspace}}}}};
   }
   if (family == "Deberta" && !is_byte_level(checkpoint)) return deberta_stages(config);
@@ -141,12 +137,12 @@ OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint) {
               {"lowercase", config.flag("do_lower_case").value_or(true)}}}};
   }
   if (family == "CodeLlama")
-    return {{"normalizer", nullptr}, {"pre_tokenizer", class_metaspace(prefixes ? "first" : "never", false)}};
+    return {{"normalizer", nullptr}, {"pre_tokenizer", metaspace_step(prefixes ? "first" : "never", false)}};
   // For the other model types that name Llama's class, transformers takes the generic one.
   if (family != "Llama" || checkpoint.config().value("model_type", OrderedJson("llama")) != "llama")
     return OrderedJson::object();
   const char* scheme = !prefixes ? "never" : config.flag("legacy").value_or(false) ? "always" : "first";
-  return {{"normalizer", nullptr}, {"pre_tokenizer", class_metaspace(scheme, false)}};
+  return {{"normalizer", nullptr}, {"pre_tokenizer", metaspace_step(scheme, false)}};
 }
 
 }  // namespace tokengraft

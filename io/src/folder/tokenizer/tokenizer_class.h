@@ -18,4 +18,8 @@ bool should_leave_class(const std::string& family, const TokenizerUpdate& update
 /// Names it in `config`, and writes out the defaults of the class that `checkpoint` has.
 void leave_class(OrderedJson& config, const Checkpoint& checkpoint);
 
+inline OrderedJson metaspace_step(const char* scheme, bool split) {
+  return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
+}
+
 }  // namespace tokengraft

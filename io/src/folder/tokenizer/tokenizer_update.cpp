@@ -48,16 +48,11 @@ bool is_python_class(const TokenizerConfig& tokenizer, const OrderedJson& config
          config.contains("auto_map");
 }
 
-std::string content_of(const OrderedJson& token) {
-  const auto& content = token.contains("content") ? token["content"] : token;
-  return content.is_string() ? content.get<std::string>() : "";
-}
-
 /// Old entries keep their flags, which transformers prefers to those of tokenizer.json, unless a new pipeline needs
 /// others.
 OrderedJson added_tokens_decoder(const OrderedJson& old, const TokenizerUpdate& update) {
   std::unordered_map<std::string, const OrderedJson*> entries;
-  for (const auto& entry : old) entries[content_of(entry)] = &entry;
+  for (const auto& entry : old) entries[configured_token(entry)] = &entry;
   for (const auto& token : update.new_specials) entries.erase(token);
   OrderedJson::object_t decoder;
   decoder.reserve(update.spec.added_tokens.size());
@@ -84,7 +79,7 @@ void list_specials(OrderedJson& config, const std::vector<std::string>& tokens, 
   const char* key = new_name ? "extra_special_tokens" : "additional_special_tokens";
   auto list = config.contains(key) && config[key].is_array() ? config[key] : OrderedJson::array();
   std::unordered_set<std::string> listed;
-  for (const auto& token : list) listed.insert(content_of(token));
+  for (const auto& token : list) listed.insert(configured_token(token));
   for (const auto& token : tokens) {
     if (listed.insert(token).second) list.insert(family == "Whisper" ? list.begin() : list.end(), token);
   }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 

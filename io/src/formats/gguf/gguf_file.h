@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 #include "formats/gguf/block_types.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tokengraft/core/weight.h"
+#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/io/checkpoint.h"
 
 #include "formats/gguf/architecture.h"

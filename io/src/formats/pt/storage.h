@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 #include "formats/pt/pickle.h"
 

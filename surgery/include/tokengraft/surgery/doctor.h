@@ -7,7 +7,7 @@
 
 #include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/io/checkpoint.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 namespace tokengraft {
 

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/core/statistics.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/surgery/vocabulary.h"
 

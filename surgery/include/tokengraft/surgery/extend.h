@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/surgery/corpus.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/surgery/vocabulary.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tokengraft/surgery/corpus.h"
+#include "tokengraft/io/documents.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/surgery/vocabulary.h"
 

@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/core/row_source.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/io/bytes.h"
 #include "tokengraft/surgery/vocabulary.h"
 
 namespace tokengraft {
@@ -68,5 +67,18 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
 /// The recipe for `tokens`, whose ids rise, and for any other fresh row.
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,
                                                        std::vector<NewToken> tokens);
+
+/// Two ways to the same distribution, both exact when the covariance is singular.
+enum class DrawMethod : std::uint8_t {
+  cheapest,
+  mix_rows,    ///< m + sqrt(epsilon / V) (E - m)^T z, for a standard normal z [V]. Costs V d a row.
+  covariance,  ///< Forms and factors the covariance, for V d^2 once.
+};
+
+struct DrawOptions {
+  double epsilon = 1e-9;  ///< Scales the covariance.
+  std::uint64_t seed = 0;
+  DrawMethod method = DrawMethod::cheapest;
+};
 
 }  // namespace tokengraft

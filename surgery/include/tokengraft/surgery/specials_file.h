@@ -7,9 +7,9 @@
 
 #include <torch/nn/modules/embedding.h>
 
-#include "tokengraft/core/statistics.h"
 #include "tokengraft/io/checkpoint.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/row_init.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 // LLoPA's specials are one [n, d] tensor a layer, as the `parameters()` of a torch::nn::ParameterList gives them.
 // An LLoPA folder keeps them in llopa_specials.pt.

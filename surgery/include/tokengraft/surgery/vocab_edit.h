@@ -13,9 +13,9 @@
 #include <torch/nn/modules/linear.h>
 
 #include "tokengraft/io/checkpoint.h"
-#include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/row_init.h"
-#include "tokengraft/surgery/tables.h"
+#include "tokengraft/surgery/vocabulary.h"
 
 namespace tokengraft {
 

@@ -3,6 +3,7 @@
 
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -49,14 +50,9 @@ std::vector<AddedToken> written_markers(const ChatTemplate& chat_template, const
   std::vector<AddedToken> markers;
   const auto chats = sample_chats();
   for (const auto& messages : chats) {
-    std::string text;
-    try {
-      text = chat_template
-                 .render(messages, {messages.back()["role"] == "user", false, {{"bos_token", ""}, {"eos_token", ""}}})
-                 .text;
-    } catch (const Error&) {
-      if (&messages == chats.data()) throw;
-    }
+    const ChatOptions options{messages.back()["role"] == "user", false, {{"bos_token", ""}, {"eos_token", ""}}};
+    const auto render = [&] { return chat_template.render(messages, options).text; };
+    const auto text = &messages == chats.data() ? render() : unless_refused(render).value_or("");
     for (std::size_t at = 0; at < text.size();) {
       const auto marker = text.substr(at, marker_size(std::string_view(text).substr(at)));
       // A call's own brackets, as <function=f>, hold its name.

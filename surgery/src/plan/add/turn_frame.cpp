@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
@@ -17,14 +18,10 @@ constexpr const char* kSampleText = "qzq";
 /// refuses the chat.
 std::pair<std::string, std::string> around_question(const std::string& source, const OrderedJson& messages,
                                                     bool prompted = false) {
-  try {
-    const auto text =
-        ChatTemplate(source).render(messages, {prompted, false, {{"bos_token", ""}, {"eos_token", "."}}}).text;
-    const auto at = std::min(text.size(), text.find(kSampleText));
-    return {text.substr(0, at), text.substr(at, text.find_last_not_of(" \n") + 1 - at)};
-  } catch (const Error&) {
-    return {};
-  }
+  const ChatOptions options{prompted, false, {{"bos_token", ""}, {"eos_token", "."}}};
+  const auto text = unless_refused([&] { return ChatTemplate(source).render(messages, options).text; }).value_or("");
+  const auto at = std::min(text.size(), text.find(kSampleText));
+  return {text.substr(0, at), text.substr(at, text.find_last_not_of(" \n") + 1 - at)};
 }
 
 bool names_a_thought(std::string_view marker) {

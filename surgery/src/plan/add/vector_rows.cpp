@@ -7,7 +7,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "tokengraft/core/notice.h"
-#include "tokengraft/core/statistics.h"
+#include "tokengraft/surgery/statistics.h"
 
 #include "init/row_mixtures.h"
 #include "init/swamping.h"

@@ -8,7 +8,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 

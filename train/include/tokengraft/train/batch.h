@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tokengraft/core/packed_tokens.h"
+#include "tokengraft/core/decoder.h"
 
 namespace tokengraft {
 

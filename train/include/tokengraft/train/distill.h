@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "tokengraft/io/documents.h"
 #include "tokengraft/io/load_model.h"
-#include "tokengraft/surgery/corpus.h"
 #include "tokengraft/surgery/row_init.h"
 #include "tokengraft/surgery/vocab_edit.h"
 

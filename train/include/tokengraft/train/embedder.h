@@ -5,12 +5,13 @@
 #include <memory>
 #include <span>
 
+#include "tokengraft/core/sentence_vectors.h"
 #include "tokengraft/io/documents.h"
-#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/train/open_model.h"
 
 namespace tokengraft {
 
+class SentenceTokenizer;
 class StaticTable;
 
 struct Embeddings {
@@ -47,7 +48,7 @@ class Embedder {
 
  private:
   OpenModel opened_;
-  std::optional<SentenceTokenizer> tokenizer_;
+  std::shared_ptr<const SentenceTokenizer> tokenizer_;
   std::shared_ptr<const StaticTable> table_;  ///< In place of those two.
   SentenceHead head_;
   std::int64_t dims_ = 0;

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "tokengraft/core/chat_template.h"
-#include "tokengraft/core/token_parts.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/train/batch.h"

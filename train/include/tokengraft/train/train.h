@@ -40,7 +40,7 @@ struct TrainOptions {
   /// Lets the data hold a chat template's tokens whose rows were never trained and will not train.
   bool allow_untrained_tokens = false;
   LoadOptions load;
-  bool choose_dtype = false;  ///< `fastest_dtype` stands in for `load.dtype`; a resumed run keeps the one it had.
+  bool choose_dtype = false;  ///< The fastest stands in for `load.dtype`; a resumed run keeps the one it had.
   DataOptions data;
   TrainerOptions trainer;  ///< In a resumed run, what is unset stays as it was.
 
@@ -85,7 +85,7 @@ struct TrainResult {
   TrainingSummary summary;  ///< Of the whole run, with what came before a resume.
   DataCounts data;
   std::optional<double> eval_loss;  ///< Of the final weights.
-  at::ScalarType dtype = at::kFloat;
+  Precision dtype;
   bool stopped = false;                   ///< Before its last step.
   TrainerOptions settings;                ///< Those given, and those chosen for the run.
   std::vector<NewTokenScore> new_tokens;  ///< Those that the data holds, by id. Empty if the run was stopped.

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 

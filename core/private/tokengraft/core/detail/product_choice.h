@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include <c10/core/ScalarType.h>
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft::detail {
 
@@ -19,12 +19,10 @@ enum class Products : std::uint8_t {
 /// int8 a last bit tips a rounding, and within a few layers all the roundings differ.
 class ProductChoice {
  public:
-  ProductChoice(c10::ScalarType product_dtype, Products products);
+  ProductChoice(Precision precision, Products products);
   ProductChoice(const ProductChoice&) = delete;
   ProductChoice& operator=(const ProductChoice&) = delete;
   ~ProductChoice();
-
-  static bool matters_in(c10::ScalarType dtype) { return dtype == c10::kBFloat16 || dtype == c10::kChar; }
 
   /// The number of tokens to choose a kernel by, for a product that has `tokens`.
   static std::int64_t counted(std::int64_t tokens);

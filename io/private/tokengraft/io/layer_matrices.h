@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tokengraft/core/decoder.h"
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 // The matrices that `LoadOptions::weights` quantises.
 

@@ -5,18 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "tokengraft/core/ops.h"
+#include "tokengraft/core/generation.h"
 
 namespace tokengraft {
-
-/// Applied in this order, as transformers does.
-struct SamplingOptions {
-  double temperature = 0.8;  ///< Below 0.01, the likeliest id is taken.
-  std::int64_t top_k = 0;    ///< Keeps this many of the likeliest ids; 0 keeps all.
-  double top_p = 1;          ///< Keeps the fewest likeliest ids whose probabilities add up to this.
-  std::uint64_t seed = 0;
-  std::vector<std::int64_t> barred_ids;  ///< Never drawn.
-};
 
 /// Draws ids. The same seed and logits give the same ids.
 class Sampler {

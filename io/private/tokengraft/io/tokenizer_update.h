@@ -5,22 +5,9 @@
 #include <set>
 #include <string>
 
-#include "tokengraft/core/tokenizer_spec.h"
-#include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
-
-/// An edited tokenizer, with what the files around tokenizer.json must learn of the edit.
-struct TokenizerUpdate {
-  TokenizerSpec spec;
-  std::map<std::string, std::string> roles;    ///< Those that change: "eos" to its new token.
-  std::map<std::string, std::string> renames;  ///< Old text to new.
-  std::vector<std::string> new_specials;
-  /// The edit changed the normalizer, pre-tokenizer or decoder, which transformers' named classes would rebuild.
-  bool pipeline_changed = false;
-  /// By name, "default" among them. They replace the model's.
-  std::optional<std::map<std::string, std::string>> chat_templates;
-};
 
 /// Writes `update` into `checkpoint.files`, so that every tokenizer file agrees. One that cannot is left out, with a
 /// notice.
@@ -52,6 +39,13 @@ std::string binding_tokenizer_class(const Checkpoint& checkpoint);
 
 /// Whether Qwen2Tokenizer, which transformers forces on any qwen2 model, would run `spec` as it is written.
 bool fits_qwen2_class(const TokenizerSpec& spec);
+
+/// The text of a token that a config gives as a string, or as an object with "content". Empty for anything else.
+template <class AnyJson>
+std::string configured_token(const AnyJson& token) {
+  const auto& content = token.contains("content") ? token["content"] : token;
+  return content.is_string() ? content.template get<std::string>() : "";
+}
 
 /// Those of a folder's files.
 std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder);

@@ -1,4 +1,4 @@
-#include "tokengraft/core/statistics.h"
+#include "tokengraft/surgery/statistics.h"
 
 #include <ATen/ATen.h>
 #include <catch2/generators/catch_generators.hpp>

@@ -1,4 +1,4 @@
-#include "tokengraft/core/statistics.h"
+#include "tokengraft/surgery/statistics.h"
 
 #include <algorithm>
 #include <cmath>

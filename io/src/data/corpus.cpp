@@ -1,4 +1,3 @@
-#include "tokengraft/surgery/corpus.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 

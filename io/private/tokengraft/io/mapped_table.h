@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tokengraft/io/lazy_tensor.h"
+#include "tokengraft/io/bytes.h"
 
 namespace tokengraft {
 

@@ -2,8 +2,7 @@
 
 #include <string_view>
 
-#include <c10/core/Device.h>
-#include <c10/core/ScalarType.h>
+#include "tokengraft/core/frozen_layers.h"
 
 namespace tokengraft {
 
@@ -11,8 +10,8 @@ namespace tokengraft {
 /// processor with AMX has too.
 c10::ScalarType faster_dtype(c10::Device device);
 
-/// The same, or kChar where products in int8 are faster still: on a CPU that has AVX2 and no AMX.
-c10::ScalarType fastest_dtype(c10::Device device);
+/// The same, or int8 where that is faster still: on a CPU that has AVX2 and no AMX.
+Precision fastest_precision(c10::Device device);
 
 /// The instructions that the CPU's int8 products would use: "AVX512-VNNI" or "AVX2". Empty if it has neither.
 std::string_view int8_instructions();

@@ -16,20 +16,6 @@ namespace tokengraft {
 
 class MessageForm;
 
-/// What a text is in a search.
-enum class TextRole : std::uint8_t { any, query, document };
-
-/// Each defaults to what the model's folder says.
-struct EmbedOptions {
-  std::optional<std::string> prompt;       ///< Goes before each text.
-  std::optional<std::string> prompt_name;  ///< One of the folder's prompts.
-  std::optional<Pooling> pooling;          ///< Else the mean for an encoder, and the last token for a decoder.
-  std::optional<bool> normalize;
-  std::optional<std::int64_t> dims;
-  std::optional<std::int64_t> max_len;  ///< In tokens, with the prompt and the special ones.
-  TextRole role = TextRole::any;        ///< Chooses the prompt, if the folder has one for either role.
-};
-
 /// Whether it is a sentence-transformers folder, or an encoder that we run.
 bool is_embedding_model(const Checkpoint& checkpoint);
 

@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tokengraft/core/row_source.h"
+#include "tokengraft/surgery/row_init.h"
 
 // Everything here reads its table a block at a time, and throws, naming the row, if it meets NaN or infinity.
 
@@ -19,19 +19,6 @@ struct Moments {
 };
 
 Moments fit_moments(const RowSource& table);
-
-/// Two ways to the same distribution, both exact when the covariance is singular.
-enum class DrawMethod : std::uint8_t {
-  cheapest,
-  mix_rows,    ///< m + sqrt(epsilon / V) (E - m)^T z, for a standard normal z [V]. Costs V d a row.
-  covariance,  ///< Forms and factors the covariance, for V d^2 once.
-};
-
-struct DrawOptions {
-  double epsilon = 1e-9;  ///< Scales the covariance.
-  std::uint64_t seed = 0;
-  DrawMethod method = DrawMethod::cheapest;
-};
 
 /// What `cheapest` chooses.
 DrawMethod cheapest_method(std::int64_t rows, std::int64_t width, std::int64_t count);
