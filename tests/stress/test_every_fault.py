@@ -3,6 +3,7 @@
 import pytest
 
 from edit_cases import prose, write
+from embedding_models import make_pipeline
 from faults import check_whole_or_absent, faulty_runs
 from folders import digest
 from make_checkpoint import Kind, make
@@ -25,6 +26,10 @@ WHOLE = [
     "convert {model} -o out.pt",
     "convert {model} -o out.gguf",
     "forward {model} --ids 1,2 -o out.safetensors",
+    "merge {model} --adapter {adapter} -o out.gguf",
+    "embed {embedder} --data {corpus} -o out.npy",
+    "embeddings static {embedder} --dims 4 -o out",
+    "prune {embedder} --script Latin -o out",
 ]
 BY_FILE = [
     "embeddings export {model} -o out",
@@ -35,11 +40,13 @@ RESUMABLE = [
     "train {model} --data {corpus} --rows 5 --lora-rank 1 --seq-len 16 --steps 2 --save-every 1 -o out",
     "train {model} --data {pairs} --rows 5 --lora-rank 1 --engram-layers 0 --specials 1 --steps 1 -o out",
     "adapt {model} --corpus {corpus} --count 5 --lora-rank 1 --seq-len 16 --steps 1 --dtype f32 -o out",
+    "train {embedder} --data {matches} --lora-rank 1 --steps 1 -o out",
+    "adapt {embedder} --corpus {latin} --count 5 --steps 1 -o out",
 ]
 
 
 @pytest.fixture(scope="module")
-def words(tg, tiny, tmp_path_factory):
+def words(tg, tiny, encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     paths = {name: folder / name for name in ("model", "adapter", "tables")}
     sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
@@ -49,6 +56,9 @@ def words(tg, tiny, tmp_path_factory):
     tg.run("train", paths["model"], "--data", pairs, "--lora-rank", 1, "-o", paths["adapter"])
     tg.run("embeddings", "export", paths["model"], "-o", paths["tables"])
     paths |= dict(corpus=corpus, pairs=pairs, donor=tiny("gpt2"))
+    paths["embedder"] = make_pipeline(encoder("bert"), folder / "embedder")
+    paths["latin"] = write(folder / "latin.txt", prose(lines=30, syllables=[["ta", "lo", "ki"]]).replace(", 2024", ""))
+    paths["matches"] = write_lines(folder / "matches.jsonl", [{"anchor": a, "positive": a * 2} for a in "abcd"])
     before = digest(folder)
     yield lambda command: [word.format(**paths) for word in [*command.split(), "--threads", "1"]]
     assert digest(folder) == before

@@ -9,7 +9,7 @@ import pytest
 from capped import caps
 
 from edit_cases import prose, write
-from training import write_ids
+from training import write_ids, write_lines
 
 STREAMING = [
     "inspect {model}",
@@ -19,7 +19,10 @@ STREAMING = [
     "convert {model} --dtype f16 -o {out}",
     "convert {model} --format pt -o {out}",
     "convert {model} --format gguf -o {out}",
+    "convert {model} --format gguf --dtype q8_0 -o {out}",
+    "convert {model} --format gguf --dtype q4_0 -o {out}",
     "add-tokens {model} --tokens-file {tokens} -o {out}",
+    "add-tokens {model} --range <code{{}}> 20000 -o {out}",
     "resize {model} --rows 200000 -o {out}",
     "extend {model} --corpus {corpus} --count 20000 -o {out}",
     "prune {model} --corpus {corpus} -o {out}",
@@ -34,7 +37,11 @@ STREAMING = [
 RUNNING = [
     "forward {model} --ids 1,2,3 -o {out}",
     "generate {model} --prompt the --steps 8",
+    "generate {model} --prompts {line} --steps 2 --weights q4",
     "eval {model} --data {ids}",
+    "embed {model} --data {line} -o {out}.npy",
+    "train {model} --data {ids} --weights q8 --dtype int8 --lora-rank 16 --steps 1 -o {out}",
+    "train {model} --data {pairs} --lora-rank 16 --steps 1 -o {out}",
     "adapt {model} --corpus {text} --eval-data {line} --count 100 --steps 1 --seq-len 32 -o {out}",
 ]
 
@@ -52,6 +59,7 @@ def inputs(tiny, tmp_path_factory):
         corpus=write(folder / "corpus.txt", text * 10),
         tokens=write(folder / "tokens.txt", "".join(f"<{number}>\n" for number in range(20_000))),
         ids=write_ids(folder / "ids.jsonl", [list(range(32))]),
+        pairs=write_lines(folder / "pairs.jsonl", [{"anchor": word, "positive": word * 2} for word in "abcd"]),
     )
     shutil.rmtree(tiny("llama-1b"))
 
@@ -60,7 +68,7 @@ def inputs(tiny, tmp_path_factory):
 def run(tg, inputs, tmp_path):
     def run(command, mebibytes):
         words = [word.format(out=tmp_path / "out", made=tmp_path / "made", **inputs) for word in command.split()]
-        return tg.json(*words, **caps(mebibytes, 600))
+        return tg.json(*words, **caps(mebibytes, 1200))
 
     yield run
     shutil.rmtree(tmp_path)
@@ -69,7 +77,7 @@ def run(tg, inputs, tmp_path):
 @pytest.mark.parametrize("command", STREAMING + RUNNING)
 def test_a_command_finishes(run, tmp_path, command):
     assert run(command, 800 if command in STREAMING else 8000)
-    assert (tmp_path / "out").exists() == ("{out}" in command)
+    assert any(tmp_path.glob("out*")) == ("{out}" in command)
 
 
 def test_what_one_command_makes_another_takes(run):

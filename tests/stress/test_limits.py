@@ -1,5 +1,6 @@
 """Input just past each limit in the docs is refused by name, soon and in little memory."""
 
+import gzip
 import json
 import os
 import struct
@@ -66,6 +67,18 @@ def engram(model, *flags):
     return train(model, "--engram-layers", 0, *flags)
 
 
+def add(model, *flags):
+    return ["add-tokens", model, *flags, "-o", model.parent / "out"]
+
+
+def extend(model, *flags):
+    return ["extend", model, "--corpus", put(model / "t.txt", "a"), *flags, "-o", model.parent / "out"]
+
+
+def bomb(path):
+    return put(path / "d.jsonl.gz", gzip.compress(b"\n" * (16 * MIB)) * 20)
+
+
 LOOPS = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}"
 GROWTH = {"type": "Replace", "pattern": {"String": "a"}, "content": "a" * 2000}
 BACKTRACKS = {"type": "Split", "pattern": {"Regex": "(a+)+\\d"}, "behavior": "Isolated", "invert": False}
@@ -86,7 +99,10 @@ CASES = {
     "blzt layers": (lambda m: ["inspect", blzt(m, 4097, 8)], "4096"),
     "blzt tokens": (lambda m: ["inspect", blzt(m, 1, (1 << 22) + 1)], "4194304"),
     "slice": (lambda m: ["slice", m, "model.norm.weight", "--start", 0, "--length", 1_000_001], "1000000"),
-    "token bytes": (lambda m: ["add-tokens", m, "--token", "a" * 4097, "-o", m.parent / "out"], "4096"),
+    "token bytes": (lambda m: add(m, "--token", "a" * 4097), "4096"),
+    "token range": (lambda m: add(m, "--range", "<a{}>", 1 << 24), "16777216"),
+    "learned tokens": (lambda m: extend(m, "--count", (1 << 24) + 1), "16777216"),
+    "listed rows": (lambda m: train(m, "--rows", f"0-{1 << 24}"), "16777216"),
     "rows": (lambda m: ["resize", m, "--rows", (1 << 24) + 1, "-o", m.parent / "out"], "16777216"),
     "specials": (lambda m: ["specials", "init", m, "--count", 4097, "-o", m.parent / "out"], "4096"),
     "template bytes": (lambda m: chat(m, "a" * (MIB + 1)), "limit"),
@@ -101,6 +117,10 @@ CASES = {
     "normalised text": (lambda m: [*tokenizer(m, normalizer=GROWTH), "--file", put(m / "t.txt", "a" * MIB)], "limit"),
     "backtracking": (lambda m: [*tokenizer(m, pre_tokenizer=BACKTRACKS), "--text", "a" * 100 + "b1"], "limit"),
     "json line": (lambda m: ["eval", m, "--data", put(m / "d.jsonl", json.dumps({"text": "a " * 33 * MIB}))], "64 MiB"),
+    "csv row": (lambda m: ["eval", m, "--data", put(m / "d.csv", "text\n" + "a " * 33 * MIB)], "64 MiB"),
+    "line to embed": (lambda m: ["embed", m, "--data", put(m / "d.txt", "a " * 33 * MIB), "-o", m / "v.npy"], "64 MiB"),
+    "prompt line": (lambda m: ["generate", m, "--prompts", put(m / "d.txt", "a " * 33 * MIB)], "64 MiB"),
+    "expansion": (lambda m: ["eval", m, "--data", bomb(m)], "1000"),
     "pass tokens": (lambda m: train(m, "--rows", 5, "--batch-size", 4096, "--seq-len", 512), "1048576"),
     "engram order": (lambda m: engram(m, "--engram-orders", 33), "32"),
     "engram heads": (lambda m: engram(m, "--engram-heads", 8193), "8192"),
