@@ -72,7 +72,7 @@ def faults_of(tg, tiny, base, parts):
 @pytest.mark.timeout(3600)
 def test_a_merge_has_pefts_outputs(tg, tmp_path):
     faults, tried = [], set()
-    for model_type in tiny_architectures.model_types():
+    for model_type in tiny_architectures.runnable_types():
         if tiny := tied_model(model_type, base := tmp_path / model_type / "base"):
             for parts in (["table"], ["head"], ["table", "head"]):
                 if (found := faults_of(tg, tiny, base, parts)) is not None:

@@ -66,6 +66,19 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "xmod": dict(default_language="en_XX"),
 }
 
+# The rules here do not shrink these, or they do not run on text alone. Any other that fails to build fails its tests.
+NO_TINY_MODEL = """
+align blip blip-2 blt bridgetower bros canary chameleon clvp cohere_asr cohere_compass cohere_compass_text csm dbrx
+deepseek_ocr2 dia diffusion_gemma emu3 encoder-decoder ernie4_5_vl_moe fast_vlm fastspeech2_conformer_with_hifigan
+florence2 fun_asr_nano gemma3n gemma4_assistant gemma4_unified_assistant granite4_vision grounding-dino hunyuan_vl
+hunyuan_vl_text idefics instructblip instructblipvideo janus kosmos-2 kyutai_speech_to_text layoutlmv2 layoutlmv3 lilt
+llama4 lxmert mimo_v2_flash mistral4 mm-grounding-dino moonshine moonshine_streaming musicgen musicgen_melody
+nemotron3_5_asr nemotron_asr_streaming neomme omdet-turbo parakeet_rnnt parakeet_tdt pe_audio pe_audio_video pe_video
+perceiver perception_lm pi0 pix2struct pp_formulanet qwen2_5_omni_thinker qwen3_omni_moe_thinker reformer
+speech-encoder-decoder step3p7 t5gemma2_encoder tipsv2 tvp udop vibevoice vibevoice_asr vilt vision-encoder-decoder
+vision-text-dual-encoder vits voxtral_realtime zamba zamba2
+""".split()
+
 
 def model_class(model_type: str) -> Any:
     for kind in (*(f"MODEL_FOR_{kind}" for kind in KINDS), "MODEL"):
@@ -87,6 +100,10 @@ def model_types() -> list[str]:
             return False
 
     return [model_type for model_type in transformers.CONFIG_MAPPING if reads_ids(model_type)]
+
+
+def runnable_types() -> list[str]:
+    return [model_type for model_type in model_types() if model_type not in NO_TINY_MODEL]
 
 
 def parts_of(config: Any, is_text: bool = True) -> list[tuple[Any, bool]]:
