@@ -47,7 +47,7 @@ TrainingProgress::TrainingProgress(TrainOptions& options, bool shows_bar) {
   };
   options.callbacks.should_stop = [] { return stop_signal != 0; };
   if (!shows_bar) return;
-  options.data.on_progress = [this](double fraction) { (bar_ ? *bar_ : bar_.emplace("reading")).update(fraction); };
+  options.callbacks.on_reading = [this](double fraction) { (bar_ ? *bar_ : bar_.emplace("reading")).update(fraction); };
   options.callbacks.on_step = [this](const StepReport& step, const TrainingSummary& so_far) {
     if (!steps_before_) steps_before_ = step.step - 1;
     bar_->update(static_cast<double>(step.step - *steps_before_) / static_cast<double>(step.steps - *steps_before_),

@@ -42,6 +42,19 @@ std::string text_of(const std::vector<NewTokenScore>& scores) {
   return text;
 }
 
+/// Fingerprints tell a reader nothing, and are left to --json.
+std::string text_of_plan(const Json& plan) {
+  std::string text = "\nThe plan:\n";
+  for (const auto& item : plan.items()) {
+    const auto& key = item.key();
+    if (key == "data" || key == "model" || key == "model_checksum") continue;
+    auto value = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
+    if (key.ends_with("rows") || key == "lora.targets") value = value.substr(0, value.rfind(' '));
+    text += concat("  ", std::left, std::setw(22), key, printable(value), '\n');
+  }
+  return text + '\n';
+}
+
 }  // namespace
 
 Json json_of(const TrainResult& result) {
@@ -56,9 +69,10 @@ Json json_of(const TrainResult& result) {
                {"examples", result.data.examples},
                {"truncated", result.data.truncated},
                {"skipped", result.data.skipped},
-               {"dtype", result.dtype.name()},
-               {"batch_size", result.settings.pass_sequences()},
-               {"rows_lr", result.settings.row_rate()},
+               {"dtype", result.plan["dtype"]},
+               {"batch_size", result.plan["batch_size"]},
+               {"rows_lr", result.plan["row_learning_rate"]},
+               {"plan", result.plan},
                {"stopped", result.stopped},
                {"new_tokens", Json::object()}};
   for (const auto& score : result.new_tokens)
@@ -82,7 +96,8 @@ Json json_of(const TrainingPreview& preview) {
                {"truncated", preview.data.truncated},
                {"skipped", preview.data.skipped},
                {"lengths", {{"shortest", preview.shortest}, {"median", preview.median}, {"longest", preview.longest}}},
-               {"steps", preview.steps > 0 ? Json(preview.steps) : Json()},
+               {"steps", preview.plan.value("steps", Json())},
+               {"plan", preview.plan},
                {"trained_values", preview.trained_values},
                {"peak_bytes", preview.peak_bytes},
                {"first_examples", Json::array()},
@@ -113,10 +128,42 @@ std::string text_of(const TrainingPreview& preview) {
     for (const auto& [token, count] : tokens)
       text += concat("The new token ", in_quotes(token), " occurs ", count, " times.\n");
   }
-  return concat(text,
-                preview.steps > 0 ? concat("Training ", preview.trained_values, " values for ", preview.steps, " steps")
-                                  : concat("Training ", preview.trained_values, " values"),
+  return concat(text, text_of_plan(preview.plan),
+                preview.plan.contains("steps") ? concat("Training ", preview.trained_values, " values for ",
+                                                        preview.plan["steps"].dump(), " steps")
+                                               : concat("Training ", preview.trained_values, " values"),
                 " would take about ", preview.peak_bytes >> 20, " MiB of memory. Nothing was written.\n");
+}
+
+Json json_of(const AdaptResult& result) {
+  const auto& run = result.training.summary;
+  Json json = {{"old_rows", result.old_rows},
+               {"new_rows", result.new_rows},
+               {"added", Json::object()},
+               {"held_out_bytes", result.held_out_bytes},
+               {"before", Json(result.before)},
+               {"untrained", Json(result.untrained)},
+               {"after", result.after ? Json(*result.after) : Json()},
+               {"worse", result.got_worse()},
+               {"steps", run.steps},
+               {"first_loss", run.first_loss},
+               {"last_loss", run.last_loss},
+               {"tokens_per_second", run.tokens_per_second()},
+               {"dtype", result.training.plan["dtype"]},
+               {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
+               {"plan", result.training.plan},
+               {"stopped", result.training.stopped},
+               {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
+               {"findings", json_of(result.findings)}};
+  for (const auto& [token, id] : result.added) json["added"][token] = id;
+  json["kept"] = json["answers"] = json["writing_speedup"] = nullptr;
+  if (!result.effects) return json;
+  const auto or_null = [](std::optional<double> bits) { return bits ? Json(*bits) : Json(); };
+  json["kept"] = {{"before", or_null(result.effects->kept_before)}, {"after", or_null(result.effects->kept_after)}};
+  json["writing_speedup"] = result.effects->writing_speedup;
+  for (const auto& [prompt, before, after] : result.effects->answers)
+    json["answers"].push_back({{"prompt", prompt}, {"before", before}, {"after", after}});
+  return json;
 }
 
 }  // namespace tokengraft::cli

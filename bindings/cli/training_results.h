@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "tokengraft/train/train.h"
+#include "tokengraft/train/adapt.h"
 
-// What `train` prints, with --json and without.
+// What `train` and `adapt` print, with --json and without.
 namespace tokengraft::cli {
 
 Json json_of(const TrainResult& result);
@@ -12,5 +12,7 @@ std::string text_of(const TrainResult& result);
 
 Json json_of(const TrainingPreview& preview);
 std::string text_of(const TrainingPreview& preview);
+
+Json json_of(const AdaptResult& result);
 
 }  // namespace tokengraft::cli

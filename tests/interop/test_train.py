@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+from safetensors import safe_open
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from folders import copy_of, digest, update_json
@@ -161,3 +162,18 @@ def test_the_example_trains_and_merges_what_it_saved(tg, example, tiny, tmp_path
     assert last < first
     assert AutoTokenizer.from_pretrained(tmp_path / "merged").eos_token == "<|done|>"
     assert distance(our_logits(tg, tmp_path / "merged"), our_logits(tg, tiny("gpt2"), tmp_path / "adapter")) < 1e-4
+
+
+def test_a_dry_run_shows_the_plan_that_the_run_stores_and_a_resume_takes(tg, base, lines, tmp_path):
+    command = ["train", base, "--data", lines, "--lora-rank", 2, "-o", tmp_path]
+    chosen = ["--steps", 3, "--seq-len", 32, "--batch-size", 2, "--lr", 0.01, "--ngram-guide"]
+    plan = tg.json(*command, *chosen, "--dry-run")["plan"]
+    assert None not in plan.values()
+    assert (plan["task"], plan["steps"], plan["row_learning_rate"], plan["warmup"]) == ("next_token", 3, 0.01, 0.05)
+    assert ["learning_rate", "0.01"] in map(str.split, tg.run(*command, *chosen, "--dry-run").stdout.splitlines())
+    assert tg.json(*command, *chosen)["plan"] == plan
+    with safe_open(tmp_path / "training_state.safetensors", "pt") as state:
+        assert json.loads(state.metadata()["plan"]) == plan
+    assert tg.json(*command, "--resume")["plan"] == plan
+    command[3] = write_ids(tmp_path / "other.jsonl", id_lists(40, seed=1))
+    assert "in its data." in tg.fails(*command, "--resume")

@@ -66,7 +66,7 @@ def ends(runs, name):
 
 @pytest.mark.parametrize("name", sorted(RUNS.keys() - {*MISREAD, *ROUNDED_OTHERWISE}))
 def test_a_run_ends_on_the_released_weights(tg, runs, name):
-    resume(tg, runs, name)
+    assert "differently" not in resume(tg, runs, name).stderr
     for key, ours, theirs in ends(runs, name):
         assert ours.equal(theirs) or distance(ours, theirs) < 1e-4, key
 

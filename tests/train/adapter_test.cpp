@@ -96,7 +96,7 @@ TEST_CASE("activation checkpointing changes no gradient, with dropout too") {
   auto options = rows_and_lora(0.3);
   if (GENERATE(true, false)) options.rows.clear();
   const auto adapter = moved_adapter(model, options);
-  const auto gradient = [&](const LossOptions& how) { return gradient_of(*adapter, loss(model, some_batch(), how)); };
+  const auto gradient = [&](const PassOptions& how) { return gradient_of(*adapter, loss(model, some_batch(), how)); };
   const auto kept = gradient({.dropout_seed = 1});
   CHECK(error(gradient({.checkpoint_activations = true, .dropout_seed = 1}), kept) < 1e-4);
   CHECK(error(gradient({.dropout_seed = 2}), kept) > 1e-2);
@@ -122,7 +122,7 @@ TEST_CASE("a sum is the mean times the label count, and a batch without labels g
   const auto adapter = moved_adapter(model, rows_and_lora());
   auto batch = some_batch();
   CHECK(batch.label_count() == 16);
-  CHECK(error(loss(model, batch, {.reduction = Reduction::sum}), loss(model, batch) * 16) < 1e-6);
+  CHECK(error(loss(model, batch, {}, Reduction::sum), loss(model, batch) * 16) < 1e-6);
   batch.labels.fill_(kNoLabel);
   const auto nothing = loss(model, batch);
   CHECK(nothing.item<double>() == 0);

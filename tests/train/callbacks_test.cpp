@@ -14,7 +14,7 @@ using testing::ScratchFolder;
 TEST_CASE("a run tells its caller of the start, each step and each checkpoint, and stops when asked") {
   const ScratchFolder scratch;
   std::string events;
-  TrainOptions options{.adapter = {.rows = {5}}, .trainer = {.steps = 9}, .save_every = 2};
+  TrainOptions options{.rows = RowChoice{{5}}, .trainer = {.steps = 9}, .save_every = 2};
   options.callbacks = {.on_start = [&](const Adapter&, const TrainingData&) { events += "start"; },
                        .on_step = [&](const StepReport& step, const auto&) { events += concat(' ', step.step); },
                        .on_checkpoint = [&](std::int64_t step) { events += concat(" saved", step); },

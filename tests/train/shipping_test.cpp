@@ -1,3 +1,4 @@
+#include "tokengraft/train/evaluate.h"
 #include "tokengraft/train/merge.h"
 #include "tokengraft/train/train.h"
 #include "tokengraft/train/trained_embeddings.h"
@@ -59,13 +60,34 @@ TEST_CASE("a model's saved embeddings have the rows that trained") {
   CHECK(at::allclose(answer_logits(*fresh), answer_logits(*adapter->model()), 1e-3, 1e-4));
 }
 
+TEST_CASE("a live model trains as its checkpoint does, keeps the adapter, and then trains that one in place") {
+  const testing::ScratchFolder scratch;
+  const auto data = DataFiles::of_records({{{"input_ids", {1, 5, 7, 9}}}});
+  const TrainOptions options{
+      .lora = Lora{.rank = 2}, .trainer = {.steps = 3, .learning_rate = 0.01}, .eval_data = data};
+  auto live = open_model(shipped_base());
+  CHECK_FAILS(train(live, DataFiles::of_records({{{"input_ids", {1}}}}), scratch / "none", options),
+              "nothing to learn");
+  const auto before = evaluate(live, data).values["loss"].get<double>();
+
+  const auto first = train(live, data, scratch / "live", options).eval_loss.value();
+  CHECK(first == train(shipped_base(), data, scratch / "stored", options).eval_loss);
+  CHECK(first < before);
+  CHECK(std::abs(evaluate(live, data).values["loss"].get<double>() - first) < 1e-5);
+
+  CHECK_FAILS(train(live, data, scratch / "again", options), "The model has an adapter");
+  const auto* const adapter = live.adapter.get();
+  CHECK(train(live, data, scratch / "again", {.trainer = options.trainer, .eval_data = data}).eval_loss < first);
+  CHECK(live.adapter.get() == adapter);
+}
+
 TEST_CASE("a run takes the dtype that its load options choose") {
   const testing::ScratchFolder scratch;
-  TrainOptions options{.adapter = {.rows = {5}}, .trainer = {.steps = 1}};
+  TrainOptions options{.rows = RowChoice{{5}}, .trainer = {.steps = 1}};
   options.load.set_dtype("auto");
   const auto data = scratch.write("ids.jsonl", R"({"input_ids": [1, 5, 7]})");
-  CHECK(train(shipped_base(), data, scratch / "run", options).dtype ==
-        load_model(shipped_base(), options.load)->precision());
+  CHECK(train(shipped_base(), data, scratch / "run", options).plan["dtype"] ==
+        load_model(shipped_base(), options.load)->precision().name());
 }
 
 }  // namespace

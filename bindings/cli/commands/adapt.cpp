@@ -12,39 +12,10 @@
 #include "retention_flags.h"
 #include "run_flags.h"
 #include "training_progress.h"
+#include "training_results.h"
 
 namespace tokengraft::cli {
 namespace {
-
-Json result_json(const AdaptResult& result) {
-  const auto& run = result.training.summary;
-  Json json = {{"old_rows", result.old_rows},
-               {"new_rows", result.new_rows},
-               {"added", Json::object()},
-               {"held_out_bytes", result.held_out_bytes},
-               {"before", Json(result.before)},
-               {"untrained", Json(result.untrained)},
-               {"after", result.after ? Json(*result.after) : Json()},
-               {"worse", result.got_worse()},
-               {"steps", run.steps},
-               {"first_loss", run.first_loss},
-               {"last_loss", run.last_loss},
-               {"tokens_per_second", run.tokens_per_second()},
-               {"dtype", result.training.dtype.name()},
-               {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
-               {"stopped", result.training.stopped},
-               {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
-               {"findings", json_of(result.findings)}};
-  for (const auto& [token, id] : result.added) json["added"][token] = id;
-  json["kept"] = json["answers"] = json["writing_speedup"] = nullptr;
-  if (!result.effects) return json;
-  const auto or_null = [](std::optional<double> bits) { return bits ? Json(*bits) : Json(); };
-  json["kept"] = {{"before", or_null(result.effects->kept_before)}, {"after", or_null(result.effects->kept_after)}};
-  json["writing_speedup"] = result.effects->writing_speedup;
-  for (const auto& [prompt, before, after] : result.effects->answers)
-    json["answers"].push_back({{"prompt", prompt}, {"before", before}, {"after", after}});
-  return json;
-}
 
 std::string table_of(const AdaptResult& result) {
   const auto bits = [](std::optional<double> value) {
@@ -93,7 +64,7 @@ class Adapt final : public Command {
               "That of the new rows (default: up to 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size,
               "Sequences in one pass (default: 2, or 8 lines for an embedding model)");
-    flags.add("--seq-len", &training.data.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
+    flags.add("--seq-len", &training.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
     flags.add("--allow-untrained-tokens", &training.allow_untrained_tokens, "As in train");
@@ -114,16 +85,13 @@ class Adapt final : public Command {
   Result run() override {
     auto& training = options_.training;
     retention_.apply(training, corpus_.files());
-    options_.set_seed(training.trainer.seed);
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
-    if (rank_) training.adapter.lora->rank = *rank_;
-    if (rank_ == 0) training.adapter.lora.reset();
-    options_.lora_on_embedding_model = rank_.has_value();
-    if (eval_data_) training.eval_data = *eval_data_;
+    if (rank_) training.lora = Lora{.rank = *rank_};
+    if (eval_data_) training.eval_data = corpus_.files().beside({*eval_data_});
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
     if (weights_) training.load.weights = parse_weights(*weights_);
-    training.set_dtype(dtype_);
+    training.load.set_dtype(dtype_);
     training.write = output_.write_options();
     TrainingProgress progress(training);
     if (adjust_training) adjust_training(training);
@@ -135,14 +103,11 @@ class Adapt final : public Command {
 
     const auto& run = result.training.summary;
     if (!result.after) {
-      return {result_json(result),
-              concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
+      return {json_of(result), concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
               TrainingProgress::stop_code()};
     }
-    if (result.got_worse())
-      warn("The model got worse on the held-out text. To train longer, add --resume and give a larger budget.");
     return {
-        result_json(result),
+        json_of(result),
         concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps, " steps.\n",
                table_of(result), result.got_worse() ? "The model got worse at the new language.\n" : "",
                "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",

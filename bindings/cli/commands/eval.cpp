@@ -24,25 +24,13 @@ class Eval final : public Command {
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
-    const auto [checkpoint, model, adapter] = run_.open(model_.open());
-    ExampleReader examples(data_.files(records), checkpoint, model->config().vocab_size);
+    const auto model = run_.open(model_.open());
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));
     };
-    const auto score = evaluate(*model, examples, options_);
-
-    const auto bits = score.bits_per_byte();
-    return {
-        {{"bits_per_byte", bits ? Json(*bits) : Json()},
-         {"loss", score.loss()},
-         {"tokens", score.tokens},
-         {"bytes", score.bytes},
-         {"seconds", score.seconds}},
-        concat(std::fixed, std::setprecision(4),
-               bits ? concat(std::fixed, std::setprecision(4), *bits, " bits per byte over ", score.bytes, " bytes\n")
-                    : "",
-               score.loss(), " nats per token over ", score.tokens, " tokens\n")};
+    const auto [values, summary] = evaluate(model, data_.files(records), options_);
+    return {values, summary};
   }
 
  private:

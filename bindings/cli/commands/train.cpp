@@ -32,7 +32,8 @@ class Train final : public Command {
     data_.declare(flags, "--data", "What to learn");
     flags.add("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
     output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint", false);
-    flags.add("--dry-run", &dry_run_, "Show what would be learned, estimate the memory, and write nothing");
+    flags.add("--dry-run", &dry_run_,
+              "Show the plan and what would be learned, estimate the memory, and write nothing");
     flags.add(
         "--rows", &rows_,
         "Token rows to train: all, none, or a list such as new,2,10-19 (default: the new ones that the data holds)");
@@ -46,15 +47,15 @@ class Train final : public Command {
     flags.add("--engram-heads", &engram_.heads, "Hash heads for each order (default: 8)");
     flags.add("--engram-rows", &engram_.rows, "Table rows for each head (default: the size of the vocabulary)");
     flags.add("--engram-width", &engram_.head_width, "Numbers in a row (default: the model's width over all heads)");
-    flags.add("--specials", &options_.specials, "Train this many LLoPA specials a layer");
+    flags.add("--specials", &options_.llopa.specials, "Train this many LLoPA specials a layer");
     flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
     flags.add("--epochs", &trainer.epochs,
               "Passes over the data (default: 1, and at least 40 steps if new tokens train)");
     flags.add("--minutes", &trainer.minutes, "Time to spend in steps, instead of --steps or --epochs");
     flags.add("--batch-size", &trainer.batch_size,
               "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data; 32 pairs)");
-    flags.add("--seq-len", &options_.data.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
-    flags.add("--max-len", &options_.data.max_len,
+    flags.add("--seq-len", &options_.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
+    flags.add("--max-len", &options_.max_len,
               "Cut a chat, a prompt with its answer, or a pair's text here (default: the model's context)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--chunk-tokens", &options_.chunk_tokens,
@@ -82,16 +83,15 @@ class Train final : public Command {
   }
 
   void choose_adapter() {
-    auto& adapter = options_.adapter;
-    const auto rows = parse_rows(rows_.value_or(""));
-    adapter.rows = rows.ids;
-    adapter.all_rows = rows.all;
-    options_.new_rows = rows.recorded;
-    options_.freeze_new_rows = rows.none;
+    if (rows_) {
+      const auto rows = parse_rows(*rows_);
+      if (rows.none || rows.recorded || rows.all || !rows.ids.empty())
+        options_.rows = {rows.ids, rows.recorded, rows.all};
+    }
     if (rank_) {
       lora_.rank = *rank_;
       if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = names_in(*targets_);
-      adapter.lora = lora_;
+      options_.lora = lora_;
     } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized) {
       fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
     }
@@ -119,13 +119,12 @@ class Train final : public Command {
     if (join_group) options_.trainer.group = join_group(lower_case(run_.device));
     choose_adapter();
     choose_engram();
-    options_.load = run_.load_options();
-    options_.set_dtype(run_.dtype);
-    options_.llopa = run_.llopa();
-    options_.set_seed(options_.trainer.seed);
-    if (eval_data_) options_.eval_data = *eval_data_;
+    options_.load = run_.typed_load_options();
+    options_.llopa.lower_k = run_.llopa().lower_k;
+    options_.llopa.system_prefill = run_.llopa().system_prefill;
+    if (eval_data_) options_.eval_data = data_.files().beside({*eval_data_});
     options_.write = output_.write_options();
-    options_.data.mix = parse_shares(mix_);
+    options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
       const auto preview = preview_training(model_.open(), data_.files(records), options_);

@@ -138,13 +138,9 @@ struct ChatEncoder::Parts {
     const auto& frame = habits->frame;
     const auto tools = options.variables.contains("tools") ? options.variables["tools"] : OrderedJson();
     RenderedChat chat;
-    bool had_results = false;
     const auto render_marked = [&](const OrderedJson& turns, const ChatOptions& given) {
       chat = render(turns, given);
-      if (!given.mark_turns) return;
-      const auto before = chat.assistant;
-      exclude_results(chat, turns, given, renderer(), *habits);
-      had_results = chat.assistant != before;
+      if (given.mark_turns) exclude_results(chat, turns, given, renderer(), *habits);
     };
     std::vector<std::size_t> literal;
     if (holds_markers(messages, frame) || holds_markers(tools, frame)) {
@@ -158,10 +154,7 @@ struct ChatEncoder::Parts {
     }
     drop_weightless(chat, messages);
     if (finish) finish(chat);
-    auto encoded = tokens_of(std::move(chat), tokenizer, *habits, literal);
-    encoded.revised = !literal.empty() || habits->leaves_replies_open;
-    encoded.revised_again = had_results;
-    return encoded;
+    return tokens_of(std::move(chat), tokenizer, *habits, literal);
   }
 };
 
@@ -197,18 +190,14 @@ EncodedChat ChatEncoder::encode_whole(const OrderedJson& messages, const ChatOpt
   const auto& habits = *parts_->habits;
   const auto& sources = parts_->sources;
   const bool reads_responses = sources.find("tool_responses") != std::string::npos;
-  auto placed = with_thoughts_placed(reads_responses ? messages : with_results_as_messages(messages), options,
-                                     parts_->renderer(), habits, sources);
-  const bool is_reshaped = placed != messages;
-  const auto shaped = fitted(std::move(placed));
+  const auto shaped = fitted(with_thoughts_placed(reads_responses ? messages : with_results_as_messages(messages),
+                                                  options, parts_->renderer(), habits, sources));
   const bool ends_in_call = !shaped.empty() && shaped.back().contains("tool_calls") && !habits.call_closing.empty();
-  auto encoded = parts_->encode(shaped, options, [&](RenderedChat& chat) {
+  return parts_->encode(shaped, options, [&](RenderedChat& chat) {
     require_whole_chat(shaped, options, chat.text, parts_->renderer(), sources);
     reveal_thought_markers(chat.text);
     if (closed && habits.leaves_replies_open) close_reply(chat, ends_in_call ? habits.call_closing : habits.closing);
   });
-  encoded.revised_again = encoded.revised_again || is_reshaped || ends_in_call;
-  return encoded;
 }
 
 std::optional<std::int64_t> ChatEncoder::turn_end() const { return parts_->habits->turn_end; }

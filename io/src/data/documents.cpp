@@ -71,7 +71,6 @@ struct Shard {
   std::filesystem::path path;
   std::size_t source = 0;
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In place of a file.
-  bool in_folder = false;
 };
 
 }  // namespace
@@ -101,8 +100,6 @@ struct DocumentReader::State {
   std::size_t opened = 0;
   std::unique_ptr<RecordFile> records;
   std::optional<PlainText> plain;
-  bool revised = false;  ///< Release 0.1 took this file for plain text, or learned a record of it that has no weight.
-  bool revised_again = false;
   std::deque<Document> waiting;
 
   void note(const std::string& text) const {
@@ -110,18 +107,14 @@ struct DocumentReader::State {
   }
 
   void open_next() {
-    const auto& [path, source, listed, in_folder] = shards[opened++];
+    const auto& [path, source, listed] = shards[opened++];
     plain.reset();
-    revised = false;
-    revised_again = in_folder;
     records = listed ? std::make_unique<ListedRecords>(listed) : open_arrow_records(path, forms);
     if (records) return;
     TextInput input(path);
     const auto ending = input.ending();
     const bool named_json = ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
     const bool named_table = ending == ".csv" || ending == ".tsv";
-    revised = !named_json;
-    revised_again = revised_again || ending == ".tsv";
     if (named_json || (!named_table && starts_like_json(input))) {
       records = open_json_records(std::move(input));
     } else if (named_table || starts_like_table(input, forms)) {
@@ -136,11 +129,8 @@ struct DocumentReader::State {
     while (waiting.empty()) {
       auto record = records->next();
       if (!record) return std::nullopt;
-      auto documents = forms.documents_of(std::move(record->value), records->place(record->line));
-      revised = revised || documents.empty();
-      for (auto& document : documents) {
+      for (auto& document : forms.documents_of(std::move(record->value), records->place(record->line))) {
         document.line = record->line;
-        document.revised = document.revised || revised;
         waiting.push_back(std::move(document));
       }
     }
@@ -166,7 +156,7 @@ DocumentReader::DocumentReader(DataFiles data, std::optional<std::string> key)
       fail(ErrorKind::not_found, "Cannot open ", in_quotes(data.paths[source].string()), ": ",
            error ? error.message() : "No such file or directory", ".");
     const auto [files, left_out] = shards_of(data.paths[source]);
-    for (const auto& path : files) state_->shards.push_back({path, source, nullptr, path != data.paths[source]});
+    for (const auto& path : files) state_->shards.push_back({path, source});
     constexpr std::size_t kShown = 20;
     if (!left_out.empty())
       state_->note(concat("Left out of ", data.source_name(source), ", as no data: ", some_of(left_out, kShown),
@@ -182,10 +172,7 @@ DocumentReader::~DocumentReader() = default;
 
 std::optional<Document> DocumentReader::next() {
   for (auto& state = *state_;; state.open_next()) {
-    if (auto document = state.next_in_shard()) {
-      document->revised_again = document->revised_again || state.revised_again;
-      return document;
-    }
+    if (auto document = state.next_in_shard()) return document;
     if (state.opened < state.shards.size()) continue;
     state.finish();
     return std::nullopt;

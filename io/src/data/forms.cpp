@@ -131,10 +131,7 @@ class Normaliser {
     if (key == "completion") return completion();
     if (key == "output") return instruction();
     if (key == "anchor") return pair_document(record_);
-    const auto given = record_.take_structure(key);
-    auto document = chat(turns_of(given, record_.what));
-    document.revised = document.revised || document.messages != given;
-    return document;
+    return chat(turns_of(record_.take_structure(key), record_.what));
   }
 
   /// Data sets often repeat a part of the record under another key, or all of it in a rendering.
@@ -180,7 +177,6 @@ class Normaliser {
       plain.variables = std::move(whole.variables);
       return plain;
     }
-    has_text_list_ = record_.rest[prompt_is_list ? "prompt" : "completion"].is_string();
     const auto turns = [&](const char* key, bool is_list, const char* role) {
       return is_list ? turns_of(record_.take_structure(key), concat(record_.what, ", \"", key, '"'))
                      : OrderedJson::array({message(role, record_.take_text(key))});
@@ -220,7 +216,6 @@ class Normaliser {
       messages.insert(messages.begin(), message("system", record_.take_text(key)));
     document.messages = std::move(messages);
 
-    const auto given_tools = record_.rest.value("tools", OrderedJson());
     auto& variables = document.variables;
     if (auto more = record_.take_structure("chat_template_kwargs"); !more.empty()) {
       if (!more.is_object()) record_.refuse(": \"chat_template_kwargs\" must be an object.");
@@ -232,13 +227,10 @@ class Normaliser {
       variables["documents"] = record_.take_structure("documents");
       for (auto& each : variables["documents"]) drop_null_members(each);
     }
-    document.revised = !variables.is_null();
     auto tools =
         record_.take_structure(record_.filled("functions") && !record_.filled("tools") ? "functions" : "tools");
     if (tools.is_object()) tools = OrderedJson::array({std::move(tools)});
-    document.revised_again = is_filled_ || has_text_list_ || !tools.is_null() || !variables.is_null();
     drop_tool_nulls(document.messages, tools, is_filled_);
-    document.revised = document.revised || tools != given_tools;
     if (!tools.is_null()) variables["tools"] = std::move(tools);
     return document;
   }
@@ -246,7 +238,6 @@ class Normaliser {
   Fields& record_;
   const Columns& columns_;
   bool is_prompt_;
-  bool has_text_list_ = false;
   bool is_filled_ = false;  ///< See tool_nulls.h.
 };
 
@@ -409,7 +400,6 @@ std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::st
 
   const char* form = form_key(record);
   if (form == nullptr) refuse_formless(record, nulls);
-  const bool has_label = std::string_view(form) != "text" && (record.has("label") || record.has("kto_tag"));
   const bool is_good = are_prompts_ || take_label(record, form);
   const bool learned = (are_prompts_ || take_weight(record, form)) && is_good;
   Normaliser normaliser(record, columns_, are_prompts_);
@@ -425,7 +415,6 @@ std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::st
   }
   if (!record.rest.empty()) normaliser.drop_repeats(documents.front());
   require_nothing_left(record, form);
-  documents.front().revised_again = documents.front().revised_again || has_label;
   if (!learned) documents.clear();
   return documents;
 }

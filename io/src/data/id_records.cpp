@@ -82,7 +82,6 @@ std::vector<Document> id_documents(Fields& record) {
     previous = i;
   }
   if (documents.empty()) documents.push_back({.form = DocumentForm::input_ids});
-  for (auto& document : documents) document.revised = !scored.empty() || document.ids.size() != ids.size();
   return documents;
 }
 

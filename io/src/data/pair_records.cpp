@@ -67,7 +67,6 @@ Document pair_document(Fields& record) {
     if (is_negative_key(item.key()) && record.filled(item.key())) keys.push_back(item.key());
   }
   for (const auto& key : keys) std::ranges::move(take_texts(record, key), std::back_inserter(document.negatives));
-  document.revised_again = !keys.empty();
   return document;
 }
 

@@ -7,25 +7,22 @@
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"
-#include "tokengraft/train/embedder.h"
 #include "tokengraft/train/merge.h"
 
 #include "adapt/adapt_report.h"
-#include "adapt/readable_text.h"
-#include "adapt/recipe.h"
+#include "adapt/adapt_task.h"
 #include "adapt/run_record.h"
-#include "adapt/side_effects.h"
+#include "loop/plan.h"
 #include "loop/stopwatch.h"
 #include "run/run_folder.h"
+#include "run/set_up.h"
 
 namespace tokengraft {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Comparing the two models takes about as long as scoring this many tokens, and choosing what to prune by as that
-/// many.
-constexpr double kTokensToCompare = 6000;
+/// Choosing what to prune by takes about as long as scoring this many tokens.
 constexpr double kTokensToPrune = 12000;
 constexpr const char* kKeptFolder = "kept";
 
@@ -36,8 +33,8 @@ class Adaptation {
       : base_(std::move(base)),
         corpus_(std::move(corpus)),
         options_(options),
-        embeds_(is_embedding_model(base_)),
-        training_(embeds_ ? with_embedding_recipe(options, base_) : options.training),
+        training_(options.training),
+        task_(is_embedding_model(base_) ? vector_task(base_, options) : language_task(base_, options)),
         saving_{.force = training_.write.force, .sync = training_.write.sync} {
     if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
     // As it was typed, since the run's files name it.
@@ -47,11 +44,10 @@ class Adaptation {
     folder_ = plain.has_filename() ? plain : plain.parent_path();
     run_ = fs::path(folder_) += ".run";
     report_ = fs::path(folder_) += ".report.html";
-    base_.other_sources.insert(base_.other_sources.end(), corpus_.paths.begin(), corpus_.paths.end());
-    if (training_.keep)
-      base_.other_sources.insert(base_.other_sources.end(), training_.keep->paths.begin(), training_.keep->paths.end());
+    for (const auto& read : {std::optional(corpus_), training_.keep, training_.eval_data}) {
+      if (read) base_.other_sources.insert(base_.other_sources.end(), read->paths.begin(), read->paths.end());
+    }
     if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
-    if (training_.eval_data) base_.other_sources.push_back(*training_.eval_data);
     resumes_ = training_.resume && RunRecord::is_in(run_);
   }
 
@@ -62,13 +58,17 @@ class Adaptation {
     AdaptResult result{.old_rows = record_.old_rows,
                        .new_rows = extended.tensor(find_input_table(extended).name).shape()[0],
                        .added = record_.added,
-                       .held_out_bytes = static_cast<std::int64_t>(fs::file_size(run_ / split_.held_out)),
+                       .held_out_bytes = static_cast<std::int64_t>(fs::file_size(held_out_part(run_))),
                        .before = record_.before,
                        .untrained = record_.untrained,
                        .run_folder = run_};
     stage("Training");
-    result.training = train(extended, run_ / split_.training, run_ / "adapter", training_options(extended));
+    task_->sample = sample_sentence(held_out_part(run_));
+    result.training =
+        train(*task_, RunStart::of(extended, training_options()), training_part(run_), run_ / "adapter").first;
     if (!result.training.stopped) finish(extended, result);
+    if (result.got_worse())
+      warn("The model got worse on the held-out text. To train longer, add `resume` and give a larger budget.");
     return result;
   }
 
@@ -76,8 +76,6 @@ class Adaptation {
   void stage(const char* name) const {
     if (options_.on_stage) options_.on_stage(name);
   }
-
-  [[nodiscard]] std::int64_t context() const { return read_decoder_config(base_.config()).context; }
 
   void check() const {
     const auto& trainer = training_.trainer;
@@ -87,7 +85,7 @@ class Adaptation {
     if (trainer.group != nullptr || training_.start_from || has_own_adapter(base_))
       fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
     training_.validate();
-    (void)training_.data.seq_len_for(context());
+    (void)reading_of(task_->settled(training_)).seq_len_for(read_decoder_config(base_.config()).context);
     require_utf8(options_.sample, "The report's sample text");
     RunFolder earlier(run_ / "adapter", training_.write);
     earlier.lock();
@@ -103,51 +101,53 @@ class Adaptation {
     if (training_.resume && !resumes_) warn(concat("There is no saved run in ", run_, ", so this one starts afresh."));
   }
 
-  [[nodiscard]] Json settings() const {
+  /// Copies the texts into `folder`, unless it is empty, and gives all that shapes the extended model.
+  [[nodiscard]] Json read_texts(const fs::path& folder) const {
     const auto& extend = options_.extend;
-    Json all = {{"text", split_.fingerprint},          {"--count", extend.count},      {"--script", extend.scripts},
-                {"--multiple-of", extend.multiple_of}, {"--init", extend.init.method}, {"--seed", extend.init.seed}};
-    if (kept_ || record_.settings.contains("--keep")) all["--keep"] = kept_ ? kept_->fingerprint : "";
-    return all;
+    const auto text = split_corpus(corpus_, training_.eval_data, folder, ", or text to judge by with `eval_data`");
+    const auto kept = folder.empty() || !training_.keep ? fs::path() : folder / kKeptFolder;
+    if (!kept.empty()) fs::create_directory(kept);
+    return {{"corpus", text},
+            {"keep", training_.keep ? split_corpus(*training_.keep, std::nullopt, kept) : ""},
+            {"count", extend.count},
+            {"scripts", extend.scripts},
+            {"multiple_of", extend.multiple_of},
+            {"init", extend.init.method},
+            {"seed", training_.trainer.seed}};
+  }
+
+  [[nodiscard]] HeldOutScore score(const Checkpoint& model, const fs::path& folder, const LoadOptions& load,
+                                   const std::optional<Lora>& lora = std::nullopt) const {
+    auto result = count_tokens(model, held_out_part(folder));
+    task_->judge(result, model, held_out_part(folder), load, lora);
+    return result;
   }
 
   [[nodiscard]] VocabEdit plan(const Corpus& text) const {
-    const auto learn = [&](const InitOptions& init, const Corpus& corpus) {
+    const auto learn = [&](const InitOptions& chosen, const Corpus& corpus) {
       auto options = options_.extend;
-      options.init = init;
+      options.init = chosen;
       return extend(base_, corpus, options);
     };
-    return plan_edit(base_, text, options_.extend.init, learn, {.load = training_.load});
+    auto init = options_.extend.init;
+    init.seed = training_.trainer.seed;
+    return plan_edit(base_, text, init, learn, {.load = task_->source_load()});
   }
-
-  /// Only release 0.1 named the model among the settings.
-  [[nodiscard]] bool from_first_release() const { return record_.settings.contains("model"); }
 
   /// Reads the saved run, and refuses if what it began from, or what it wrote, has changed.
   void take_up() {
-    record_ = RunRecord::read(run_);
-    // Release 0.1's copy of the corpus may hold a wrong reading.
-    std::optional<StagedOutput> reread;
-    if (from_first_release()) fs::create_directories(reread.emplace(run_ / "corpus", WriteOptions()).path());
-    split_ = split_corpus(corpus_, training_.eval_data, reread ? reread->path() : fs::path(),
-                          from_first_release() ? kFirstHeldOutBytes : kHeldOutBytes);
-    if (training_.keep) kept_ = split_kept(*training_.keep, {});
-    const bool misread = reread && split_.revised && record_.settings["text"] != split_.fingerprint;
-    if (misread) record_.settings["text"] = split_.fingerprint;
-    record_.require_settings(settings());
-
-    const auto extended = Checkpoint::open(run_ / "extended");
-    record_.require_base(base_, extended);
-    require_own_output(extended);
-    if (!misread) return;
-    for (const auto& name : {split_.training, split_.held_out}) fs::rename(reread->path() / name, run_ / name);
-    warn("The release that started this run read its corpus differently. It goes on with the right reading.");
+    const auto settings = read_texts({});
+    record_ = RunRecord::read(run_, settings, folder_);
+    require_same_plan(record_.settings, settings);
+    record_.require_base(base_, Checkpoint::open(run_ / "extended"));
+    require_own_output();
   }
 
   /// Without `force`, a run replaces only the model and the report that it wrote itself.
-  void require_own_output(const Checkpoint& extended) const {
+  void require_own_output() const {
     check_target(report_, {.force = saving_.force || !record_.written.empty()}, base_.sources());
-    if (saving_.force || !fs::exists(folder_ / "config.json") || record_.wrote(folder_, extended)) return;
+    if (saving_.force || !fs::exists(folder_ / "config.json")) return;
+    if (std::ranges::count(record_.written, model_checksum(Checkpoint::open(folder_))) > 0) return;
     fail(ErrorKind::usage, folder_,
          " holds a model that this run did not write. Move it, or add `force` to replace it.");
   }
@@ -158,33 +158,24 @@ class Adaptation {
     const auto& folder = staged.path();
     fs::create_directories(folder);
     stage("Reading the corpus");
-    split_ = split_corpus(corpus_, training_.eval_data, folder);
-    if (training_.keep) {
-      fs::create_directory(folder / kKeptFolder);
-      kept_ = split_kept(*training_.keep, folder / kKeptFolder);
-    }
-    // What training would refuse of the model or the adapter is refused now, not after the scores.
-    const auto model = embeds_ ? Embedder(base_).model() : load_model(base_);
-    if (training_.adapter.lora) attach(model, training_.adapter);
+    const auto settings = read_texts(folder);
 
     stage("Learning tokens");
     const auto readable = folder / "readable.txt";
-    const bool has_unknown = embeds_ && copy_readable_text(base_, folder / split_.training, readable);
-    const auto edit = plan(Corpus{{has_unknown ? readable : folder / split_.training}});
+    const auto edit = plan(Corpus{{task_->learnable(training_part(folder), readable)}});
     fs::remove(readable);
     const Stopwatch saving;
     save(apply(edit, base_), folder / "extended", {.sync = saving_.sync});
     const double to_save = saving.seconds();
 
     stage("Scoring the model before training");
-    record_ = {.settings = settings(), .old_rows = edit.old_rows, .added = edit.added};
-    record_.before = score_held_out(base_, base_, folder / split_.held_out, training_.load);
+    record_ = {.settings = settings, .old_rows = edit.old_rows, .added = edit.added};
+    record_.before = score(base_, folder, task_->source_load(), task_->settled(training_).lora);
     const Stopwatch scoring;
-    record_.untrained =
-        score_held_out(Checkpoint::open(folder / "extended"), base_, folder / split_.held_out, training_.load);
+    record_.untrained = score(Checkpoint::open(folder / "extended"), folder, task_->source_load());
     // Still to come: one more score and the comparison; and merge, doctor and the report, which each pass over the
     // weights.
-    const double later_tokens = embeds_ ? 0 : kTokensToCompare + (options_.prune && !kept_ ? kTokensToPrune : 0);
+    const double later_tokens = task_->tokens_to_compare() + (options_.prune && !training_.keep ? kTokensToPrune : 0);
     const double later_scores =
         1 + later_tokens / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
     record_.other_seconds = clock_.seconds() + later_scores * scoring.seconds() + 5 * to_save;
@@ -193,15 +184,11 @@ class Adaptation {
                    "adapter", kKeptFolder});
   }
 
-  [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
-    auto options = embeds_ ? training_
-                           : with_recipe(from_first_release() ? with_first_recipe(training_, context()) : training_,
-                                         extended, sample_sentence(run_ / split_.held_out));
-    if (kept_) options.keep = run_ / kKeptFolder / kept_->training;
-    options.new_rows = true;
-    options.data.was_misread = from_first_release() && split_.revised;
-    options.scores_new_tokens = false;  // Bits per byte judge a language better.
-
+  [[nodiscard]] TrainOptions training_options() const {
+    auto options = training_;
+    if (options.keep) options.keep = training_part(run_ / kKeptFolder);
+    options.rows = options.rows.value_or(RowChoice());
+    options.rows->added = true;
     options.eval_data.reset();
     options.eval_every.reset();
     options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
@@ -226,9 +213,9 @@ class Adaptation {
                            {.dtype = options_.stored_dtype, .save = {.sync = saving_.sync && !unpruned}});
     if (!unpruned) return;
     stage("Pruning");
-    Corpus used{{run_ / split_.training}};
-    if (kept_) used.files.push_back(run_ / kKeptFolder / kept_->training);
-    if (!kept_) used.texts = own_texts(base_, training_.load, training_.trainer.seed);
+    Corpus used{{training_part(run_)}};
+    if (training_.keep) used.files.push_back(training_part(run_ / kKeptFolder));
+    if (!training_.keep) used.texts = own_texts(base_, task_->source_load(), training_.trainer.seed);
     PruneOptions pruning{used};
     for (const auto& token : result.added) pruning.keep_ids.push_back(token.second);
     const auto merged = Checkpoint::open(unpruned->path());
@@ -239,32 +226,6 @@ class Adaptation {
     for (auto& token : result.added) token.second = new_ids[token.second];
   }
 
-  /// The result holds the rounded weights that trained, and 4 bits again would round most of the LoRA away.
-  [[nodiscard]] LoadOptions result_load() const {
-    auto load = training_.load;
-    if (load.weights == Quantization::q4) load.weights = Quantization::q8;
-    return load;
-  }
-
-  [[nodiscard]] std::string sample() const {
-    return options_.sample.empty() ? sample_sentence(run_ / split_.held_out) : options_.sample;
-  }
-
-  [[nodiscard]] SideEffects compare(const Checkpoint& model, const AdaptResult& result) const {
-    const auto kept = kept_ ? std::optional(run_ / kKeptFolder / kept_->held_out) : std::nullopt;
-    const auto probes = choose_probes(base_, kept, sample(), training_.load, training_.trainer.seed);
-    const auto before = respond(base_, probes, training_.load);
-    const auto after = respond(model, probes, result_load());
-    SideEffects effects{before.bits_per_byte, after.bits_per_byte};
-    for (std::size_t i = 0; i < probes.prompts.size(); ++i)
-      effects.answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
-    const auto seconds = [](const HeldOutScore& score, const Responses& speed) {
-      return std::max(static_cast<double>(score.tokens) * speed.seconds_per_token, 1e-9);
-    };
-    effects.writing_speedup = seconds(result.before, before) / seconds(*result.after, after);
-    return effects;
-  }
-
   /// Merges, and judges the very files that are then moved into place.
   void finish(const Checkpoint& extended, AdaptResult& result) {
     stage("Merging");
@@ -272,42 +233,37 @@ class Adaptation {
     write_model(extended, staged.path(), result);
     const auto model = Checkpoint::open(staged.path());
     stage("Scoring the result");
-    result.after = score_held_out(model, base_, run_ / split_.held_out, result_load());
-    if (!embeds_) {
-      stage("Comparing it with the source");
-      result.effects = compare(model, result);
-    }
+    result.after = score(model, run_, task_->result_load());
+    const auto kept = training_.keep ? std::optional(held_out_part(run_ / kKeptFolder)) : std::nullopt;
+    task_->compare(result, model, kept);
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
-    auto shown = report_of(result, kept_.has_value());
+    auto shown = report_of(result, kept.has_value());
     shown.title =
         concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.paths.front().filename().string());
-    shown.sample = sample();
+    shown.sample = options_.sample.empty() ? task_->sample : options_.sample;
     const auto report = Bytes::of_text(report_html(model, shown));
 
-    require_own_output(extended);
-    const bool has_inner_report = resumes_ && record_.written.empty() && from_first_release();
+    require_own_output();
     record_.written.push_back(model_checksum(model));
     const WriteOptions replacing{.force = true, .sync = saving_.sync};
     record_.write(run_, replacing);
     result.report_file = report_;
     save_file(report, report_, replacing);
-    staged.commit(has_inner_report ? std::set<std::string>{kInnerReportFile} : std::set<std::string>());
+    staged.commit(record_.other_files);
   }
 
   Stopwatch clock_;
   Checkpoint base_;
   DataFiles corpus_;
   const AdaptOptions& options_;
-  bool embeds_;
-  TrainOptions training_;
+  const TrainOptions& training_;
+  std::unique_ptr<AdaptTask> task_;
   SaveOptions saving_;
   fs::path folder_;
   fs::path run_;
   fs::path report_;
   bool resumes_ = false;
-  SplitCorpus split_;
-  std::optional<SplitCorpus> kept_;
   RunRecord record_;
 };
 

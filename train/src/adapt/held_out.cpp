@@ -10,8 +10,6 @@
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
-#include "tokengraft/train/edit_cost.h"
-#include "tokengraft/train/evaluate.h"
 
 #include "data/fingerprint.h"
 
@@ -20,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kComparedLines = 2000;
+constexpr std::size_t kHeldOutBytes = std::size_t{8} << 10;
 constexpr const char* kSpaces = " \t\n";
 
 /// The document as its file would hold it, without the keys that we ignore.
@@ -46,7 +44,7 @@ std::string stored_form(const Document& document, const DocumentReader& reader, 
 class Part {
  public:
   Part(const fs::path& folder, const char* stem, bool plain, Fingerprint& fingerprint)
-      : name_(concat(stem, plain ? ".txt" : ".jsonl")), path_(folder.empty() ? "" : folder / name_), sum_(fingerprint) {
+      : path_(folder.empty() ? "" : folder / concat(stem, plain ? ".txt" : ".jsonl")), sum_(fingerprint) {
     if (!path_.empty()) file_.open(path_, std::ios::binary);
   }
 
@@ -56,10 +54,7 @@ class Part {
       fail(ErrorKind::io, "Cannot write ", path_, ": ", std::strerror(errno), ".");
   }
 
-  [[nodiscard]] const std::string& name() const { return name_; }
-
  private:
-  std::string name_;
   fs::path path_;
   Fingerprint& sum_;
   std::ofstream file_;
@@ -78,15 +73,14 @@ std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) 
   return cut;
 }
 
-/// Copies `source` into a new part, less the end that is to be held out, up to about `held_back` bytes. Returns the
-/// name and that end.
-std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
-                                              std::size_t held_back, Fingerprint& fingerprint, bool& revised,
-                                              const char* advice = "") {
+/// Copies `source` into a new part, less the end that is to be held out, up to about `held_back` bytes. Returns that
+/// end, and whether it is plain text.
+std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
+                                       std::size_t held_back, Fingerprint& fingerprint, const char* advice = "") {
   DocumentReader reader(files);
-  const auto& source = files.paths.front();
+  const auto source = files.source_name(0);
   auto document = reader.next();
-  if (!document) fail(ErrorKind::usage, in_quotes(source.string()), " holds no text.");
+  if (!document) fail(ErrorKind::usage, source, " holds no text.");
   const bool plain = document->form == DocumentForm::plain_text;
   Part part(folder, stem, plain, fingerprint);
   std::string rest;
@@ -98,51 +92,37 @@ std::pair<std::string, std::string> copy_text(const DataFiles& files, const fs::
   };
   for (bool file_ended = false; document; document = reader.next()) {
     if (std::exchange(file_ended, document->last) && !rest.ends_with('\n')) rest += '\n';
-    revised = revised || document->revised;
     rest += stored_form(*document, reader, plain);
-    if (rest.size() > 32 * kFirstHeldOutBytes) write_up_to(start_of_end(rest, 4 * kFirstHeldOutBytes, plain));
+    if (rest.size() > 128 * kHeldOutBytes) write_up_to(start_of_end(rest, 16 * kHeldOutBytes, plain));
   }
   const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1,
                                               std::max<std::size_t>(held_back, 1));
   write_up_to(held_back > 0 ? start_of_end(rest, wanted, plain) : rest.size());
   if (written == 0) {
-    fail(ErrorKind::usage, in_quotes(source.string()), " has too little text to hold some out. Give more lines", advice,
-         ".");
+    fail(ErrorKind::usage, source, " has too little text to hold some out. Give more lines", advice, ".");
   }
-  return {part.name(), rest};
+  return {rest, plain};
 }
 
-SplitCorpus split_text(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
-                       std::size_t most, const char* advice) {
-  Fingerprint fingerprint;
-  SplitCorpus split;
-  const auto [training, end] =
-      copy_text(corpus, folder, "training", held_out ? 0 : most, fingerprint, split.revised, advice);
-  split.training = training;
-  if (held_out) {
-    split.held_out = copy_text(corpus.beside({*held_out}), folder, "held-out", 0, fingerprint, split.revised).first;
-  } else {
-    Part part(folder, "held-out", training.ends_with(".txt"), fingerprint);
-    part.write(end);
-    split.held_out = part.name();
-  }
-  split.fingerprint = concat(std::hex, fingerprint.value);
-  return split;
+fs::path part_in(const fs::path& folder, const std::string& stem) {
+  return fs::exists(folder / (stem + ".txt")) ? folder / (stem + ".txt") : folder / (stem + ".jsonl");
 }
 
 }  // namespace
 
-SplitCorpus split_corpus(const DataFiles& corpus, const std::optional<fs::path>& held_out, const fs::path& folder,
-                         std::size_t most) {
-  return split_text(corpus, held_out, folder, most, ", or text to judge by with `eval_data`");
+std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>& held_out, const fs::path& folder,
+                         const char* advice) {
+  Fingerprint fingerprint;
+  const auto [end, plain] = copy_text(corpus, folder, "training", held_out ? 0 : kHeldOutBytes, fingerprint, advice);
+  if (held_out) copy_text(*held_out, folder, "held-out", 0, fingerprint);
+  if (!held_out) Part(folder, "held-out", plain, fingerprint).write(end);
+  return concat(std::hex, fingerprint.value);
 }
 
-SplitCorpus split_kept(const DataFiles& text, const fs::path& folder) {
-  return split_text(text, std::nullopt, folder, kHeldOutBytes, "");
-}
+fs::path training_part(const fs::path& folder) { return part_in(folder, "training"); }
+fs::path held_out_part(const fs::path& folder) { return part_in(folder, "held-out"); }
 
-HeldOutScore score_held_out(const Checkpoint& model, const Checkpoint& source, const fs::path& text,
-                            const LoadOptions& options) {
+HeldOutScore count_tokens(const Checkpoint& model, const fs::path& text) {
   const auto tokenizer = load_tokenizer(model);
   HeldOutScore score;
   std::int64_t words = 0;
@@ -152,16 +132,6 @@ HeldOutScore score_held_out(const Checkpoint& model, const Checkpoint& source, c
     words += std::distance(std::istream_iterator<std::string>(stream), {});
   });
   score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
-  if (is_embedding_model(source)) {
-    score.cosine = compare_vectors(source, model, sample_lines(Corpus{{text}}, kComparedLines), options).mean_cosine;
-    return score;
-  }
-  const auto decoder = load_model(model, options);
-  ExampleReader examples(text, model, decoder->config().vocab_size);
-  const auto result = evaluate(*decoder, examples);
-  if (result.bytes == 0) fail(ErrorKind::usage, "The held-out text has nothing to score.");
-  score.bits_per_byte = result.bits_per_byte();
-
   return score;
 }
 

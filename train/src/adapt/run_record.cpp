@@ -7,21 +7,17 @@
 #include "tokengraft/surgery/vocabulary.h"
 
 #include "folder/is_there.h"
+#include "migrations/adapt_run.h"
 
 namespace tokengraft {
 namespace {
 
 constexpr const char* kFile = "adapt.json";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 [[noreturn]] void fail_to_resume(const std::string& differences) {
   fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
        ". Resume with the command that started it, or start again with `force` instead of `resume`.");
-}
-
-Bytes tokenizer_of(const Checkpoint& model) {
-  const auto found = model.files.find("tokenizer.json");
-  return found == model.files.end() ? Bytes() : found->second;
 }
 
 }  // namespace
@@ -43,16 +39,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before,
 
 bool RunRecord::is_in(const std::filesystem::path& folder) { return is_there(folder / kFile); }
 
-RunRecord RunRecord::read(const std::filesystem::path& folder) {
+RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given, const std::filesystem::path& output) {
   const auto json = parse_json(read_text(folder / kFile), concat(folder / kFile));
   try {
-    if (json.at("version") != kVersion) {
+    if (json.at("version") != kVersion && json["version"] != kOldAdaptVersion) {
       fail(ErrorKind::unsupported, folder / kFile, " has version ", printable(json["version"].dump()),
-           ", but this release reads version ", kVersion, ".");
+           ", but this release reads up to version ", kVersion, ".");
     }
     auto record = json.get<RunRecord>();
     record.written = json.value("written", record.written);
-    return record;
+    return json["version"] == kVersion ? record : upgraded(std::move(record), folder, given, output);
   } catch (const Json::exception& error) {
     fail(ErrorKind::damaged, folder / kFile, " is damaged: ", printable(error.what()), ". Start again with `force`.");
   }
@@ -63,18 +59,6 @@ void RunRecord::write(const std::filesystem::path& folder, const WriteOptions& o
   json["version"] = kVersion;
   json["written"] = written;
   save_file(Bytes::of_text(dump_json(json) + '\n'), folder / kFile, options);
-}
-
-void RunRecord::require_settings(const Json& given) const {
-  std::string differences;
-  for (const auto& item : given.items()) {
-    if (settings.contains(item.key()) && settings[item.key()] == item.value()) continue;
-    // The file's keys for options start with two dashes.
-    auto name = item.key().starts_with("--") ? concat('`', item.key().substr(2), '`') : item.key();
-    std::ranges::replace(name, '-', '_');
-    differences += (differences.empty() ? "" : ", ") + name;
-  }
-  if (!differences.empty()) fail_to_resume(differences);
 }
 
 void RunRecord::require_base(const Checkpoint& base, const Checkpoint& extended) const {
@@ -91,11 +75,9 @@ void RunRecord::require_base(const Checkpoint& base, const Checkpoint& extended)
   }
 }
 
-bool RunRecord::wrote(const std::filesystem::path& folder, const Checkpoint& extended) const {
-  const auto model = Checkpoint::open(folder);
-  if (!written.empty()) return std::ranges::count(written, model_checksum(model)) > 0;
-  // Release 0.1 recorded no checksum. What it wrote has the run's vocabulary, and a report.
-  return std::filesystem::exists(folder / kInnerReportFile) && same_bytes(tokenizer_of(model), tokenizer_of(extended));
+Bytes tokenizer_of(const Checkpoint& model) {
+  const auto found = model.files.find("tokenizer.json");
+  return found == model.files.end() ? Bytes() : found->second;
 }
 
 std::uint32_t model_checksum(const Checkpoint& model) { return checksum(tokenizer_of(model), checksum(model.tensors)); }

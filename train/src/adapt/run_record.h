@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "tokengraft/core/json.h"
 
@@ -17,23 +18,19 @@ struct RunRecord {
   HeldOutScore untrained;
   double other_seconds = 0;            ///< Spent before training, and expected after it.
   std::vector<std::uint32_t> written;  ///< `model_checksum` of each model that the run has written.
+  std::set<std::string> other_files;   ///< What the run put into the model's folder beside the model. Not stored.
 
   static bool is_in(const std::filesystem::path& folder);
-  static RunRecord read(const std::filesystem::path& folder);
+  /// Of any version. `given` are the settings of the run that is to go on, and `output` is its model's folder.
+  static RunRecord read(const std::filesystem::path& folder, const Json& given, const std::filesystem::path& output);
   void write(const std::filesystem::path& folder, const WriteOptions& options) const;
-
-  /// Throws, naming those that differ.
-  void require_settings(const Json& given) const;
 
   /// Throws unless `extended` is `base` with the `added` tokens.
   void require_base(const Checkpoint& base, const Checkpoint& extended) const;
-
-  /// Whether the model in `folder` is one that this run wrote.
-  [[nodiscard]] bool wrote(const std::filesystem::path& folder, const Checkpoint& extended) const;
 };
 
-/// Where release 0.1 put the report, in the model's folder.
-inline constexpr const char* kInnerReportFile = "report.html";
+/// Empty if it has no tokenizer.json.
+Bytes tokenizer_of(const Checkpoint& model);
 
 /// Of the weights and the vocabulary.
 std::uint32_t model_checksum(const Checkpoint& model);

@@ -35,7 +35,7 @@ bool begins_with(std::span<const std::int64_t> ids, const std::vector<std::int64
 class ExampleReader::State {
  public:
   State(const DataFiles& data, const Checkpoint& checkpoint, std::int64_t vocab_size, const ExampleOptions& options)
-      : documents_(data), data_(data), checkpoint_(checkpoint), vocab_size_(vocab_size), options_(options) {
+      : documents_(data), checkpoint_(checkpoint), vocab_size_(vocab_size), options_(options) {
     if (const auto spec = load_tokenizer_spec(checkpoint)) {
       tokenizer_.emplace(*spec);
       unknown_ = spec->unknown_id();
@@ -44,9 +44,6 @@ class ExampleReader::State {
     text_start_ = start_ids(checkpoint, tokenizer_);
     start_ = start_id(checkpoint, tokenizer_);
     eos_ = boundary_ids(checkpoint, tokenizer_).eos;
-    // Release 0.2 put at most one id before a text, and before a prompt only the tokenizer's own.
-    starts_otherwise_ =
-        text_start_.size() > 1 || (start_ && text_start_.front() != start_) || prompt_start_ != leading_ids(tokenizer_);
     has_template_ = tokenizer_ && !chat_template_sources(checkpoint).empty();
   }
 
@@ -59,8 +56,6 @@ class ExampleReader::State {
     line_ = document->line;
     try {
       auto example = encode(*document);
-      example.revised = example.revised || document->revised;
-      example.revised_again = example.revised_again || document->revised_again || starts_otherwise_;
       example.line = line_;
       example.parts = mark_parts(example.ids, example.turns, start_);
       if (!example.continues && !example.ids.empty()) example.scored.front() = false;
@@ -79,13 +74,6 @@ class ExampleReader::State {
 
   [[nodiscard]] std::size_t source() const { return documents_.source(); }
 
-  void rewind() {
-    documents_ = DocumentReader(data_);
-    pieces_ = {};
-    in_plain_text_ = false;
-    labels_ = unknown_labels_ = 0;
-  }
-
   [[nodiscard]] double progress() const { return documents_.progress(pieces_.held_bytes()); }
 
  private:
@@ -102,7 +90,7 @@ class ExampleReader::State {
       ++labels_;
       if (example.ids[i] != unknown_) continue;
       ++unknown_labels_;
-      example.has_unknown = example.revised_again = true;
+      example.has_unknown = true;
       example.scored[i] = !options_.for_training;  // Else the model would learn to write it.
     }
     if (!example.has_unknown || std::exchange(warned_of_unknown_, true)) return;
@@ -129,7 +117,6 @@ class ExampleReader::State {
     }
     for (const auto id : text_start_)
       example.bytes -= std::min(example.bytes, std::ssize(tokenizer().token_of(id).value_or("")));
-    example.revised = !text_start_.empty();
     append(example, text_start_, false);
     append(example, ids.subspan(text_start_.size()), true);
   }
@@ -142,11 +129,7 @@ class ExampleReader::State {
            tokenizer().decode(std::span(example.ids).subspan(last - 1, 1)).find_first_not_of(" \t\n") ==
                std::string::npos)
       --last;
-    if (last > 1 && example.ids[last - 1] == eos_ && example.scored[last - 1]) {
-      example.revised = true;
-    } else {
-      append(example, eos_, true);
-    }
+    if (last <= 1 || example.ids[last - 1] != eos_ || !example.scored[last - 1]) append(example, eos_, true);
   }
 
   /// For ids that came with no text of their own. Special tokens are not text.
@@ -181,7 +164,7 @@ class ExampleReader::State {
 
   Example encode_piece(std::string_view text, bool last) {
     const auto part = pieces_.push(tokenizer(), text, last);
-    Example example{.bytes = part.bytes, .continues = in_plain_text_, .plain_text = true, .is_partial = !last};
+    Example example{.bytes = part.bytes, .continues = in_plain_text_, .is_partial = !last};
     if (part.ids.empty() && !last) return example;
     if (std::exchange(in_plain_text_, !last)) {
       append(example, part.ids, true);
@@ -204,8 +187,7 @@ class ExampleReader::State {
     }
     Example example{.bytes = std::ssize(document.text)};
     const auto& start = prompt.empty() ? text_start_ : prompt_start_;
-    example.revised = !start.empty() && begins_with(prompt, start);
-    if (!example.revised) append(example, start, false);
+    if (!begins_with(prompt, start)) append(example, start, false);
     // In `generate`, too, all that follows the start token is the user's.
     const std::size_t prompt_begin = !example.ids.empty() && example.ids.front() == start_ ? 1 : 0;
     append(example, prompt, false);
@@ -223,15 +205,11 @@ class ExampleReader::State {
     if (!variables.is_null()) options.variables = variables;
     auto chat = chat_->encode_whole(messages, options, options_.for_training);
     Example example{std::move(chat.ids), std::move(chat.assistant), std::move(chat.turns)};
-    example.revised =
-        chat.revised || std::ranges::any_of(messages, [](const OrderedJson& turn) { return turn.contains("weight"); });
-    example.revised_again = chat.revised_again;
     example.bytes = scored_bytes(example);
     return example;
   }
 
   DocumentReader documents_;
-  DataFiles data_;
   Checkpoint checkpoint_;
   std::int64_t vocab_size_;
   ExampleOptions options_;
@@ -246,7 +224,6 @@ class ExampleReader::State {
   std::int64_t line_ = 0;
   std::int64_t labels_ = 0;
   std::int64_t unknown_labels_ = 0;
-  bool starts_otherwise_ = false;
   bool in_plain_text_ = false;
   bool has_template_ = false;
   bool warned_ = false;
@@ -266,7 +243,6 @@ ExampleReader& ExampleReader::operator=(ExampleReader&&) noexcept = default;
 ExampleReader::~ExampleReader() = default;
 
 std::optional<Example> ExampleReader::next() { return state_->next(); }
-void ExampleReader::rewind() { state_->rewind(); }
 std::string ExampleReader::place(std::int64_t line) const { return state_->place(line); }
 std::size_t ExampleReader::source() const { return state_->source(); }
 double ExampleReader::progress() const { return state_->progress(); }

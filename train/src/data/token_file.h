@@ -14,6 +14,8 @@ struct StoredToken {
   std::uint32_t part : 3;  ///< A TokenPart.
 };
 
+inline bool is_scored(StoredToken token) { return token.scored != 0; }
+
 /// Tokens in a temporary file that has no name, so that it is gone however the process ends.
 class TokenFile {
  public:

@@ -19,6 +19,7 @@
 #include "folder/adapter_record.h"
 #include "folder/is_there.h"
 #include "folder/trained_tables.h"
+#include "migrations/training_state.h"
 #include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"

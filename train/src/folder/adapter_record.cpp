@@ -5,7 +5,7 @@
 #include "tokengraft/core/error.h"
 
 #include "folder/is_there.h"
-#include "loop/state_format.h"
+#include "migrations/training_state.h"
 
 namespace tokengraft {
 namespace {
@@ -31,18 +31,6 @@ AdapterRecord read_adapter_record(const std::filesystem::path& folder) {
          " must give weights as none, q8 or q4, exact_head as true or false, and a list of unseen_ids.");
   }
   return {parse_weights(weights.get<std::string>()), exact_head.get<bool>(), ids.get<std::vector<std::int64_t>>()};
-}
-
-AdapterRecord record_of_saved_run(const std::filesystem::path& folder) try {
-  const auto file = folder / "training_state.safetensors";
-  if (!is_there(file)) return {};
-  const auto bits = settings_of(open_safetensors(file)).value("weights", Json());
-  return {bits == 4 ? Quantization::q4 : bits == 8 ? Quantization::q8 : Quantization::none};
-} catch (const Error& error) {
-  // Only resuming needs the state, so the adapter opens without it.
-  warn(concat("The adapter is taken to have trained on unrounded weights, as its training state cannot be read. ",
-              error.what()));
-  return {};
 }
 
 Bytes adapter_record_bytes(const AdapterRecord& record) {

@@ -72,9 +72,11 @@ std::vector<Batch> DataMix::batches(std::int64_t begin, std::int64_t end) {
 Json DataMix::settings() const {
   auto settings = objectives_.front().data.settings;
   settings["terms"] = Json::object();
-  for (const auto& [data, terms, share] : objectives_) {
-    for (const auto& term : terms) settings["terms"][term.name] = term.weight;
-    if (objectives_.size() > 1) settings["objectives"].push_back({data.settings, share});
+  for (const auto& objective : objectives_) {
+    for (const auto& term : objective.terms) settings["terms"][term.name] = term.weight;
+    if (&objective == &objectives_.front()) continue;
+    settings["share"] = objectives_.front().share;
+    settings["objectives"].emplace_back(objective.data.settings)["share"] = objective.share;
   }
   return settings;
 }

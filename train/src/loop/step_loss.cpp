@@ -15,13 +15,6 @@ struct TermTotal {
   at::Tensor sum;
 };
 
-double count_of(const LossTerm& term, const Batch& batch) {
-  const double count = term.count ? term.count(batch) : static_cast<double>(batch.label_count());
-  if (!(count >= 0) || std::isinf(count))
-    fail(ErrorKind::usage, "The loss term ", in_quotes(term.name), " gave a count of ", count, ".");
-  return count;
-}
-
 /// With each term's count over the whole group.
 std::vector<TermTotal> counted_terms(const std::vector<Objective>& objectives, const std::vector<StepBatch>& batches,
                                      const Collectives& world) {
@@ -60,6 +53,13 @@ void backward_pass(const std::shared_ptr<const Decoder>& model, const StepBatch&
 }
 
 }  // namespace
+
+double count_of(const LossTerm& term, const Batch& batch) {
+  const double count = term.count ? term.count(batch) : static_cast<double>(batch.label_count());
+  if (!(count >= 0) || std::isinf(count))
+    fail(ErrorKind::usage, "The loss term ", in_quotes(term.name), " gave a count of ", count, ".");
+  return count;
+}
 
 double backward_step(const std::shared_ptr<const Decoder>& model, const std::vector<Objective>& objectives,
                      const std::vector<StepBatch>& batches, const Collectives& world, StepReport& report) {

@@ -15,6 +15,9 @@ struct StepBatch {
   PassOptions options;
 };
 
+/// What the term's sum over that batch is to be divided by.
+double count_of(const LossTerm& term, const Batch& batch);
+
 /// Runs this process's batches of a step forward and backward, and fills in the report's losses and tokens, over the
 /// whole group. Returns the number by which the gradients are still to be divided. It reads the device once.
 double backward_step(const std::shared_ptr<const Decoder>& model, const std::vector<Objective>& objectives,

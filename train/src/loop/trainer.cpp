@@ -12,14 +12,12 @@
 #include "data/fingerprint.h"
 #include "loop/collectives.h"
 #include "loop/data_mix.h"
+#include "loop/plan.h"
 #include "loop/step_loss.h"
 #include "loop/stopwatch.h"
 
 namespace tokengraft {
 namespace {
-
-constexpr std::int64_t kMaxPassTokens = 1 << 20;
-constexpr std::int64_t kMaxPassPairs = 1 << 14;
 
 Collectives world_of(const TrainerOptions& options, const Adapter& adapter) {
   return {options.group, adapter.model()->device()};
@@ -29,7 +27,7 @@ AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
   return AdamW(adapter,
                {options.rate(), options.row_rate(), options.head_rate(), options.engram_rate(), options.weight_decay},
-               options.adamw);
+               options.adamw.value_or(AdamWOptions()));
 }
 
 /// For the step with index `step`. Never 0, which would waste the step.
@@ -47,22 +45,13 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
        ", so training stops; any checkpoint saved before is kept. Try a lower `learning_rate`.");
 }
 
-}  // namespace
-
 BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
-  data.require_fit(*adapter.model(), adapter.hooks());
-  if (data.has_pairs() && options.pass_sequences() > kMaxPassPairs)
-    fail(ErrorKind::limit, "`batch_size` is over the limit of ", kMaxPassPairs, " pairs.");
-  if (!data.has_pairs() && options.pass_sequences() * data.seq_len() > kMaxPassTokens) {
-    fail(ErrorKind::limit, "`batch_size` times `seq_len` is over the limit of ", kMaxPassTokens,
-         " tokens in one pass. `grad_accum` gives the same update in less memory.");
-  }
-  data.require_negatives(options.pass_sequences());
-  BatchSource source = data;
-  if (data.use() == DataUse::pairs) source.settings["pass_pairs"] = options.pass_sequences();
-  return source;
+  data.require_fit(*adapter.model(), adapter.hooks(), options.pass_sequences());
+  return data;
 }
+
+}  // namespace
 
 Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> objectives, TrainerOptions options)
     : adapter_(std::move(adapter)),
@@ -72,9 +61,10 @@ Trainer::Trainer(std::shared_ptr<Adapter> adapter, std::vector<Objective> object
       step_sequences_(options_.step_sequences()),
       run_sequences_(options_.run_sequences(data_->epoch_size())),
       steps_(options_.run_steps(data_->epoch_size())) {
+  plan_ = plan_of(*adapter_->model(), adapter_.get(), *data_, options_);
   if (options_.group == nullptr) return;
   const auto world = world_of(options_, *adapter_);
-  const auto text = dump_json(settings());
+  const auto text = dump_json(plan_);
   if (!world.agree_on(Fingerprint().add(std::as_bytes(std::span(text))).add(run_sequences_).value))
     fail(ErrorKind::mismatch, "The processes of the group were not all given the same model, data and options.");
   for (const auto& parameter : adapter_->parameters()) world.copy_from_first(parameter);
@@ -151,25 +141,23 @@ StepReport Trainer::step() {
   return report;
 }
 
-double Trainer::validate(const BatchSource& held_out) const {
+double Trainer::validate(const BatchSource& held_out, const LossTerm& term) const {
   const auto world = world_of(options_, *adapter_);
   const at::NoGradGuard no_grad;
-  double nats = 0;
-  double labels = 0;
+  double sum = 0;
+  double count = 0;
   for (auto begin = world.rank() * options_.pass_sequences(); begin < held_out.size;
        begin += world.world_size() * options_.pass_sequences()) {
     std::vector<std::int64_t> items(std::min(options_.pass_sequences(), held_out.size - begin));
     std::iota(items.begin(), items.end(), begin);
-    const auto batch = held_out.batch(items);
-    if (const auto& term = data_->objectives().front().terms.front(); batch.pairs > 0 && term.sum_of_batch) {
-      nats += term.sum_of_batch(adapter_->model(), batch, {adapter_}).item<double>();
-      labels += static_cast<double>(batch.pairs);
-      continue;
-    }
-    nats += loss(adapter_->model(), batch, {.reduction = Reduction::sum, .adapter = adapter_}).item<double>();
-    labels += static_cast<double>(batch.label_count());
+    auto batch = held_out.batch(items);
+    batch.items = std::move(items);
+    const auto& model = adapter_->model();
+    const PassOptions how{adapter_};
+    sum += (term.sum ? term.sum({model, batch, how}) : term.sum_of_batch(model, batch, how)).item<double>();
+    count += count_of(term, batch);
   }
-  const auto sums = world.sums({nats, labels});
+  const auto sums = world.sums({sum, count});
   return sums[0] / sums[1];
 }
 

@@ -6,8 +6,8 @@
 #include "tokengraft/train/trainer.h"
 
 #include "loop/collectives.h"
-#include "loop/data_mix.h"
-#include "loop/state_format.h"
+#include "loop/plan.h"
+#include "migrations/training_state.h"
 
 namespace tokengraft {
 namespace {
@@ -22,37 +22,17 @@ std::vector<double> numbers_of(const Safetensors& state, const char* name) {
 
 }  // namespace
 
-Json Trainer::settings() const {
-  auto all = data_->settings();
-  all.update(settings_of(*adapter_));
-  all.update({{"seed", options_.seed},
-              {"step_sequences", step_sequences_},
-              {"learning_rate", options_.rate()},
-              {"row_learning_rate", options_.row_rate()},
-              {"head_learning_rate", options_.head_rate() == options_.row_rate() ? Json() : Json(options_.head_rate())},
-              {"engram_learning_rate", adapter_->engrams().empty() ? Json() : Json(options_.engram_rate())},
-              {"warmup", options_.warmup},
-              {"decay", options_.decay},
-              {"weight_decay", options_.weight_decay},
-              {"max_gradient_norm", options_.max_gradient_norm},
-              {"adamw", {options_.adamw.beta1, options_.adamw.beta2, options_.adamw.epsilon}}});
-  return all;
-}
-
 Safetensors Trainer::state() const {
-  Safetensors state{optimizer_.state(),
-                    {{"version", kStateVersion},
-                     {"settings", dump_json(settings())},
-                     {"dtype", std::string(adapter_->model()->precision().name())},
-                     {"planned_steps", concat(planned_steps())}}};
+  Safetensors state{optimizer_.state(), {{"version", kStateVersion}, {"plan", dump_json(plan_)}}};
   state.tensors["losses"] = LazyTensor(at::tensor(losses_, at::kDouble));
   state.tensors["totals"] = LazyTensor(at::tensor({static_cast<double>(tokens_), seconds_}, at::kDouble));
   return state;
 }
 
 void Trainer::restore(const Safetensors& saved) {
-  const auto state = upgraded(saved, *adapter_);
-  require_same_settings(settings_of(state), settings());
+  const auto state = upgraded(saved, *adapter_, plan_);
+  const auto plan = stored_plan(state);
+  require_same_plan(plan, plan_);
 
   auto losses = numbers_of(state, "losses");
   const auto totals = numbers_of(state, "totals");
@@ -61,8 +41,8 @@ void Trainer::restore(const Safetensors& saved) {
     fail(ErrorKind::usage, "The saved run has done ", losses.size(), " steps, more than the ", steps_, " asked for.");
   if (!Collectives{options_.group, adapter_->model()->device()}.agree_on(losses.size()))
     fail(ErrorKind::mismatch, "The processes of the group have checkpoints of different steps.");
-  if (const auto planned = entry_of(state, "planned_steps"); !options_.minutes && planned != concat(steps_)) {
-    warn(concat("The saved run planned ", printable(planned), " steps and this one plans ", steps_,
+  if (const auto planned = plan.value("steps", Json(steps_)); !options_.minutes && planned != steps_) {
+    warn(concat("The saved run planned ", printable(planned.dump()), " steps and this one plans ", steps_,
                 ", so the learning rate follows another curve from here."));
   }
   optimizer_.restore(state.tensors);

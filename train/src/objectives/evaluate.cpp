@@ -32,7 +32,7 @@ double total_nats(const Decoder& model, const Windows& windows, const AdapterCho
   batch.tokens.parts = windows.parts;
   const std::shared_ptr<const Decoder> borrowed(std::shared_ptr<void>(), &model);
   const detail::ProductChoice choice(model.precision(), detail::Products::as_for_many);
-  const auto losses = loss(borrowed, batch, {.reduction = Reduction::per_token, .adapter = adapter});
+  const auto losses = loss(borrowed, batch, {adapter}, Reduction::per_token);
   const auto nats = losses.cpu().sum(at::kDouble).item<double>();
   if (!std::isfinite(nats)) {
     fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");

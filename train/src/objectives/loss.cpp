@@ -7,6 +7,7 @@
 #include "tokengraft/core/detail/softmax_loss.h"
 #include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/objective.h"
 
 #include "objectives/head_reducer.h"
 
@@ -64,9 +65,19 @@ at::Tensor kl_divergence(const Pass& student, const Pass& teacher, Reduction red
   return reduce_over_head(student, chunk_loss, reduction);
 }
 
-at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const LossOptions& options) {
-  return cross_entropy({model, batch, {options.adapter, options.checkpoint_activations, options.dropout_seed}},
-                       options.reduction);
+at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const PassOptions& options,
+                Reduction reduction) {
+  return cross_entropy({model, batch, options}, reduction);
+}
+
+LossTerm cross_entropy_term(double weight) {
+  return {"cross_entropy", [](const Pass& pass) { return cross_entropy(pass, Reduction::sum); }, weight};
+}
+
+LossTerm kl_term(double weight, const KlOptions& options) {
+  return {"kl",
+          [options](const Pass& pass) { return kl_divergence(pass, pass.without_adapter(), Reduction::sum, options); },
+          weight};
 }
 
 }  // namespace tokengraft

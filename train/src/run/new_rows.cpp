@@ -73,8 +73,7 @@ std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std:
   if (options.head_rows && !head_has_lora) append_missing(*options.head_rows, ids);
   append_missing(options.rows, ids);
 
-  adapter->detach();
-  auto wider = attach(adapter->model(), std::move(options));
+  auto wider = std::make_shared<Adapter>(adapter->model(), std::move(options));
   const at::NoGradGuard no_grad;
   copy_rows(adapter->table_rows(), wider->table_rows());
   copy_rows(adapter->per_layer_rows(), wider->per_layer_rows());

@@ -32,8 +32,8 @@ std::vector<std::int64_t> frozen_among(std::vector<std::int64_t> ids, const Adap
 std::vector<std::int64_t> unseen_rows(const Checkpoint& base, const Adapter& adapter, const TrainingData& data,
                                       const std::optional<AdapterFiles>& start);
 
-/// Detaches `adapter`, and attaches one with its weights that trains the rows of `ids` too, as far as PEFT's files can
-/// hold them: a head with LoRA takes no rows, and nor does a table that is tied to one.
+/// An adapter with the weights of `adapter` that trains the rows of `ids` too, as far as PEFT's files can hold them: a
+/// head with LoRA takes no rows, and nor does a table that is tied to one.
 std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std::span<const std::int64_t> ids);
 
 /// A model cannot learn to end its turn with a token whose row is frozen where it was initialised.

@@ -1,11 +1,11 @@
-#include "run/new_token_scores.h"
-
 #include <algorithm>
 #include <map>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/io/boundary_ids.h"
+
+#include "run/set_up.h"
 
 namespace tokengraft {
 namespace {
@@ -19,7 +19,7 @@ constexpr std::int64_t kTrainedForOneScored = 5;
 constexpr std::int64_t kChunkPlaces = 128;
 
 /// Returns whether the batch was worth running.
-bool add_to(Scores& scores, const Decoder& model, const Batch& batch) {
+bool add_to(Scores& scores, const Adapter& adapter, const Batch& batch) {
   const auto labels = batch.labels.accessor<std::int64_t, 1>();
   std::vector<std::int64_t> places;
   for (std::int64_t place = 0; place < labels.size(0); ++place) {
@@ -27,10 +27,12 @@ bool add_to(Scores& scores, const Decoder& model, const Batch& batch) {
   }
   if (std::ranges::all_of(places, [&](auto place) { return scores[labels[place]].due >= kEnoughPlaces; })) return false;
 
-  const auto hidden = model.forward(batch.tokens).index_select(0, at::tensor(places).to(model.device()));
+  const auto& model = *adapter.model();
+  const PassOptions pass{adapter.hooks()};
+  const auto hidden = model.forward(batch.tokens, pass).index_select(0, at::tensor(places).to(model.device()));
 
   std::vector<at::Tensor> parts;
-  for (const auto& chunk : hidden.split(kChunkPlaces)) parts.push_back(model.logits(chunk).argmax(1));
+  for (const auto& chunk : hidden.split(kChunkPlaces)) parts.push_back(model.logits(chunk, pass).argmax(1));
   const auto choices = at::cat(parts).cpu();
   for (std::size_t i = 0; i < places.size(); ++i) {
     auto& score = scores[labels[places[i]]];
@@ -47,16 +49,16 @@ std::string name_of(std::int64_t id, const std::optional<Tokenizer>& tokenizer) 
   return token ? std::string(*token) : std::to_string(id);
 }
 
-std::vector<NewTokenScore> score_new_tokens(const RunPlan& plan, const Checkpoint& base, std::int64_t steps) {
-  if (plan.new_ids.empty()) return {};
-  const auto tokenizer = find_tokenizer(base);
+std::vector<NewTokenScore> score_new_tokens(const TrainingRun& run, std::int64_t steps) {
+  if (run.new_ids.empty()) return {};
+  const auto tokenizer = find_tokenizer(run.base);
   Scores scores;
-  for (const auto id : plan.new_ids) scores[id] = {id, name_of(id, tokenizer)};
+  for (const auto id : run.new_ids) scores[id] = {id, name_of(id, tokenizer)};
 
   const at::NoGradGuard no_grad;
-  auto left = std::max(kLeastSequences, steps * plan.trainer.pass_sequences() / kTrainedForOneScored);
-  for (std::int64_t sequence = 0; sequence < plan.data.size() && left > 0; ++sequence) {
-    if (add_to(scores, *plan.model, plan.data.batch(std::span(&sequence, 1)))) --left;
+  auto left = std::max(kLeastSequences, steps * run.options.trainer.pass_sequences() / kTrainedForOneScored);
+  for (std::int64_t sequence = 0; sequence < run.data.size() && left > 0; ++sequence) {
+    if (add_to(scores, *run.adapter, run.data.batch(std::span(&sequence, 1)))) --left;
   }
   std::vector<NewTokenScore> listed;
   for (auto& item : scores) listed.push_back(std::move(item.second));

@@ -1,15 +1,14 @@
-#include "run/objectives.h"
-
 #include <algorithm>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/checksum.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "data/fingerprint.h"
-#include "run/embedding_run.h"
 #include "run/own_samples.h"
+#include "run/set_up.h"
 
 namespace tokengraft {
 namespace {
@@ -58,31 +57,27 @@ BatchSource without_labels(BatchSource data, const std::vector<std::int64_t>& id
   return data;
 }
 
-Objective retention(const RunPlan& plan, const Checkpoint& base, const TrainOptions& options) {
-  if (plan.model->schedule({plan.adapter}))
+/// Holds the model to what it predicts without the adapter.
+Objective retention(const TrainingRun& run) {
+  const auto& keep = run.options.keep;
+  if (run.model->schedule({run.adapter}))
     fail(ErrorKind::unsupported, "`retain` needs a pass over plain text, which LLoPA has not. Pass `retain=0`.");
-  const auto unknown = recorded_new_ids(base);
+  const auto unknown = recorded_new_ids(run.base);
   auto term = kl_term(kRetentionWeight, {.unknown_ids = unknown});
   term.name = "retention";
-  auto data = plan.kept ? without_labels(*plan.kept, unknown)
-                        : endless_samples({plan.model, base, unknown}, plan.data.seq_len(), options.trainer.seed);
-  return {std::move(data), {std::move(term)}, options.retained_share()};
+  auto data = keep
+                  ? without_labels(TrainingData(*keep, run.base, run.model->config(), reading_of(run.options)), unknown)
+                  : endless_samples({run.model, run.base, unknown}, run.data.seq_len(), run.options.trainer.seed);
+  return {std::move(data), {std::move(term)}, run.options.retained_share()};
 }
 
 }  // namespace
 
-std::vector<Objective> objectives_of(const RunPlan& plan, const Checkpoint& base, const TrainOptions& options) {
-  std::vector objectives{
-      Objective{checked_source(plan.data, *plan.adapter, plan.trainer), options.terms, 1 - options.retained_share()}};
-  for (auto& term : objectives.front().terms) {
-    if (!(plan.data.has_pairs() || options.ngram_guide.value_or(false)) || term.name != cross_entropy_term().name)
-      continue;
-    const auto weight = term.weight;
-    term = plan.data.has_pairs() ? pair_term(base, *plan.model, options) : ngram_guided_term(plan.data, *plan.model);
-    term.weight = weight;
-  }
-  if (options.retained_share() > 0) objectives.push_back(retention(plan, base, options));
-  return objectives;
+std::vector<Objective> objectives_of(const Task& task, const TrainingRun& run) {
+  auto own = task.objective(run);
+  own.share = 1 - run.options.retained_share();
+  own.data.settings.update({{"task", task.name}, {"model_checksum", checksum(run.base.tensors)}});
+  return run.options.retained_share() > 0 ? std::vector{own, retention(run)} : std::vector{own};
 }
 
 }  // namespace tokengraft

@@ -5,8 +5,9 @@
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/train.h"
 
-#include "run/new_token_scores.h"
-#include "run/run_plan.h"
+#include "loop/data_mix.h"
+#include "loop/plan.h"
+#include "run/set_up.h"
 
 namespace tokengraft {
 namespace {
@@ -20,15 +21,17 @@ constexpr std::int64_t kBytesPerTrainedValue = 16;
 /// The loss makes logits for this many positions at a time.
 constexpr std::int64_t kLogitRows = 256;
 
-std::string marked_text(const ShownExample& example, const std::optional<Tokenizer>& tokenizer) {
+std::string marked_text(std::span<const StoredToken> example, const std::optional<Tokenizer>& tokenizer) {
   std::optional<StreamDecoder> decoder;
   if (tokenizer) decoder.emplace(*tokenizer);
   std::string text;
   bool open = false;
-  for (std::size_t i = 0; i < example.ids.size(); ++i) {
-    if (!decoder && i > 0 && (open == example.scored[i] || !open)) text += ' ';
-    if (open != example.scored[i]) text += (open = example.scored[i]) ? "⟦" : decoder ? "⟧" : "⟧ ";
-    text += decoder ? decoder->push(example.ids[i]) : std::to_string(example.ids[i]);
+  for (std::size_t i = 0; i < example.size(); ++i) {
+    const std::int64_t id = example[i].id;
+    const bool scored = i > 0 && is_scored(example[i]);
+    if (!decoder && i > 0 && (open == scored || !open)) text += ' ';
+    if (open != scored) text += (open = scored) ? "⟦" : decoder ? "⟧" : "⟧ ";
+    text += decoder ? decoder->push(id) : std::to_string(id);
   }
   return text + (decoder ? decoder->finish() : "") + (open ? "⟧" : "");
 }
@@ -47,54 +50,56 @@ std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
   return values;
 }
 
-std::int64_t peak_bytes(const RunPlan& plan, const TrainingPreview& preview, std::int64_t chunk_tokens) {
-  const auto& model = plan.model->config();
-  auto bytes = kProcessBytes + kBytesPerTrainedValue * preview.trained_values;
-  for (const auto& weight : plan.model->parameters()) bytes += static_cast<std::int64_t>(weight.nbytes());
-  const auto usual = std::min(plan.data.seq_len(), preview.data.tokens);
-  const auto tokens = plan.data.has_pairs()
-                          ? std::min(chunk_tokens, plan.trainer.pass_sequences() * preview.longest)
-                          : (plan.trainer.pass_sequences() - 1) * usual + std::max(usual, preview.longest);
+std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std::int64_t tokens) {
+  const auto& model = run.model->config();
+  auto bytes = kProcessBytes + kBytesPerTrainedValue * trained_values;
+  for (const auto& weight : run.model->parameters()) bytes += static_cast<std::int64_t>(weight.nbytes());
   std::int64_t all_layers = 0;
   std::int64_t widest = 0;
   for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
-    all_layers += kept_values(*plan.model, layer);
-    widest = std::max(widest, kept_values(*plan.model, layer));
+    all_layers += kept_values(*run.model, layer);
+    widest = std::max(widest, kept_values(*run.model, layer));
   }
-  const auto per_token =
-      plan.trainer.checkpoint_activations ? model.layer_count() * model.hidden_size + 2 * widest : all_layers + widest;
+  const auto per_token = run.options.trainer.checkpoint_activations
+                             ? model.layer_count() * model.hidden_size + 2 * widest
+                             : all_layers + widest;
 
-  const auto value_bytes = static_cast<std::int64_t>(at::elementSize(plan.model->dtype()));
+  const auto value_bytes = static_cast<std::int64_t>(at::elementSize(run.model->dtype()));
   return bytes + tokens * per_token * value_bytes +
          std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }
 
+TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
+  const auto task = pick_task(start.open.checkpoint, data);
+  const auto run = set_up(*task, start, data, {}, std::nullopt);
+  const auto& trainer = run.options.trainer;
+  const auto tokenizer = find_tokenizer(run.base);
+  const auto& store = run.data.store();
+  TrainingPreview preview{
+      .plan = plan_of(*run.model, run.adapter.get(), DataMix(objectives_of(*task, run), trainer.seed), trainer),
+      .data = store.counts,
+      .shortest = store.lengths.begin()->first,
+      .median = median_of(store.lengths, store.counts.examples),
+      .longest = store.lengths.rbegin()->first};
+  for (const auto& [place, example] : store.shown)
+    preview.examples.emplace_back(place, marked_text(example, tokenizer));
+  for (const auto id : recorded_new_ids(run.base))
+    preview.new_tokens.emplace_back(name_of(id, tokenizer), run.data.occurrences(id));
+  if (run.adapter) {
+    for (const auto& parameter : run.adapter->parameters()) preview.trained_values += parameter.numel();
+  }
+  preview.peak_bytes = peak_bytes(run, preview.trained_values, task->pass_size(run).tokens);
+  return preview;
+}
+
 }  // namespace
 
-TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& given) {
-  given.validate();
-  const auto [fitted, options] = starting_point(base, data, given);
-  const auto plan = plan_run(fitted, data, {}, options, std::nullopt);
-  plan.data.require_fit(*plan.model);
-  const auto tokenizer = find_tokenizer(fitted);
-  const auto& lengths = plan.data.lengths();
-  TrainingPreview preview{.data = plan.data.counts(),
-                          .shortest = lengths.begin()->first,
-                          .median = median_of(lengths, plan.data.counts().examples),
-                          .longest = lengths.rbegin()->first,
-                          .steps = plan.trainer.minutes
-                                       ? 0
-                                       : plan.trainer.run_steps(std::llround(static_cast<double>(plan.data.size()) /
-                                                                             (1 - options.retained_share())))};
-  for (const auto& example : plan.data.first_examples())
-    preview.examples.emplace_back(example.place, marked_text(example, tokenizer));
-  for (const auto id : recorded_new_ids(fitted))
-    preview.new_tokens.emplace_back(name_of(id, tokenizer), plan.data.occurrences(id));
-  if (plan.adapter) {
-    for (const auto& parameter : plan.adapter->parameters()) preview.trained_values += parameter.numel();
-  }
-  preview.peak_bytes = peak_bytes(plan, preview, options.chunk_tokens);
-  return preview;
+TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
+  return preview_of(RunStart::of(base, options), data);
+}
+
+TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options) {
+  return preview_of(RunStart::of(model, options), data);
 }
 
 }  // namespace tokengraft

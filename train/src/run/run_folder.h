@@ -5,12 +5,20 @@
 #include <optional>
 #include <vector>
 
-#include "tokengraft/train/adapter_files.h"
-#include "tokengraft/train/trainer.h"
-
-#include "run/saved_run.h"
+#include "tokengraft/train/train.h"
 
 namespace tokengraft {
+
+/// A run to go on with.
+struct SavedRun {
+  explicit SavedRun(Safetensors saved);
+
+  /// `options`, with the values of the run's plan for those that are unset.
+  [[nodiscard]] TrainOptions filled(TrainOptions options) const;
+
+  Safetensors state;
+  Json plan;
+};
 
 /// The files of a training run.
 class RunFolder {

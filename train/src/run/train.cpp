@@ -1,74 +1,74 @@
 #include "tokengraft/train/train.h"
 
-#include <cmath>
+#include <new>
+
+#include <c10/util/Exception.h>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
-#include "tokengraft/io/checksum.h"
 
 #include "loop/collectives.h"
 #include "loop/stopwatch.h"
 #include "peft/peft_files.h"
-#include "run/choose_adapter.h"
 #include "run/new_rows.h"
-#include "run/new_token_scores.h"
-#include "run/objectives.h"
-#include "run/out_of_memory.h"
 #include "run/run_folder.h"
-#include "run/run_plan.h"
+#include "run/set_up.h"
 
 namespace tokengraft {
 namespace {
+
+/// Returns `work()`. If memory runs out in it, the error says `advice`.
+template <class Work>
+auto with_memory_advice(const std::string& advice, const Work& work) {
+  const auto refusal = [&] { return Error(ErrorKind::limit, "Out of memory. " + advice); };
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw refusal();
+  } catch (const c10::OutOfMemoryError&) {
+    throw refusal();
+  } catch (const c10::Error& error) {
+    // The CPU's allocator has no type of error to itself.
+    if (error.msg().find("DefaultCPUAllocator") == std::string::npos) throw;
+    throw refusal();
+  }
+}
 
 constexpr const char* kStartAdvice =
     "The model, what trains and the optimiser's state must all fit. Lower `lora.rank` or `engram.rows`, or train fewer "
     "`rows`. `dry_run` estimates the need.";
 
-std::string step_advice(const RunPlan& plan) {
-  if (plan.data.has_pairs()) return "Lower `chunk_tokens` or `max_len`. `dry_run` estimates the need.";
-  const auto batch = plan.trainer.pass_sequences();
-  return concat("A pass has ", batch, " x ", plan.data.seq_len(), " tokens. Lower ",
-                batch > 1 ? "`batch_size`, and raise `grad_accum` to keep the same update; or lower " : "", "`seq_len`",
-                plan.trainer.checkpoint_activations ? "" : ", or add `checkpoint_activations`",
-                ". `dry_run` estimates the need.");
-}
-
-AdapterFiles adapter_files(const RunPlan& plan, const Checkpoint& base, const TrainOptions& options) {
-  auto files = AdapterFiles::of(*plan.adapter, base);
-  files.record.unseen_ids = unseen_rows(base, *plan.adapter, plan.data, options.start_from);
-  if (options.start_from) keep_tower_lora(files, *options.start_from, plan.model->config());
+AdapterFiles adapter_files(const TrainingRun& run) {
+  const auto& start = run.options.start_from;
+  auto files = AdapterFiles::of(*run.adapter, run.base);
+  files.record.unseen_ids = unseen_rows(run.base, *run.adapter, run.data, start);
+  if (start) keep_tower_lora(files, *start, run.model->config());
   return files;
 }
 
 /// The steps of a run whose input has all been checked.
 struct Loop {
-  const TrainOptions& options;
-  const Checkpoint& base;
-  const RunPlan& plan;
+  const TrainingRun& run;
   Trainer& trainer;
-  const std::optional<TrainingData>& held_out;
-  RunFolder* files;  ///< Null in all but the first process of a group.
+  std::function<double()> held_out_loss;  ///< Null without `eval_data`.
+  RunFolder* files;                       ///< Null in all but the first process of a group.
   Stopwatch since_checkpoint;
 
   void save_checkpoint() {
     trainer.require_finite();
-    if (files != nullptr) {
-      auto state = trainer.state();
-      plan.origin.store_in(state);
-      files->save_checkpoint(state, adapter_files(plan, base, options));
-    }
-    if (options.callbacks.on_checkpoint) options.callbacks.on_checkpoint(trainer.summary().steps);
+    if (files != nullptr) files->save_checkpoint(trainer.state(), adapter_files(run));
+    if (const auto& tell = run.options.callbacks.on_checkpoint) tell(trainer.summary().steps);
     since_checkpoint = {};
   }
 
-  TrainResult run() {
+  TrainResult to_the_end() {
+    const auto& options = run.options;
     const auto& callbacks = options.callbacks;
-    const Collectives world{options.trainer.group, options.load.device};
-    TrainResult result{.data = plan.data.counts(), .dtype = plan.model->precision(), .settings = plan.trainer};
+    const Collectives world{options.trainer.group, run.model->device()};
+    TrainResult result{.data = run.data.counts(), .plan = trainer.plan()};
     while (!trainer.done() && !result.stopped) {
       auto step = trainer.step();
       const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
-      if (held_out && (trainer.done() || is_due(options.eval_every))) step.eval_loss = trainer.validate(*held_out);
+      if (held_out_loss && (trainer.done() || is_due(options.eval_every))) step.eval_loss = held_out_loss();
       result.eval_loss = step.eval_loss;
       if (files != nullptr) files->log(step);
       if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
@@ -80,24 +80,13 @@ struct Loop {
     save_checkpoint();
     result.summary = trainer.summary();
     if (result.stopped) return result;
-    if (held_out && !result.eval_loss) result.eval_loss = trainer.validate(*held_out);
-    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(plan, base, result.summary.steps);
+    if (held_out_loss && !result.eval_loss) result.eval_loss = held_out_loss();
+    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(run, result.summary.steps);
     return result;
   }
 };
 
 }  // namespace
-
-void TrainOptions::set_seed(std::uint64_t seed) {
-  adapter.seed = data.seed = trainer.seed = seed;
-  if (engram) engram->seed = seed;
-}
-
-void TrainOptions::set_dtype(std::string_view name) {
-  load.set_dtype(name);
-  choose_dtype = load.dtype.is_automatic();
-  if (choose_dtype && load.device.is_cpu()) load.dtype = at::kFloat;  // What the CPU only scores stays exact.
-}
 
 void TrainOptions::validate() const {
   trainer.validate();
@@ -111,46 +100,58 @@ void TrainOptions::validate() const {
   if (eval_every && !eval_data) fail(ErrorKind::usage, "`eval_every` needs `eval_data`.");
 }
 
-TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
-                  const TrainOptions& given) {
-  given.validate();
-  const auto [fitted, options] = starting_point(base, data, given);
-  if (!names_something(options)) {
+std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const RunStart& start, const DataFiles& data,
+                                                       const std::filesystem::path& folder) {
+  const auto& given = start.options;
+  if (!start.open.adapter && !names_something(given)) {
     fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
          "`specials=N`; or any mix.");
   }
-  const bool writes = options.trainer.rank() == 0;
-
-  RunFolder files(folder, options.write);
+  const bool writes = given.trainer.rank() == 0;
+  RunFolder files(folder, given.write);
   if (writes) files.lock();
-  const auto saved = options.resume ? files.saved_run() : std::nullopt;
-  auto sources = fitted.sources();
-  sources.insert(sources.end(), data.paths.begin(), data.paths.end());
-  if (options.keep) sources.insert(sources.end(), options.keep->paths.begin(), options.keep->paths.end());
-  sources.push_back(options.eval_data.value_or(""));
-  if (writes) files.check(fitted, sources, options.resume);
-
-  auto plan = with_memory_advice(kStartAdvice, [&] { return plan_run(fitted, data, folder, options, saved); });
-  plan.origin.weights = checksum(fitted.tensors);
-  std::optional<TrainingData> held_out;
-  if (options.eval_data) {
-    auto reading = options.data;
-    reading.mix.clear();
-    held_out.emplace(data.beside({*options.eval_data}), fitted, plan.model->config(), reading);
+  const auto saved = given.resume ? files.saved_run() : std::nullopt;
+  auto sources = start.open.checkpoint.sources();
+  for (const auto& read : {std::optional(data), given.keep, given.eval_data}) {
+    if (read) sources.insert(sources.end(), read->paths.begin(), read->paths.end());
   }
-  if (held_out) held_out->require_fit(*plan.model);
-  if (held_out) held_out->require_negatives(plan.trainer.pass_sequences());
-  auto trainer = with_memory_advice(
-      kStartAdvice, [&] { return Trainer(plan.adapter, objectives_of(plan, fitted, options), plan.trainer); });
-  if (saved) saved->restore(trainer, *plan.adapter, plan.data, plan.kept, plan.origin.weights);
-  // What the adapter's files cannot hold is refused now, not after the work.
-  const auto planned = adapter_files(plan, fitted, options);
-  if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
+  if (writes) files.check(start.open.checkpoint, sources, given.resume);
 
-  if (options.callbacks.on_start) options.callbacks.on_start(*plan.adapter, plan.data);
+  const auto run = with_memory_advice(kStartAdvice, [&] { return set_up(task, start, data, folder, saved); });
+  const auto& options = run.options;
+  auto trainer =
+      with_memory_advice(kStartAdvice, [&] { return Trainer(run.adapter, objectives_of(task, run), options.trainer); });
+  Loop loop{.run = run, .trainer = trainer, .files = writes ? &files : nullptr};
+  if (options.eval_data) {
+    const auto held_out = task.read(*options.eval_data, run.base, run.model->config(), reading_of(options));
+    held_out.require_fit(*run.model, run.adapter, options.trainer.pass_sequences());
+    loop.held_out_loss = [&trainer, held_out, term = task.loss(run)] { return trainer.validate(held_out, term); };
+  }
+  // What the adapter's files cannot hold is refused now, not after the work.
+  const auto planned = adapter_files(run);
+  if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
+  if (saved) trainer.restore(saved->state);
+
+  if (options.callbacks.on_start) options.callbacks.on_start(*run.adapter, run.data);
   if (writes) files.begin(trainer.summary().steps);
-  Loop loop{options, fitted, plan, trainer, held_out, writes ? &files : nullptr};
-  return with_memory_advice(step_advice(plan), [&] { return loop.run(); });
+  loop.since_checkpoint = {};
+  const auto advice = task.pass_size(run).advice + " `dry_run` estimates the need.";
+  return {with_memory_advice(advice, [&] { return loop.to_the_end(); }), run.adapter};
+}
+
+TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
+                  const TrainOptions& options) {
+  const auto start = RunStart::of(base, options);
+  return train(*pick_task(base, data), start, data, folder).first;
+}
+
+TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
+                  const TrainOptions& options) {
+  const auto start = RunStart::of(model, options);
+  const auto [result, adapter] = train(*pick_task(model.checkpoint, data), start, data, folder);
+  if (!model.adapter) adapter->attach();
+  model.adapter = adapter;
+  return result;
 }
 
 }  // namespace tokengraft

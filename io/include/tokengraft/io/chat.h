@@ -17,8 +17,6 @@ struct EncodedChat {
   std::vector<std::int64_t> ids;
   std::vector<bool> assistant;  ///< For each id: is it the assistant's content or end-of-turn token?
   std::vector<ChatTurn> turns;  ///< As in RenderedChat, counted in tokens.
-  bool revised = false;         ///< Release 0.1 gave other ids or marks.
-  bool revised_again = false;   ///< So did release 0.2.
 };
 
 /// Turns conversations into a model's ids. Build it once; any number of threads may use it.

@@ -68,10 +68,8 @@ struct Document {
   std::vector<bool> scored;            ///< For each of `ids`, if the record says which count.
   bool last = false;                   ///< Of the pieces of a plain file.
   bool is_bare_list = false;           ///< Messages that `parse_document` found with no record around them.
-  bool revised = false;                ///< Release 0.1 read this record in another way.
   bool is_line = false;                ///< A LineReader took this text from a plain file.
   std::vector<std::string> negatives;  ///< Of a pair.
-  bool revised_again = false;  ///< Release 0.2 may have read this record, or its file or folder, in another way.
 };
 
 /// One record, or a bare list of messages, from its JSON. Errors name `what`.

@@ -14,26 +14,16 @@
 
 namespace tokengraft {
 
-/// The new rows and LoRA. For what it leaves unset, `adapt` has defaults of its own: see docs/adapting.md.
-TrainOptions adapt_training();
-
 struct AdaptOptions {
   ExtendOptions extend;
-  /// Needs a budget in `trainer`. Its `minutes` are for the whole of `adapt`, over all resumes. Its `eval_data` is the
-  /// text to judge by; without it, the end of the corpus is held out.
-  TrainOptions training = adapt_training();
+  /// Needs a budget in `trainer`. Its `minutes` are for the whole of `adapt`, over all resumes, and its seed is that of
+  /// the new rows too. Its `eval_data` is the text to judge by; without it, the end of the corpus is held out. LoRA of
+  /// rank 0 trains the new rows alone. For what it leaves unset, `adapt` has defaults of its own: see docs/adapting.md.
+  TrainOptions training = {.load = {.dtype = Precision::automatic()}, .trainer = {.decay = "linear"}};
   std::string sample;                                ///< The report's sentence. By default one that is held out.
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
   std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
   bool prune = false;  ///< Drops from the result the tokens that neither the corpus nor the kept text uses.
-
-  bool lora_on_embedding_model = false;  ///< Such a model trains its new rows alone unless this is set.
-
-  /// Seeds the new rows, and their training.
-  void set_seed(std::uint64_t seed) {
-    extend.init.seed = seed;
-    training.set_seed(seed);
-  }
 };
 
 /// Of one model on the held-out text.

@@ -24,8 +24,7 @@ struct Batch {
   /// If not 0, the documents are this many anchors, then their positives in order, and then any negatives.
   std::int64_t pairs = 0;
 
-  /// In a batch of pairs, a number for each document that only copies of its text share, whatever their prompts. If
-  /// it is empty, copies are the documents with the same ids.
+  /// In a batch of pairs, a number for each document that only copies of its text share, whatever their prompts.
   std::vector<std::uint64_t> texts;
 
   /// Every token but a document's first is to be predicted. Where the tokens have parts, only the assistant's are.

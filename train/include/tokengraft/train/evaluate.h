@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/decoder.h"
 #include "tokengraft/train/examples.h"
+#include "tokengraft/train/open_model.h"
 
 namespace tokengraft {
 
@@ -31,10 +32,20 @@ struct EvaluateOptions {
   std::function<void(double fraction, const Evaluation& so_far)> on_progress;
 
   AdapterChoice adapter;
+  std::optional<double> beta;  ///< For preferences, as in TrainOptions.
 };
 
 /// Scores every scored token of the examples once. A longer document than `seq_len` is taken in windows that overlap by
 /// half. Memory does not grow with the data. Throws if there is nothing to score.
 Evaluation evaluate(const Decoder& model, ExampleReader& examples, const EvaluateOptions& options = {});
+
+/// What a task makes of a model on held-out data.
+struct TaskScores {
+  Json values;          ///< By name, as `eval --json` prints them. Each task has a "loss".
+  std::string summary;  ///< The same in words.
+};
+
+/// Scores the model at the task that `train` would pick for it and the data.
+TaskScores evaluate(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options = {});
 
 }  // namespace tokengraft

@@ -22,14 +22,11 @@ struct Example {
   std::vector<ChatTurn> turns;  ///< In tokens. A prompt and its completion are two turns; text and ids have none.
   std::int64_t bytes = 0;  ///< Of the scored text in UTF-8; 0 for ids without a tokenizer. Not counted for training.
   std::int64_t line = 0;
-  bool continues = false;  ///< It is a further piece of the document before it.
-  bool plain_text = false;
+  bool continues = false;        ///< It is a further piece of the document before it.
   std::vector<TokenPart> parts;  ///< For LLoPA. Empty unless it has an assistant's turn or a completion.
   bool is_partial = false;       ///< More of its document follows.
   bool is_masked = false;        ///< Its record said which ids count.
   bool has_unknown = false;      ///< Some of its scored text became the unknown token.
-  bool revised = false;          ///< Release 0.1 read it in another way.
-  bool revised_again = false;    ///< So did release 0.2.
 
   [[nodiscard]] TokenPart part(std::size_t index) const { return parts.empty() ? TokenPart::prompt : parts[index]; }
 
@@ -60,9 +57,6 @@ class ExampleReader {
   ~ExampleReader();
 
   std::optional<Example> next();
-
-  /// Starts again at the first document, without loading the tokenizer again.
-  void rewind();
 
   /// "'data.jsonl' line 3", for messages.
   [[nodiscard]] std::string place(std::int64_t line) const;

@@ -31,15 +31,8 @@ struct KlOptions {
 at::Tensor kl_divergence(const Pass& student, const Pass& teacher, Reduction reduction = Reduction::mean,
                          const KlOptions& options = {});
 
-/// The last three are those of PassOptions.
-struct LossOptions {
-  Reduction reduction = Reduction::mean;
-  bool checkpoint_activations = false;
-  std::optional<std::uint64_t> dropout_seed;
-  AdapterChoice adapter;
-};
-
 /// A Pass and its `cross_entropy` in one. Under a NoGradGuard there is no dropout, and no gradient is computed.
-at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const LossOptions& options = {});
+at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const PassOptions& options = {},
+                Reduction reduction = Reduction::mean);
 
 }  // namespace tokengraft

@@ -20,6 +20,7 @@ inline constexpr double kDefaultRetain = 0.2;
 
 /// In a group, they are called in every process.
 struct TrainCallbacks {
+  std::function<void(double fraction)> on_reading;                                 ///< Of each data file.
   std::function<void(const Adapter& adapter, const TrainingData& data)> on_start;  ///< Once all input is checked.
   std::function<void(const StepReport& step, const TrainingSummary& so_far)> on_step;
   std::function<void(std::int64_t step)> on_checkpoint;
@@ -27,24 +28,42 @@ struct TrainCallbacks {
   std::function<bool()> should_stop;
 };
 
-struct TrainOptions {
-  /// What trains, beside what `start_from` holds. If it names no rows, those that edits added and the data holds train.
-  AdapterOptions adapter;
-  bool new_rows = false;               ///< Adds all the ids that edits recorded in the base to `adapter.rows`.
-  bool freeze_new_rows = false;        ///< No row trains but those named.
-  std::optional<EngramRecipe> engram;  ///< Adds to `adapter.engrams`.
-  /// So many specials a layer: those of `start_from`, else of a llopa_specials.pt put in the folder, else drawn.
+/// Token rows to train. One that is left empty trains none.
+struct RowChoice {
+  std::vector<std::int64_t> ids;
+  bool added = false;  ///< Also all those that edits added to the base.
+  bool all = false;    ///< Whole tables.
+
+  [[nodiscard]] bool empty() const { return ids.empty() && !added && !all; }
+};
+
+/// Each setting takes the place of the one in the adapter to start from.
+struct LlopaRecipe {
+  std::optional<std::int64_t> lower_k;
+  std::optional<SystemPrefill> system_prefill;
+  /// So many a layer: those of `start_from`, else of a llopa_specials.pt put in the folder, else drawn.
   std::optional<std::int64_t> specials;
-  LlopaChoice llopa;
+};
+
+/// What is unset takes the value that a resumed run had, or else the default of the task.
+struct TrainOptions {
+  std::optional<RowChoice> rows;  ///< By default, the tokens that edits added and the data holds.
+  std::optional<Lora> lora;
+  std::optional<EngramRecipe> engram;
+  LlopaRecipe llopa;
   std::optional<AdapterFiles> start_from;  ///< An adapter to train further, with a fresh optimiser.
   /// Lets the data hold a chat template's tokens whose rows were never trained and will not train.
   bool allow_untrained_tokens = false;
-  LoadOptions load;
-  bool choose_dtype = false;  ///< The fastest stands in for `load.dtype`; a resumed run keeps the one it had.
-  DataOptions data;
-  TrainerOptions trainer;  ///< In a resumed run, what is unset stays as it was.
+  LoadOptions load;  ///< Where it leaves the dtype to be chosen, a resumed run keeps the one that it had.
 
-  std::optional<std::filesystem::path> eval_data;  ///< Scored at the end, and every `eval_every` steps.
+  /// As in DataOptions.
+  std::optional<std::int64_t> seq_len;
+  std::optional<std::int64_t> max_len;
+  std::vector<double> mix;
+
+  TrainerOptions trainer;  ///< Its seed is that of all that is drawn: the adapter, the order of the data and dropout.
+
+  std::optional<DataFiles> eval_data;  ///< Scored at the end, and every `eval_every` steps. See `DataFiles::beside`.
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> save_every;  ///< The end and a stop are always saved.
   double save_minutes = 3;                 ///< The longest time without a checkpoint, to the next step.
@@ -52,7 +71,7 @@ struct TrainOptions {
   bool resume = false;
   WriteOptions write;
   TrainCallbacks callbacks;
-  std::vector<LossTerm> terms = {cross_entropy_term()};
+  std::vector<LossTerm> terms;  ///< If there are any, they take the place of the cross-entropy.
 
   /// The share of the sequences that hold the model to what it predicted without the adapter, on `keep` or else on its
   /// own samples. By default none, or kDefaultRetain if there is `keep`.
@@ -60,14 +79,9 @@ struct TrainOptions {
   std::optional<DataFiles> keep;
   std::optional<bool> ngram_guide;                  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
   std::int64_t chunk_tokens = kDefaultChunkTokens;  ///< For pairs: see `sentence_vectors`.
+  std::optional<double> beta;  ///< For preferences: the higher, the nearer the model stays to its base. 0.1.
 
   [[nodiscard]] double retained_share() const { return retain.value_or(keep ? kDefaultRetain : 0); }
-
-  /// Seeds all that is drawn: the adapter, any `engram` that is set already, the order of the data and dropout.
-  void set_seed(std::uint64_t seed);
-
-  /// As `LoadOptions::set_dtype`, with "auto" for `choose_dtype`.
-  void set_dtype(std::string_view name);
 
   /// Throws, naming the option, if one is out of range or two conflict.
   void validate() const;
@@ -84,22 +98,27 @@ struct NewTokenScore {
 struct TrainResult {
   TrainingSummary summary;  ///< Of the whole run, with what came before a resume.
   DataCounts data;
-  std::optional<double> eval_loss;  ///< Of the final weights.
-  Precision dtype;
+  std::optional<double> eval_loss;        ///< Of the final weights.
   bool stopped = false;                   ///< Before its last step.
-  TrainerOptions settings;                ///< Those given, and those chosen for the run.
+  Json plan;                              ///< See `Trainer::plan`.
   std::vector<NewTokenScore> new_tokens;  ///< Those that the data holds, by id. Empty if the run was stopped.
 };
 
-/// Trains an adapter for `base` on a data file; on pairs, by `contrastive_term` in place of the cross-entropy. Writes
-/// the adapter, metrics.jsonl and training_state.safetensors into `folder`, which must not hold a model, and whose
-/// other files are untouched. Nothing is written until all input is checked. In a group the first process writes, and
-/// to resume all must see its folder.
+/// Trains an adapter for `base`. The model and the data decide what is learned: see docs/training.md. Writes the
+/// adapter, metrics.jsonl and training_state.safetensors into `folder`, which must not hold a model, and whose other
+/// files are untouched. Nothing is written until all input is checked. In a group the first process writes, and to
+/// resume all must see its folder.
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
+                  const TrainOptions& options);
+
+/// The same for a model that is loaded, so `options.load` is not read. If it has an adapter, that trains in place, and
+/// the options must name no part. Otherwise it gets the one that they name, once the run has ended or stopped.
+TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
 
 /// What `train` would do with these options.
 struct TrainingPreview {
+  Json plan;  ///< The one that the run would store.
   DataCounts data;
   /// Where each of the first examples is, and its text, with ⟦ and ⟧ around what is scored.
   std::vector<std::pair<std::string, std::string>> examples;
@@ -107,7 +126,6 @@ struct TrainingPreview {
   std::int64_t median = 0;
   std::int64_t longest = 0;
   std::vector<std::pair<std::string, std::int64_t>> new_tokens;  ///< How often each occurs in an epoch.
-  std::int64_t steps = 0;                                        ///< 0 if the budget is in minutes.
   std::int64_t trained_values = 0;
   std::int64_t peak_bytes = 0;  ///< An estimate.
 };
@@ -115,6 +133,7 @@ struct TrainingPreview {
 /// Loads the model and reads the data as `train` does, with its refusals, and writes nothing. `options` need name
 /// nothing to train.
 TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options);
+TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options);
 
 /// Each step's loss, from the metrics in a folder that `train` wrote. Empty if it has none.
 std::vector<double> logged_losses(const std::filesystem::path& folder);

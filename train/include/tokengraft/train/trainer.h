@@ -37,7 +37,7 @@ struct TrainerOptions {
   std::string decay = "cosine";  ///< From then on, toward 0: "cosine", "linear" or "constant".
   double weight_decay = 0;
   double max_gradient_norm = 1;  ///< 0 clips nothing.
-  AdamWOptions adamw;
+  std::optional<AdamWOptions> adamw;
 
   bool checkpoint_activations = false;
   std::uint64_t seed = 0;  ///< Of dropout, and of the order of a source that has none.
@@ -90,9 +90,6 @@ struct TrainingSummary {
   [[nodiscard]] double tokens_per_second() const { return seconds > 0 ? static_cast<double>(tokens) / seconds : 0; }
 };
 
-/// `data`, unless it does not fit the model or the options, which is an error.
-BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options);
-
 class DataMix;
 
 /// Updates an adapter a step at a time. It writes no file: `train` adds those.
@@ -117,18 +114,22 @@ class Trainer {
   /// A loss or a gradient that is not finite is an error, thrown before any weight changes.
   StepReport step();
 
-  /// The mean cross-entropy over all labels of `held_out`. For pairs, the mean of the first term.
-  [[nodiscard]] double validate(const BatchSource& held_out) const;
+  /// The mean of `term` over all of `held_out`, without its weight.
+  [[nodiscard]] double validate(const BatchSource& held_out, const LossTerm& term = cross_entropy_term()) const;
 
   /// Throws unless the weights, and their cross-entropy on the next item, are finite: the test of a good checkpoint.
   void require_finite();
 
   [[nodiscard]] TrainingSummary summary() const;
 
+  /// Each setting of the run by name, with the value that it has taken, and fingerprints of the model and the data.
+  /// The sources' own settings are among them. One that does not apply is absent.
+  [[nodiscard]] const Json& plan() const { return plan_; }
+
   /// All that is needed to go on to the same weights. It shares their memory: write it before the next step.
   [[nodiscard]] Safetensors state() const;
 
-  /// Refuses, naming the difference, the state of a run with another model, adapter, data or options.
+  /// Refuses, naming the difference, the state of a run with another plan.
   /// Only the budget may change, and the way in which a step's sequences are split into passes. It takes a state of any
   /// version.
   void restore(const Safetensors& saved);
@@ -136,7 +137,6 @@ class Trainer {
  private:
   [[nodiscard]] double accumulate_gradients(StepReport& report);
   [[nodiscard]] std::int64_t planned_steps() const;
-  [[nodiscard]] Json settings() const;
 
   std::shared_ptr<Adapter> adapter_;
   std::shared_ptr<DataMix> data_;
@@ -145,6 +145,7 @@ class Trainer {
   std::int64_t step_sequences_;
   std::int64_t run_sequences_;
   std::int64_t steps_;
+  Json plan_;
 
   std::vector<double> losses_;
   std::int64_t tokens_ = 0;

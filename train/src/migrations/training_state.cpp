@@ -1,4 +1,4 @@
-#include "loop/state_v1.h"
+#include "migrations/training_state.h"
 
 #include <algorithm>
 
@@ -6,9 +6,19 @@
 #include "tokengraft/core/error.h"
 
 #include "data/fingerprint.h"
+#include "folder/is_there.h"
+#include "loop/plan.h"
 
 namespace tokengraft {
 namespace {
+
+std::string entry_of(const Safetensors& state, const char* key) {
+  const auto found = state.metadata.find(key);
+  if (found == state.metadata.end()) fail(ErrorKind::damaged, kStateName, " has no ", key, ".");
+  return found->second;
+}
+
+// Version 1 numbered its tensors, and walked the model, in orders that are spelled out here.
 
 /// A layer's modules that may have LoRA.
 std::vector<std::string> v1_matrices(const TensorNames& names) {
@@ -71,8 +81,6 @@ std::vector<std::string> v1_dense_names(const Adapter& adapter) {
   return names;
 }
 
-}  // namespace
-
 Json settings_from_v1(const Json& settings) {
   static const std::map<std::string, std::string> keys = {
       {"--clip", "max_gradient_norm"},
@@ -105,6 +113,7 @@ Json settings_from_v1(const Json& settings) {
   return result;
 }
 
+/// The settings whose values depended on an order, as version 1 had them for this adapter.
 std::map<std::string, std::string> v1_fingerprints(const Adapter& adapter) {
   Fingerprint model;
   for (const auto& weight : v1_weights(*adapter.model())) {
@@ -118,6 +127,7 @@ std::map<std::string, std::string> v1_fingerprints(const Adapter& adapter) {
           {"lora.targets", concat(modules.size(), " layers ", std::hex, targets.value)}};
 }
 
+/// What does not fit `adapter` is left out, for the check of the plan or the shapes to find.
 TensorMap tensors_from_v1(TensorMap tensors, const Adapter& adapter) {
   const auto rename = [&](const std::string& old, const std::string& now) {
     if (auto entry = tensors.extract(old)) tensors[now] = std::move(entry.mapped());
@@ -145,6 +155,86 @@ TensorMap tensors_from_v1(TensorMap tensors, const Adapter& adapter) {
     rename(concat("sparse_adam.variance.", index++), "variance." + name);
   }
   return tensors;
+}
+
+/// Both releases read some data in other ways, so their fingerprint of it may be one that no data has today.
+bool adopt_data(Json& saved, const Json& own, const char* place) {
+  const Json::json_pointer data(place);
+  if (!saved.contains(data) || !own.contains(data) || saved[data] == "own samples" || own[data] == "own samples")
+    return false;
+  return std::exchange(saved[data], own[data]) != own[data];
+}
+
+}  // namespace
+
+bool is_old_state(const Safetensors& state) {
+  const auto version = entry_of(state, "version");
+  if (version == "1" || version == "2" || version == kStateVersion) return version != kStateVersion;
+  fail(ErrorKind::unsupported, kStateName, " has version ", in_quotes(version),
+       ", but this release reads up to version ", kStateVersion, ".");
+}
+
+Json plan_of_old_state(const Safetensors& state) try {
+  auto plan = parse_json(entry_of(state, "settings"), kStateName);
+  if (entry_of(state, "version") == "1") plan = settings_from_v1(plan);
+  if (plan["head_learning_rate"].is_null()) plan["head_learning_rate"] = plan.at("row_learning_rate");
+  plan.emplace("weights", Json());
+  for (auto& value : plan) value = value.is_null() ? Json("none") : value;
+  if (plan.at("terms").contains("contrastive") || plan["terms"].contains("vector_matching")) plan.erase("seq_len");
+  if (const auto all = plan.value("objectives", Json()); !all.is_null()) {
+    plan["share"] = all.at(0).at(1);
+    plan["objectives"] = Json::array();
+    for (std::size_t i = 1; i < all.size(); ++i) plan["objectives"].emplace_back(all[i].at(0))["share"] = all[i].at(1);
+  }
+  const auto origin = state.metadata.contains("origin") ? parse_json(entry_of(state, "origin"), kStateName) : Json();
+  if (origin.contains("weights")) plan["model_checksum"] = origin["weights"];
+  plan["steps"] = parse_json(entry_of(state, "planned_steps"), kStateName);
+  // A budget was recorded only where the run had chosen it. Any other that is not given again is one epoch.
+  if (!origin.contains("steps")) plan["epochs"] = 1;
+  return plan;
+} catch (const Json::exception& error) {
+  fail(ErrorKind::damaged, kStateName, " is damaged: ", printable(error.what()), ".");
+}
+
+Safetensors upgraded(Safetensors state, const Adapter& adapter, const Json& plan) {
+  if (!is_old_state(state)) return state;
+  auto saved = plan_of_old_state(state);
+  if (entry_of(state, "version") == "1") {
+    // A fingerprint cannot be converted. Where the old one is this adapter's, so is the new one.
+    for (const auto& [key, old] : v1_fingerprints(adapter)) {
+      if (saved[key] == old) saved[key] = plan.value(key, Json());
+    }
+    state.tensors = tensors_from_v1(std::move(state.tensors), adapter);
+  }
+  const bool split_is_unknown = plan.contains("pass_pairs") && !saved.contains("pass_pairs");
+  for (const auto& item : plan.items()) saved.emplace(item.key(), item.value());
+  const bool data_differs = adopt_data(saved, plan, "/data");
+  const bool kept_differs = adopt_data(saved, plan, "/objectives/0/data");
+  require_same_plan(saved, plan);
+  if (data_differs || kept_differs) {
+    warn(
+        "Either the data has changed, or the release that started this run read its data differently. The run goes on "
+        "with the data as it reads now, and keeps what it has learned. To start again, use `force` instead of "
+        "`resume`.");
+  }
+  if (split_is_unknown) {
+    warn(concat("The release that started this run did not record its `batch_size`, which decides each pair's ",
+                "negatives. It goes on with ", dump_json(plan["pass_pairs"]), "."));
+  }
+  state.metadata = {{"version", kStateVersion}, {"plan", dump_json(saved)}};
+  return state;
+}
+
+AdapterRecord record_of_saved_run(const std::filesystem::path& folder) try {
+  const auto file = folder / "training_state.safetensors";
+  if (!is_there(file)) return {};
+  const auto bits = stored_plan(open_safetensors(file)).value("weights", Json());
+  return {bits == 4 ? Quantization::q4 : bits == 8 ? Quantization::q8 : Quantization::none};
+} catch (const Error& error) {
+  // Only resuming needs the state, so the adapter opens without it.
+  warn(concat("The adapter is taken to have trained on unrounded weights, as its training state cannot be read. ",
+              error.what()));
+  return {};
 }
 
 }  // namespace tokengraft

@@ -1,0 +1,158 @@
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/notice.h"
+#include "tokengraft/io/documents.h"
+#include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/train/edit_cost.h"
+#include "tokengraft/train/embedder.h"
+
+#include "adapt/adapt_task.h"
+#include "data/sentence_examples.h"
+
+namespace tokengraft {
+namespace {
+
+/// Of the corpus's bytes. Stray symbols stay below it, and a script that the model lacks does not.
+constexpr double kMostUnknown = 0.05;
+
+constexpr std::int64_t kLinesInBatch = 8;
+constexpr std::size_t kComparedLines = 2000;
+
+/// Copies the text of `corpus` to `target`, less what the model reads as its unknown token: it has no vectors for that,
+/// so no token may be learned from it. Refuses if that is much of the text. Returns whether there was any.
+bool copy_readable_text(const Checkpoint& model, const std::filesystem::path& corpus,
+                        const std::filesystem::path& target) {
+  const SentenceTokenizer reader(model, read_decoder_config(model.config()).context);
+  if (!reader.unknown_id()) return false;
+  std::ofstream file(target, std::ios::binary);
+  double all = 0;
+  double unknown = 0;
+  std::string first;
+  Corpus{{corpus}}.for_each_passage([&](const Passage& passage) {
+    const auto [ids, spans] = reader.tokenizer().encode_with_spans(passage.text, {.add_special_tokens = false});
+    std::string text(passage.text);
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != reader.unknown_id()) continue;
+      const auto size = spans[i].end - spans[i].begin;
+      if (first.empty()) first = text.substr(spans[i].begin, size);
+      text.replace(spans[i].begin, size, size, '\n');
+      unknown += static_cast<double>(size);
+    }
+    file << (passage.continues || all == 0 ? "" : "\n") << text;
+    all += static_cast<double>(text.size());
+  });
+  if (!file.flush()) fail(ErrorKind::io, "Cannot write ", target, ": ", std::strerror(errno), ".");
+  if (unknown > kMostUnknown * all) {
+    fail(ErrorKind::unsupported, "The model reads ", std::llround(100 * unknown / all),
+         "% of the corpus as its unknown token, ",
+         std::string(reader.tokenizer().token_of(*reader.unknown_id()).value_or("")), ", beginning with ",
+         in_quotes(first),
+         ". adapt teaches new tokens the vectors that their text had, and this text had none of its own. Start from a "
+         "multilingual model; or add the tokens with 'extend', and teach them with 'train' on pairs.");
+  }
+  if (unknown > 0)
+    notify(concat("No token is learned from text that the model cannot spell, such as ", in_quotes(first), "."));
+  return unknown > 0;
+}
+
+/// Each line with a new token, paired with its own ids in the source's vocabulary.
+class RespelledLines final : public ExampleStore {
+ public:
+  RespelledLines(const DataFiles& files, const Checkpoint& base, const Checkpoint& source, const DecoderConfig& model,
+                 const DataOptions& options)
+      : ExampleStore(files, model, options, {.packs = false, .has_labels = false}) {
+    const EmbedOptions reading{.max_len = options.max_len ? options.max_len : options.seq_len};
+    const SentenceTokenizer now(base, model.context, reading);
+    const SentenceTokenizer before(source, model.context, reading);
+    max_len = now.max_len();
+    LineReader reader(files);
+    while (const auto line = reader.next()) {
+      require_text(*line, reader);
+      const auto text = before.kept_text(line->text);
+      const Sentences both{now.encode({&text, 1}).documents[0], before.encode({&text, 1}).documents[0]};
+      if (options.on_progress) options.on_progress(reader.progress());
+      const auto tokens = stored_texts(both);
+      if (both[0] == both[1] || tokens.empty()) continue;
+      require_rows(tokens, now, model.vocab_size, reader, line->line);
+      keep(tokens, reader, line->line);
+    }
+    finish(files, options);
+  }
+
+  [[nodiscard]] Batch batch(std::span<const std::int64_t> sequences, std::int64_t /*epoch*/) const override {
+    std::vector<Sentences> pairs;
+    for (const auto sequence : sequences) pairs.push_back(texts_in(tokens_of(sequence)));
+    return pair_batch(std::move(pairs));
+  }
+};
+
+class VectorTask final : public AdaptTask {
+  using AdaptTask::AdaptTask;
+
+  [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
+    take_only(options, {});
+    options.load.head = false;
+    return short_run(std::move(options), kLinesInBatch, 0);
+  }
+
+  [[nodiscard]] TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
+                                  const DataOptions& options) const override {
+    return TrainingData(std::make_shared<RespelledLines>(files, base, source_, model, options));
+  }
+
+  [[nodiscard]] TrainerOptions schedule(const TrainingRun& run) const override { return adapting_schedule(run, {}); }
+
+  /// Half the squared distance to the old vector, over its squared length. For unit vectors that is 1 less the cosine.
+  [[nodiscard]] LossTerm loss(const TrainingRun& run) const override {
+    const SentenceTokenizer tokenizer(run.base, run.model->config().context);
+    const auto sum = [head = read_sentence_head(run.base, &tokenizer), chunk = run.options.chunk_tokens](
+                         const auto& model, const Batch& batch, const PassOptions& pass) {
+      const auto vectors = sentence_vectors(model, head, batch.tokens.document(0, batch.pairs), pass, chunk);
+      const auto targets = [&] {
+        const at::NoGradGuard no_grad;
+        return sentence_vectors(model, head, batch.tokens.document(batch.pairs, batch.pairs), {.adapter = none}, chunk);
+      }();
+      return ((vectors - targets).square().sum(1) / targets.square().sum(1).clamp_min(1e-12)).sum() / 2;
+    };
+    return {.name = "vector_matching", .count = pair_count, .sum_of_batch = sum};
+  }
+
+  [[nodiscard]] Path learnable(const Path& corpus, const Path& spare) const override {
+    return copy_readable_text(source_, corpus, spare) ? spare : corpus;
+  }
+
+  void judge(HeldOutScore& score, const Checkpoint& model, const std::filesystem::path& text, const LoadOptions& load,
+             const std::optional<Lora>& lora) override {
+    const auto lines = sample_lines(Corpus{{text}}, kComparedLines);
+    if (lines.empty()) fail(ErrorKind::usage, "There is no line of text to compare the vectors on.");
+    const auto vectors_of = [&](const Checkpoint& one) {
+      const Embedder embedder(one, {}, load);
+      if (lora) (void)Adapter(embedder.model(), {.lora = lora});
+      return unit_rows(embedder.embed(lines).vectors);
+    };
+    if (!old_vectors_.defined()) old_vectors_ = vectors_of(source_);
+    // By the distance, so that two zero vectors agree.
+    const auto vectors = model.path == source_.path ? old_vectors_ : vectors_of(model);
+    score.cosine = 1 - (old_vectors_ - vectors).square().sum(1).mean().item<double>() / 2;
+  }
+
+  at::Tensor old_vectors_;  ///< Of the held-out lines.
+};
+
+}  // namespace
+
+std::unique_ptr<AdaptTask> vector_task(const Checkpoint& source, const AdaptOptions& options) {
+  if (options.prune || options.training.retained_share() > 0)
+    fail(ErrorKind::unsupported,
+         "`prune`, `retain` and `keep` do not apply to an embedding model: text without a new token keeps its vector. "
+         "Run 'prune' on the result.");
+  return std::make_unique<VectorTask>("respelled", source, options);
+}
+
+}  // namespace tokengraft

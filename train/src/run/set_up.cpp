@@ -1,0 +1,96 @@
+#include "run/set_up.h"
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/faster_dtype.h"
+#include "tokengraft/io/tokenizer_update.h"
+
+#include "loop/collectives.h"
+#include "loop/plan.h"
+#include "run/new_rows.h"
+
+namespace tokengraft {
+namespace {
+
+LoadOptions load_options(const TrainOptions& options) {
+  auto load = options.load;
+  const Collectives world{options.trainer.group, load.device};
+  if (load.dtype.is_automatic() && world.group != nullptr) {
+    const auto fastest = concat(fastest_precision(load.device).name());
+    if (!world.agree_on(Fingerprint().add(std::as_bytes(std::span(fastest))).value)) load.dtype = at::kFloat;
+  }
+  if (load.dtype == at::kBFloat16 && faster_dtype(load.device) != at::kBFloat16)
+    warn("This device has no instructions for bf16, so it is no faster than f32. `dtype=auto` takes the fastest.");
+  // An adapter trains further on the weights that it knows.
+  if (options.start_from && load.weights == Quantization::none) load.weights = options.start_from->record.weights;
+  return load;
+}
+
+/// Unless rows were chosen, the new ones that the data holds train too.
+void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const std::optional<SavedRun>& saved) {
+  const bool lacked_them = saved && saved->plan.value("rows", Json()) == fingerprint_of(run.adapter->table_rows());
+  const bool adds = !run.options.rows && !is_callers && !lacked_them;
+  if (adds) run.adapter = with_rows(run.adapter, rows.recorded);
+  // A saved run has passed this test, on the rows that it has.
+  if (!run.options.allow_untrained_tokens && !saved) require_trained_chat_tokens(run.base, *run.adapter, rows);
+  const auto frozen = frozen_among(rows.recorded, *run.adapter);
+  if (frozen.empty() || (run.options.rows && run.options.rows->empty())) return;
+  warn(concat("The data holds ", frozen.size(), " of the tokens that edits added, from id ", frozen.front(),
+              ", whose rows do not train: ",
+              adds         ? "PEFT's files cannot give a tied head both LoRA and token rows."
+              : saved      ? "the run began without them."
+              : is_callers ? "the model's adapter leaves them out."
+                           : "`rows` leaves them out. Add 'new' to its list."));
+}
+
+void choose_schedule(const Task& task, TrainingRun& run, const std::optional<SavedRun>& saved) {
+  auto& trainer = run.options.trainer;
+  if (!saved || saved->plan.value("step_sequences", Json()) != trainer.step_sequences()) trainer = task.schedule(run);
+  // An epoch of data that now reads differently may end before the step that the run has reached.
+  if (!saved || !trainer.epochs || saved->plan.value("data", Json()) == BatchSource(run.data).settings["data"]) return;
+  const auto losses = saved->state.tensors.find("losses");
+  const auto planned = saved->plan.value("steps", Json());
+  if (losses == saved->state.tensors.end() || !planned.is_number()) return;
+  if (trainer.run_steps(run.data.size()) > losses->second.numel()) return;
+  trainer.epochs.reset();
+  trainer.steps = planned.get<std::int64_t>();
+}
+
+}  // namespace
+
+RunStart RunStart::of(const Checkpoint& base, TrainOptions options) {
+  auto [fitted, adapter] = fit_with_own_part(base, std::move(options.start_from));
+  options.start_from = std::move(adapter);
+  return of(OpenModel{std::move(fitted)}, std::move(options));
+}
+
+RunStart RunStart::of(const OpenModel& live, TrainOptions options) {
+  options.validate();
+  if (live.adapter && (names_something(options) || options.llopa.lower_k || options.llopa.system_prefill))
+    fail(ErrorKind::usage, "The model has an adapter, and that is what trains. Name no other part, or detach it.");
+  RunStart start{live, std::move(options)};
+  start.open.checkpoint = with_true_tokenizer_class(live.checkpoint);
+  return start;
+}
+
+DataOptions reading_of(const TrainOptions& options, std::vector<double> mix) {
+  return {options.seq_len, options.trainer.seed, options.callbacks.on_reading, options.max_len, std::move(mix)};
+}
+
+TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& data, const std::filesystem::path& folder,
+                   const std::optional<SavedRun>& saved) {
+  const auto options = task.settled(saved ? saved->filled(start.options) : start.options);
+  const auto& base = start.open.checkpoint;
+  const auto model = start.open.model ? start.open.model : load_model(base, load_options(options));
+  // The adapter comes first, so that its refusals do not wait for the data.
+  TrainingRun run{base, options, model,
+                  names_something(options) ? choose_adapter(model, base, folder, options) : start.open.adapter,
+                  task.read(data, base, model->config(), reading_of(options, options.mix))};
+  const NewRows rows(base, run.data);
+  run.new_ids = rows.all();
+  if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);
+  choose_schedule(task, run, saved);
+  if (run.adapter) run.data.require_fit(*model, run.adapter, run.options.trainer.pass_sequences());
+  return run;
+}
+
+}  // namespace tokengraft

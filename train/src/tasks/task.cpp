@@ -1,0 +1,82 @@
+#include "tasks/task.h"
+
+#include <algorithm>
+#include <iomanip>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/io/sentence_pipeline.h"
+
+namespace tokengraft {
+namespace {
+
+/// A pipe cannot be read twice, so there the model decides.
+DocumentForm first_form(const Checkpoint& base, const DataFiles& data) {
+  if (!data.paths.empty() && std::filesystem::is_other(data.paths.front())) {
+    const bool reads_text = !is_embedding_model(base) || (stored_config(base).encoder && stored_config(base).has_head);
+    return reads_text ? DocumentForm::text : DocumentForm::pair;
+  }
+  const auto first = DocumentReader(data).next();
+  return first ? first->form : DocumentForm::text;
+}
+
+}  // namespace
+
+std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data) {
+  const auto form = first_form(base, data);
+  if (form == DocumentForm::pair) return pairs_task();
+  return is_encoder_family(base.config()) ? masked_task() : next_token_task();
+}
+
+TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint, const DecoderConfig& model,
+                           const DataOptions& options)
+    : TrainingData((model.encoder ? masked_task() : next_token_task())->read(files, checkpoint, model, options)) {}
+
+TaskScores evaluate(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
+  return pick_task(model.checkpoint, data)->score(model, data, options);
+}
+
+Objective Task::objective(const TrainingRun& run) const {
+  return {run.data, run.options.terms.empty() ? std::vector{loss(run)} : run.options.terms};
+}
+
+Task::PassSize Task::pass_size(const TrainingRun& run) const {
+  const auto batch = run.options.trainer.pass_sequences();
+  const auto usual = std::min(run.data.seq_len(), run.data.counts().tokens);
+  return {(batch - 1) * usual + std::max(usual, run.data.store().lengths.rbegin()->first),
+          concat("A pass has ", batch, " x ", run.data.seq_len(), " tokens. Lower ",
+                 batch > 1 ? "`batch_size`, and raise `grad_accum` to keep the same update; or lower " : "",
+                 "`seq_len`", run.options.trainer.checkpoint_activations ? "." : ", or add `checkpoint_activations`.")};
+}
+
+TaskScores Task::score(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) const {
+  take_only({.beta = options.beta}, {});
+  ExampleReader examples(data, model.checkpoint, model.model->config().vocab_size);
+  const auto result = evaluate(*model.model, examples, options);
+  const auto bits = result.bits_per_byte();
+  const auto figure = [](double value) { return concat(std::fixed, std::setprecision(4), value); };
+  return {{{"bits_per_byte", bits ? Json(*bits) : Json()},
+           {"loss", result.loss()},
+           {"tokens", result.tokens},
+           {"bytes", result.bytes},
+           {"seconds", result.seconds}},
+          concat(bits ? concat(figure(*bits), " bits per byte over ", result.bytes, " bytes\n") : "",
+                 figure(result.loss()), " nats per token over ", result.tokens, " tokens\n")};
+}
+
+void Task::take_only(const TrainOptions& options, std::initializer_list<std::string_view> taken) const {
+  const std::map<std::string_view, bool> given = {{"beta", options.beta.has_value()},
+                                                  {"engram.layers", options.engram.has_value()},
+                                                  {"keep", options.keep && options.retained_share() > 0},
+                                                  {"lower_k", options.llopa.lower_k.has_value()},
+                                                  {"ngram_guide", options.ngram_guide.value_or(false)},
+                                                  {"retain", options.retained_share() > 0},
+                                                  {"specials", options.llopa.specials.has_value()},
+                                                  {"terms", !options.terms.empty()}};
+  for (const auto& [option, is_set] : given) {
+    if (!is_set || std::ranges::count(taken, option) > 0) continue;
+    fail(ErrorKind::unsupported, '`', option, "` does not apply to the task of this model and data, ", in_quotes(name),
+         ". Drop it.");
+  }
+}
+
+}  // namespace tokengraft

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+
+#include "tokengraft/train/evaluate.h"
+#include "tokengraft/train/train.h"
+
+#include "data/example_store.h"
+
+namespace tokengraft {
+
+/// A run whose model is loaded and whose data is read.
+struct TrainingRun {
+  Checkpoint base;
+  TrainOptions options;
+  std::shared_ptr<Decoder> model;
+  std::shared_ptr<Adapter> adapter;  ///< Null in a preview that names nothing to train. It need not be attached.
+  TrainingData data;
+  std::vector<std::int64_t> new_ids;  ///< Those in the data whose rows have never trained. Rising.
+};
+
+/// A kind of run: what is learned from which data, and how it is judged. See "Add a task" in docs/architecture.md.
+class Task {
+ public:
+  /// The largest pass of a run.
+  struct PassSize {
+    std::int64_t tokens = 0;  ///< Whose activations are held at once.
+    std::string advice;       ///< For when they do not fit.
+  };
+
+  explicit Task(const char* title) : name(title) {}
+  virtual ~Task() = default;
+
+  const char* name;  ///< Saved runs hold it, so it never changes.
+
+  /// `options`, with those of the task's defaults that need no model. Refuses the ones that it has no use for.
+  [[nodiscard]] virtual TrainOptions settled(TrainOptions options) const = 0;
+
+  [[nodiscard]] virtual TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
+                                          const DataOptions& options) const = 0;
+
+  /// The run's trainer options, with the batch, the budget and the rates chosen. By default, so that new tokens learn.
+  [[nodiscard]] virtual TrainerOptions schedule(const TrainingRun& run) const;
+
+  /// What is minimised, and what held-out data is scored by.
+  [[nodiscard]] virtual LossTerm loss(const TrainingRun&) const { return cross_entropy_term(); }
+
+  /// By default the data with `loss`, or with the caller's `terms`. The source's settings go into the plan.
+  [[nodiscard]] virtual Objective objective(const TrainingRun& run) const;
+
+  /// By default, that of packed sequences.
+  [[nodiscard]] virtual PassSize pass_size(const TrainingRun& run) const;
+
+  /// By default, how well the model predicts the next token.
+  [[nodiscard]] virtual TaskScores score(const OpenModel& model, const DataFiles& data,
+                                         const EvaluateOptions& options) const;
+
+ protected:
+  /// Of the options that only some tasks take, refuses those that are set and not in `taken`.
+  void take_only(const TrainOptions& options, std::initializer_list<std::string_view> taken) const;
+};
+
+/// A task that reads its data into that kind of ExampleStore.
+template <class Store>
+class TaskOn : public Task {
+ public:
+  using Task::Task;
+
+  [[nodiscard]] TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
+                                  const DataOptions& options) const override {
+    return TrainingData(std::make_shared<Store>(files, base, model, options));
+  }
+};
+
+/// A `LossTerm::count` for batches of pairs.
+inline double pair_count(const Batch& batch) { return static_cast<double>(batch.pairs); }
+
+/// A `schedule` with rates by the spread of the weights, for a short run on a language of which `sample` is a sentence.
+TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::int64_t>& sample);
+
+/// By the model, and by the form of the data's first record.
+std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data);
+
+std::unique_ptr<Task> next_token_task();
+std::unique_ptr<Task> masked_task();
+std::unique_ptr<Task> pairs_task();
+
+}  // namespace tokengraft
