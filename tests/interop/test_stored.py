@@ -36,7 +36,7 @@ def test_an_adapter_with_engram_and_llopa(tg, stored):
     assert distance(load_file("now.safetensors")["logits"], load_file("logits.safetensors")["logits"]) < 1e-4
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_run_resumes(tg, data, stored, version):
     if version > 1:  # The state of the same command.
         shutil.copy(data / f"stored/v{version}/training_state.safetensors", stored / "run")
@@ -47,10 +47,22 @@ def test_a_run_resumes(tg, data, stored, version):
     assert after[4]["loss"] < before[3]["loss"]
 
 
-def test_adapt_resumes(tg, stored):
+@pytest.mark.parametrize("version", [1, 2])
+def test_adapt_resumes(tg, data, stored, version):
+    if version > 1:  # The record of the same command.
+        shutil.copy(data / "stored/v2/adapt.json", stored / "new.run")
     before = metrics(stored / "new.run/adapter")
     assert tg.json(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32")["steps"] == 3
     assert metrics(stored / "new.run/adapter")[:2] == before
+
+
+def test_an_old_adapt_run_whose_corpus_reads_differently_goes_on_with_its_own_copy(tg, stored):
+    copy = (stored / "new.run/training.txt").read_bytes()
+    (stored / "corpus.txt").write_bytes(copy * 2)
+    assert "read it differently" in tg.run(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32").stderr
+    assert (stored / "new.run/training.txt").read_bytes() == copy
+    (stored / "corpus.txt").write_bytes(copy * 3)
+    assert "in its --corpus." in tg.fails(*ADAPT, "--steps", 4, "--resume", "--dtype", "f32")
 
 
 def test_a_static_model(tg, data, tmp_path):
