@@ -18,6 +18,7 @@ class Eval final : public Command {
     model_.declare(flags);
     data_.declare(flags, "--data", "What to score");
     flags.add("--seq-len", &options_.seq_len, "Tokens in a window (default: the model's context, up to 2048)");
+    flags.add("--beta", &options_.beta, "For the loss on preferences, as in train (default: 0.1)");
     run_.declare(flags);
   }
 

@@ -60,7 +60,9 @@ class Train final : public Command {
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--chunk-tokens", &options_.chunk_tokens,
               "For pairs: a larger batch runs this many tokens at a time, twice, to save memory");
-    flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005)");
+    flags.add("--beta", &options_.beta,
+              "For preferences: the higher, the nearer the model stays to its base (default: 0.1)");
+    flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005, or 0.00005 on preferences)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "The same for token rows (default: --lr, or one that teaches new tokens)");
     flags.add("--engram-lr", &trainer.engram_learning_rate,

@@ -95,6 +95,7 @@ std::string DataFiles::source_name(std::size_t source) const {
 struct DocumentReader::State {
   RecordForms forms;
   bool must_have_columns = true;
+  bool may_hold_preferences = false;
   GivenNotes notes;
   std::vector<Shard> shards;
   std::size_t opened = 0;
@@ -130,6 +131,12 @@ struct DocumentReader::State {
       auto record = records->next();
       if (!record) return std::nullopt;
       for (auto& document : forms.documents_of(std::move(record->value), records->place(record->line))) {
+        if (document.is_preference && !may_hold_preferences) {
+          fail(ErrorKind::usage, records->place(record->line),
+               R"( has a "chosen" and a "rejected" answer. Only 'train' )",
+               "and 'eval' take those, from a file that holds nothing else. `columns` completion=chosen reads one "
+               "side.");
+        }
         document.line = record->line;
         waiting.push_back(std::move(document));
       }
@@ -148,8 +155,10 @@ struct DocumentReader::State {
 };
 
 DocumentReader::DocumentReader(DataFiles data, std::optional<std::string> key)
-    : state_(std::make_unique<State>(
-          State{{std::move(data.columns), data.are_prompts, std::move(key)}, data.must_have_columns, data.notes})) {
+    : state_(std::make_unique<State>(State{{std::move(data.columns), data.are_prompts, std::move(key)},
+                                           data.must_have_columns,
+                                           data.may_hold_preferences,
+                                           data.notes})) {
   if (data.source_count() == 0) fail(ErrorKind::usage, "No data file was given.");
   for (std::size_t source = 0; source < data.paths.size(); ++source) {
     if (std::error_code error; !std::filesystem::exists(data.paths[source], error))

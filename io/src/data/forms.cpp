@@ -19,11 +19,11 @@ namespace {
 using Keys = std::set<std::string>;
 
 constexpr const char* kForms =
-    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"} and {"input_ids"})";
+    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"}, {"prompt", "chosen", "rejected"} and {"input_ids"})";
 
 /// The key that tells each form, in the order in which they are tried.
-constexpr std::array kFormKeys = {"input_ids",  "messages", "conversations", "conversation",
-                                  "completion", "output",   "text",          "anchor"};
+constexpr std::array kFormKeys = {"chosen",     "input_ids", "messages", "conversations", "conversation",
+                                  "completion", "output",    "text",     "anchor"};
 
 /// Text to learn or to learn from. Beside a form that has no place for it, it would be lost.
 const Keys& content_keys() {
@@ -68,6 +68,7 @@ bool is_record_key(const std::string& key) {
 /// Whether `key` tells a form, where `has` says which keys there are.
 template <class Has>
 bool tells_form(const std::string& key, const Has& has) {
+  if (key == "chosen") return has("rejected");
   return key == "output" ? has("instruction") : key != "anchor" || has("positive");
 }
 
@@ -102,6 +103,8 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   for (const Keys& form : {Keys{"prompt", "completion"}, Keys{"instruction", "input", "output"}}) {
     if (has_any(form)) kept.insert(form.begin(), form.end());
   }
+  if (has_any({"prompt", "chosen", "rejected"}) && !chosen.contains("completion"))
+    kept.insert({"prompt", "chosen", "rejected"});
   static const Keys of_chats = {"system",    "system_prompt", "history", "tools", "functions",
                                 "documents", "images",        "videos",  "audios"};
   const bool is_no_chat = has_any({"text", "anchor", "positive"});
@@ -134,6 +137,26 @@ class Normaliser {
     return chat(turns_of(record_.take_structure(key), record_.what));
   }
 
+  /// The prompt with its chosen answer, and with the rejected one.
+  std::vector<Document> preference() {
+    if (is_message_list(record_.rest["chosen"], columns_) && is_message_list(record_.rest["rejected"], columns_))
+      take_prompt_from_chats();
+    if (!record_.has("prompt"))
+      record_.refuse(
+          R"( has "chosen" and "rejected", but no "prompt". Name its key, as in `columns` prompt=question.)");
+    const std::array answers{record_.take("chosen"), record_.take("rejected")};
+    const auto shared = record_.rest;
+    std::vector<Document> documents;
+    for (const auto& answer : answers) {
+      if (record_.filled("completion"))
+        record_.refuse(R"( has "completion" beside "chosen". Leave one unread with `columns`.)");
+      record_.rest = shared;
+      record_.rest["completion"] = answer;
+      documents.emplace_back(completion()).is_preference = true;
+    }
+    return documents;
+  }
+
   /// Data sets often repeat a part of the record under another key, or all of it in a rendering.
   void drop_repeats(const Document& document) {
     const auto is_repeat = [&](const std::string& key, const std::string& text) {
@@ -158,6 +181,38 @@ class Normaliser {
   OrderedJson turns_of(OrderedJson given, const std::string& what) {
     is_filled_ = is_filled_ || has_filler_nulls(given);
     return normal_messages(std::move(given), what, columns_, is_prompt_);
+  }
+
+  /// Where both answers are whole chats, the prompt is the turns that they share.
+  void take_prompt_from_chats() {
+    auto& rest = record_.rest;
+    if (rest.contains("messages") && rest["messages"] == rest["chosen"]) record_.take("messages");
+    const auto turns = [&](const char* key) {
+      return turns_of(record_.take_structure(key), concat(record_.what, ", \"", key, '"'));
+    };
+    auto chosen = turns("chosen");
+    auto rejected = turns("rejected");
+    auto prompt = OrderedJson::array();
+    while (chosen.size() > 1 && rejected.size() > 1 && chosen[0] == rejected[0] &&
+           !(prompt.empty() && chosen[0]["role"] == "assistant")) {
+      prompt.push_back(chosen[0]);
+      chosen.erase(0);
+      rejected.erase(0);
+    }
+    if (!chosen.empty() && !rejected.empty() && (chosen[0]["role"] == "user" || rejected[0]["role"] == "user"))
+      record_.refuse(R"(: "chosen" and "rejected" must be answers to the same prompt, but their users' turns differ.)");
+    if (!prompt.empty() && record_.filled("prompt")) {
+      const auto given = is_message_list(rest["prompt"], columns_)
+                             ? turns("prompt")
+                             : OrderedJson::array({message("user", record_.take_text("prompt"))});
+      const auto is_shared = [&](const OrderedJson& turn) { return std::ranges::count(prompt, turn) > 0; };
+      if (!std::ranges::all_of(given, is_shared))
+        record_.refuse(
+            R"(: its answers are whole chats, which do not repeat its "prompt". Leave that unread with `columns` 'prompt='.)");
+    }
+    if (!prompt.empty()) rest["prompt"] = std::move(prompt);
+    rest["chosen"] = std::move(chosen);
+    rest["rejected"] = std::move(rejected);
   }
 
   Document completion() {
@@ -268,6 +323,7 @@ bool take_weight(Fields& record, std::string_view form) {
 
 /// A prompt needs no answer, and has no use for what says how to learn it.
 void reduce_to_prompt(Fields& record) {
+  record.take("rejected");
   for (const char* key :
        {"position_ids", "seq_lengths", "labels", "completion_mask", "assistant_masks", "assistant_mask", "loss_mask"})
     record.take(key);
@@ -406,6 +462,8 @@ std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::st
   std::vector<Document> documents;
   if (std::string_view(form) == "input_ids") {
     documents = id_documents(record);
+  } else if (std::string_view(form) == "chosen") {
+    documents = normaliser.preference();
   } else {
     documents.push_back(normaliser.of_form(form));
   }

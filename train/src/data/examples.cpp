@@ -57,6 +57,7 @@ class ExampleReader::State {
     try {
       auto example = encode(*document);
       example.line = line_;
+      example.is_preference = document->is_preference;
       example.parts = mark_parts(example.ids, example.turns, start_);
       if (!example.continues && !example.ids.empty()) example.scored.front() = false;
       for (const auto id : example.ids) {

@@ -10,20 +10,21 @@ namespace tokengraft {
 namespace {
 
 /// A pipe cannot be read twice, so there the model decides.
-DocumentForm first_form(const Checkpoint& base, const DataFiles& data) {
+Document first_document(const Checkpoint& base, DataFiles data) {
   if (!data.paths.empty() && std::filesystem::is_other(data.paths.front())) {
     const bool reads_text = !is_embedding_model(base) || (stored_config(base).encoder && stored_config(base).has_head);
-    return reads_text ? DocumentForm::text : DocumentForm::pair;
+    return {.form = reads_text ? DocumentForm::text : DocumentForm::pair};
   }
-  const auto first = DocumentReader(data).next();
-  return first ? first->form : DocumentForm::text;
+  data.may_hold_preferences = true;
+  return DocumentReader(std::move(data)).next().value_or(Document());
 }
 
 }  // namespace
 
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data) {
-  const auto form = first_form(base, data);
-  if (form == DocumentForm::pair) return pairs_task();
+  const auto first = first_document(base, data);
+  if (first.is_preference) return preference_task();
+  if (first.form == DocumentForm::pair) return pairs_task();
   return is_encoder_family(base.config()) ? masked_task() : next_token_task();
 }
 

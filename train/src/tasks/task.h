@@ -85,5 +85,6 @@ std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data);
 std::unique_ptr<Task> next_token_task();
 std::unique_ptr<Task> masked_task();
 std::unique_ptr<Task> pairs_task();
+std::unique_ptr<Task> preference_task();
 
 }  // namespace tokengraft

@@ -32,6 +32,8 @@ struct DataFiles {
   std::shared_ptr<const std::vector<OrderedJson>> records;  ///< In memory. They are one more source, after the paths.
   /// Each record is an input and gives one document. It needs no answer, and keys that bear on a loss are left unread.
   bool are_prompts = false;
+  /// A record of {"prompt", "chosen", "rejected"} gives two documents, in that order. Otherwise it is an error.
+  bool may_hold_preferences = false;
   bool must_have_columns = true;  ///< It is an error if no record has one of `columns`.
   GivenNotes notes = std::make_shared<std::set<std::string>>();
 
@@ -70,6 +72,7 @@ struct Document {
   bool is_bare_list = false;           ///< Messages that `parse_document` found with no record around them.
   bool is_line = false;                ///< A LineReader took this text from a plain file.
   std::vector<std::string> negatives;  ///< Of a pair.
+  bool is_preference = false;          ///< It is one of the two answers of such a record.
 };
 
 /// One record, or a bare list of messages, from its JSON. Errors name `what`.

@@ -21,7 +21,8 @@ struct Batch {
   /// In a Trainer, the numbers that its source was asked for, by which a loss term can find data of its own.
   std::vector<std::int64_t> items;
 
-  /// If not 0, the documents are this many anchors, then their positives in order, and then any negatives.
+  /// If not 0, the documents are this many anchors, then their positives in order, and then any negatives. Of
+  /// preferences, they are this many with the chosen answers, and then those with the rejected ones.
   std::int64_t pairs = 0;
 
   /// In a batch of pairs, a number for each document that only copies of its text share, whatever their prompts.

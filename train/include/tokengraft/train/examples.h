@@ -26,6 +26,7 @@ struct Example {
   std::vector<TokenPart> parts;  ///< For LLoPA. Empty unless it has an assistant's turn or a completion.
   bool is_partial = false;       ///< More of its document follows.
   bool is_masked = false;        ///< Its record said which ids count.
+  bool is_preference = false;    ///< It is one of the two answers of such a record.
   bool has_unknown = false;      ///< Some of its scored text became the unknown token.
 
   [[nodiscard]] TokenPart part(std::size_t index) const { return parts.empty() ? TokenPart::prompt : parts[index]; }
