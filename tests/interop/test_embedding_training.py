@@ -293,7 +293,7 @@ def test_data_that_cannot_train_is_named(tg, encoder, tiny, tmp_path):
     for base, records, cause in [
         (headless, [{"text": "a cat"}], "masked-language head"),
         (headless, [TRIPLES[0], {"text": "a cat"}], "line 2 is no"),
-        (headless, [TRIPLES[0] | {"label": 0}], "label 0"),
+        (headless, [TRIPLES[0] | {"label": 0}], 'the "label"'),
         (headless, [TRIPLES[0] | {"negative_1": 3}], "negative_1"),
         (encoder("bert"), [{"prompt": "a", "completion": "b"}], "is not text"),
         (tiny("llama"), [{"text": "a cat"}, TRIPLES[0]], "line 2"),
