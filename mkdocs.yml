@@ -27,6 +27,7 @@ nav:
   - Train:
       - docs/data.md
       - docs/training.md
+      - docs/preferences.md
       - docs/adapting.md
       - docs/adapters.md
       - docs/engram.md

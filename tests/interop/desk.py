@@ -57,6 +57,9 @@ def desk(hub, data, tmp_path):
     write(tmp_path / "faq.csv", "question,answer\nthe cat?,sat on a mat\nthe dog?,ran far\n")
     answers = [{"prompt": f"The capital of {land} is", "completion": f" {city}"} for land, city in CAPITALS.items()]
     write_lines(tmp_path / "answers.jsonl", answers)
+    preferences = [{"prompt": each["prompt"], "chosen": each["completion"], "rejected": " Paris"} for each in answers]
+    for name in "preferences.jsonl", "held-out-preferences.jsonl":
+        write_lines(tmp_path / name, preferences)
     chats = [
         [{"role": "user", "content": f"{land}?"}, {"role": "assistant", "content": f"<tool>{city}"}]
         for land, city in CAPITALS.items()
