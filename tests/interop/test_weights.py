@@ -104,6 +104,14 @@ def test_by_default_what_trained_on_four_bits_is_run_trained_further_and_merged(
     assert_close(our_logits(tg, base, run), unrounded)
 
 
+def test_a_merge_that_needs_f32_keeps_the_tied_heads_rounding_too(tg, tiny, tmp_path):
+    base, run, data = tmp_path / "base", tmp_path / "run", write_ids(tmp_path / "d.jsonl", id_lists(8))
+    tg.run("convert", tiny("gemma3"), "--dtype", "bf16", "-o", base)
+    tg.run("train", base, "--data", data, "--steps", 3, "--weights", "q4", "--lora-rank", 4, "-o", run)
+    assert tg.json("merge", base, "--adapter", run, "-o", tmp_path / "m")["dtype"] == "F32"
+    assert_close(their_logits(load(tmp_path / "m")), our_logits(tg, base, run))
+
+
 def test_weights_are_rounded_alike_whatever_the_dtype(tiny, tmp_path):
     base = tmp_path / "base"
     model = load(tiny("llama"))

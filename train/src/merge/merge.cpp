@@ -212,9 +212,7 @@ class Merging {
         return half;
       }
     }
-    const auto wide = widened(fitted_, DType::F32);
-    const auto tied = attempt(wide, false);
-    auto full = tied.is_faithful() ? tied : attempt(wide, true);
+    auto full = attempt(widened(fitted_, DType::F32), true);
     tell(concat("F32. That takes ", weight_bytes(full.merger.result) >> 20, " MiB in place of ",
                 weight_bytes(fitted_) >> 20));
     return full;
