@@ -167,6 +167,7 @@ def test_negatives_are_read_under_each_of_their_names(tg, encoder, tmp_path):
     expected = tokens(pairs(negative_1=bad[0], negative_2=bad[1]))
     assert tokens(pairs(neg=bad, score=1.0)) == tokens(pairs(hard_negative=bad, labels=[1, 0, 0])) == expected
     assert tokens(pairs(negatives=bad, score=0.9), "--columns", "score=") == expected
+    assert tokens(pairs(neg='["Hello"] is a song [2001]')) > tokens(pairs(neg="Hello is a song"))
     for cell in (json.dumps(bad), repr(bad), str(np.array(bad))):
         rows = [["anchor", "positive", "negatives"], ["the rain", "in the north", cell], ["a cat", "the cat", cell]]
         assert tokens(write(tmp_path / "d.csv", written(rows))) == expected

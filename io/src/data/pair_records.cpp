@@ -5,6 +5,9 @@
 
 #include "tokengraft/core/utf8.h"
 
+#include "bytes/without_space.h"
+#include "data/python_literal.h"
+
 namespace tokengraft {
 namespace {
 
@@ -23,11 +26,18 @@ bool is_negative_key(std::string key) {
   return std::ranges::count(std::array{"", "text", "passage", "doc", "document", "sentence"}, key) > 0;
 }
 
+/// `['a', 'b']` does, and so does one that NumPy cut short with dots. `["Hello"] is a song [2001]` does not.
+bool spells_texts(const OrderedJson& value) {
+  if (!opens_list_of(value, "\"'")) return value == OrderedJson("[]");
+  const std::string_view text = value.get_ref<const std::string&>();
+  const auto items = without_space(text.substr(0, text.rfind(']')));
+  return items.ends_with('"') || items.ends_with('\'') || Json::accept(python_as_json(text));
+}
+
 /// A string, or a list of strings, which a table's cell holds as text.
 std::vector<std::string> take_texts(Fields& record, const std::string& key) {
   auto value = record.take(key);
-  if (opens_list_of(value, "\"'") || value == OrderedJson("[]"))
-    value = unwrapped(std::move(value), concat(record.what, ": \"", key, '"'));
+  if (spells_texts(value)) value = unwrapped(std::move(value), concat(record.what, ": \"", key, '"'));
   std::vector<std::string> texts;
   for (const auto& text : value) {
     if (!text.is_string() || value.is_object())
