@@ -54,6 +54,11 @@ void chat_templates() {
   std::cout << chat.ids.size();
 }
 
+void cpp() {
+#include "cpp-1.inc"
+  std::cout << text;
+}
+
 void doctor() {
 #include "doctor-1.inc"
 }
@@ -137,6 +142,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> pages = {{"adapters", adapters},
                                                    {"architecture", architecture},
                                                    {"chat-templates", chat_templates},
+                                                   {"cpp", cpp},
                                                    {"doctor", doctor},
                                                    {"editing", editing},
                                                    {"engram", engram},

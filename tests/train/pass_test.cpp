@@ -1,9 +1,8 @@
-#include "tokengraft/train/pass.h"
-
 #include <catch2/generators/catch_generators.hpp>
 
 #include "tokengraft/core/generation.h"
 #include "tokengraft/train/engram_adapter.h"
+#include "tokengraft/train/loss.h"
 
 #include "support/assertions.h"
 #include "support/random_adapter.h"

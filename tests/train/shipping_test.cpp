@@ -1,7 +1,7 @@
+#include "tokengraft/train/adapter_files.h"
 #include "tokengraft/train/evaluate.h"
 #include "tokengraft/train/merge.h"
 #include "tokengraft/train/train.h"
-#include "tokengraft/train/trained_embeddings.h"
 
 #include "support/assertions.h"
 #include "support/random_model.h"

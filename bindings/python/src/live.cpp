@@ -4,7 +4,7 @@
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/embeddings_file.h"
 #include "tokengraft/surgery/specials_file.h"
-#include "tokengraft/train/trained_embeddings.h"
+#include "tokengraft/train/adapter_files.h"
 
 #include "loaded_model.h"
 

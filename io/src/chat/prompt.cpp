@@ -86,12 +86,6 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenize
   return {std::move(ids), std::move(parts)};
 }
 
-MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages) {
-  auto chat = ChatEncoder(checkpoint, tokenizer).encode(messages, {.add_generation_prompt = !is_answered(messages)});
-  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
-  return {std::move(chat.ids), std::move(parts)};
-}
-
 OrderedJson messages_of(const Document& instruction) {
   return {{{"role", "user"}, {"content", instruction.prompt}}, {{"role", "assistant"}, {"content", instruction.text}}};
 }

@@ -56,11 +56,6 @@ std::vector<std::int64_t> leading_ids(const std::optional<Tokenizer>& tokenizer)
   return tokenizer ? tokenizer->frame().first : std::vector<std::int64_t>();
 }
 
-std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer) {
-  const auto ids = leading_ids(tokenizer);
-  return ids.empty() ? std::nullopt : std::optional(ids.front());
-}
-
 std::vector<std::int64_t> prompt_start_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
   const bool needs_start = checkpoint.config("generation_config.json")["prompt_starts_with_bos"] == true;
   return needs_start ? start_ids(checkpoint, tokenizer) : leading_ids(tokenizer);
@@ -74,8 +69,9 @@ std::vector<std::int64_t> start_ids(const Checkpoint& checkpoint, const std::opt
 
 std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
   const auto boundaries = boundary_ids(checkpoint, tokenizer);
-  const auto start = boundaries.bos ? boundaries.bos : leading_id(tokenizer);
-  return start ? start : boundaries.eos;
+  if (boundaries.bos) return boundaries.bos;
+  const auto leading = leading_ids(tokenizer);
+  return leading.empty() ? boundaries.eos : leading.front();
 }
 
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {

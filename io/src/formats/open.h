@@ -16,6 +16,9 @@ inline constexpr std::array kWeightFiles = {"model.safetensors",         "model.
 /// One weights file of any format. Sets all but `name` and `path`.
 Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& options);
 
+/// A moth snapshot as its model, config and tokenizer; any other PyTorch file as all its tensors.
+Checkpoint open_pt_checkpoint(const std::filesystem::path& path);
+
 /// As open_file, but `path` may also be the index of shards.
 Checkpoint open_weights(const std::filesystem::path& path, const OpenOptions& options);
 

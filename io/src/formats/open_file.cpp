@@ -8,7 +8,6 @@
 #include "formats/blzt/open_blzt.h"
 #include "formats/open.h"
 #include "formats/pt/container.h"
-#include "formats/pt/pt_checkpoint.h"
 
 namespace tokengraft {
 namespace {

@@ -1,11 +1,10 @@
-#include "tokengraft/train/batch.h"
-
 #include <algorithm>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/examples.h"
+#include "tokengraft/train/loss.h"
 
 namespace tokengraft {
 namespace {

@@ -1,8 +1,7 @@
-#include "tokengraft/train/trained_embeddings.h"
-
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/adapter_files.h"
 
 #include "adapters/parts.h"
 

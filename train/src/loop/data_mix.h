@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tokengraft/train/objective.h"
+#include "tokengraft/train/training_data.h"
 
 namespace tokengraft {
 

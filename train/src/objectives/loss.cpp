@@ -7,7 +7,7 @@
 #include "tokengraft/core/detail/softmax_loss.h"
 #include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
-#include "tokengraft/train/objective.h"
+#include "tokengraft/train/training_data.h"
 
 #include "objectives/head_reducer.h"
 

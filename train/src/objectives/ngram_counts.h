@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tokengraft/train/objective.h"
+#include "tokengraft/train/training_data.h"
 
 namespace tokengraft {
 

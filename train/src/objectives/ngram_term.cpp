@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/detail/softmax_loss.h"
-#include "tokengraft/train/objective.h"
+#include "tokengraft/train/training_data.h"
 
 #include "objectives/head_reducer.h"
 #include "objectives/ngram_counts.h"

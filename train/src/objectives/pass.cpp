@@ -1,7 +1,6 @@
-#include "tokengraft/train/pass.h"
-
 #include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/train/loss.h"
 
 namespace tokengraft {
 

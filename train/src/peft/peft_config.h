@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tokengraft/core/json.h"
-#include "tokengraft/train/lora.h"
+#include "tokengraft/train/adapter.h"
 
 namespace tokengraft {
 

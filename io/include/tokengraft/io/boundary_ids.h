@@ -22,16 +22,13 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
 /// The ids that the tokenizer puts before a text. GLM's puts two.
 std::vector<std::int64_t> leading_ids(const std::optional<Tokenizer>& tokenizer);
 
-/// The first of those, which is a start token even where no config names it.
-std::optional<std::int64_t> leading_id(const std::optional<Tokenizer>& tokenizer);
-
 /// What stands before a prompt: `leading_ids`, or BOS for a model whose generation config asks for that.
 std::vector<std::int64_t> prompt_start_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
 
 /// What stands before a text that is to be scored: `leading_ids`, else `start_id`.
 std::vector<std::int64_t> start_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
 
-/// The model's start token: BOS, else `leading_id`, else EOS.
+/// The model's start token: BOS, else the first of `leading_ids`, else EOS.
 std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer);
 
 /// Nothing if the checkpoint has no tokenizer, and so works on ids only.

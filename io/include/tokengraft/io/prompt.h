@@ -34,9 +34,6 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer, 
 MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer,
                       std::vector<std::int64_t> ids);
 
-/// A conversation. Unless its last message is the assistant's, the header of the assistant's next turn follows it.
-MarkedIds mark_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const OrderedJson& messages);
-
 /// What is wanted of a record that is tried out.
 enum class RecordUse : std::uint8_t {
   as_it_is,

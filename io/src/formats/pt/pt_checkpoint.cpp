@@ -1,11 +1,10 @@
-#include "formats/pt/pt_checkpoint.h"
-
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/pt.h"
 
 #include "folder/moth.h"
+#include "formats/open.h"
 
 namespace tokengraft {
 namespace {

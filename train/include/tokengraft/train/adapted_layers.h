@@ -8,7 +8,7 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
-#include "tokengraft/train/lora.h"
+#include "tokengraft/train/adapter.h"
 
 // Adapters for a model of your own. Each freezes the layers that it wraps and leaves them to their owner, so its
 // `parameters()` are only those that train. Make it once the layers are on their device.

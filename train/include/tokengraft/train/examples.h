@@ -11,7 +11,7 @@
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
-#include "tokengraft/train/batch.h"
+#include "tokengraft/train/loss.h"
 
 namespace tokengraft {
 

@@ -9,11 +9,37 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/json.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
-#include "tokengraft/train/objective.h"
+#include "tokengraft/train/loss.h"
 
 namespace tokengraft {
+
+/// Data as numbered items, such as sequences or examples, of which a batch takes `batch_size`.
+struct BatchSource {
+  std::int64_t size = 0;  ///< The items in an epoch.
+
+  /// Packs those items. If equal numbers give equal batches, a run resumes exactly; a stream may ignore them.
+  std::function<Batch(std::span<const std::int64_t> items)> batch;
+
+  /// The `size` numbers of that epoch's items, in order. By default they are shuffled by the Trainer's seed.
+  std::function<std::vector<std::int64_t>(std::int64_t epoch)> order;
+
+  Json settings = Json::object();  ///< What tells this data from other. A saved run resumes only with the same.
+};
+
+/// Data, and what is learned from it.
+struct Objective {
+  BatchSource data;
+  std::vector<LossTerm> terms = {cross_entropy_term()};
+  double share = 1;  ///< Of a run's items, against the other objectives' shares. An epoch is the first one's.
+};
+
+/// The cross-entropy on batches of `data`, with the gradient of a softer target: the label, mixed with what trigram
+/// counts of all of `data` predict there. The counts get the weight that they deserve beside the model on each few
+/// hundred labels, so they lead while it knows little, and fade as it learns.
+LossTerm ngram_guided_term(const BatchSource& data, const Decoder& model);
 
 struct DataOptions {
   std::optional<std::int64_t> seq_len;  ///< The tokens in a packed sequence. By default the context, up to 512.
