@@ -68,6 +68,15 @@ def test_a_model_that_cannot_run_is_judged_by_where_its_rows_lie(tg, tiny, tmp_p
     assert [(f["severity"], f["ids"]) for f in swamping(tg, out)] == [("warning", [700, 701, 702, 703])]
 
 
+def test_pieces_of_a_tokenizer_that_cannot_run_are_refused_only_if_asked_for(tg, tiny, tmp_path):
+    source, out = copy_of(tiny("llama"), tmp_path / "source"), tmp_path / "out"
+    update_json(source / "tokenizer.json", pre_tokenizer={"type": "UnicodeScripts"})
+    adding = ("add-tokens", source, "--token", "zebrafish", "-o", out)
+    assert "UnicodeScripts" in tg.fails(*adding, "--init", "pieces") and not out.exists()
+    assert "blend" in tg.run(*adding).stderr
+    assert len(table_of(out)) == len(table_of(source)) + 1
+
+
 def test_a_row_just_off_the_point_where_unmet_rows_lie_was_trained(tg, tiny, tmp_path):
     """As Granite 4's role tokens are."""
     folder = copy_of(tiny("llama"), tmp_path / "model")

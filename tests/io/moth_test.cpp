@@ -33,6 +33,14 @@ TEST_CASE("moth's export and snapshots give its own program's logits") {
   CHECK(near(in_bf16.to(at::kFloat), expected("logits"), 0.1));
 }
 
+TEST_CASE("a loaded model has a precision of its own, and no integer dtype stands for one") {
+  CHECK_FALSE(load_model(data_path("moth/exported"), {.dtype = Precision::automatic()})->precision().is_automatic());
+  CHECK(Precision::int8().dtype() == at::kFloat);
+  CHECK(Precision::int8() != Precision(at::kFloat));
+  CHECK_FAILS(Precision(at::kChar).name(), "Precision::int8()");
+  CHECK_FAILS(Precision(at::kHalf).name(), "not in F16");
+}
+
 TEST_CASE("moth generates its own program's greedy ids") {
   const auto fixture = parse_json(read_text(data_path("moth/expected.json")), "expected.json");
   const auto prompt = fixture["prompt_ids"].get<std::vector<std::int64_t>>();
