@@ -14,10 +14,6 @@ namespace c10d {
 class ProcessGroup;
 }
 
-namespace tokengraft {
-struct TrainOptions;
-}
-
 namespace tokengraft::cli {
 
 /// A command that a signal stopped exits with this plus its number, as a shell reports it.
@@ -81,11 +77,6 @@ class Command {
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
   std::optional<std::int64_t> threads;
   JoinGroup join_group;  ///< Null in a process that runs alone.
-
-  /// What a caller in the same process can give, and no flag can: data for `train` and `eval`, and a last word on the
-  /// options of `train` and `adapt`.
-  std::shared_ptr<const std::vector<OrderedJson>> records;
-  std::function<void(TrainOptions&)> adjust_training;
 };
 
 struct CommandEntry {

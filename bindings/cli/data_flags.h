@@ -24,10 +24,8 @@ struct DataFlags {
     flags.add("--columns", &columns, "Our keys, then the records', as in prompt=question,completion=answer");
   }
 
-  [[nodiscard]] DataFiles files(const decltype(DataFiles::records)& records = nullptr) const {
-    DataFiles data(std::vector<std::filesystem::path>(paths.begin(), paths.end()), parse_columns(columns));
-    data.records = records;
-    return data;
+  [[nodiscard]] DataFiles files() const {
+    return {std::vector<std::filesystem::path>(paths.begin(), paths.end()), parse_columns(columns)};
   }
 };
 

@@ -59,15 +59,15 @@ RowList parse_rows(const std::string& list) {
     const auto first = id_in(trimmed(item.substr(0, dash)));
     const auto last = dash == std::string_view::npos ? first : id_in(trimmed(item.substr(dash + 1)));
     if (!first || !last || *last < *first) {
-      fail(ErrorKind::usage, "--rows takes all, none, or a list of new, ids and rising ranges, as in new,2,10-19; not ",
+      fail(ErrorKind::usage, "`rows` takes all, none, or a list of new, ids and rising ranges, as in new,2,10-19; not ",
            in_quotes(item), ".");
     }
     if (*last - *first >= kMaxRows - std::ssize(rows.ids))
-      fail(ErrorKind::limit, "--rows names more than the ", kMaxRows, " rows that a table may have.");
+      fail(ErrorKind::limit, "`rows` names more than the ", kMaxRows, " rows that a table may have.");
     for (std::int64_t offset = 0; offset <= *last - *first; ++offset) rows.ids.push_back(*first + offset);
   }
   if (rows.none && (rows.recorded || rows.all || !rows.ids.empty()))
-    fail(ErrorKind::usage, "--rows none goes with no other rows.");
+    fail(ErrorKind::usage, "`rows=none` goes with no other rows.");
   return rows.all ? RowList{.all = true} : rows;
 }
 
@@ -76,7 +76,7 @@ std::vector<double> parse_shares(const std::string& list) {
   for (const auto item : items_of(list)) {
     const auto [end, error] = std::from_chars(item.data(), item.data() + item.size(), shares.emplace_back());
     if (error != std::errc{} || end != item.data() + item.size())
-      fail(ErrorKind::usage, "--mix takes numbers, as in 3,1; not ", in_quotes(item), ".");
+      fail(ErrorKind::usage, "`mix` takes numbers, as in 3,1; not ", in_quotes(item), ".");
   }
   return shares;
 }

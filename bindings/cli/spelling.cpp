@@ -16,7 +16,7 @@ std::set<std::string> all_flags() {
   for (const auto& entry : registered_commands()) {
     Flags flags;
     entry.make()->declare(flags);
-    for (const auto& flag : flags.all) names.insert(flag.name);
+    for (const auto& flag : flags.all) names.insert(flag.name.substr(flag.name.rfind(',') + 1));
   }
   return names;
 }

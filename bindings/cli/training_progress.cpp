@@ -3,11 +3,8 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <iomanip>
 #include <mutex>
 #include <utility>
-
-#include "tokengraft/core/error.h"
 
 #include "command.h"
 
@@ -40,20 +37,13 @@ void release_stops() {
 
 }  // namespace
 
-TrainingProgress::TrainingProgress(TrainOptions& options, bool shows_bar) {
-  options.callbacks.on_start = [this, shows_bar](const Adapter&, const TrainingData&) {
-    if (shows_bar) bar_.emplace("train");
+TrainingProgress::TrainingProgress(TrainOptions& options) : bar_(options) {
+  options.callbacks.on_start = [this, show = options.callbacks.on_start](const Adapter& adapter,
+                                                                         const TrainingData& data) {
+    if (show) show(adapter, data);
     if (!std::exchange(catches_stops_, true)) catch_stops();  // Until now there was nothing to save.
   };
   options.callbacks.should_stop = [] { return stop_signal != 0; };
-  if (!shows_bar) return;
-  options.callbacks.on_reading = [this](double fraction) { (bar_ ? *bar_ : bar_.emplace("reading")).update(fraction); };
-  options.callbacks.on_step = [this](const StepReport& step, const TrainingSummary& so_far) {
-    if (!steps_before_) steps_before_ = step.step - 1;
-    bar_->update(static_cast<double>(step.step - *steps_before_) / static_cast<double>(step.steps - *steps_before_),
-                 concat(step.step, '/', step.steps, std::fixed, std::setprecision(3), " loss ", step.loss,
-                        std::setprecision(0), ", ", so_far.tokens_per_second(), " tokens/s"));
-  };
 }
 
 TrainingProgress::~TrainingProgress() {
@@ -61,7 +51,7 @@ TrainingProgress::~TrainingProgress() {
 }
 
 void TrainingProgress::finish() {
-  bar_.reset();
+  bar_.clear();
   if (!std::exchange(catches_stops_, false)) return;
   release_stops();
   if (stop_signal != 0) std::raise(stop_signal);

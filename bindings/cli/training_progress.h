@@ -1,11 +1,6 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "tokengraft/train/train.h"
-
-#include "progress_bar.h"
+#include "training_bar.h"
 
 namespace tokengraft::cli {
 
@@ -13,7 +8,7 @@ namespace tokengraft::cli {
 class TrainingProgress {
  public:
   /// Sets `options`' callbacks, which refer to this.
-  explicit TrainingProgress(TrainOptions& options, bool shows_bar = true);
+  explicit TrainingProgress(TrainOptions& options);
   TrainingProgress(const TrainingProgress&) = delete;
   TrainingProgress& operator=(const TrainingProgress&) = delete;
   ~TrainingProgress();
@@ -26,8 +21,7 @@ class TrainingProgress {
 
  private:
   bool catches_stops_ = false;
-  std::optional<ProgressBar> bar_;
-  std::optional<std::int64_t> steps_before_;  ///< The time left is judged from this process's steps.
+  TrainingBar bar_;
 };
 
 }  // namespace tokengraft::cli

@@ -1,8 +1,6 @@
 """Batches, passes and training loops in Python."""
 
-import inspect
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -143,14 +141,6 @@ def test_each_binding_spells_an_option_its_own_way(tg, base, tmp_path):
     model = tokengraft.load_model(base)
     with pytest.raises(tokengraft.Error, match="^`learning_rate` must be"):
         tokengraft.Trainer(model.attach(rows=[5]), model.data(data), learning_rate=-1)
-
-
-@pytest.mark.parametrize("name", ["adapt", "convert", "embed", "evaluate", "merge", "train"])
-def test_a_function_has_a_keyword_for_every_flag(tg, name):
-    text = tg.run({"evaluate": "eval"}.get(name, name), "--help").stdout
-    flags = {flag.replace("-", "_") for flag in re.findall(r"^ {2,10}(?:-\w, +)?--([\w-]+)", text, re.M)}
-    keywords = inspect.signature(getattr(tokengraft, name)).parameters.keys()
-    assert flags - {"help", "json", "threads"} == keywords - {"model", "callback", "terms", "group"}
 
 
 def test_the_examples_agree_in_both_languages(example, base, tmp_path):

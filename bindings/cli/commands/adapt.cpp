@@ -94,7 +94,6 @@ class Adapt final : public Command {
     training.load.set_dtype(dtype_);
     training.write = output_.write_options();
     TrainingProgress progress(training);
-    if (adjust_training) adjust_training(training);
     options_.on_stage = [&](const std::string& stage) {
       progress.finish();
       std::cerr << stage << "...\n";

@@ -10,19 +10,10 @@
 #include "output_flags.h"
 #include "progress_bar.h"
 #include "run_flags.h"
+#include "written_results.h"
 
 namespace tokengraft::cli {
 namespace {
-
-std::string truncation_note(std::int64_t truncated, std::int64_t count) {
-  return concat(truncated, " of ", count, " texts were cut to the length limit.");
-}
-
-void warn_of_unknown(std::int64_t count) {
-  if (count == 0) return;
-  warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", count,
-              " times. The vectors say nothing of those parts."));
-}
 
 class Embed final : public Command {
   void declare(Flags& flags) override {
@@ -44,44 +35,23 @@ class Embed final : public Command {
 
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
-  [[nodiscard]] Result print(const Embedder& embedder) const {
-    const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts_);
-    if (truncated > 0) warn(truncation_note(truncated, std::ssize(texts_)));
-    warn_of_unknown(unknown);
-    Result result{{{"embeddings", Json::array()}, {"truncated", truncated}, {"tokens", tokens}, {"unknown", unknown}}};
-    for (const auto& vector : vectors.contiguous().unbind()) {
-      const std::span values(vector.const_data_ptr<float>(), vector.numel());
-      result.json["embeddings"].push_back(std::vector(values.begin(), values.end()));
-      for (const float value : values) result.text += concat(std::setprecision(9), value, ' ');
-      result.text.back() = '\n';
-    }
-    return result;
-  }
-
   Result run() override {
-    auto data = data_.files(records);
-    if (texts_.empty() == (data.source_count() == 0)) fail(ErrorKind::usage, "Give either --text or --data.");
-    if (texts_.empty() && output_.path.empty())
-      fail(ErrorKind::usage, "--data needs --output, a .npy or .safetensors file.");
-    if (normalize_ && keep_lengths_) fail(ErrorKind::usage, "Give --normalize or --no-normalize, not both.");
-    if (normalize_ || keep_lengths_) options_.normalize = normalize_;
+    const EmbedRequest request{texts_, data_.files(), output_.path, output_.write_options()};
+    request.validate();
+    options_.normalize = normalize_of(normalize_, keep_lengths_);
     if (pooling_) options_.pooling = parse_pooling(*pooling_);
-    const Embedder embedder(model_.open(), options_, run_.typed_load_options(), run_.adapter_files());
-    if (output_.path.empty()) return print(embedder);
-
-    std::vector<OrderedJson> listed;
-    for (const auto& text : texts_) listed.push_back({{"text", text}});
-    ProgressBar bar("embed");
-    const auto done = embed_to_file(embedder, listed.empty() ? data : DataFiles::of_records(listed), output_.path,
-                                    output_.write_options(), [&](double fraction) { bar.update(fraction); });
-    warn_of_unknown(done.unknown);
-    return {{{"count", done.count},
-             {"dims", embedder.dims()},
-             {"truncated", done.truncated},
-             {"tokens", done.tokens},
-             {"unknown", done.unknown}},
-            concat("Wrote ", done.count, " vectors of ", embedder.dims(), " numbers to ", printable(output_.path), ". ",
-                   truncation_note(done.truncated, done.count), '\n')};
+    const auto json = request.run(Embedder(model_.open(), options_, run_.typed_load_options(), run_.adapter_files()));
+    if (!output_.path.empty()) {
+      return {json,
+              concat("Wrote ", json["count"], " vectors of ", json["dims"], " numbers to ", printable(output_.path),
+                     ". ", json["truncated"], " of ", json["count"], " texts were cut to the length limit.\n")};
+    }
+    std::string text;
+    for (const auto& vector : json["embeddings"]) {
+      for (const float value : vector) text += concat(std::setprecision(9), value, ' ');
+      text.back() = '\n';
+    }
+    return {json, text};
   }
 
   ModelFlags model_;

@@ -30,7 +30,7 @@ class Eval final : public Command {
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));
     };
-    const auto [values, summary] = evaluate(model, data_.files(records), options_);
+    const auto [values, summary] = evaluate(model, data_.files(), options_);
     return {values, summary};
   }
 

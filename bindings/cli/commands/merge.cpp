@@ -7,6 +7,7 @@
 #include "model_flags.h"
 #include "output_flags.h"
 #include "run_flags.h"
+#include "written_results.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -33,14 +34,7 @@ class Merge final : public Command {
     const auto report =
         merge(model_.open(), AdapterFiles::open(adapter_, parse_foreign_specials(specials_)), output_.path, options_);
     const auto left = printable(report.adapter_folder.string());
-    return {{{"output", printable(output_.path)},
-             {"dtype", dtype_name(report.dtype)},
-             {"weights", weights_name(report.weights)},
-             {"output_error", report.output_error ? Json(*report.output_error) : Json()},
-             {"tensors_changed", report.tensors_changed},
-             {"largest_rounding", report.largest_rounding},
-             {"relative_rounding", report.relative_rounding},
-             {"adapter", left.empty() ? Json() : Json(left)}},
+    return {json_of(report, output_.path),
             concat("Wrote ", printable(output_.path), ". Tensors changed: ", report.tensors_changed,
                    ".\nRounding moved a weight by at most ", std::setprecision(2), report.largest_rounding,
                    ", and in all by ", std::fixed, 100 * report.relative_rounding, "% of the adapter's change.\n",

@@ -129,13 +129,12 @@ class Train final : public Command {
     options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
-      const auto preview = preview_training(model_.open(), data_.files(records), options_);
+      const auto preview = preview_training(model_.open(), data_.files(), options_);
       return {json_of(preview), text_of(preview), 0, !reports};
     }
     if (output_.path.empty()) fail(ErrorKind::usage, "--output is required, unless this is a --dry-run.");
-    TrainingProgress progress(options_, reports);
-    if (adjust_training) adjust_training(options_);
-    const auto result = train(model_.open(), data_.files(records), output_.path, options_);
+    TrainingProgress progress(options_);
+    const auto result = train(model_.open(), data_.files(), output_.path, options_);
     if (!result.stopped) progress.finish();
 
     const auto ending = result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : "";

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <sstream>
 
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/stock_architecture.h"
 #include "tokengraft/train/merge.h"
@@ -98,7 +100,7 @@ DataFiles Arguments::data(const char* name) const {
   return files;
 }
 
-LoadOptions Arguments::load_options() const {
+LoadOptions Arguments::load_options(const std::string& default_dtype) const {
   LoadOptions options{.low_memory = flag("low_memory") || flag("low_mem"), .engrams_on_host = flag("engram_on_host")};
   if (has("device")) {
     const bool is_torchs = py::isinstance(raw("device"), py::module_::import("torch").attr("device"));
@@ -106,7 +108,7 @@ LoadOptions Arguments::load_options() const {
   }
   if (has("ops")) options.ops = parse_ops(get<std::string>("ops"));
   if (has("weights")) options.weights = parse_weights(get<std::string>("weights"));
-  options.set_dtype(maybe<std::string>("dtype").value_or(""));
+  options.set_dtype(maybe<std::string>("dtype").value_or(default_dtype));
   return options;
 }
 
@@ -151,6 +153,28 @@ EmbedOptions Arguments::embed_options() const {
   take("dims", options.dims);
   take("max_len", options.max_len);
   return options;
+}
+
+void Arguments::fill(TrainerOptions& options) const {
+  take("steps", options.steps);
+  take("epochs", options.epochs);
+  take("minutes", options.minutes);
+  take("batch_size", options.batch_size);
+  take("grad_accum", options.grad_accum);
+  // A Trainer has the library's names, and a command those of its flags.
+  for (const auto* name : {"learning_rate", "lr"}) take(name, options.learning_rate);
+  for (const auto* name : {"row_learning_rate", "rows_lr"}) take(name, options.row_learning_rate);
+  for (const auto* name : {"engram_learning_rate", "engram_lr"}) take(name, options.engram_learning_rate);
+  for (const auto* name : {"max_gradient_norm", "clip"}) take(name, options.max_gradient_norm);
+  take("head_learning_rate", options.head_learning_rate);
+  take("warmup", options.warmup);
+  take("decay", options.decay);
+  take("weight_decay", options.weight_decay);
+  take("checkpoint_activations", options.checkpoint_activations);
+  take("seed", options.seed);
+  if (!has("group")) return;
+  if (!py::hasattr(raw("group"), "group_name")) refuse("group");
+  options.group = c10d::resolve_process_group(py::str(raw("group").attr("group_name"))).get();
 }
 
 std::vector<double> Arguments::mix() const {

@@ -79,22 +79,26 @@ class Arguments {
 
   /// With the arguments that say how to open it, and any `adapter`.
   [[nodiscard]] Source source(const char* name) const;
+  /// Without them, as for a donor.
+  [[nodiscard]] Source second_source(const char* name) const { return {get<decltype(Source::model)>(name)}; }
 
   /// Files, examples in memory or both, read with `columns`.
   [[nodiscard]] DataFiles data(const char* name) const;
   [[nodiscard]] Columns columns() const;
 
   /// Each of these reads the arguments that several functions share.
-  [[nodiscard]] LoadOptions load_options() const;
+  [[nodiscard]] LoadOptions load_options(const std::string& default_dtype = "") const;
   [[nodiscard]] LlopaChoice llopa() const;
   [[nodiscard]] std::optional<Lora> lora() const;
   [[nodiscard]] std::optional<EngramRecipe> engram() const;
   [[nodiscard]] EmbedOptions embed_options() const;
   [[nodiscard]] std::vector<double> mix() const;
+  void fill(TrainerOptions& options) const;
+
+  [[noreturn]] void refuse(const char* name) const;
 
  private:
   [[nodiscard]] py::object plain(const char* name) const;
-  [[noreturn]] void refuse(const char* name) const;
 
   py::dict given_;
 };

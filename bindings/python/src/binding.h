@@ -31,8 +31,14 @@ auto released(const Work& work) {
   return std::move(*result);
 }
 
-/// What `run_released` does between steps. It takes the GIL, and throws what a signal's handler raises.
+/// The same for a command, whose keywords are named after its flags.
+py::object run_for_json(const std::function<Json()>& work);
+
+/// Takes the GIL, runs Python's signal handlers, throws what they raise, and gives the warnings that wait.
 void attend_to_python();
+
+/// Does that now and then, however often it is called.
+std::function<void()> attendant();
 
 py::object from_json(const std::string& text);
 OrderedJson to_json(const py::handle& value);
@@ -55,5 +61,6 @@ void bind_embedders(py::module_& module);
 void bind_batches(py::module_& module);
 void bind_training(py::module_& module);
 void bind_commands(py::module_& module);
+void bind_command_line(py::module_& module);
 
 }  // namespace tokengraft::python

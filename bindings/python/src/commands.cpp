@@ -1,166 +1,286 @@
-#include <algorithm>
-#include <csignal>
-
-#include <pybind11/functional.h>
-#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
-
-#include "tokengraft/core/error.h"
-#include "tokengraft/train/train.h"
+#include "tokengraft/core/interrupt.h"
+#include "tokengraft/io/convert.h"
+#include "tokengraft/train/adapt.h"
+#include "tokengraft/train/evaluate.h"
 
 #include "arguments.h"
-#include "command.h"
-#include "spelling.h"
+#include "id_list.h"
+#include "progress_bar.h"
+#include "training_bar.h"
+#include "training_results.h"
+#include "written_results.h"
+
+// _commands.py gives these their signatures. Their results are the JSON that the command line prints.
 
 namespace tokengraft::python {
 namespace {
 
-/// "lora_rank" for "--lora-rank", and "output" for "-o,--output". Empty for a positional argument.
-std::string keyword_of(const cli::Flags::Flag& flag) {
-  if (!flag.name.starts_with('-')) return "";
-  const auto last = flag.name.substr(flag.name.rfind(',') + 1);
-  auto keyword = last.substr(last.find_first_not_of('-'));
-  std::ranges::replace(keyword, '-', '_');
-  return keyword;
+WriteOptions write_options_of(const Arguments& given) {
+  return {.force = given.flag("force"), .sync = !given.flag("no_sync")};
 }
 
-/// Stores a Python value in a flag's target, or throws py::cast_error.
-struct FlagSetter {
-  py::handle value;
+std::optional<DType> float_dtype_of(const Arguments& given, const char* name) {
+  return given.has(name) ? std::optional(parse_float_dtype(given.get<std::string>(name))) : std::nullopt;
+}
 
-  [[nodiscard]] bool is_list() const { return py::isinstance<py::list>(value) || py::isinstance<py::tuple>(value); }
+/// A live Model runs as it was loaded.
+void refuse_loading(const Arguments& given, std::vector<const char*> names) {
+  names.insert(names.end(), {"dtype", "device", "ops", "weights", "low_mem", "engram_on_host", "stock_architecture"});
+  for (const auto* name : names) {
+    if (given.has(name) && !given.raw(name).is(py::bool_(false)))
+      fail(ErrorKind::usage, "The Model is loaded already. Give `", name, "` to load_model.");
+  }
+}
 
-  template <class Number>
-  void operator()(Number* target) const {
-    *target = value.cast<Number>();
+/// Other data of the run whose own is `data`.
+std::optional<DataFiles> data_beside(const DataFiles& data, const Arguments& given, const char* name) {
+  const auto other = given.data(name);
+  if (other.paths.empty() && (!other.records || other.records->empty())) return std::nullopt;
+  auto files = data.beside(other.paths);
+  files.records = other.records;
+  return files;
+}
+
+/// A list of ids and words. Each word is as the flag takes it: "new", "all", "none" or "2,10-19".
+std::optional<RowChoice> row_choice_of(const Arguments& given) {
+  const auto items = given.list<std::variant<std::int64_t, std::string>>("rows");
+  if (items.empty()) return std::nullopt;
+  RowChoice rows;
+  for (const auto& item : items) {
+    const auto* id = std::get_if<std::int64_t>(&item);
+    const auto named = id != nullptr ? cli::RowList{{*id}} : cli::parse_rows(std::get<std::string>(item));
+    if (named.none && items.size() > 1) fail(ErrorKind::usage, "`rows=none` goes with no other rows.");
+    rows.ids.insert(rows.ids.end(), named.ids.begin(), named.ids.end());
+    rows.added |= named.recorded;
+    rows.all |= named.all;
   }
-  void operator()(bool* target) const {
-    if (!py::isinstance<py::bool_>(value)) throw py::cast_error();
-    *target = value.cast<bool>();
-  }
-  /// A list is joined by commas, as in --rows 5,6.
-  void operator()(std::string* target) const {
-    if (!is_list()) {
-      const bool as_is =
-          py::isinstance<py::str>(value) || py::isinstance<py::int_>(value) || py::isinstance<py::float_>(value);
-      *target = as_is ? std::string(py::str(value)) : value.cast<Path>().string();
-      return;
+  return rows.all ? RowChoice{.all = true} : rows;
+}
+
+/// What `train` and `adapt` share.
+void fill_training(TrainOptions& options, const Arguments& given, const DataFiles& data) {
+  given.fill(options.trainer);
+  given.take("seq_len", options.seq_len);
+  given.take("retain", options.retain);
+  given.take("save_every", options.save_every);
+  given.take("save_minutes", options.save_minutes);
+  given.take("resume", options.resume);
+  given.take("allow_untrained_tokens", options.allow_untrained_tokens);
+  options.eval_data = data_beside(data, given, "eval_data");
+  options.keep = data_beside(data, given, "keep");
+  options.write = write_options_of(given);
+}
+
+/// Joins a training run to Python. Once there is something to save, what Python raises, as on Ctrl-C, waits until the
+/// run has stopped at a checkpoint.
+class Watcher {
+ public:
+  Watcher(TrainOptions& options, const Arguments& given) : callback_(given.raw("callback")), bar_(options) {
+    if (!callback_.is_none() && PyCallable_Check(callback_.ptr()) == 0) given.refuse("callback");
+    auto& callbacks = options.callbacks;
+    callbacks.on_start = [this, show = callbacks.on_start](const Adapter& adapter, const TrainingData& data) {
+      if (show) show(adapter, data);
+      is_training_ = true;
+    };
+    callbacks.on_step = [this, show = callbacks.on_step](const StepReport& step, const TrainingSummary& so_far) {
+      if (show) show(step, so_far);
+      report(step);
+    };
+    callbacks.should_stop = [this] { return stops_; };
+    for (auto& term : options.terms) {
+      term.sum = patient(term.sum);
+      if (term.count) term.count = patient(term.count);
     }
-    std::vector<std::string> items;
-    (*this)(&items);
-    *target = c10::Join(",", items);
-  }
-  void operator()(std::vector<std::string>* target) const {
-    if (!is_list()) return (*this)(&target->emplace_back());
-    for (const auto item : value) FlagSetter{item}(&target->emplace_back());
-  }
-  /// One pair, or a list of them.
-  void operator()(cli::Flags::Pairs* target) const {
-    if (!is_list()) throw py::cast_error();
-    if (py::len(value) == 2 && py::isinstance<py::str>(value[py::int_(0)])) {
-      target->emplace_back(py::str(value[py::int_(0)]), py::str(value[py::int_(1)]));
-      return;
-    }
-    for (const auto item : value) FlagSetter{item}(target);
   }
 
-  template <class Value>
-  void operator()(std::optional<Value>* target) const {
-    (*this)(&target->emplace());
+  /// Runs `work`, which gives the result, without the GIL.
+  py::object run(const std::function<Json()>& work) {
+    return run_for_json([&] {
+      const InterruptScope scope([&, attend = attendant()] {
+        if (!is_training_) attend();
+      });
+      auto result = work();
+      end_training();
+      return result;
+    });
   }
+
+  void end_training() {
+    bar_.clear();
+    is_training_ = false;
+    if (raised_) std::rethrow_exception(std::exchange(raised_, nullptr));
+  }
+
+ private:
+  void hold_exception() {
+    raised_ = std::current_exception();
+    stops_ = true;
+  }
+
+  void report(const StepReport& step) try {
+    const py::gil_scoped_acquire gil;
+    if (!callback_.is_none()) stops_ |= callback_(dict_of(step)).is(py::bool_(true));
+    attend_to_python();
+  } catch (const py::error_already_set&) {
+    hold_exception();
+  }
+
+  /// Ctrl-C may come while a function of the user's runs. That one then runs again, so that the step can end.
+  template <class Result, class Input>
+  std::function<Result(Input)> patient(const std::function<Result(Input)>& function) {
+    return [this, function](Input input) {
+      try {
+        return function(input);
+      } catch (const py::error_already_set& error) {
+        const py::gil_scoped_acquire gil;
+        if (raised_ || !error.matches(PyExc_KeyboardInterrupt)) throw;
+        hold_exception();
+      }
+      return function(input);
+    };
+  }
+
+  py::object callback_;
+  cli::TrainingBar bar_;
+  bool is_training_ = false;
+  bool stops_ = false;
+  std::exception_ptr raised_;
 };
 
-void set_flags(const std::string& command, const cli::Flags& flags, const py::tuple& arguments,
-               const py::dict& keywords) {
-  std::size_t used = 0;
-  const auto left = keywords.attr("copy")();
-  for (const auto& flag : flags.all) {
-    const auto keyword = keyword_of(flag);
-    const auto label = keyword.empty() ? flag.name : keyword;
-    py::object value = py::none();
-    if (!keyword.empty()) value = left.attr("pop")(keyword, py::none());
-    if (keyword.empty() && used < arguments.size()) value = arguments[used++];
-    if (value.is_none() && flag.required) throw py::type_error(concat(command, " needs ", label, "."));
-    try {
-      if (!value.is_none()) std::visit(FlagSetter{value}, flag.target);
-    } catch (const py::cast_error&) {
-      throw py::type_error(concat(command, " cannot take ", py::repr(value), " as ", label, ": ", flag.help, "."));
+py::object train_command(const Arguments& given) {
+  auto source = given.source("model");
+  const auto live = source.live();
+  const auto data = given.data("data");
+  const auto llopa = given.llopa();
+  TrainOptions options{.rows = row_choice_of(given),
+                       .lora = given.lora(),
+                       .engram = given.engram(),
+                       .llopa = {llopa.lower_k, llopa.system_prefill, given.maybe<std::int64_t>("specials")},
+                       .load = given.load_options(),
+                       .mix = given.mix()};
+  fill_training(options, given, data);
+  given.take("max_len", options.max_len);
+  given.take("chunk_tokens", options.chunk_tokens);
+  given.take("beta", options.beta);
+  given.take("eval_every", options.eval_every);
+  if (given.flag("ngram_guide")) options.ngram_guide = true;
+  if (given.has("terms")) options.terms = terms_of(py::cast(given.get<std::vector<py::object>>("terms")));
+  const auto output = given.maybe<Path>("output");
+  const bool dry_run = given.flag("dry_run");
+  if (live) refuse_loading(given, {});
+  const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
+  if (live && named != nullptr && named->adapter == live->open.adapter) source.adapter.reset();
+
+  Watcher watcher(options, given);
+  if (!output && !dry_run) fail(ErrorKind::usage, "`output` is required, unless this is a `dry_run`.");
+  return watcher.run([&] {
+    if (source.adapter) options.start_from = source.adapter_files();
+    if (dry_run) {
+      return cli::json_of(live ? preview_training(live->open, data, options)
+                               : preview_training(source.base(), data, options));
     }
-  }
-  if (used < arguments.size()) throw py::type_error(concat(command, " takes ", used, " positional arguments."));
-  if (py::len(left) > 0) throw py::type_error(concat(command, " has no such flags: ", py::list(left), "."));
-}
-
-/// Groups cross into C++ by the name under which torch.distributed registers them.
-cli::JoinGroup joiner_of(const std::function<std::string(std::string)>& group_name) {
-  if (!group_name) return nullptr;
-  return [group_name](const std::string& device) { return c10d::resolve_process_group(group_name(device)).get(); };
-}
-
-std::optional<std::string> keyword_for(const std::string& option) {
-  auto flag = cli::flag_of(option);
-  if (flag) std::ranges::replace(*flag, '-', '_');
-  return flag;
-}
-
-/// Gives a command what no flag can. `stop` is set once the callback has asked for that.
-void set_extras(cli::Command& command, const py::dict& extras, bool& stop) {
-  const auto given = [&](const char* name) -> py::object { return extras.attr("get")(name); };
-  command.join_group = joiner_of(given("group").cast<std::function<std::string(std::string)>>());
-  command.records = Arguments(extras).data("examples").records;
-  const auto terms = given("terms").is_none() ? std::nullopt : std::optional(terms_of(given("terms")));
-  // `extras` outlives the command, so the callback needs no reference of its own.
-  command.adjust_training = [terms, callback = py::handle(given("callback")), &stop](TrainOptions& options) {
-    if (terms) options.terms = *terms;
-    auto& callbacks = options.callbacks;
-    callbacks.should_stop = [earlier = callbacks.should_stop, &stop] { return stop || earlier(); };
-    callbacks.on_step = [earlier = callbacks.on_step, callback, &stop](const auto& step, const auto& so_far) {
-      if (earlier) earlier(step, so_far);
-      const py::gil_scoped_acquire gil;
-      if (!callback.is_none()) stop = callback(dict_of(step)).is(py::bool_(true));
-    };
-  };
-}
-
-py::object run_command(const std::string& name, const py::tuple& arguments, const py::dict& keywords,
-                       const py::dict& extras) {
-  const auto entry = std::ranges::find(cli::registered_commands(), name, &cli::CommandEntry::name);
-  if (entry == cli::registered_commands().end())
-    fail(ErrorKind::usage, "There is no command ", in_quotes(name), ". 'tokengraft --help' lists them.");
-  const auto command = entry->make();
-  cli::Flags flags;
-  command->declare(flags);
-  set_flags(name, flags, arguments, keywords);
-  command->json_output = true;
-  bool stop = false;
-  set_extras(*command, extras, stop);
-
-  const auto result = released([&] {
-    try {
-      return command->run();
-    } catch (const Error& error) {
-      throw Error(error.kind(), with_keywords(error.what(), keyword_for));
-    }
+    return cli::json_of(live ? train(live->open, data, *output, options)
+                             : train(source.base(), data, *output, options));
   });
-
-  // Training caught a signal to save first. It is Python's now.
-  if (result.exit_code > cli::kSignalled && !stop) std::raise(result.exit_code - cli::kSignalled);
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  return from_json(dump_json(result.json));
 }
 
-int run_program(const std::vector<std::string>& arguments, const std::function<std::string(std::string)>& group_name) {
-  std::vector<const char*> words = {"tokengraft"};
-  for (const auto& argument : arguments) words.push_back(argument.c_str());
-  const auto join_group = joiner_of(group_name);
-  const py::gil_scoped_release no_gil;
-  return cli::run_program(static_cast<int>(words.size()), words.data(), join_group);
+py::object adapt_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto corpus = given.data("corpus");
+  const auto output = given.get<Path>("output");
+  const auto donor = given.has("donor") ? std::optional(given.second_source("donor")) : std::nullopt;
+  AdaptOptions options;
+  given.take("count", options.extend.count);
+  given.take("multiple_of", options.extend.multiple_of);
+  given.take("init", options.extend.init.method);
+  options.extend.scripts = given.list<std::string>("script");
+  given.take("text", options.sample);
+  given.take("prune", options.prune);
+  options.stored_dtype = float_dtype_of(given, "stored_dtype");
+  auto& training = options.training;
+  fill_training(training, given, corpus);
+  training.lora = given.lora();
+  training.load = given.load_options("auto");
+  if (given.flag("no_ngram_guide")) training.ngram_guide = false;
+
+  Watcher watcher(training, given);
+  options.on_stage = [&](const std::string& stage) {
+    watcher.end_training();
+    const py::gil_scoped_acquire gil;
+    py::print(stage + "...", "file"_a = py::module_::import("sys").attr("stderr"));
+  };
+  return watcher.run([&] {
+    if (donor) options.extend.init.donor = donor->whole();
+    return cli::json_of(adapt(source.whole(), corpus, output, options));
+  });
+}
+
+py::object evaluate_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto live = source.live();
+  const auto data = given.data("data");
+  const auto load = given.load_options();
+  const auto llopa = given.llopa();
+  EvaluateOptions options;
+  given.take("seq_len", options.seq_len);
+  given.take("beta", options.beta);
+  const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
+  if (live) refuse_loading(given, {"lower_k", "system_prefill"});
+  if (live && named == nullptr) refuse_loading(given, {"adapter"});
+  if (live && named != nullptr) options.adapter = named->adapter;
+  return run_for_json([&] {
+    const auto model = live ? live->open : open_model(source.base(), source.adapter_files(), load, llopa);
+    cli::ProgressBar bar("eval");
+    options.on_progress = [&](double fraction, const Evaluation&) { bar.update(fraction); };
+    return evaluate(model, data, options).values;
+  });
+}
+
+py::object merge_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto output = given.get<Path>("output");
+  if (!source.adapter) given.refuse("adapter");
+  const auto write = write_options_of(given);
+  const MergeOptions options{
+      float_dtype_of(given, "dtype"), given.flag("rows_only"), {write.force, write.sync}, source.weights};
+  return run_for_json([&] {
+    auto as_trained = source;
+    as_trained.weights.reset();
+    return cli::json_of(merge(source.base(), as_trained.adapter_files().value(), output, options), output);
+  });
+}
+
+py::object convert_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto output = given.get<Path>("output");
+  ConvertOptions options{.write = write_options_of(given)};
+  given.take("format", options.format);
+  if (given.has("dtype")) cli::set_dtype(options, given.get<std::string>("dtype"));
+  return run_for_json([&] { return cli::convert_to_json(source.whole(), output, options); });
+}
+
+py::object embed_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto load = given.load_options();
+  const cli::EmbedRequest request{given.list<std::string>("text"), given.data("data"),
+                                  given.maybe<Path>("output").value_or(Path()), write_options_of(given)};
+  auto options = given.embed_options();
+  options.normalize = cli::normalize_of(given.flag("normalize"), given.flag("no_normalize"));
+  return run_for_json([&] {
+    request.validate();
+    return request.run(Embedder(source.base(), options, load, source.adapter_files()));
+  });
 }
 
 }  // namespace
 
 void bind_commands(py::module_& module) {
-  module.def("run_command", &run_command);
-  module.def("run_program", &run_program);
+  module.def("train", &train_command);
+  module.def("adapt", &adapt_command);
+  module.def("evaluate", &evaluate_command);
+  module.def("merge", &merge_command);
+  module.def("convert", &convert_command);
+  module.def("embed", &embed_command);
 }
 
 }  // namespace tokengraft::python

@@ -26,7 +26,7 @@ InitOptions init_of(const Arguments& given) {
   const Arguments init{py::dict(given.raw("init").attr("__dict__"))};
   InitOptions options{init.get<std::string>("method"), init.get<double>("epsilon"), init.get<std::uint64_t>("seed")};
   init.take("k", options.k);
-  if (init.has("donor")) options.donor = released([donor = init.source("donor")] { return donor.whole(); });
+  if (init.has("donor")) options.donor = released([donor = init.second_source("donor")] { return donor.whole(); });
   return options;
 }
 
@@ -89,7 +89,7 @@ VocabEdit plan_prune(const Arguments& given) {
 }
 
 VocabEdit plan_transplant(const Arguments& given) {
-  const auto donor = given.source("donor");
+  const auto donor = given.second_source("donor");
   const auto init = init_of(given);
   const auto multiple_of = given.get<std::int64_t>("multiple_of");
   return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {

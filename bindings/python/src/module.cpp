@@ -78,14 +78,17 @@ void attend_to_python() {
   give_warnings();
 }
 
-void run_released(const std::function<void()>& work) {
-  constexpr auto kInterval = std::chrono::milliseconds(50);
-  auto next_check = Clock::now() + kInterval;
-  const InterruptScope scope([&] {
-    if (Clock::now() < next_check) return;
+std::function<void()> attendant() {
+  static constexpr auto kInterval = std::chrono::milliseconds(50);
+  return [next = Clock::now() + kInterval]() mutable {
+    if (Clock::now() < next) return;
     attend_to_python();
-    next_check = Clock::now() + kInterval;
-  });
+    next = Clock::now() + kInterval;
+  };
+}
+
+void run_released(const std::function<void()>& work) {
+  const InterruptScope scope(attendant());
   try {
     const py::gil_scoped_release no_gil;
     work();
@@ -138,4 +141,5 @@ PYBIND11_MODULE(_core, module) {
   bind_embedders(module);
   bind_training(module);
   bind_commands(module);
+  bind_command_line(module);
 }

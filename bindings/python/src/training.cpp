@@ -1,5 +1,4 @@
 #include <pybind11/functional.h>
-#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "tokengraft/io/safetensors.h"
 
@@ -15,27 +14,6 @@ BatchSource source_of(const py::handle& data) {
   return {size, [batch](std::span<const std::int64_t> items) { return batch({items.begin(), items.end()}); }};
 }
 
-TrainerOptions trainer_options(const Arguments& given) {
-  TrainerOptions options;
-  given.take("steps", options.steps);
-  given.take("epochs", options.epochs);
-  given.take("minutes", options.minutes);
-  given.take("batch_size", options.batch_size);
-  given.take("grad_accum", options.grad_accum);
-  given.take("learning_rate", options.learning_rate);
-  given.take("row_learning_rate", options.row_learning_rate);
-  given.take("head_learning_rate", options.head_learning_rate);
-  given.take("engram_learning_rate", options.engram_learning_rate);
-  given.take("warmup", options.warmup);
-  given.take("decay", options.decay);
-  given.take("weight_decay", options.weight_decay);
-  given.take("max_gradient_norm", options.max_gradient_norm);
-  given.take("checkpoint_activations", options.checkpoint_activations);
-  given.take("seed", options.seed);
-  if (given.has("group")) options.group = c10d::resolve_process_group(given.get<std::string>("group")).get();
-  return options;
-}
-
 /// `listed` has (data, terms, share).
 std::unique_ptr<Trainer> make_trainer(const py::list& listed, const Arguments& given) {
   const auto bound = given.get<BoundAdapter>("adapter");
@@ -46,7 +24,8 @@ std::unique_ptr<Trainer> make_trainer(const py::list& listed, const Arguments& g
       data.cast<TrainingData>().require_fit(*bound.adapter->model(), bound.adapter);
     objectives.push_back({source_of(data), terms_of(terms), share});
   }
-  const auto options = trainer_options(given);
+  TrainerOptions options;
+  given.fill(options);
   return released([&] { return std::make_unique<Trainer>(bound.adapter, objectives, options); });
 }
 

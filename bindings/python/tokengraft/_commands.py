@@ -1,17 +1,17 @@
-"""The commands as functions. A keyword is a flag with underscores, and the result is what --json prints.
+"""The commands as functions. A keyword is a flag with underscores, and the result is what --json prints."""
 
-A keyword that is None has its flag's default: see `tokengraft COMMAND --help`.
-"""
-
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from . import _core
+from ._adapter import Adapter
 from ._described import with_shared_arguments
+from ._model import Model, Source
 from ._training import LossTerm
-from ._types import Data, Files, StepReport, StrPath, files_and_examples
+from ._types import Array, Columns, Data, StepReport, StrPath
 
 Flag = bool | int | float | StrPath | Sequence[float | StrPath] | None
 Callback = Callable[[StepReport], bool | None]
@@ -27,23 +27,12 @@ def run(command: str, /, *arguments: StrPath, **flags: Flag) -> dict[str, Any]:
         *arguments: Its positional arguments.
         **flags: Its flags, with underscores for dashes. A list stands for a flag that repeats, or for a list in one.
     """
-    return _core.run_command(command, arguments, flags, {})
-
-
-def run_with(command: str, given: dict[str, Any]) -> dict[str, Any]:
-    """`given` has a function's arguments by name: the model, the flags, and what no flag can give."""
-    flags = dict(given)
-    extras = {name: flags.pop(name, None) for name in ("callback", "terms", "group")}
-    if (group := extras["group"]) is not None:
-        extras["group"] = lambda _device: str(group.group_name)
-    if flags.get("data") is not None:
-        flags["data"], extras["examples"] = files_and_examples(flags["data"], "data")
-    return _core.run_command(command, (flags.pop("model"),), flags, extras)
+    return _core.run_command(command, arguments, flags)
 
 
 @with_shared_arguments
 def convert(
-    model: StrPath,
+    model: Source,
     output: StrPath,
     *,
     dtype: str | None = None,
@@ -62,16 +51,16 @@ def convert(
         dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0" and "q4_0".
         format: Of the weights: "safetensors", which is the default, "pt" or "gguf".
     """
-    return run_with("convert", locals())
+    return _core.convert(locals())
 
 
 @with_shared_arguments
 def train(
-    model: StrPath,
+    model: Source,
     data: Data,
     output: StrPath | None = None,
     *,
-    rows: Numbers | Sequence[int | str] | None = None,
+    rows: Numbers | Sequence[int | str] | Array | None = None,
     lora_rank: int | None = None,
     lora_alpha: float | None = None,
     lora_dropout: float | None = None,
@@ -99,12 +88,13 @@ def train(
     weight_decay: float | None = None,
     clip: float | None = None,
     retain: float | None = None,
-    keep: Files | None = None,
+    keep: Data | None = None,
     ngram_guide: bool = False,
+    beta: float | None = None,
     checkpoint_activations: bool = False,
-    columns: str | Sequence[str] | None = None,
+    columns: Columns | None = None,
     mix: str | Sequence[float] | None = None,
-    eval_data: StrPath | None = None,
+    eval_data: Data | None = None,
     eval_every: int | None = None,
     save_every: int | None = None,
     save_minutes: float | None = None,
@@ -112,7 +102,7 @@ def train(
     dry_run: bool = False,
     allow_untrained_tokens: bool = False,
     seed: int | None = None,
-    adapter: StrPath | None = None,
+    adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
     device: str | None = None,
     ops: str | None = None,
@@ -135,7 +125,9 @@ def train(
     """Trains an adapter, and gives the run's losses and speed. Ctrl-C saves a checkpoint before it raises.
 
     Args:
-        output: The folder for the adapter, its metrics and its checkpoint.
+        model: A path, a Hugging Face name or a Checkpoint, which is loaded for the run, or a Model. A Model's attached
+            adapter trains in place. One that has none gets the adapter that the other arguments describe.
+        output: The folder for the adapter, its metrics and its checkpoint. A Model needs none.
         rows: The token rows to train: "all", "none", or a list of ids and "new". By default the new tokens that the
             data holds.
         batch_size: Packed sequences in one pass. By default 4, or fewer to teach new tokens from little data, or 32
@@ -153,13 +145,17 @@ def train(
         adapter: An Adapter or its folder, to train further with a fresh optimiser.
         terms: The parts of the loss, in place of the cross-entropy.
     """
-    return run_with("train", locals())
+    given = dict(locals())
+    if output is not None or not isinstance(model, Model) or resume:
+        return _core.train(given)
+    with tempfile.TemporaryDirectory() as scratch:
+        return _core.train(given | {"output": scratch, "no_sync": True})
 
 
 @with_shared_arguments
 def merge(
-    model: StrPath,
-    adapter: StrPath,
+    model: Source,
+    adapter: Adapter | StrPath,
     output: StrPath,
     *,
     dtype: str | None = None,
@@ -183,17 +179,18 @@ def merge(
             adapter trained.
         rows_only: Merges only the token rows, and leaves a plain LoRA in the subfolder "lora".
     """
-    return run_with("merge", locals())
+    return _core.merge(locals())
 
 
 @with_shared_arguments
 def evaluate(
-    model: StrPath,
+    model: Source,
     data: Data,
     *,
     seq_len: int | None = None,
-    columns: str | Sequence[str] | None = None,
-    adapter: StrPath | None = None,
+    beta: float | None = None,
+    columns: Columns | None = None,
+    adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
     device: str | None = None,
     ops: str | None = None,
@@ -213,17 +210,17 @@ def evaluate(
     Args:
         seq_len: Tokens in a window. By default the model's context, up to 2048.
     """
-    return run_with("eval", locals())
+    return _core.evaluate(locals())
 
 
 @with_shared_arguments
 def embed(
-    model: StrPath,
+    model: Source,
     data: Data | None = None,
     output: StrPath | None = None,
     *,
     text: str | Sequence[str] | None = None,
-    columns: str | Sequence[str] | None = None,
+    columns: Columns | None = None,
     prompt: str | None = None,
     prompt_name: str | None = None,
     pooling: str | None = None,
@@ -231,7 +228,7 @@ def embed(
     no_normalize: bool = False,
     dims: int | None = None,
     max_len: int | None = None,
-    adapter: StrPath | None = None,
+    adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
     device: str | None = None,
     ops: str | None = None,
@@ -252,25 +249,25 @@ def embed(
         no_normalize: Leaves their lengths, whatever the folder says.
         max_len: Cuts a text to this many tokens. By default at the folder's limit.
     """
-    return run_with("embed", locals())
+    return _core.embed(locals())
 
 
 @with_shared_arguments
 def adapt(
-    model: StrPath,
-    corpus: Files,
+    model: Source,
+    corpus: Data,
     output: StrPath,
     *,
     count: int | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     resume: bool = False,
-    eval_data: StrPath | None = None,
-    columns: str | Sequence[str] | None = None,
+    eval_data: Data | None = None,
+    columns: Columns | None = None,
     script: str | Sequence[str] | None = None,
     multiple_of: int | None = None,
     init: str | None = None,
-    donor: StrPath | None = None,
+    donor: Source | None = None,
     lora_rank: int | None = None,
     lr: float | None = None,
     rows_lr: float | None = None,
@@ -278,7 +275,7 @@ def adapt(
     seq_len: int | None = None,
     grad_accum: int | None = None,
     retain: float | None = None,
-    keep: Files | None = None,
+    keep: Data | None = None,
     no_ngram_guide: bool = False,
     prune: bool = False,
     checkpoint_activations: bool = False,
@@ -324,4 +321,4 @@ def adapt(
         dtype: The type to compute in: "f32", "bf16" or "int8". By default the fastest.
         stored_dtype: Stores the result as "bf16", "f16" or "f32". By default as `merge` chooses.
     """
-    return run_with("adapt", locals())
+    return _core.adapt(locals())

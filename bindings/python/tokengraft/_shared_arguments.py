@@ -66,7 +66,7 @@ SHARED_ARGUMENTS = {
     "minutes": "The time to spend in steps, in place of `steps` or `epochs`.",
     "batch_size": "Packed sequences in one pass. By default 4.",
     "grad_accum": "Passes in one update.",
-    "lr": "The peak learning rate. By default 0.0005.",
+    "lr": "The peak learning rate. By default 0.0005, or 0.00005 on preferences.",
     "rows_lr": "The learning rate of token rows. By default `lr`.",
     "engram_lr": "The learning rate of Engram, whose tables take five times this. By default 10 times `lr`.",
     "warmup": "The share of the steps in which the learning rate rises. By default 0.05.",

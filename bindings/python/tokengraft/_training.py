@@ -117,7 +117,7 @@ class Trainer:
             engram_learning_rate: That of Engram, whose tables take five times this. By default 10 times the first.
             max_gradient_norm: Gradients are clipped to this norm. By default 1, and 0 clips nothing.
         """
-        options = locals() | {"group": None if group is None else str(group.group_name)}
+        options = dict(locals())
         if not isinstance(data, list):
             data = [Objective(data) if terms is None else Objective(data, terms)]
         elif terms is not None:

@@ -1,0 +1,80 @@
+#include "written_results.h"
+
+#include <regex>
+
+#include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "progress_bar.h"
+
+namespace tokengraft::cli {
+
+Json json_of(const MergeReport& report, const std::filesystem::path& output) {
+  return {{"output", printable(output.string())},
+          {"dtype", dtype_name(report.dtype)},
+          {"weights", weights_name(report.weights)},
+          {"output_error", report.output_error ? Json(*report.output_error) : Json()},
+          {"tensors_changed", report.tensors_changed},
+          {"largest_rounding", report.largest_rounding},
+          {"relative_rounding", report.relative_rounding},
+          {"adapter", report.adapter_folder.empty() ? Json() : Json(printable(report.adapter_folder.string()))}};
+}
+
+void set_dtype(ConvertOptions& options, const std::string& name) {
+  const auto lower = lower_case(name);
+  if (lower == "q8_0" || lower == "q4_0" || lower == "q8" || lower == "q4") {
+    options.quantization = parse_quantization(lower);
+  } else if (std::regex_match(lower, std::regex("(bf|bfloat)16|(f|fp|float)(16|32)"))) {
+    options.dtype = parse_float_dtype(lower);
+  } else {
+    fail(ErrorKind::usage, "`dtype` cannot be ", in_quotes(name),
+         ". Supported: bf16, f16 and f32; for GGUF also q8_0 and q4_0. For llama.cpp's other types, such as q4_k_m, "
+         "write a GGUF file in bf16 or f16, and run llama-quantize on it.");
+  }
+}
+
+Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options) {
+  convert(model, output, options);
+  return {{"output", output.string()}, {"tensor_count", model.tensors.size()}};
+}
+
+std::optional<bool> normalize_of(bool normalize, bool no_normalize) {
+  if (normalize && no_normalize) fail(ErrorKind::usage, "Give `normalize` or `no_normalize`, not both.");
+  return normalize || no_normalize ? std::optional(normalize) : std::nullopt;
+}
+
+void EmbedRequest::validate() const {
+  if (texts.empty() == (data.source_count() == 0)) fail(ErrorKind::usage, "Give either `text` or `data`.");
+  if (texts.empty() && output.empty()) fail(ErrorKind::usage, "`data` needs `output`, a .npy or .safetensors file.");
+}
+
+Json EmbedRequest::run(const Embedder& embedder) const {
+  Json json;
+  if (output.empty()) {
+    const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts);
+    if (truncated > 0) warn(concat(truncated, " of ", texts.size(), " texts were cut to the length limit."));
+    json = {{"embeddings", Json::array()}, {"truncated", truncated}, {"tokens", tokens}, {"unknown", unknown}};
+    for (const auto& vector : vectors.contiguous().unbind()) {
+      const std::span values(vector.const_data_ptr<float>(), vector.numel());
+      json["embeddings"].push_back(std::vector(values.begin(), values.end()));
+    }
+  } else {
+    std::vector<OrderedJson> listed;
+    for (const auto& text : texts) listed.push_back({{"text", text}});
+    ProgressBar bar("embed");
+    const auto done = embed_to_file(embedder, listed.empty() ? data : DataFiles::of_records(listed), output, write,
+                                    [&](double fraction) { bar.update(fraction); });
+    json = {{"count", done.count},
+            {"dims", embedder.dims()},
+            {"truncated", done.truncated},
+            {"tokens", done.tokens},
+            {"unknown", done.unknown}};
+  }
+  if (json["unknown"] > 0) {
+    warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", json["unknown"],
+                " times. The vectors say nothing of those parts."));
+  }
+  return json;
+}
+
+}  // namespace tokengraft::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tokengraft/io/convert.h"
+#include "tokengraft/train/embedder.h"
+#include "tokengraft/train/merge.h"
+
+// What `merge`, `convert` and `embed` print with --json. Python's functions give the same.
+namespace tokengraft::cli {
+
+Json json_of(const MergeReport& report, const std::filesystem::path& output);
+
+/// From the name of a floating-point type or of a quantisation.
+void set_dtype(ConvertOptions& options, const std::string& name);
+Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options);
+
+/// From the two switches.
+std::optional<bool> normalize_of(bool normalize, bool no_normalize);
+
+struct EmbedRequest {
+  std::vector<std::string> texts;
+  DataFiles data;
+  std::filesystem::path output;  ///< If it is empty, the result holds the vectors.
+  WriteOptions write;
+
+  void validate() const;
+  [[nodiscard]] Json run(const Embedder& embedder) const;
+};
+
+}  // namespace tokengraft::cli
