@@ -71,7 +71,7 @@ Json EmbedRequest::run(const Embedder& embedder) const {
             {"unknown", done.unknown}};
   }
   if (json["unknown"] > 0) {
-    warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", json["unknown"],
+    warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", json["unknown"].dump(),
                 " times. The vectors say nothing of those parts."));
   }
   return json;

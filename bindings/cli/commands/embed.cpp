@@ -42,9 +42,9 @@ class Embed final : public Command {
     if (pooling_) options_.pooling = parse_pooling(*pooling_);
     const auto json = request.run(Embedder(model_.open(), options_, run_.typed_load_options(), run_.adapter_files()));
     if (!output_.path.empty()) {
-      return {json,
-              concat("Wrote ", json["count"], " vectors of ", json["dims"], " numbers to ", printable(output_.path),
-                     ". ", json["truncated"], " of ", json["count"], " texts were cut to the length limit.\n")};
+      return {json, concat("Wrote ", json["count"].dump(), " vectors of ", json["dims"].dump(), " numbers to ",
+                           printable(output_.path), ". ", json["truncated"].dump(), " of ", json["count"].dump(),
+                           " texts were cut to the length limit.\n")};
     }
     std::string text;
     for (const auto& vector : json["embeddings"]) {
