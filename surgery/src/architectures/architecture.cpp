@@ -69,6 +69,7 @@ constexpr auto kRenames = std::to_array<RenameRow>({
     {" cosmos3_omni ", ".to_k.", ".k_proj."},
     {" cosmos3_omni ", ".to_v.", ".v_proj."},
     {" cosmos3_omni ", ".to_out.", ".o_proj."},
+    {" inkling_mm_model ", ".llm.unembed.", ".lm_head."},
     {" deepseek_v4 ", ".head.", ".lm_head."},
     {" deepseek_v4 ", ".attn.", ".self_attn."},
     {" deepseek_v4 ", ".wq_a.", ".q_a_proj."},
