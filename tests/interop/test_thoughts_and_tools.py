@@ -188,6 +188,20 @@ def test_only_what_frames_turns_is_special(tg, tiny, model_with, tmp_path):
     assert specials(tmp_path / "taken")["<tool_call>"] is False
 
 
+@pytest.mark.parametrize(
+    "template, markers",
+    [
+        (CUTS, ["<think>", "</think>"]),
+        (
+            PLAIN.replace("{{ m.c", "{% if m.reasoning_content %}<|thought>.<thought|>{% endif %}{{ m.c"),
+            ["<|thought>", "<thought|>"],
+        ),
+    ],
+)
+def test_both_markers_of_a_thought_become_tokens(model_with, template, markers):
+    assert [specials(model_with(template))[marker] for marker in markers] == [False, False]
+
+
 # As gpt-oss's: a call has an end of its own.
 HARMONY = PLAIN.replace(
     "<|end|>", "{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}<|call|>{% else %}<|end|>{% endif %}"

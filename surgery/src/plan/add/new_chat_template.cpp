@@ -41,13 +41,22 @@ std::vector<OrderedJson> sample_chats() {
                                             {"function", {{"name", "f"}, {"arguments", OrderedJson::object()}}}}});
   auto result = message("tool");
   result["tool_call_id"] = "abcdefghi";
+  auto thoughtful = call;
+  thoughtful["reasoning_content"] = ".";
   return {{message("user"), message("assistant"), message("user")},
           {message("system"), message("user"), message("assistant")},
-          {message("user"), call, result, message("assistant")}};
+          {message("user"), call, result, message("assistant")},
+          {message("user"), thoughtful}};
 }
 
-std::vector<AddedToken> written_markers(const ChatTemplate& chat_template, const TurnFrame& frame) {
+std::vector<AddedToken> written_markers(const std::string& source, const std::string& what) {
+  const ChatTemplate chat_template(source, what);
+  const TurnFrame frame(source);
   std::vector<AddedToken> markers;
+  const auto add = [&](const std::string& marker) {
+    if (std::ranges::count(markers, marker, &AddedToken::content) == 0)
+      markers.push_back({.content = marker, .special = frame.frames(marker)});
+  };
   const auto chats = sample_chats();
   for (const auto& messages : chats) {
     const ChatOptions options{messages.back()["role"] == "user", false, {{"bos_token", ""}, {"eos_token", ""}}};
@@ -56,9 +65,11 @@ std::vector<AddedToken> written_markers(const ChatTemplate& chat_template, const
     for (std::size_t at = 0; at < text.size();) {
       const auto marker = text.substr(at, marker_size(std::string_view(text).substr(at)));
       // A call's own brackets, as <function=f>, hold its name.
-      if (!marker.empty() && marker.find("=f") == std::string::npos &&
-          std::ranges::count(markers, marker, &AddedToken::content) == 0)
-        markers.push_back({.content = marker, .special = frame.frames(marker)});
+      if (!marker.empty() && marker.find("=f") == std::string::npos) {
+        add(marker);
+        // A template may open a thought for the model to close, and only look for the closing marker.
+        if (const auto closing = "</" + marker.substr(1); source.find(closing) != std::string::npos) add(closing);
+      }
       at += std::max<std::size_t>(1, marker.size());
     }
   }
@@ -78,7 +89,7 @@ NewChatTemplate of_file(const fs::path& path) {
   }
   if (text.find("messages") == std::string::npos)
     fail(ErrorKind::usage, path, " is no chat template: it never reads `messages`.");
-  return {{{"default", text}}, written_markers(ChatTemplate(text, concat(path)), TurnFrame(text)), {}, path};
+  return {{{"default", text}}, written_markers(text, concat(path)), {}, path};
 }
 
 NewChatTemplate of_model(const Checkpoint& model) {
