@@ -71,6 +71,7 @@ def put(folder, files):
         ("t.jsonl", '{"text": "A tumour", "token": "<g>"}\n', ["<g>"]),
         ("t.csv", "word,tokens\nglioma,3\n", ["glioma"]),
         ("t.csv", "Glossary\ntoken\nglioma\n<g>\n", ["glioma", "<g>"]),
+        ("t.csv", "glioma\n<g>\ntoken\n<h>\n", ["glioma", "<g>", "token", "<h>"]),
         ("t.csv", "Tokens\ntoken,count\nglioma,3\n", ["glioma"]),
         ("t.csv", "sep=;\ntoken\n1,3-butadiene\n", ["1,3-butadiene"]),
         ("t.csv", written([["token", "a\nnote"], ["<g>", "one,\ntwo"], ["<h>", ""]]), ["<g>", "<h>"]),

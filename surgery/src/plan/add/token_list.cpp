@@ -109,13 +109,21 @@ int names_tokens(const Cells& row) {
   return row.size() - std::ranges::count(row, "") == 1 && key_rank(row.front()) < 2 ? 2 : 1;
 }
 
+/// Several lone words above "token" are no title: the file lists words, and that is one of them.
+bool follows_words(TextInput& input, const TableLayout& layout) {
+  const auto text = input.peek(4096);
+  const auto above = text.substr(0, text.find(concat('\n', layout.names.front(), '\n')));
+  return layout.names.size() == 1 && layout.first_line > 2 && above.find_first_of(" =") == std::string_view::npos &&
+         above.find("\n\n") == std::string_view::npos && !above.starts_with('\n') && !above.ends_with('\n');
+}
+
 /// A .csv or .tsv is a table. In any other file a separator may be a token's own, as in "1,3-butadiene" or "&amp;", so
 /// more must speak for a table: a row of names, tabs in every line, or, unless it is a .txt, a count after every token.
 std::optional<TableLayout> token_table(TextInput& input) {
   const auto& ending = input.ending();
   auto named = find_named_table(input, names_tokens);
   if (ending == ".csv" || ending == ".tsv") {
-    if (named) return named;
+    if (named && !follows_words(input, *named)) return named;
     const auto layout = unnamed_table(input);
     const auto cuts_marker = [](const Cells& row) { return row.front().ends_with('<'); };  // As in <|tool|>.
     if (layout.separator == '|' && std::ranges::any_of(layout.sample, cuts_marker)) return std::nullopt;
