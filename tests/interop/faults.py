@@ -41,7 +41,8 @@ def check_whole_or_absent(tg, command, tmp_path, kill, stride=1, by_file=False):
     tg.run(*command, cwd=folder)
     new = digest(folder)
     for name in new:
-        (folder / name).write_text("older")
+        if not name.endswith("modules.json"):  # It says which subfolders are the model's, and so may be replaced.
+            (folder / name).write_text("older")
     old = digest(folder)
     for count, left in enumerate(faulty_runs(tg, [*command, "--force"], folder, kill, stride)):
         assert left in (old, new) or (by_file and all(left[name] in (old[name], new[name]) for name in new))

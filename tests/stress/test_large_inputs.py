@@ -11,6 +11,8 @@ from capped import caps
 from edit_cases import prose, write
 from training import write_ids, write_lines
 
+pytestmark = pytest.mark.timeout(3600)  # The caps judge time; this only ends a command that waits.
+
 STREAMING = [
     "inspect {model}",
     "slice {model} model.norm.weight --start 0 --length 8",
