@@ -128,7 +128,13 @@ std::string text_of(const TrainingPreview& preview) {
     for (const auto& [token, count] : tokens)
       text += concat("The new token ", in_quotes(token), " occurs ", count, " times.\n");
   }
-  return concat(text, text_of_plan(preview.plan),
+  text += text_of_plan(preview.plan);
+  if (preview.trained_values == 0) {
+    return text +
+           "Nothing was written. The run itself would be refused, as nothing is named to train: add --rows new, "
+           "--lora-rank R or both.\n";
+  }
+  return concat(text,
                 preview.plan.contains("steps") ? concat("Training ", preview.trained_values, " values for ",
                                                         preview.plan["steps"].dump(), " steps")
                                                : concat("Training ", preview.trained_values, " values"),

@@ -119,6 +119,19 @@ def test_a_run_resumes_with_its_own_beta_only(tg, base, data, tmp_path):
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
 
 
+def test_a_dry_run_shows_each_side_and_what_the_run_would_refuse(tg, base, tmp_path):
+    command = ["train", base, "--data", write_lines(tmp_path / "d.jsonl", records("text")), "--dry-run"]
+    chosen, rejected = tg.json(*command)["first_examples"][:2]
+    assert chosen["place"].endswith(", chosen")
+    assert rejected["place"].endswith(", rejected")
+    assert "What is red?⟦ A rose is." in chosen["text"]
+    assert "What is red?⟦ No." in rejected["text"]
+    assert chosen["text"].count("⟦") == rejected["text"].count("⟦") == 1
+    assert "nothing is named to train" in tg.run(*command).stdout
+    texts = write_lines(tmp_path / "texts.jsonl", [{"text": "a b"}])
+    assert "preferences train alone" in tg.fails(*command, "--eval-data", texts)
+
+
 def test_other_shapes_of_the_same_records_read_alike(tg, base, data, tmp_path):
     def fingerprint(lines, *flags):
         file = write_lines(tmp_path / "d.jsonl", lines)

@@ -81,3 +81,15 @@ def test_an_adapter_that_trained_on_four_bits_merges_into_those(tg, data, tmp_pa
     tg.run("forward", base, "--adapter", adapter, "--weights", "q4", "--ids", "5,17,40", "-o", tmp_path / "trained")
     tg.run("forward", tmp_path / "merged", "--ids", "5,17,40", "-o", tmp_path / "shipped")
     assert distance(load_file(tmp_path / "shipped")["logits"], load_file(tmp_path / "trained")["logits"]) < 1e-4
+
+
+def test_a_damaged_state_beside_an_adapter_is_refused_until_it_is_replaced(tg, data, tmp_path):
+    base, adapter = data / "stored/0.2/models/decoder", copy_of(data / "stored/0.2/q4", tmp_path / "q4")
+    state = adapter / "training_state.safetensors"
+    state.write_bytes(state.read_bytes()[:100])
+    merge = ["merge", base, "--adapter", adapter, "-o", tmp_path / "merged"]
+    assert str(state) in tg.fails(*merge)
+    assert not (tmp_path / "merged").exists()
+    corpus = data / "stored/0.2/corpus.txt"
+    tg.run("train", base, "--data", corpus, "--lora-rank", 1, "--steps", 1, "--force", "-o", adapter)
+    tg.run(*merge)

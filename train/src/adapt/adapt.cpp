@@ -9,7 +9,6 @@
 #include "tokengraft/train/distill.h"
 #include "tokengraft/train/merge.h"
 
-#include "adapt/adapt_report.h"
 #include "adapt/adapt_task.h"
 #include "adapt/run_record.h"
 #include "loop/plan.h"

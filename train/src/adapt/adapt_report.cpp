@@ -1,8 +1,8 @@
-#include "adapt/adapt_report.h"
-
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
+
+#include "adapt/adapt_task.h"
 
 namespace tokengraft {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tokengraft/surgery/report.h"
 #include "tokengraft/train/adapt.h"
 
 #include "tasks/task.h"
@@ -67,5 +68,8 @@ std::unique_ptr<AdaptTask> vector_task(const Checkpoint& source, const AdaptOpti
 
 /// Text that the source writes, to stand for what it is used for.
 std::vector<std::string> own_texts(const Checkpoint& source, const LoadOptions& options, std::uint64_t seed);
+
+/// Of a finished run: all but the title and the sample.
+Report report_of(const AdaptResult& result, bool had_text_to_keep);
 
 }  // namespace tokengraft

@@ -7,6 +7,7 @@
 #include "tokengraft/surgery/vocabulary.h"
 
 #include "folder/is_there.h"
+#include "loop/plan.h"
 #include "migrations/adapt_run.h"
 
 namespace tokengraft {
@@ -14,11 +15,6 @@ namespace {
 
 constexpr const char* kFile = "adapt.json";
 constexpr int kVersion = 2;
-
-[[noreturn]] void fail_to_resume(const std::string& differences) {
-  fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
-       ". Resume with the command that started it, or start again with `force` instead of `resume`.");
-}
 
 }  // namespace
 

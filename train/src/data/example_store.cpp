@@ -19,7 +19,7 @@ constexpr std::size_t kShownExamples = 3;
 
 ExampleStore::ExampleStore(const DataFiles& files, const DecoderConfig& model, const DataOptions& options,
                            Layout chosen)
-    : layout(chosen),
+    : layout(std::move(chosen)),
       name(files.source_count() == 1 ? files.source_name(0) : "The data"),
       seq_len(options.seq_len_for(model.context)),
       max_len(options.max_len.value_or(std::min(model.context, kLongestExample))),

@@ -116,9 +116,6 @@ Changes checked_changes(const AdapterFiles& adapter, const fs::path& folder, con
   } else if (is_there(folder / kCardFile)) {
     changes.written.erase(kCardFile);
   }
-  // Without a record of its own, this adapter would take that of a run that it replaces.
-  if (adapter.record.empty() && !record_of_saved_run(folder).empty())
-    changes.written[kAdapterRecordFile] = adapter_record_bytes(adapter.record);
   for (const auto& file : changes.written) {
     check_target(folder / file.first, options, sources);
     changes.removed.erase(file.first);
@@ -234,7 +231,12 @@ void check_target(const fs::path& folder, const AdapterFiles& adapter, const Wri
 }
 
 void save(const AdapterFiles& adapter, const fs::path& folder, const WriteOptions& options) {
-  const auto changes = checked_changes(adapter, folder, options, {});
+  auto changes = checked_changes(adapter, folder, options, {});
+  // Without a record of its own, this adapter would take that of a run that it replaces.
+  if (adapter.record.empty() && !record_of_saved_run(folder).empty()) {
+    changes.written[kAdapterRecordFile] = adapter_record_bytes(adapter.record);
+    if (changes.removed.erase(kAdapterRecordFile) == 0) check_target(folder / kAdapterRecordFile, options);
+  }
   // The settings go last, so that a folder that has them has the rest.
   for (const bool settings : {false, true}) {
     for (const auto& [name, content] : changes.written) {

@@ -134,7 +134,10 @@ void require_same_plan(const Json& saved, const Json& own) {
     if (before.is_number() && item.key() != "model_checksum")
       differences += concat(" (it was ", dump_json(before), ")");
   }
-  if (differences.empty()) return;
+  if (!differences.empty()) fail_to_resume(differences);
+}
+
+void fail_to_resume(const std::string& differences) {
   fail(ErrorKind::mismatch, "The saved run differs from this one in its ", differences,
        ". Resume with the command that started it, or start again with `force` instead of `resume`.");
 }

@@ -5,6 +5,7 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kStateFile = "training_state.safetensors";
 inline constexpr const char* kStateVersion = "3";
 inline constexpr const char* kStateName = "The saved training state";
 
@@ -19,5 +20,6 @@ Json stored_plan(const Safetensors& state);
 
 /// Throws, naming each setting of `own` that `saved` has another value for, unless it is one that a resume may change.
 void require_same_plan(const Json& saved, const Json& own);
+[[noreturn]] void fail_to_resume(const std::string& differences);
 
 }  // namespace tokengraft

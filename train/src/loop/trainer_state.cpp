@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"

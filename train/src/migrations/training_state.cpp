@@ -226,15 +226,14 @@ Safetensors upgraded(Safetensors state, const Adapter& adapter, const Json& plan
 }
 
 AdapterRecord record_of_saved_run(const std::filesystem::path& folder) try {
-  const auto file = folder / "training_state.safetensors";
-  if (!is_there(file)) return {};
-  const auto bits = stored_plan(open_safetensors(file)).value("weights", Json());
+  if (!is_there(folder / kStateFile)) return {};
+  const auto state = open_safetensors(folder / kStateFile);
+  if (!state.metadata.contains("version") && !state.metadata.contains("settings")) return {};  // Another program's.
+  const auto bits = stored_plan(state).value("weights", Json());
   return {bits == 4 ? Quantization::q4 : bits == 8 ? Quantization::q8 : Quantization::none};
 } catch (const Error& error) {
-  // Only resuming needs the state, so the adapter opens without it.
-  warn(concat("The adapter is taken to have trained on unrounded weights, as its training state cannot be read. ",
-              error.what()));
-  return {};
+  fail(error.kind(), folder / kStateFile, " says whether the adapter beside it trained on rounded weights, and cannot ",
+       "be read. Restore it; or remove it, and pass `weights` if the run had that option. ", error.what());
 }
 
 }  // namespace tokengraft

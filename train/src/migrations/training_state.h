@@ -17,7 +17,8 @@ Json plan_of_old_state(const Safetensors& state);
 /// `state` in today's version, for the run with that adapter and plan to go on from. Refuses one with another plan.
 Safetensors upgraded(Safetensors state, const Adapter& adapter, const Json& plan);
 
-/// Release 0.2 wrote no record, but the training state beside its adapter has the base's rounding.
+/// Release 0.2 wrote no record, but the training state beside its adapter has the base's rounding. Refuses a
+/// state that cannot be read.
 AdapterRecord record_of_saved_run(const std::filesystem::path& folder);
 
 }  // namespace tokengraft

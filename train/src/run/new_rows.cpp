@@ -36,12 +36,6 @@ void append_missing(Ids& list, std::span<const std::int64_t> ids) {
 NewRows::NewRows(const Checkpoint& base, const TrainingData& data)
     : recorded(held_by(data, recorded_new_ids(base))), chat(held_by(data, untrained_chat_ids(base))) {}
 
-Ids NewRows::all() const {
-  Ids ids;
-  std::ranges::set_union(recorded, chat, std::back_inserter(ids));
-  return ids;
-}
-
 Ids frozen_among(Ids ids, const Adapter& adapter) {
   const auto& options = adapter.options();
   const std::set<std::int64_t> trained(options.rows.begin(), options.rows.end());

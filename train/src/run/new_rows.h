@@ -17,8 +17,6 @@ struct NewRows {
 
   std::vector<std::int64_t> recorded;  ///< Added by edits.
   std::vector<std::int64_t> chat;      ///< The chat template's, as `untrained_chat_ids` finds them.
-
-  [[nodiscard]] std::vector<std::int64_t> all() const;
 };
 
 /// Adds those of `ids` that `list` lacks.

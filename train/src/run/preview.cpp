@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/train.h"
@@ -72,6 +71,8 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
 TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
   const auto task = pick_task(start.open.checkpoint, data);
   const auto run = set_up(*task, start, data, {}, std::nullopt);
+  if (const auto& held_out = run.options.eval_data)
+    (void)task->read(*held_out, run.base, run.model->config(), reading_of(run.options));
   const auto& trainer = run.options.trainer;
   const auto tokenizer = find_tokenizer(run.base);
   const auto& store = run.data.store();
@@ -81,8 +82,14 @@ TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
       .shortest = store.lengths.begin()->first,
       .median = median_of(store.lengths, store.counts.examples),
       .longest = store.lengths.rbegin()->first};
-  for (const auto& [place, example] : store.shown)
-    preview.examples.emplace_back(place, marked_text(example, tokenizer));
+  for (const auto& [place, example] : store.shown) {
+    if (store.layout.sides.empty()) preview.examples.emplace_back(place, marked_text(example, tokenizer));
+    auto begin = example.begin();
+    for (const char* side : store.layout.sides) {
+      const auto end = std::find_if(begin, example.end(), [](StoredToken token) { return token.part != 0; }) + 1;
+      preview.examples.emplace_back(place + ", " + side, marked_text({std::exchange(begin, end), end}, tokenizer));
+    }
+  }
   for (const auto id : recorded_new_ids(run.base))
     preview.new_tokens.emplace_back(name_of(id, tokenizer), run.data.occurrences(id));
   if (run.adapter) {

@@ -15,6 +15,7 @@
 #include "tokengraft/train/train.h"
 
 #include "folder/is_there.h"
+#include "loop/plan.h"
 #include "peft/peft_config.h"
 
 namespace tokengraft {
@@ -22,7 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kStateFile = "training_state.safetensors";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr int kMetricsVersion = 1;
 

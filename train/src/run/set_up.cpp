@@ -1,5 +1,7 @@
 #include "run/set_up.h"
 
+#include <algorithm>
+
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/io/tokenizer_update.h"
@@ -86,7 +88,7 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
                   names_something(options) ? choose_adapter(model, base, folder, options) : start.open.adapter,
                   task.read(data, base, model->config(), reading_of(options, options.mix))};
   const NewRows rows(base, run.data);
-  run.new_ids = rows.all();
+  std::ranges::set_union(rows.recorded, rows.chat, std::back_inserter(run.new_ids));
   if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);
   choose_schedule(task, run, saved);
   if (run.adapter) run.data.require_fit(*model, run.adapter, run.options.trainer.pass_sequences());

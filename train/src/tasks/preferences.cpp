@@ -21,7 +21,7 @@ constexpr double kPreferenceRate = 5e-5;
 class PreferenceExamples final : public ExampleStore {
  public:
   PreferenceExamples(DataFiles files, const Checkpoint& base, const DecoderConfig& model, const DataOptions& options)
-      : ExampleStore(files, model, options, {.packs = false, .unread_tokens = 2}) {
+      : ExampleStore(files, model, options, {.packs = false, .unread_tokens = 2, .sides = {"chosen", "rejected"}}) {
     model.require_next_token("Learning from preferences");
     if (!options.max_len && options.seq_len) max_len = seq_len;
     files.may_hold_preferences = true;
