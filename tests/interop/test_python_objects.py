@@ -7,6 +7,7 @@ import re
 import shutil
 
 import numpy
+import pandas
 import pytest
 import torch
 import transformers
@@ -192,6 +193,25 @@ def test_a_dict_serves_as_columns(base, tmp_path):
     assert learned.added == tokengraft.extend(base, texts=[record["text"] for record in plain], count=5).added
     with pytest.raises(tokengraft.Error, match="`columns` takes our key"):
         model.data(records, columns={"question": "prompt"})
+
+
+def test_a_pandas_table_serves_as_records(base):
+    records = [{"prompt": "é/b", "completion": " c", "id": 1}, {"prompt": "d", "completion": " e f"}]
+    for rows in (records, EXAMPLES):
+        assert tokengraft.evaluate(base, pandas.DataFrame(rows))["loss"] == tokengraft.evaluate(base, rows)["loss"]
+    model = tokengraft.load_model(base)
+    assert model.generate_all(pandas.DataFrame(records), steps=2) == model.generate_all(records, steps=2)
+
+
+def test_one_prompt_is_not_taken_for_many(base):
+    model = tokengraft.load_model(base)
+    for prompt in ("hello", EXAMPLES[0]):
+        assert model.generate_all(prompt, steps=2) == [model.generate(prompt, steps=2)]
+
+
+def test_what_holds_no_numbers_is_a_type_error(base):
+    with pytest.raises(TypeError, match="dict"):
+        tokengraft.add_tokens(base, ["<x>"], vectors={"<x>": numpy.ones(64)})
 
 
 def test_edits_take_table_hints(tg, tiny, tmp_path):

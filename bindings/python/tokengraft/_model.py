@@ -10,7 +10,7 @@ from . import _core, _json
 from ._adapter import Adapter, adapter_of
 from ._core import Batch, Checkpoint, Pass, Tokenizer, TrainingData
 from ._described import repr_of, with_shared_arguments
-from ._types import Array, Columns, Data, Example, StrPath, tensor_of
+from ._types import Array, Columns, Data, Example, StrPath, items_of, tensor_of
 
 Ids: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | Array
 """One document, or many: lists of any lengths, or the rows of a tensor."""
@@ -206,7 +206,7 @@ class Model:
             steps: The most tokens to add to each.
             adapter: Another Adapter to run with, or None for the model alone.
         """
-        return self._bound.generate(list(map(prompt_of, prompts)), locals())
+        return self._bound.generate(list(map(prompt_of, items_of(prompts))), locals())
 
     @with_shared_arguments
     def attach(

@@ -1,5 +1,6 @@
 """What the package's signatures take."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Union
@@ -35,13 +36,23 @@ class StepReport(TypedDict):
 
 def tensor_of(values: Array) -> torch.Tensor:
     """An array is copied, as it may be read-only or run backwards."""
-    return torch.as_tensor(values.copy() if hasattr(values, "copy") else values)
+    try:
+        return torch.as_tensor(values.copy() if hasattr(values, "copy") else values)
+    except RuntimeError as error:  # What torch raises for a dict, or any other object without numbers.
+        raise TypeError(f"Cannot make a tensor of this {type(values).__name__}: {error}") from error
+
+
+def items_of(given: Any) -> list[Any]:
+    """A text, a path or a record is one item, and a pandas table gives its rows, not its columns' names."""
+    if isinstance(given, str | os.PathLike | Mapping):
+        return [given]
+    return list(json.loads(given.to_json(orient="records")) if hasattr(given, "itertuples") else given)
 
 
 def files_and_examples(data: Data, name: str) -> tuple[list[StrPath], list[Example] | None]:
     if not isinstance(data, Iterable | os.PathLike) and not hasattr(data, "__getitem__"):
         raise TypeError(f"Cannot take {data!r} as {name}.")
-    items: list[Any] = [data] if isinstance(data, str | os.PathLike | Mapping) else list(data)
+    items = items_of(data)
     files = [item for item in items if isinstance(item, str | os.PathLike)]
     examples = [item for item in items if not isinstance(item, str | os.PathLike)]
     return files, examples if examples or not files else None
