@@ -90,7 +90,7 @@ def their_ids(folder, text):
             1e-2,
         ),
         ("qwen3.5", "bf16", 5e-2),
-        (Kind("ministral", dict(GQA, sliding_window=None)), "f32", 1e-4),
+        (Kind("ministral", dict(GQA, sliding_window=2048, max_position_embeddings=2048)), "f32", 1e-4),
         (Kind("mistral", dict(GQA, sliding_window=None, head_dim=32)), "f32", 1e-4),
         (Kind("llama", dict(GQA, rope_parameters=LLAMA3_ROPE, attention_bias=True, mlp_bias=True)), "f32", 1e-4),
         (Kind("qwen2", dict(GQA, rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0))), "f32", 1e-4),

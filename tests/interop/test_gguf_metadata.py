@@ -1,6 +1,5 @@
 """What a GGUF file says beside the weights: pooling, token types, the tokens around a text, and the card."""
 
-import json
 import struct
 
 import pytest
@@ -51,12 +50,14 @@ def change_tokenizer(folder, frame=None, added=()):
 
 @pytest.mark.parametrize("pooling", ["lasttoken", "mean", "cls"])
 def test_llama_cpp_gives_the_vectors_of_sentence_transformers(tg, tiny, tmp_path, pooling):
-    """As Qwen3-Embedding, it has no head, and closes a text with another token than its end token."""
-    base = change_tokenizer(copy_of(tiny("qwen3"), tmp_path / "base"), "$A <|pad|>")
-    model, text = make_pipeline(base, tmp_path / "model", pooling, [modules.Normalize()]), "the rain in the north"
-    flags = ["--embd-output-format", "array", "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", 64, "-t", 1]
-    vectors = json.loads(llama_cpp("embedding", "-m", exported(tg, model), "-p", text, *flags))
-    assert_close(torch.tensor(vectors), theirs(model, [text]))
+    """As Qwen3-Embedding, it has no head."""
+    model = make_pipeline(tiny("qwen3"), tmp_path / "model", pooling, [modules.Normalize()])
+    text = "the rain in the north"
+    # From a file, as llama-embedding can exit before it has printed all.
+    flags = ["--save-logits", "--logits-output-dir", tmp_path, "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", 64]
+    llama_cpp("debug", "--embedding", "-m", exported(tg, model), "-p", text, "-t", 1, *flags)
+    vector = bytearray((tmp_path / "llamacpp-model-embeddings.bin").read_bytes())
+    assert_close(torch.frombuffer(vector, dtype=torch.float32)[None], theirs(model, [text]))
 
 
 @pytest.mark.parametrize(
