@@ -63,7 +63,7 @@ OrderedJson with_results_as_messages(OrderedJson messages) {
       if (n < calls.size() && calls[n].contains("id")) tool["tool_call_id"] = calls[n]["id"];
       result.push_back(std::move(tool));
     }
-    if (answer["content"] != "") result.push_back(std::move(answer));
+    if (answer["content"] != OrderedJson("")) result.push_back(std::move(answer));
   }
   return result;
 }
