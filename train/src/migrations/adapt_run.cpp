@@ -26,7 +26,8 @@ RunRecord upgraded(RunRecord record, const std::filesystem::path& folder, const 
   // Both releases read some data in other ways, so their fingerprint of it may be one that no text has today.
   bool differs = false;
   for (const char* text : {"corpus", "keep"}) {
-    if (settings[text] != "" && given[text] != "") differs |= std::exchange(settings[text], given[text]) != given[text];
+    if (settings[text] != Json("") && given[text] != Json(""))
+      differs |= std::exchange(settings[text], given[text]) != given[text];
   }
   require_same_plan(settings, given);
   if (differs) {

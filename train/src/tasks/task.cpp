@@ -76,7 +76,7 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
   for (const auto& [option, is_set] : given) {
     if (!is_set || std::ranges::count(taken, option) > 0) continue;
     fail(ErrorKind::unsupported, '`', option, "` does not apply to the task of this model and data, ", in_quotes(name),
-         ". Drop it.");
+         ". It is for ", option == "beta" ? "preferences" : "predicting the next token", ". Drop it.");
   }
 }
 
