@@ -97,6 +97,11 @@ void leave_class(OrderedJson& config, const Checkpoint& checkpoint) {
   config.emplace("model_input_names", model_inputs(family, checkpoint));
   if (family == "Llama" || family == "Gemma" || family == "Cohere" || family == "XLNet")
     config.emplace("padding_side", "left");
+  // A qwen2 model had Qwen2Tokenizer's defaults, whichever class it named.
+  if (checkpoint.config().value("model_type", OrderedJson()) != "qwen2" ||
+      checkpoint.text("tokenizer.json").value_or("").find("\"<|endoftext|>\"") == std::string::npos)
+    return;
+  for (const char* role : {"eos_token", "pad_token", "unk_token"}) config.emplace(role, "<|endoftext|>");
 }
 
 Checkpoint with_true_tokenizer_class(Checkpoint checkpoint) {
