@@ -75,6 +75,10 @@ def extend(model, *flags):
     return ["extend", model, "--corpus", put(model / "t.txt", "a"), *flags, "-o", model.parent / "out"]
 
 
+def embed(model, text):
+    return ["embed", model, "--data", put(model / "d.txt", text), "-o", model.parent / "v.npy"]
+
+
 def bomb(path):
     return put(path / "d.jsonl.gz", gzip.compress(b"\n" * (16 * MIB)) * 20)
 
@@ -118,7 +122,7 @@ CASES = {
     "backtracking": (lambda m: [*tokenizer(m, pre_tokenizer=BACKTRACKS), "--text", "a" * 100 + "b1"], "limit"),
     "json line": (lambda m: ["eval", m, "--data", put(m / "d.jsonl", json.dumps({"text": "a " * 33 * MIB}))], "64 MiB"),
     "csv row": (lambda m: ["eval", m, "--data", put(m / "d.csv", "text\n" + "a " * 33 * MIB)], "64 MiB"),
-    "line to embed": (lambda m: ["embed", m, "--data", put(m / "d.txt", "a " * 33 * MIB), "-o", m.parent / "v.npy"], "64 MiB"),
+    "line to embed": (lambda m: embed(m, "a " * 33 * MIB), "64 MiB"),
     "prompt line": (lambda m: ["generate", m, "--prompts", put(m / "d.txt", "a " * 33 * MIB)], "64 MiB"),
     "expansion": (lambda m: ["eval", m, "--data", bomb(m)], "1000"),
     "pass tokens": (lambda m: train(m, "--rows", 5, "--batch-size", 4096, "--seq-len", 512), "1048576"),
