@@ -37,10 +37,12 @@ def with_copies(model, parts):
     names = {id(module): name for name, module in reversed(list(model.named_modules()))}
     layers = dict(table=model.get_input_embeddings(), head=model.get_output_embeddings())
     copied = [names[id(layers[part])] for part in parts]
+    # transformers rearranges that tower's layers as it loads them, and routers read their weights past PEFT's wrapper.
+    unfit = "vision_tower" if model.config.model_type == "kimi_k25" else "router"
     linear = next(
         name
         for name, module in model.named_modules()
-        if type(module).__name__ in ("Linear", "Conv1D") and ".0." in name and "router" not in name
+        if type(module).__name__ in ("Linear", "Conv1D") and ".0." in name and unfit not in name
     )
     tuned = get_peft_model(model, LoraConfig(r=1, target_modules=[linear], modules_to_save=copied))
     with torch.no_grad():
