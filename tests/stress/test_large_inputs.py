@@ -79,7 +79,7 @@ def run(tg, inputs, tmp_path):
 @pytest.mark.parametrize("command", STREAMING + RUNNING)
 def test_a_command_finishes(run, tmp_path, command):
     assert run(command, 800 if command in STREAMING else 8000)
-    assert any(tmp_path.glob("out*")) == ("{out}" in command)
+    assert (tmp_path / f"out{command.partition('{out}')[2]}").exists() == ("{out}" in command)
 
 
 def test_what_one_command_makes_another_takes(run):
