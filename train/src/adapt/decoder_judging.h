@@ -1,0 +1,18 @@
+#pragma once
+
+#include "adapt/adapt_task.h"
+
+namespace tokengraft {
+
+/// An AdaptTask that judges a decoder: by its bits per byte, and by what it writes. How it trains is left open.
+class DecoderAdaptTask : public AdaptTask {
+ public:
+  using AdaptTask::AdaptTask;
+
+  void judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
+             const std::optional<Lora>& lora) override;
+  void compare(AdaptResult& result, const Checkpoint& model, const std::optional<Path>& kept) const override;
+  [[nodiscard]] double tokens_to_compare() const override;
+};
+
+}  // namespace tokengraft
