@@ -151,6 +151,7 @@ Json json_of(const AdaptResult& result) {
                {"untrained", Json(result.untrained)},
                {"after", result.after ? Json(*result.after) : Json()},
                {"worse", result.got_worse()},
+               {"caveat", result.after ? Json(result.caveat()) : Json()},
                {"steps", run.steps},
                {"first_loss", run.first_loss},
                {"last_loss", run.last_loss},
@@ -162,9 +163,22 @@ Json json_of(const AdaptResult& result) {
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
                {"findings", json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
-  json["kept"] = json["answers"] = json["writing_speedup"] = nullptr;
-  if (!result.effects) return json;
   const auto or_null = [](std::optional<double> bits) { return bits ? Json(*bits) : Json(); };
+  const auto figure = [&](const HeldOutScore& score) {
+    return or_null(score.cosine ? score.cosine : score.bits_per_byte);
+  };
+  json["others"] = Json::array();
+  for (const auto& [file, before, after] : result.others) {
+    json["others"].push_back({{"file", file.empty() ? Json() : Json(printable(file.string()))},
+                              {"before", figure(before)},
+                              {"after", figure(after)},
+                              {"tokens_before", before.tokens},
+                              {"tokens_after", after.tokens}});
+  }
+  json["kept"] = json["copying"] = json["answers"] = json["writing_speedup"] = nullptr;
+  if (!result.effects) return json;
+  json["copying"] = {{"before", or_null(result.effects->copying_before)},
+                     {"after", or_null(result.effects->copying_after)}};
   json["kept"] = {{"before", or_null(result.effects->kept_before)}, {"after", or_null(result.effects->kept_after)}};
   json["writing_speedup"] = result.effects->writing_speedup;
   for (const auto& [prompt, before, after] : result.effects->answers)

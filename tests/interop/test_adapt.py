@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import re
 import signal
@@ -6,6 +7,7 @@ import subprocess
 import time
 
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from folders import copy_of, digest, update_json, weights
@@ -61,6 +63,68 @@ def test_the_figures_are_those_of_the_folder_that_ships(tg, tiny, corpus, adapte
             ids = AutoTokenizer.from_pretrained(model).encode(answer["prompt"], add_special_tokens=False)
             text = tg.json("generate", model, "--ids", commas(ids), "--temp", 0, "--steps", 32)["text"]
             assert answer[stage].removesuffix("…") == re.sub(r"<\|\w+\|>", "", text)
+
+
+def copying_bits(folder, lines):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder).float(), AutoTokenizer.from_pretrained(folder)
+    nats = 0
+    for line in lines:
+        read, ids = len(tokenizer.encode(line + "\n")), torch.tensor(tokenizer.encode(line + "\n" + line))
+        logits = model(ids[None]).logits[0]
+        nats += torch.nn.functional.cross_entropy(logits[read - 1 : -1], ids[read:], reduction="sum").item()
+    return nats / math.log(2) / len("".join(lines).encode())
+
+
+def test_each_file_to_judge_by_and_copying_are_scored_on_both_models(tg, tiny, command, tmp_path):
+    out, files = tmp_path / "out", [tmp_path / name for name in ("first.txt", "<b>other.txt", "later.jsonl")]
+    lines = [" ".join(WORDS[i : i + 3]) + " έκθεση κοινοβούλιο." for i in range(4)]
+    files[0].write_text("\n".join([*lines, "", "και", lines[0]]), encoding="utf-8")
+    files[1].write_text("The rain in the north stays on the old stone road.\n" * 3)
+    files[2].write_text(json.dumps({"prompt": "Where is the rain?", "completion": " In the north."}))
+    flags = [word for file in files for word in ("--eval-data", file)]
+
+    printed = tg.run(*command(out, "--steps", 30, *flags[:4])).stdout
+    result = tg.json(*command(out, "--steps", 30, *flags, "--resume"))
+    assert [other["file"] for other in result["others"]] == list(map(str, files))
+    for stage, model in (("before", tiny("qwen3")), ("after", out)):
+        assert result[stage]["bits_per_byte"] == result["others"][0][stage]
+        for file, other in zip(files, result["others"], strict=True):
+            assert other[stage] == pytest.approx(tg.json("eval", model, "--data", file)["bits_per_byte"], rel=1e-4)
+        tokens = AutoTokenizer.from_pretrained(model).encode(files[1].read_text(), add_special_tokens=False)
+        assert result["others"][1][f"tokens_{stage}"] == len(tokens)
+        assert result["copying"][stage] == pytest.approx(copying_bits(model, lines), rel=1e-4)
+
+    page = Page(tmp_path / "out.report.html")
+    for name, score in ((str(files[1]), result["others"][1]), ("copying", result["copying"])):
+        assert f"{score['before']:8.3f}{score['after']:8.3f}  {name}" in printed
+        assert f"{name}{score['before']:.2f} →{score['after']:.2f}" in page.text
+
+
+def test_it_says_what_the_end_of_the_corpus_speaks_for(tg, command, adapted, tmp_path):
+    out, result = adapted
+    assert result["others"] == [] and "end of the corpus, so it speaks only for text like it" in result["caveat"]
+    assert result["caveat"] in Page(out.with_suffix(".report.html")).text and result["copying"]["after"] > 0
+    assert result["caveat"] in tg.run(*command(tmp_path / "out", "--steps", 60)).stdout
+
+
+@pytest.mark.parametrize("place", ["first", "second"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("missing.txt", None),
+        ("blank.txt", b" \n\n"),
+        ("latin.txt", b"caf\xe9 au lait\n"),
+        ("ids.jsonl", b'{"input_ids": [1, 2]}'),
+        ("unanswered.jsonl", b'{"prompt": "Why?", "completion": ""}'),
+    ],
+)
+def test_a_bad_file_to_judge_by_is_refused_before_any_work(tg, command, corpus, tmp_path, name, content, place):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    first, second = (tmp_path / name, corpus) if place == "first" else (corpus, tmp_path / name)
+    done = tg.run(*command(tmp_path / "out", "--steps", 1, "--eval-data", first, "--eval-data", second), code=2)
+    assert name in done.stderr and "Learning tokens" not in done.stderr
+    assert {path.name for path in tmp_path.iterdir()} <= {name}
 
 
 def test_a_run_that_is_interrupted_resumes_to_the_same_weights(tg, command, tmp_path):

@@ -321,4 +321,8 @@ def test_adapt_trains_only_the_new_rows_and_lines_keep_their_vectors(tg, encoder
     assert result["after"]["tokens"] < result["before"]["tokens"]
     new = weights(tmp_path / "out")
     assert all(torch.equal(new[name][: len(tensor)], tensor) for name, tensor in weights(base).items())
-    assert tg.json(*command, "--steps", 45, "--resume")["untrained"] == result["untrained"]
+    longer = tg.json(*command, "--steps", 45, "--resume", "--eval-data", corpus)
+    assert longer["untrained"] == result["untrained"] and longer["copying"] is None
+    for other, text in zip(longer["others"], (lines[:30], lines[30:]), strict=True):
+        cosine = torch.cosine_similarity(theirs(base, text), theirs(tmp_path / "out", text)).mean().item()
+        assert (other["before"], other["after"]) == pytest.approx((1, cosine), abs=1e-5)

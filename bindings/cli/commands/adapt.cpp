@@ -17,26 +17,40 @@
 namespace tokengraft::cli {
 namespace {
 
+std::string cell(std::optional<double> value, int decimals = 3) {
+  return value ? concat(std::fixed, std::setprecision(decimals), *value) : "none";
+}
+
+/// The name comes last, since a file's may have any length.
+std::string table_row(const std::string& before, const std::string& after, const std::string& name) {
+  return concat(std::setw(8), before, std::setw(8), after, name.empty() ? "" : "  ", name, '\n');
+}
+
 std::string table_of(const AdaptResult& result) {
-  const auto bits = [](std::optional<double> value) {
-    return value ? concat(std::fixed, std::setprecision(3), *value) : "none";
-  };
-  const auto line = [&](const char* name, const HeldOutScore& score, const std::string& kept) {
-    return concat(std::left, std::setw(12), name, std::right, std::fixed, std::setprecision(2), std::setw(17),
-                  score.tokens_per_word, std::setw(15), bits(score.cosine ? score.cosine : score.bits_per_byte),
-                  kept.empty() ? "" : concat(std::setw(14), kept), '\n');
-  };
-  if (!result.effects) {
-    return concat("On ", result.held_out_bytes, " bytes of held-out lines, with the mean cosine to the old vectors:\n",
-                  "              Tokens per word         Cosine\n", line("Before", result.before, ""),
-                  line("Untrained", result.untrained, ""), line("After", *result.after, ""));
+  const auto figure = [](const HeldOutScore& score) { return cell(score.cosine ? score.cosine : score.bits_per_byte); };
+  auto texts = result.others;
+  if (texts.empty()) texts.push_back({.before = result.before, .after = *result.after});
+  std::string tokens;
+  std::string scores;
+  for (const auto& [file, before, after] : texts) {
+    const auto name = file.empty() ? "the end of the corpus" : printable(file.string());
+    const auto untrained =
+        scores.empty() ? concat(" (", figure(result.untrained), " with the new tokens untrained)") : "";
+    tokens += table_row(cell(before.tokens_per_word, 2), cell(after.tokens_per_word, 2), name);
+    scores += table_row(figure(before), figure(after), name + untrained);
   }
-  const auto& effects = *result.effects;
-  return concat("On ", result.held_out_bytes, " bytes of held-out text, and on kept text that did not train:\n",
-                "              Tokens per word  Bits per byte  On kept text\n",
-                line("Before", result.before, bits(effects.kept_before)), line("Untrained", result.untrained, ""),
-                line("After", *result.after, bits(effects.kept_after)), "It writes ", std::fixed, std::setprecision(1),
-                effects.writing_speedup, " times as many characters a second in the new language.\n");
+  std::string speed;
+  if (const auto& effects = result.effects) {
+    scores +=
+        table_row(cell(effects->copying_before), cell(effects->copying_after), "copying a line that it has just read");
+    scores += table_row(cell(effects->kept_before), cell(effects->kept_after), "kept text that did not train");
+    speed = concat("It writes ", cell(effects->writing_speedup, 1),
+                   " times as many characters a second in the new language.\n");
+  }
+  return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens,
+                result.effects ? "Bits per byte, where lower is better\n" : "Mean cosine to the old vectors\n", scores,
+                speed, result.caveat(),
+                result.others.empty() ? " Give --eval-data for each kind that you need.\n" : "\n");
 }
 
 class Adapt final : public Command {
@@ -46,11 +60,12 @@ class Adapt final : public Command {
     model_.declare(flags);
     corpus_.declare(flags, "--corpus", "The new language or domain");
     output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
-    flags.add("--count", &options_.extend.count, "How many tokens to add");
+    flags.add("--count", &count_, "How many tokens to add (default: 2000)");
     flags.add("--minutes", &trainer.minutes, "The time for the whole run");
     flags.add("--steps", &trainer.steps, "Optimiser updates, instead of --minutes");
     flags.add("--resume", &training.resume, "Go on from OUT.run; with a larger budget, train longer");
-    flags.add("--eval-data", &eval_data_, "Text to judge by (default: the end of the corpus, which is held out)");
+    flags.add("--eval-data", &eval_data_,
+              "Text to judge by; repeats, and the first decides (default: the end of the corpus)");
     flags.add("--script", &options_.extend.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
     flags.add("--multiple-of", &options_.extend.multiple_of, "Pad the table to a multiple of this");
     flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
@@ -87,7 +102,10 @@ class Adapt final : public Command {
     retention_.apply(training, corpus_.files());
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
     if (rank_) training.lora = Lora{.rank = *rank_};
-    if (eval_data_) training.eval_data = corpus_.files().beside({*eval_data_});
+    if (count_) options_.extend.count = *count_;
+    if (!eval_data_.empty())
+      training.eval_data =
+          corpus_.files().beside(std::vector<std::filesystem::path>(eval_data_.begin(), eval_data_.end()));
     if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
     if (weights_) training.load.weights = parse_weights(*weights_);
@@ -119,7 +137,8 @@ class Adapt final : public Command {
   RetentionFlags retention_;
   DataFlags corpus_;
   OutputFlags output_;
-  std::optional<std::string> eval_data_;
+  std::vector<std::string> eval_data_;
+  std::optional<std::int64_t> count_;
   std::optional<std::int64_t> rank_;
   std::optional<std::string> donor_;
   std::optional<std::string> stored_dtype_;

@@ -305,7 +305,9 @@ def adapt(
         count: How many tokens to add.
         minutes: The time for the whole run.
         resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
-        eval_data: Text to judge by. By default the end of the corpus, which is then held out.
+        eval_data: Text to judge by. Each file of a list is scored apart, in the result's "others", and the first
+            decides "before", "after" and "worse". By default the end of the corpus is held out, which speaks only for
+            text like it.
         script: Learns only tokens in these Unicode scripts, such as "Greek".
         init: The name of the initialiser that new rows start from.
         donor: For the initialiser "omp": a model that has the new tokens.

@@ -15,7 +15,7 @@ body { margin: 0 auto; padding: 32px 28px 48px; max-width: 1240px; background: v
 h1 { margin: 2px 0 4px; font-size: 28px; line-height: 1.2; letter-spacing: -.02em }
 h2 { margin: 0; font-size: 15px }
 p { margin: 0 }
-h1, p, td { overflow-wrap: anywhere }
+h1, h2, p, td { overflow-wrap: anywhere }
 header { display: flex; flex-wrap: wrap; gap: 8px 24px; justify-content: space-between; align-items: end; margin-bottom: 4px }
 .brand { color: var(--new); font-weight: 600; font-size: 13px; letter-spacing: .04em }
 .note, header p { color: var(--soft) }

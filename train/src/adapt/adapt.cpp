@@ -4,6 +4,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/prune.h"
 #include "tokengraft/surgery/report.h"
 #include "tokengraft/train/distill.h"
@@ -24,6 +25,7 @@ namespace fs = std::filesystem;
 /// Choosing what to prune by takes about as long as scoring this many tokens.
 constexpr double kTokensToPrune = 12000;
 constexpr const char* kKeptFolder = "kept";
+constexpr const char* kFurtherFolder = "eval-data";
 
 /// One call of `adapt`, a stage at a time.
 class Adaptation {
@@ -47,6 +49,7 @@ class Adaptation {
       if (read) base_.other_sources.insert(base_.other_sources.end(), read->paths.begin(), read->paths.end());
     }
     if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
+    if (training_.eval_data) eval_data_ = each_source(*training_.eval_data);
     resumes_ = training_.resume && RunRecord::is_in(run_);
   }
 
@@ -64,7 +67,7 @@ class Adaptation {
     stage("Training");
     task_->sample = sample_sentence(held_out_part(run_));
     result.training =
-        train(*task_, RunStart::of(extended, training_options()), training_part(run_), run_ / "adapter").first;
+        train(*task_, RunStart::of(extended, training_options(extended)), training_part(run_), run_ / "adapter").first;
     if (!result.training.stopped) finish(extended, result);
     if (result.got_worse())
       warn("The model got worse on the held-out text. To train longer, add `resume` and give a larger budget.");
@@ -74,6 +77,10 @@ class Adaptation {
  private:
   void stage(const char* name) const {
     if (options_.on_stage) options_.on_stage(name);
+  }
+
+  [[nodiscard]] std::int64_t count() const {
+    return options_.extend.count == kChosenCount ? ExtendOptions().count : options_.extend.count;
   }
 
   void check() const {
@@ -100,31 +107,67 @@ class Adaptation {
     if (training_.resume && !resumes_) warn(concat("There is no saved run in ", run_, ", so this one starts afresh."));
   }
 
+  void require_scorable(const fs::path& copy, const std::string& name) const try {
+    Corpus{{copy}}.for_each_passage([](const Passage&) {});
+    task_->require_scorable(copy);
+  } catch (const Error& error) {
+    fail(error.kind(), name, " is no text to judge by. ", error.what());
+  }
+
+  /// Copies the sources of `eval_data` after the first. They are only scored, so a resumed run may have others.
+  void read_further_texts(const fs::path& folder) {
+    const auto copies = folder / kFurtherFolder;
+    check_target(copies, {.force = true}, base_.sources());
+    fs::remove_all(copies);
+    for (std::size_t i = 1; i < eval_data_.size(); ++i) {
+      fs::create_directory(copies);
+      const auto copy = copy_whole(eval_data_[i], copies, concat(i + 1));
+      require_scorable(copy, eval_data_[i].source_name(0));
+      further_.push_back(run_ / kFurtherFolder / copy.filename());
+    }
+  }
+
   /// Copies the texts into `folder`, unless it is empty, and gives all that shapes the extended model.
   [[nodiscard]] Json read_texts(const fs::path& folder) const {
     const auto& extend = options_.extend;
-    const auto text = split_corpus(corpus_, training_.eval_data, folder, ", or text to judge by with `eval_data`");
+    const auto held_out = eval_data_.empty() ? std::nullopt : std::optional(eval_data_.front());
+    const auto text = split_corpus(corpus_, held_out, folder, ", or text to judge by with `eval_data`");
+    if (!folder.empty())
+      require_scorable(held_out_part(folder), held_out ? held_out->source_name(0) : "The end of the corpus");
     const auto kept = folder.empty() || !training_.keep ? fs::path() : folder / kKeptFolder;
     if (!kept.empty()) fs::create_directory(kept);
     return {{"corpus", text},
             {"keep", training_.keep ? split_corpus(*training_.keep, std::nullopt, kept) : ""},
-            {"count", extend.count},
+            {"count", count()},
             {"scripts", extend.scripts},
             {"multiple_of", extend.multiple_of},
             {"init", extend.init.method},
             {"seed", training_.trainer.seed}};
   }
 
-  [[nodiscard]] HeldOutScore score(const Checkpoint& model, const fs::path& folder, const LoadOptions& load,
+  /// Before training, on the held-out text in `folder`.
+  [[nodiscard]] HeldOutScore score(const Checkpoint& model, const fs::path& folder,
                                    const std::optional<Lora>& lora = std::nullopt) const {
-    auto result = count_tokens(model, held_out_part(folder));
-    task_->judge(result, model, held_out_part(folder), load, lora);
+    auto result = count_tokens(load_tokenizer(model), held_out_part(folder));
+    task_->judge(result, model, held_out_part(folder), task_->source_load(), lora);
     return result;
+  }
+
+  /// The tokens of each further text, for the source and for `model`.
+  [[nodiscard]] std::vector<EvalScores> count_further(const Checkpoint& model) const {
+    if (further_.empty()) return {};
+    const auto before = load_tokenizer(base_);
+    const auto after = load_tokenizer(model);
+    std::vector<EvalScores> counts;
+    for (const auto& text : further_)
+      counts.push_back({.before = count_tokens(before, text), .after = count_tokens(after, text)});
+    return counts;
   }
 
   [[nodiscard]] VocabEdit plan(const Corpus& text) const {
     const auto learn = [&](const InitOptions& chosen, const Corpus& corpus) {
       auto options = options_.extend;
+      options.count = count();
       options.init = chosen;
       return extend(base_, corpus, options);
     };
@@ -140,6 +183,7 @@ class Adaptation {
     require_same_plan(record_.settings, settings);
     record_.require_base(base_, Checkpoint::open(run_ / "extended"));
     require_own_output();
+    read_further_texts(run_);
   }
 
   /// Without `force`, a run replaces only the model and the report that it wrote itself.
@@ -157,6 +201,7 @@ class Adaptation {
     const auto& folder = staged.path();
     fs::create_directories(folder);
     stage("Reading the corpus");
+    read_further_texts(folder);
     const auto settings = read_texts(folder);
 
     stage("Learning tokens");
@@ -169,21 +214,22 @@ class Adaptation {
 
     stage("Scoring the model before training");
     record_ = {.settings = settings, .old_rows = edit.old_rows, .added = edit.added};
-    record_.before = score(base_, folder, task_->source_load(), task_->settled(training_).lora);
+    record_.before = score(base_, folder, task_->settled(training_).lora);
     const Stopwatch scoring;
-    record_.untrained = score(Checkpoint::open(folder / "extended"), folder, task_->source_load());
+    record_.untrained = score(Checkpoint::open(folder / "extended"), folder);
+    record_.seconds_per_token =
+        scoring.seconds() / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
     // Still to come: one more score and the comparison; and merge, doctor and the report, which each pass over the
     // weights.
     const double later_tokens = task_->tokens_to_compare() + (options_.prune && !training_.keep ? kTokensToPrune : 0);
-    const double later_scores =
-        1 + later_tokens / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
-    record_.other_seconds = clock_.seconds() + later_scores * scoring.seconds() + 5 * to_save;
+    record_.other_seconds =
+        clock_.seconds() + scoring.seconds() + later_tokens * record_.seconds_per_token + 5 * to_save;
     record_.write(folder, training_.write);
     staged.commit({"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended",
-                   "adapter", kKeptFolder});
+                   "adapter", kKeptFolder, kFurtherFolder});
   }
 
-  [[nodiscard]] TrainOptions training_options() const {
+  [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
     auto options = training_;
     if (options.keep) options.keep = training_part(run_ / kKeptFolder);
     options.rows = options.rows.value_or(RowChoice());
@@ -194,9 +240,12 @@ class Adaptation {
     options.write.force = true;
     if (auto& minutes = options.trainer.minutes) {
       constexpr double kInSteps = 0.98;  // The rest goes on reading the data and on checkpoints.
-      const double left = (*minutes - record_.other_seconds / 60) * kInSteps;
+      double other_seconds = record_.other_seconds;
+      for (const auto& text : count_further(extended))
+        other_seconds += static_cast<double>(text.before.tokens + text.after.tokens) * record_.seconds_per_token;
+      const double left = (*minutes - other_seconds / 60) * kInSteps;
       if (left < *minutes / 4) {
-        warn(concat("All but training takes about ", std::llround(record_.other_seconds),
+        warn(concat("All but training takes about ", std::llround(other_seconds),
                     " seconds, so this run will pass its budget. Training gets a quarter of it."));
       }
       minutes = std::max(left, *minutes / 4);
@@ -225,19 +274,29 @@ class Adaptation {
     for (auto& token : result.added) token.second = new_ids[token.second];
   }
 
+  void judge_result(const Checkpoint& model, AdaptResult& result) const {
+    JudgedTexts texts{.held_out = held_out_part(run_), .further = further_};
+    if (training_.keep) texts.kept = held_out_part(run_ / kKeptFolder);
+    result.after = count_tokens(load_tokenizer(model), texts.held_out);
+    result.others = count_further(model);
+    task_->judge_result(result, model, texts);
+    if (eval_data_.empty()) return;
+    result.others.insert(result.others.begin(), {.before = result.before, .after = *result.after});
+    const auto& files = training_.eval_data->paths;
+    for (std::size_t i = 0; i < files.size(); ++i) result.others[i].file = files[i];
+  }
+
   /// Merges, and judges the very files that are then moved into place.
   void finish(const Checkpoint& extended, AdaptResult& result) {
     stage("Merging");
     StagedOutput staged(folder_, {.force = saving_.force || resumes_, .sync = saving_.sync});
     write_model(extended, staged.path(), result);
     const auto model = Checkpoint::open(staged.path());
-    stage("Scoring the result");
-    result.after = score(model, run_, task_->result_load());
-    const auto kept = training_.keep ? std::optional(held_out_part(run_ / kKeptFolder)) : std::nullopt;
-    task_->compare(result, model, kept);
+    stage("Comparing the result with the source");
+    judge_result(model, result);
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
-    auto shown = report_of(result, kept.has_value());
+    auto shown = report_of(result, training_.keep.has_value());
     shown.title =
         concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.paths.front().filename().string());
     shown.sample = options_.sample.empty() ? task_->sample : options_.sample;
@@ -262,6 +321,8 @@ class Adaptation {
   fs::path folder_;
   fs::path run_;
   fs::path report_;
+  std::vector<DataFiles> eval_data_;  ///< One for each source.
+  std::vector<fs::path> further_;     ///< The copies of all but the first.
   bool resumes_ = false;
   RunRecord record_;
 };

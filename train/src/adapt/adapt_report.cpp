@@ -12,10 +12,26 @@ std::string summary_of(const AdaptResult& result) {
   const auto speed = result.effects ? concat(std::fixed, std::setprecision(1), ", which it writes at ",
                                              result.effects->writing_speedup, " times the characters a second")
                                     : "";
+  const bool has_file = !result.others.empty() && !result.others.front().file.empty();
+  const auto source = has_file ? " from " + printable(result.others.front().file.string()) : "";
   return concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ", std::fixed,
                 std::setprecision(1), run.seconds / 60, " minutes. Judged on ",
-                static_cast<double>(result.held_out_bytes) / 1000, " kB of held-out text", speed, ".",
-                result.got_worse() ? " The model got worse at it." : "");
+                static_cast<double>(result.held_out_bytes) / 1000, " kB of held-out text", source, speed, ".",
+                result.got_worse() ? " The model got worse at it." : "", ' ', result.caveat());
+}
+
+/// For a source of `eval_data`: its bits per byte, or else its tokens.
+Figure figure_of(const EvalScores& text) {
+  const auto& [file, before, after] = text;
+  const auto name = file.empty() ? "the examples" : printable(file.string());
+  if (before.bits_per_byte && after.bits_per_byte) {
+    return {"Bits per byte, " + name, *before.bits_per_byte, *after.bits_per_byte,
+            concat("It takes ", after.tokens, " tokens, and took ", before.tokens, ".")};
+  }
+  return {"Tokens per word, " + name, before.tokens_per_word, after.tokens_per_word,
+          after.cosine
+              ? concat("The mean cosine to the old vectors is ", std::fixed, std::setprecision(3), *after.cosine, ".")
+              : "It has no bits per byte, since some of it becomes the unknown token."};
 }
 
 }  // namespace
@@ -40,13 +56,19 @@ Report report_of(const AdaptResult& result, bool had_text_to_keep) {
     report.figures.push_back({"Distance from the old vectors", 1 - *result.untrained.cosine, 1 - *after.cosine,
                               "1 less the mean cosine, with the new tokens untrained and trained."});
   }
+  for (std::size_t i = 1; i < result.others.size(); ++i) report.figures.push_back(figure_of(result.others[i]));
   if (!result.effects) return report;
-  if (const auto& effects = *result.effects; effects.kept_before && effects.kept_after) {
+  const auto& effects = *result.effects;
+  if (effects.copying_before && effects.copying_after) {
+    report.figures.push_back({"Bits per byte, copying", *effects.copying_before, *effects.copying_after,
+                              "On a held-out line that it has just read. Names and quotations rest on this."});
+  }
+  if (effects.kept_before && effects.kept_after) {
     report.figures.push_back({"Bits per byte, kept text", *effects.kept_before, *effects.kept_after,
                               had_text_to_keep ? "On the end of the text to keep, which did not train."
                                                : "On text that the source wrote, which did not train."});
   }
-  for (const auto& [prompt, first, now] : result.effects->answers) report.answers.push_back({prompt, first, now});
+  for (const auto& [prompt, first, now] : effects.answers) report.answers.push_back({prompt, first, now});
   return report;
 }
 

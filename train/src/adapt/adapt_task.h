@@ -7,6 +7,13 @@
 
 namespace tokengraft {
 
+/// The run's copies of the texts that a result is judged on.
+struct JudgedTexts {
+  std::filesystem::path held_out;
+  std::vector<std::filesystem::path> further;  ///< The sources of `eval_data` after the first.
+  std::optional<std::filesystem::path> kept;   ///< Text to keep that did not train.
+};
+
 /// A task that `adapt` teaches new tokens by, with what it does before and after training.
 class AdaptTask : public Task {
  public:
@@ -18,14 +25,18 @@ class AdaptTask : public Task {
   /// The text to learn tokens from: `corpus`, or a part of it that this writes to `spare`.
   [[nodiscard]] virtual Path learnable(const Path& corpus, const Path& /*spare*/) const { return corpus; }
 
+  /// Throws if `judge` could make nothing of that text. It runs no model.
+  virtual void require_scorable(const Path& /*text*/) const {}
+
   /// Adds its own figure for the model on that text. Refuses a model that `lora` does not fit.
   virtual void judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
                      const std::optional<Lora>& lora) = 0;
 
-  /// Adds what became of the source's other skills, if the task can tell. `kept` is text to keep that did not train.
-  virtual void compare(AdaptResult&, const Checkpoint& /*model*/, const std::optional<Path>& /*kept*/) const {}
+  /// Adds its own figure to `result.after`, and to both sides of `result.others`, which are as yet those of
+  /// `texts.further`. Adds what became of the source's other skills, if the task can tell.
+  virtual void judge_result(AdaptResult& result, const Checkpoint& model, const JudgedTexts& texts) = 0;
 
-  /// Comparing takes about as long as scoring this many tokens.
+  /// Beside scoring the held-out and further texts, `judge_result` takes about as long as scoring this many tokens.
   [[nodiscard]] virtual double tokens_to_compare() const { return 0; }
 
   /// How a model is loaded to be judged. What the CPU only scores stays exact.

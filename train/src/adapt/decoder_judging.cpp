@@ -6,6 +6,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/evaluate.h"
 
+#include "adapt/held_out.h"
 #include "run/own_samples.h"
 
 namespace tokengraft {
@@ -19,6 +20,8 @@ constexpr std::int64_t kQuestions = 2;
 constexpr std::int64_t kQuestionTokens = 24;
 constexpr std::int64_t kAnswerTokens = 32;
 constexpr std::int64_t kTimedTokens = 12;
+constexpr std::size_t kCopiedLines = 8;
+constexpr std::int64_t kCopiedBytes = 120;
 constexpr std::int64_t kSamplesToPruneBy = 128;
 
 /// No lot that trains has this seed.
@@ -32,71 +35,104 @@ std::vector<std::string> decoded(const Tokenizer& tokenizer, const std::vector<O
   return texts;
 }
 
+/// A model with its tokenizer, each loaded once for all that is asked of it.
+struct Judged {
+  Judged(const Checkpoint& model, const LoadOptions& options)
+      : checkpoint(model), load(options), decoder(load_model(model, options)), tokenizer(load_tokenizer(model)) {}
+
+  const Checkpoint& checkpoint;
+  LoadOptions load;
+  std::shared_ptr<Decoder> decoder;
+  Tokenizer tokenizer;
+};
+
+std::optional<double> bits_per_byte(const Decoder& decoder, const Checkpoint& model, const DataFiles& text) {
+  ExampleReader examples(text, model, decoder.config().vocab_size);
+  return evaluate(decoder, examples).bits_per_byte();
+}
+
+/// Lines of the text, each as the completion of itself. Both copies fit the context, even at a token a byte.
+DataFiles repeated_lines(const std::filesystem::path& text, std::int64_t context) {
+  constexpr std::int64_t kAroundLines = 4;  // A start token, the line end, and a space that may go before each copy.
+  std::vector<OrderedJson> records;
+  for (const auto& line :
+       long_lines(text, kCopiedLines, std::clamp<std::int64_t>((context - kAroundLines) / 2, 1, kCopiedBytes)))
+    records.push_back({{"prompt", line + '\n'}, {"completion", line}});
+  return DataFiles::of_records(std::move(records));
+}
+
 /// What is asked of both models.
 struct Probes {
+  DataFiles repeats;
+  std::vector<std::filesystem::path> further;
   std::optional<DataFiles> kept;
   std::vector<std::string> prompts;  ///< With their special tokens written out.
 };
 
-/// One model's results.
+/// One model's results. All scores are in bits per byte.
 struct Responses {
-  std::optional<double> bits_per_byte;
+  std::optional<double> copying;
+  std::vector<std::optional<double>> further;
+  std::optional<double> kept;
   std::vector<std::string> answers;
   double seconds_per_token = 0;
 };
 
-/// The end of `kept` if there is one, else the source's own samples; questions that it wrote; and the start of
-/// `sentence`.
-Probes choose_probes(const Checkpoint& source, const std::shared_ptr<Decoder>& decoder,
-                     const std::optional<std::filesystem::path>& kept, const std::string& sentence,
-                     std::uint64_t seed) {
-  const auto tokenizer = load_tokenizer(source);
-  const OwnSamples writer(decoder, source, {});
+/// Without text to keep, the source's own samples stand for it. The prompts are questions that the source wrote, and
+/// the start of `sentence`.
+Probes choose_probes(const Judged& source, const JudgedTexts& texts, const std::string& sentence, std::uint64_t seed) {
+  const auto& tokenizer = source.tokenizer;
+  const auto context = source.decoder->config().context;
+  const OwnSamples writer(source.decoder, source.checkpoint, {});
+  Probes probes{.repeats = repeated_lines(texts.held_out, context), .further = texts.further};
 
-  const auto texts = decoded(tokenizer, writer.texts(kept ? kQuestions : kKeptSamples, kSampleTokens, unseen(seed)));
+  const auto questions = writer.questions(kQuestions, kQuestionTokens, unseen(seed));
+  for (const auto& question : questions) probes.prompts.push_back(tokenizer.decode(question.ids));
+  std::vector<std::string> samples;
+  if (!texts.kept) {
+    samples = decoded(tokenizer, writer.texts(kKeptSamples, kSampleTokens, unseen(seed)));
+  } else if (questions.empty()) {
+    samples = decoded(tokenizer, writer.texts(kQuestions, kQuestionTokens, unseen(seed)));
+  }
   std::vector<OrderedJson> records;
-  for (const auto& text : texts) records.push_back({{"text", text}});
-  Probes probes;
-  if (kept || !records.empty()) probes.kept = kept ? DataFiles(*kept) : DataFiles::of_records(std::move(records));
+  for (const auto& sample : samples) records.push_back({{"text", sample}});
+  if (texts.kept || !records.empty())
+    probes.kept = texts.kept ? DataFiles(*texts.kept) : DataFiles::of_records(std::move(records));
 
   const auto opening = [&](const std::string& text) {
-    auto ids = encode_prompt(source, tokenizer, text);
-    ids.resize(
-        std::min<std::size_t>(ids.size(), std::min<std::int64_t>(kQuestionTokens, stored_config(source).context / 2)));
+    auto ids = encode_prompt(source.checkpoint, tokenizer, text);
+    ids.resize(std::min<std::size_t>(ids.size(), std::min(kQuestionTokens, context / 2)));
     return tokenizer.decode(ids);
   };
-  for (const auto& question : writer.questions(kQuestions, kQuestionTokens, unseen(seed)))
-    probes.prompts.push_back(tokenizer.decode(question.ids));
-  for (auto i = probes.prompts.size(); i < std::min<std::size_t>(kQuestions, texts.size()); ++i)
-    probes.prompts.push_back(opening(texts[i]));
+  for (auto i = probes.prompts.size(); i < std::min<std::size_t>(kQuestions, samples.size()); ++i)
+    probes.prompts.push_back(opening(samples[i]));
   probes.prompts.push_back(opening(sentence.substr(0, sentence.rfind(' ', sentence.size() / 3))));
   return probes;
 }
 
-/// `decoder` is freed before the model is loaded in bf16, to be timed.
-Responses respond(const Checkpoint& model, std::shared_ptr<Decoder> decoder, const Probes& probes,
-                  const LoadOptions& options) {
-  const auto tokenizer = load_tokenizer(model);
-  Responses responses;
-  if (probes.kept) {
-    ExampleReader examples(*probes.kept, model, decoder->config().vocab_size);
-    responses.bits_per_byte = evaluate(*decoder, examples).bits_per_byte();
-  }
+/// The model's decoder is freed before it is loaded in bf16, to be timed.
+Responses respond(Judged model, const Probes& probes) {
+  const auto& tokenizer = model.tokenizer;
+  const auto score = [&](const DataFiles& text) { return bits_per_byte(*model.decoder, model.checkpoint, text); };
+  Responses responses{.copying = score(probes.repeats)};
+  for (const auto& text : probes.further) responses.further.push_back(score(text));
+  if (probes.kept) responses.kept = score(*probes.kept);
+
   std::vector<Prompt> prompts;
   for (const auto& text : probes.prompts) {
     auto& ids = prompts.emplace_back(tokenizer.encode(text, {.add_special_tokens = false})).ids;
-    ids.resize(std::clamp<std::int64_t>(std::ssize(ids), 1, decoder->config().context - 1));
+    ids.resize(std::clamp<std::int64_t>(std::ssize(ids), 1, model.decoder->config().context - 1));
   }
-  const GenerateOptions greedy{
-      .steps = kAnswerTokens, .sampling = {.temperature = 0}, .end_ids = boundary_ids(model, tokenizer).end_ids};
-  for (const auto& answer : generate_all(*decoder, prompts, greedy))
+  const GenerateOptions greedy{.steps = kAnswerTokens,
+                               .sampling = {.temperature = 0},
+                               .end_ids = boundary_ids(model.checkpoint, tokenizer).end_ids};
+  for (const auto& answer : generate_all(*model.decoder, prompts, greedy))
     responses.answers.push_back(tokenizer.decode(answer.ids, {.skip_special_tokens = true}) +
                                 (answer.stop == StopReason::end_id ? "" : "…"));
 
-  decoder.reset();
-  auto narrow = options;
-  narrow.set_dtype("bf16");
-  const auto timed = generate(*load_model(model, narrow), std::span(prompts.back().ids).first(1),
+  model.decoder.reset();
+  model.load.set_dtype("bf16");
+  const auto timed = generate(*load_model(model.checkpoint, model.load), std::span(prompts.back().ids).first(1),
                               {.steps = kTimedTokens, .sampling = greedy.sampling});
   responses.seconds_per_token =
       timed.decode_seconds / static_cast<double>(std::max<std::size_t>(timed.ids.size() - 1, 1));
@@ -105,30 +141,44 @@ Responses respond(const Checkpoint& model, std::shared_ptr<Decoder> decoder, con
 
 }  // namespace
 
-void DecoderAdaptTask::judge(HeldOutScore& score, const Checkpoint& model, const std::filesystem::path& text,
-                             const LoadOptions& load, const std::optional<Lora>& lora) {
-  const auto decoder = load_model(model, load);
-  if (lora) (void)Adapter(decoder, {.lora = lora});
-  ExampleReader examples(text, model, decoder->config().vocab_size);
-  const auto result = evaluate(*decoder, examples);
-  if (result.bytes == 0) fail(ErrorKind::usage, "The held-out text has nothing to score.");
-  score.bits_per_byte = result.bits_per_byte();
+void DecoderAdaptTask::require_scorable(const Path& text) const {
+  if (text.extension() == ".txt") return;  // All of plain text is scored.
+  ExampleReader examples(text, source_, stored_config(source_).vocab_size);
+  std::int64_t bytes = 0;
+  while (const auto example = examples.next()) bytes += example->bytes;
+  if (bytes == 0) fail(ErrorKind::usage, "It has nothing to score: no text, completion or assistant's reply.");
 }
 
-void DecoderAdaptTask::compare(AdaptResult& result, const Checkpoint& model, const std::optional<Path>& kept) const {
-  if (options_.on_stage) options_.on_stage("Comparing it with the source");
-  auto decoder = load_model(source_, source_load());
-  const auto probes = choose_probes(source_, decoder, kept, options_.sample.empty() ? sample : options_.sample,
-                                    options_.training.trainer.seed);
-  const auto before = respond(source_, std::move(decoder), probes, source_load());
-  const auto after = respond(model, load_model(model, result_load()), probes, result_load());
-  auto& effects = result.effects.emplace(SideEffects{before.bits_per_byte, after.bits_per_byte});
-  for (std::size_t i = 0; i < probes.prompts.size(); ++i)
-    effects.answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
+void DecoderAdaptTask::judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
+                             const std::optional<Lora>& lora) {
+  const auto decoder = load_model(model, load);
+  if (lora) (void)Adapter(decoder, {.lora = lora});
+  score.bits_per_byte = bits_per_byte(*decoder, model, text);
+}
+
+void DecoderAdaptTask::judge_result(AdaptResult& result, const Checkpoint& model, const JudgedTexts& texts) {
+  Judged source(source_, source_load());
+  const auto probes =
+      choose_probes(source, texts, options_.sample.empty() ? sample : options_.sample, options_.training.trainer.seed);
+  const auto before = respond(std::move(source), probes);
+  Judged adapted(model, result_load());
+  result.after->bits_per_byte = bits_per_byte(*adapted.decoder, model, texts.held_out);
+  const auto after = respond(std::move(adapted), probes);
+
+  for (std::size_t i = 0; i < probes.further.size(); ++i) {
+    result.others[i].before.bits_per_byte = before.further[i];
+    result.others[i].after.bits_per_byte = after.further[i];
+  }
   const auto seconds = [](const HeldOutScore& score, const Responses& speed) {
     return std::max(static_cast<double>(score.tokens) * speed.seconds_per_token, 1e-9);
   };
-  effects.writing_speedup = seconds(result.before, before) / seconds(*result.after, after);
+  result.effects = SideEffects{.kept_before = before.kept,
+                               .kept_after = after.kept,
+                               .writing_speedup = seconds(result.before, before) / seconds(*result.after, after),
+                               .copying_before = before.copying,
+                               .copying_after = after.copying};
+  for (std::size_t i = 0; i < probes.prompts.size(); ++i)
+    result.effects->answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
 }
 
 double DecoderAdaptTask::tokens_to_compare() const { return kTokensToCompare; }

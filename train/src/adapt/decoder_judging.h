@@ -9,9 +9,10 @@ class DecoderAdaptTask : public AdaptTask {
  public:
   using AdaptTask::AdaptTask;
 
+  void require_scorable(const Path& text) const override;
   void judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
              const std::optional<Lora>& lora) override;
-  void compare(AdaptResult& result, const Checkpoint& model, const std::optional<Path>& kept) const override;
+  void judge_result(AdaptResult& result, const Checkpoint& model, const JudgedTexts& texts) override;
   [[nodiscard]] double tokens_to_compare() const override;
 };
 

@@ -4,12 +4,12 @@
 #include <cstring>
 #include <fstream>
 #include <iterator>
+#include <set>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/sentence_pipeline.h"
-#include "tokengraft/io/tokenizer_files.h"
 
 #include "data/fingerprint.h"
 
@@ -85,6 +85,7 @@ std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& f
   Part part(folder, stem, plain, fingerprint);
   std::string rest;
   std::size_t written = 0;
+  bool has_text = false;
   const auto write_up_to = [&](std::size_t size) {
     part.write(std::string_view(rest).substr(0, size));
     rest.erase(0, size);
@@ -93,11 +94,13 @@ std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& f
   for (bool file_ended = false; document; document = reader.next()) {
     if (std::exchange(file_ended, document->last) && !rest.ends_with('\n')) rest += '\n';
     rest += stored_form(*document, reader, plain);
+    has_text = has_text || rest.find_first_not_of(kSpaces) != std::string::npos;
     if (rest.size() > 128 * kHeldOutBytes) write_up_to(start_of_end(rest, 16 * kHeldOutBytes, plain));
   }
   const auto wanted = std::clamp<std::size_t>((written + rest.find_last_not_of(kSpaces) + 1) / 10, 1,
                                               std::max<std::size_t>(held_back, 1));
   write_up_to(held_back > 0 ? start_of_end(rest, wanted, plain) : rest.size());
+  if (!has_text) fail(ErrorKind::usage, source, " holds no text.");
   if (written == 0) {
     fail(ErrorKind::usage, source, " has too little text to hold some out. Give more lines", advice, ".");
   }
@@ -106,6 +109,17 @@ std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& f
 
 fs::path part_in(const fs::path& folder, const std::string& stem) {
   return fs::exists(folder / (stem + ".txt")) ? folder / (stem + ".txt") : folder / (stem + ".jsonl");
+}
+
+/// The length of as much of the start of `line` as fits `most_bytes`: whole words, else whole characters, else one.
+std::size_t fitting_start(std::string_view line, std::size_t most_bytes) {
+  if (line.size() <= most_bytes) return line.size();
+  if (const auto space = line.rfind(' ', most_bytes); space != std::string_view::npos && space > most_bytes / 2)
+    return space;
+  auto end = first_character(line).size;
+  while (end < line.size() && end + first_character(line.substr(end)).size <= most_bytes)
+    end += first_character(line.substr(end)).size;
+  return end;
 }
 
 }  // namespace
@@ -119,11 +133,27 @@ std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>
   return concat(std::hex, fingerprint.value);
 }
 
+std::vector<DataFiles> each_source(const DataFiles& data) {
+  std::vector<DataFiles> sources(data.source_count(), data);
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    sources[i].paths.clear();
+    if (i == data.paths.size()) continue;
+    sources[i].paths = {data.paths[i]};
+    sources[i].records.reset();
+  }
+  return sources;
+}
+
+fs::path copy_whole(const DataFiles& text, const fs::path& folder, const std::string& stem) {
+  Fingerprint unused;
+  copy_text(text, folder, stem.c_str(), 0, unused);
+  return part_in(folder, stem);
+}
+
 fs::path training_part(const fs::path& folder) { return part_in(folder, "training"); }
 fs::path held_out_part(const fs::path& folder) { return part_in(folder, "held-out"); }
 
-HeldOutScore count_tokens(const Checkpoint& model, const fs::path& text) {
-  const auto tokenizer = load_tokenizer(model);
+HeldOutScore count_tokens(const Tokenizer& tokenizer, const fs::path& text) {
   HeldOutScore score;
   std::int64_t words = 0;
   Corpus{{text}}.for_each_passage([&](const Passage& passage) {
@@ -133,6 +163,29 @@ HeldOutScore count_tokens(const Checkpoint& model, const fs::path& text) {
   });
   score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
   return score;
+}
+
+std::vector<std::string> long_lines(const fs::path& text, std::size_t count, std::size_t most_bytes) {
+  std::vector<std::string> lines;
+  std::set<std::string> seen;
+  std::size_t longest = 0;
+  Corpus{{text}}.for_each_passage([&](const Passage& passage) {
+    auto rest = passage.text;
+    for (auto start = rest.find_first_not_of(kSpaces); start != std::string_view::npos;
+         start = rest.find_first_not_of(kSpaces)) {
+      rest.remove_prefix(start);
+      const auto ahead = rest.substr(0, most_bytes + sizeof(char32_t));
+      auto line = ahead.substr(0, fitting_start(ahead.substr(0, ahead.find('\n')), most_bytes));
+      rest.remove_prefix(line.size());
+      line = line.substr(0, line.find_last_not_of(kSpaces) + 1);
+      longest = std::max(longest, line.size());
+      if (seen.emplace(line).second) lines.emplace_back(line);
+    }
+  });
+  std::erase_if(lines, [&](const auto& line) { return 2 * line.size() < longest; });
+  std::vector<std::string> chosen(std::min(count, lines.size()));
+  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = lines[i * lines.size() / chosen.size()];
+  return chosen;
 }
 
 std::string sample_sentence(const fs::path& text) {

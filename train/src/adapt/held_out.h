@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tokengraft/core/tokenizer.h"
 #include "tokengraft/train/adapt.h"
 
 namespace tokengraft {
@@ -10,12 +11,22 @@ namespace tokengraft {
 std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>& held_out,
                          const std::filesystem::path& folder, const char* advice = "");
 
-/// Where those parts are.
+/// Each path of `data`, and then its records, as data of its own.
+std::vector<DataFiles> each_source(const DataFiles& data);
+
+/// Copies all of `text` into `folder`, as `split_corpus` would hold it out, and gives the copy's path.
+std::filesystem::path copy_whole(const DataFiles& text, const std::filesystem::path& folder, const std::string& stem);
+
+/// Where the parts of a corpus are.
 std::filesystem::path training_part(const std::filesystem::path& folder);
 std::filesystem::path held_out_part(const std::filesystem::path& folder);
 
 /// A score that has only the counts of tokens. Words are what lies between white space.
-HeldOutScore count_tokens(const Checkpoint& model, const std::filesystem::path& text);
+HeldOutScore count_tokens(const Tokenizer& tokenizer, const std::filesystem::path& text);
+
+/// Up to `count` of the text's distinct lines, from all over it, none under half as long as the longest. A line of more
+/// than `most_bytes` counts as several, cut between words if it has any.
+std::vector<std::string> long_lines(const std::filesystem::path& text, std::size_t count, std::size_t most_bytes);
 
 /// A line of the text that suits the report, or the start of one.
 std::string sample_sentence(const std::filesystem::path& text);

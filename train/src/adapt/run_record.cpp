@@ -43,6 +43,7 @@ RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given
            ", but this release reads up to version ", kVersion, ".");
     }
     auto record = json.get<RunRecord>();
+    record.seconds_per_token = json.value("seconds_per_token", 0.0);
     record.written = json.value("written", record.written);
     return json["version"] == kVersion ? record : upgraded(std::move(record), folder, given, output);
   } catch (const Json::exception& error) {
@@ -53,6 +54,7 @@ RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given
 void RunRecord::write(const std::filesystem::path& folder, const WriteOptions& options) const {
   Json json = *this;
   json["version"] = kVersion;
+  json["seconds_per_token"] = seconds_per_token;
   json["written"] = written;
   save_file(Bytes::of_text(dump_json(json) + '\n'), folder / kFile, options);
 }

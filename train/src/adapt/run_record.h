@@ -16,7 +16,8 @@ struct RunRecord {
   VocabEdit::TokenIds added;
   HeldOutScore before;
   HeldOutScore untrained;
-  double other_seconds = 0;            ///< Spent before training, and expected after it.
+  double other_seconds = 0;            ///< Spent before training, and expected after it but for further `eval_data`.
+  double seconds_per_token = 0;        ///< Of scoring. 0 if the run did not record it.
   std::vector<std::uint32_t> written;  ///< `model_checksum` of each model that the run has written.
   std::set<std::string> other_files;   ///< What the run put into the model's folder beside the model. Not stored.
 

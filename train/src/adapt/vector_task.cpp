@@ -92,6 +92,15 @@ class RespelledLines final : public ExampleStore {
   }
 };
 
+at::Tensor line_vectors(const Embedder& embedder, const std::filesystem::path& text) {
+  return unit_rows(embedder.embed(sample_lines(Corpus{{text}}, kComparedLines)).vectors);
+}
+
+/// Of unit vectors. By the distance, so that two zero vectors agree.
+double mean_cosine(const at::Tensor& one, const at::Tensor& other) {
+  return 1 - (one - other).square().sum(1).mean().item<double>() / 2;
+}
+
 class VectorTask final : public AdaptTask {
   using AdaptTask::AdaptTask;
 
@@ -127,19 +136,30 @@ class VectorTask final : public AdaptTask {
     return copy_readable_text(source_, corpus, spare) ? spare : corpus;
   }
 
-  void judge(HeldOutScore& score, const Checkpoint& model, const std::filesystem::path& text, const LoadOptions& load,
+  void require_scorable(const Path& text) const override {
+    if (sample_lines(Corpus{{text}}, 1).empty()) fail(ErrorKind::usage, "It has no line to compare the vectors on.");
+  }
+
+  void judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
              const std::optional<Lora>& lora) override {
-    const auto lines = sample_lines(Corpus{{text}}, kComparedLines);
-    if (lines.empty()) fail(ErrorKind::usage, "There is no line of text to compare the vectors on.");
-    const auto vectors_of = [&](const Checkpoint& one) {
-      const Embedder embedder(one, {}, load);
-      if (lora) (void)Adapter(embedder.model(), {.lora = lora});
-      return unit_rows(embedder.embed(lines).vectors);
-    };
-    if (!old_vectors_.defined()) old_vectors_ = vectors_of(source_);
-    // By the distance, so that two zero vectors agree.
-    const auto vectors = model.path == source_.path ? old_vectors_ : vectors_of(model);
-    score.cosine = 1 - (old_vectors_ - vectors).square().sum(1).mean().item<double>() / 2;
+    const Embedder embedder(model, {}, load);
+    if (lora) (void)Adapter(embedder.model(), {.lora = lora});
+    const auto vectors = line_vectors(embedder, text);
+    if (!old_vectors_.defined())
+      old_vectors_ = model.path == source_.path ? vectors : line_vectors(Embedder(source_, {}, source_load()), text);
+    score.cosine = mean_cosine(old_vectors_, vectors);
+  }
+
+  void judge_result(AdaptResult& result, const Checkpoint& model, const JudgedTexts& texts) override {
+    judge(*result.after, model, texts.held_out, result_load(), std::nullopt);
+    if (texts.further.empty()) return;
+    const Embedder before(source_, {}, source_load());
+    const Embedder after(model, {}, result_load());
+    for (std::size_t i = 0; i < texts.further.size(); ++i) {
+      const auto& text = texts.further[i];
+      result.others[i].before.cosine = 1;
+      result.others[i].after.cosine = mean_cosine(line_vectors(before, text), line_vectors(after, text));
+    }
   }
 
   at::Tensor old_vectors_;  ///< Of the held-out lines.

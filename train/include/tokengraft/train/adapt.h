@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,11 +15,15 @@
 
 namespace tokengraft {
 
+/// As `extend.count`, leaves the number of new tokens to `adapt`.
+inline constexpr std::int64_t kChosenCount = std::numeric_limits<std::int64_t>::min();
+
 struct AdaptOptions {
-  ExtendOptions extend;
+  ExtendOptions extend = {.count = kChosenCount};
   /// Needs a budget in `trainer`. Its `minutes` are for the whole of `adapt`, over all resumes, and its seed is that of
-  /// the new rows too. Its `eval_data` is the text to judge by; without it, the end of the corpus is held out. LoRA of
-  /// rank 0 trains the new rows alone. For what it leaves unset, `adapt` has defaults of its own: see docs/adapting.md.
+  /// the new rows too. Each source of its `eval_data` is scored apart, and the first is the held-out text; without any,
+  /// the end of the corpus is held out. LoRA of rank 0 trains the new rows alone. For what it leaves unset, `adapt` has
+  /// defaults of its own: see docs/adapting.md.
   TrainOptions training = {.load = {.dtype = Precision::automatic()}, .trainer = {.decay = "linear"}};
   std::string sample;                                ///< The report's sentence. By default one that is held out.
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
@@ -35,6 +40,13 @@ struct HeldOutScore {
   std::optional<double> cosine;
 };
 
+/// One source of `eval_data`, with the scores of the source model and of the result.
+struct EvalScores {
+  std::filesystem::path file;  ///< As it was given. Empty for records in memory.
+  HeldOutScore before;
+  HeldOutScore after;
+};
+
 /// A prompt, and the model's greedy answer before and after.
 struct Answers {
   std::string prompt;
@@ -49,6 +61,9 @@ struct SideEffects {
   std::vector<Answers> answers;
   double writing_speedup =
       1;  ///< Characters a second in the new language, over the source's, both with weights in bf16.
+  /// Bits per byte on held-out lines that the model has just read, and writes again. Only the repeat is scored.
+  std::optional<double> copying_before;
+  std::optional<double> copying_after;
 };
 
 struct AdaptResult {
@@ -59,6 +74,7 @@ struct AdaptResult {
   HeldOutScore before;
   HeldOutScore untrained;             ///< With the new tokens, before any training.
   std::optional<HeldOutScore> after;  ///< Of the folder that was written. Empty if the run was stopped.
+  std::vector<EvalScores> others;     ///< For each source of `eval_data`, the first too. Empty if the run was stopped.
   TrainResult training;
   std::optional<SideEffects> effects;  ///< Empty if the run was stopped, and for an embedding model.
   std::vector<Finding> findings;
@@ -69,6 +85,14 @@ struct AdaptResult {
   [[nodiscard]] bool got_worse() const {
     return after &&
            ((before.bits_per_byte && after->bits_per_byte > before.bits_per_byte) || after->cosine < untrained.cosine);
+  }
+
+  /// What whoever reads the scores should be told of their reach.
+  [[nodiscard]] const char* caveat() const {
+    return others.empty()
+               ? "The held-out text is the end of the corpus, so it speaks only for text like it. On other "
+                 "kinds of text the model may be worse."
+               : "Each score speaks only for text like its own. On other kinds of text the model may be worse.";
   }
 };
 
