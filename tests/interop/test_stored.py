@@ -56,6 +56,19 @@ def test_adapt_resumes(tg, data, stored, version):
     assert metrics(stored / "new.run/adapter")[:2] == before
 
 
+def test_the_result_of_an_old_adapt_run_is_replaced_with_its_report(tg, stored):
+    out = copy_of(stored / "new.run/extended", stored / "new")
+    resume = [*ADAPT, "--resume", "--dtype", "f32", "--steps"]
+    assert "a model that this run did not write" in tg.fails(*resume, 3)
+    for name in "report.html", "notes.txt":
+        (out / name).write_text("0.1 wrote the first, and the user the second.")
+    tg.run(*resume, 3)
+    assert (out / "notes.txt").exists() and not (out / "report.html").exists()
+    (out / "report.html").write_text("The user's, this time.")
+    tg.run(*resume, 4)
+    assert (out / "report.html").exists()
+
+
 def test_an_old_adapt_run_whose_corpus_reads_differently_goes_on_with_its_own_copy(tg, stored):
     copy = (stored / "new.run/training.txt").read_bytes()
     (stored / "corpus.txt").write_bytes(copy * 2)

@@ -14,6 +14,7 @@
 #include "adapt/run_record.h"
 #include "loop/plan.h"
 #include "loop/stopwatch.h"
+#include "migrations/adapt_run.h"
 #include "run/run_folder.h"
 #include "run/set_up.h"
 
@@ -303,12 +304,13 @@ class Adaptation {
     const auto report = Bytes::of_text(report_html(model, shown));
 
     require_own_output();
+    const auto stale = files_of_old_run(run_, folder_);
     record_.written.push_back(model_checksum(model));
     const WriteOptions replacing{.force = true, .sync = saving_.sync};
     record_.write(run_, replacing);
     result.report_file = report_;
     save_file(report, report_, replacing);
-    staged.commit(record_.other_files);
+    staged.commit(stale);
   }
 
   Stopwatch clock_;

@@ -13,7 +13,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr const char* kFile = "adapt.json";
 constexpr int kVersion = 2;
 
 }  // namespace
@@ -33,13 +32,13 @@ void from_json(const Json& json, HeldOutScore& score) {
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before, untrained, other_seconds)
 
-bool RunRecord::is_in(const std::filesystem::path& folder) { return is_there(folder / kFile); }
+bool RunRecord::is_in(const std::filesystem::path& folder) { return is_there(folder / kRunRecordFile); }
 
 RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given, const std::filesystem::path& output) {
-  const auto json = parse_json(read_text(folder / kFile), concat(folder / kFile));
+  const auto json = parse_json(read_text(folder / kRunRecordFile), concat(folder / kRunRecordFile));
   try {
     if (json.at("version") != kVersion && json["version"] != kOldAdaptVersion) {
-      fail(ErrorKind::unsupported, folder / kFile, " has version ", printable(json["version"].dump()),
+      fail(ErrorKind::unsupported, folder / kRunRecordFile, " has version ", printable(json["version"].dump()),
            ", but this release reads up to version ", kVersion, ".");
     }
     auto record = json.get<RunRecord>();
@@ -47,7 +46,7 @@ RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given
     record.written = json.value("written", record.written);
     return json["version"] == kVersion ? record : upgraded(std::move(record), folder, given, output);
   } catch (const Json::exception& error) {
-    fail(ErrorKind::damaged, folder / kFile, " is damaged: ", printable(error.what()), ". Start again with `force`.");
+    fail(ErrorKind::damaged, folder / kRunRecordFile, " is damaged: ", printable(error.what()), ". Start again with `force`.");
   }
 }
 
@@ -56,7 +55,7 @@ void RunRecord::write(const std::filesystem::path& folder, const WriteOptions& o
   json["version"] = kVersion;
   json["seconds_per_token"] = seconds_per_token;
   json["written"] = written;
-  save_file(Bytes::of_text(dump_json(json) + '\n'), folder / kFile, options);
+  save_file(Bytes::of_text(dump_json(json) + '\n'), folder / kRunRecordFile, options);
 }
 
 void RunRecord::require_base(const Checkpoint& base, const Checkpoint& extended) const {

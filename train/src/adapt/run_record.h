@@ -1,13 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
 
 #include "tokengraft/core/json.h"
 
 #include "adapt/held_out.h"
 
 namespace tokengraft {
+
+inline constexpr const char* kRunRecordFile = "adapt.json";
 
 /// What `adapt` found before it trained, kept so that a resumed run need not find it again.
 struct RunRecord {
@@ -19,7 +20,6 @@ struct RunRecord {
   double other_seconds = 0;            ///< Spent before training, and expected after it but for further `eval_data`.
   double seconds_per_token = 0;        ///< Of scoring. 0 if the run did not record it.
   std::vector<std::uint32_t> written;  ///< `model_checksum` of each model that the run has written.
-  std::set<std::string> other_files;   ///< What the run put into the model's folder beside the model. Not stored.
 
   static bool is_in(const std::filesystem::path& folder);
   /// Of any version. `given` are the settings of the run that is to go on, and `output` is its model's folder.

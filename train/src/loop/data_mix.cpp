@@ -77,6 +77,7 @@ Json DataMix::settings() const {
     if (&objective == &objectives_.front()) continue;
     settings["share"] = objectives_.front().share;
     settings["objectives"].emplace_back(objective.data.settings)["share"] = objective.share;
+    settings["shares"][objective.terms.front().name] = objective.share;
   }
   return settings;
 }

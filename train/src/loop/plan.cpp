@@ -8,7 +8,6 @@
 
 #include "data/fingerprint.h"
 #include "loop/data_mix.h"
-#include "migrations/training_state.h"
 
 namespace tokengraft {
 namespace {
@@ -116,16 +115,9 @@ Json plan_of(const Decoder& model, const Adapter* adapter, const DataMix& data, 
   return plan;
 }
 
-Json stored_plan(const Safetensors& state) {
-  if (is_old_state(state)) return plan_of_old_state(state);
-  const auto found = state.metadata.find("plan");
-  auto plan = found == state.metadata.end() ? Json() : parse_json(found->second, kStateName);
-  if (!plan.is_object()) fail(ErrorKind::damaged, kStateName, " has no plan.");
-  return plan;
-}
-
 void require_same_plan(const Json& saved, const Json& own) {
-  static const std::set<std::string> may_change = {"steps", "epochs", "minutes", "batch_size", "grad_accum"};
+  // The `shares` are compared as part of the `objectives`.
+  static const std::set<std::string> may_change = {"steps", "epochs", "minutes", "batch_size", "grad_accum", "shares"};
   std::string differences;
   for (const auto& item : own.items()) {
     const auto before = saved.value(item.key(), Json());

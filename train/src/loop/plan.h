@@ -1,6 +1,5 @@
 #pragma once
 
-#include "tokengraft/io/safetensors.h"
 #include "tokengraft/train/trainer.h"
 
 namespace tokengraft {
@@ -14,9 +13,6 @@ Json plan_of(const Decoder& model, const Adapter* adapter, const DataMix& data, 
 
 /// Its entry for the rows of a table.
 std::string fingerprint_of(const std::optional<TrainedRows>& rows);
-
-/// The plan in a saved state of any version.
-Json stored_plan(const Safetensors& state);
 
 /// Throws, naming each setting of `own` that `saved` has another value for, unless it is one that a resume may change.
 void require_same_plan(const Json& saved, const Json& own);

@@ -2,22 +2,24 @@
 
 #include "tokengraft/core/error.h"
 
+#include "folder/is_there.h"
 #include "loop/plan.h"
 
 namespace tokengraft {
 
-RunRecord upgraded(RunRecord record, const std::filesystem::path& folder, const Json& given,
-                   const std::filesystem::path& output) {
+std::set<std::string> files_of_old_run(const std::filesystem::path& folder, const std::filesystem::path& output) {
   // Release 0.1 recorded no checksum of what it wrote. That has the run's vocabulary, and a report in its folder.
   constexpr const char* kReport = "report.html";
-  if (record.written.empty() && std::filesystem::exists(output / kReport) &&
-      std::filesystem::exists(output / "config.json")) {
-    const auto model = Checkpoint::open(output);
-    if (same_bytes(tokenizer_of(model), tokenizer_of(Checkpoint::open(folder / "extended")))) {
-      record.written = {model_checksum(model)};
-      record.other_files = {kReport};
-    }
-  }
+  const auto record = parse_json(read_text(folder / kRunRecordFile), concat(folder / kRunRecordFile));
+  if (record.value("version", Json()) != kOldAdaptVersion || !record.value("written", Json()).empty()) return {};
+  if (!is_there(output / kReport) || !is_there(output / "config.json")) return {};
+  if (!same_bytes(tokenizer_of(Checkpoint::open(output)), tokenizer_of(Checkpoint::open(folder / "extended")))) return {};
+  return {kReport};
+}
+
+RunRecord upgraded(RunRecord record, const std::filesystem::path& folder, const Json& given,
+                   const std::filesystem::path& output) {
+  if (!files_of_old_run(folder, output).empty()) record.written = {model_checksum(Checkpoint::open(output))};
   auto old = record.settings;
   auto& settings =
       record.settings = {{"corpus", old["text"]},      {"keep", old.value("--keep", "")},     {"count", old["--count"]},

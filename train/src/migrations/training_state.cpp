@@ -165,8 +165,7 @@ bool adopt_data(Json& saved, const Json& own, const char* place) {
   return std::exchange(saved[data], own[data]) != own[data];
 }
 
-}  // namespace
-
+/// Throws for a version that this release does not know.
 bool is_old_state(const Safetensors& state) {
   const auto version = entry_of(state, "version");
   if (version == "1" || version == "2" || version == kStateVersion) return version != kStateVersion;
@@ -174,12 +173,13 @@ bool is_old_state(const Safetensors& state) {
        ", but this release reads up to version ", kStateVersion, ".");
 }
 
-Json plan_of_old_state(const Safetensors& state) try {
+/// As much of today's plan as the state recorded.
+Json plan_of_old_state(const Safetensors& state) {
   auto plan = parse_json(entry_of(state, "settings"), kStateName);
   if (entry_of(state, "version") == "1") plan = settings_from_v1(plan);
   if (plan["head_learning_rate"].is_null()) plan["head_learning_rate"] = plan.at("row_learning_rate");
-  plan.emplace("weights", Json());
-  for (auto& value : plan) value = value.is_null() ? Json("none") : value;
+  for (const char* key : {"engrams", "lower_k", "weights"}) plan[key] = plan[key].is_null() ? Json("none") : plan[key];
+  for (auto entry = plan.begin(); entry != plan.end();) entry = entry->is_null() ? plan.erase(entry) : std::next(entry);
   if (plan.at("terms").contains("contrastive") || plan["terms"].contains("vector_matching")) plan.erase("seq_len");
   if (const auto all = plan.value("objectives", Json()); !all.is_null()) {
     plan["share"] = all.at(0).at(1);
@@ -192,13 +192,24 @@ Json plan_of_old_state(const Safetensors& state) try {
   // A budget was recorded only where the run had chosen it. Any other that is not given again is one epoch.
   if (!origin.contains("steps")) plan["epochs"] = 1;
   return plan;
+}
+
+}  // namespace
+
+Json stored_plan(const Safetensors& state) try {
+  auto plan = is_old_state(state) ? plan_of_old_state(state) : parse_json(entry_of(state, "plan"), kStateName);
+  if (!plan.is_object()) fail(ErrorKind::damaged, kStateName, " has no plan.");
+  // Before a plan named its shares, `train` had one objective to put beside the task's.
+  if (!plan.contains("shares") && plan.contains("objectives") && plan.at("terms").contains("retention"))
+    plan["shares"]["retention"] = plan["objectives"].at(0).at("share");
+  return plan;
 } catch (const Json::exception& error) {
   fail(ErrorKind::damaged, kStateName, " is damaged: ", printable(error.what()), ".");
 }
 
 Safetensors upgraded(Safetensors state, const Adapter& adapter, const Json& plan) {
   if (!is_old_state(state)) return state;
-  auto saved = plan_of_old_state(state);
+  auto saved = stored_plan(state);
   if (entry_of(state, "version") == "1") {
     // A fingerprint cannot be converted. Where the old one is this adapter's, so is the new one.
     for (const auto& [key, old] : v1_fingerprints(adapter)) {
@@ -223,6 +234,16 @@ Safetensors upgraded(Safetensors state, const Adapter& adapter, const Json& plan
   }
   state.metadata = {{"version", kStateVersion}, {"plan", dump_json(saved)}};
   return state;
+}
+
+void keep_old_budget(TrainerOptions& options, const Safetensors& state, const BatchSource& data) {
+  if (!is_old_state(state) || !options.epochs) return;
+  const auto plan = stored_plan(state);
+  const auto losses = state.tensors.find("losses");
+  if (plan.value("data", Json()) == data.settings["data"] || losses == state.tensors.end()) return;
+  if (!plan["steps"].is_number() || options.run_steps(data.size) > losses->second.numel()) return;
+  options.epochs.reset();
+  options.steps = plan["steps"].get<std::int64_t>();
 }
 
 AdapterRecord record_of_saved_run(const std::filesystem::path& folder) try {

@@ -4,6 +4,7 @@
 
 #include "loop/collectives.h"
 #include "loop/plan.h"
+#include "migrations/training_state.h"
 #include "run/run_folder.h"
 
 namespace tokengraft {
@@ -12,7 +13,7 @@ SavedRun::SavedRun(Safetensors saved) : state(std::move(saved)), plan(stored_pla
 
 TrainOptions SavedRun::filled(TrainOptions options) const try {
   const auto take = [&]<class Value>(const char* key, std::optional<Value>& option) {
-    if (!option && plan.value(key, Json()).is_number()) option = plan[key].get<Value>();
+    if (!option && plan.contains(key)) option = plan[key].get<Value>();
   };
   auto& trainer = options.trainer;
   take("learning_rate", trainer.learning_rate);
@@ -32,11 +33,12 @@ TrainOptions SavedRun::filled(TrainOptions options) const try {
   const auto adamw = plan.at("adamw").get<std::array<double, 3>>();
   if (!trainer.adamw) trainer.adamw = {adamw[0], adamw[1], adamw[2]};
   if (!options.ngram_guide) options.ngram_guide = options.terms.empty() && plan.at("terms").contains("ngram_guided");
-  if (!options.retain && (plan.contains("objectives") || !options.keep))
-    options.retain = plan.value(Json::json_pointer("/objectives/0/share"), 0.0);
+  const auto shares = plan.value("shares", Json::object());  // Of the further objectives, by the names of their terms.
+  // Text to keep that the run did not have is refused, not ignored.
+  if (!options.retain && (shares.contains("retention") || !options.keep)) options.retain = shares.value("retention", 0.0);
   if (const auto& name = plan.at("dtype"); options.load.dtype.is_automatic())
     options.load.dtype = name == "I8" ? Precision::int8() : Precision(name == "BF16" ? at::kBFloat16 : at::kFloat);
-  // It may have begun on other weights than the adapter that it started from.
+  // `weights=none` overrules the rounding that the adapter to start from records.
   if (options.start_from && plan.at("weights") == "none") options.start_from->record.weights = Quantization::none;
   options.validate();
   return options;

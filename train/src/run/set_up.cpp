@@ -8,6 +8,7 @@
 
 #include "loop/collectives.h"
 #include "loop/plan.h"
+#include "migrations/training_state.h"
 #include "run/new_rows.h"
 
 namespace tokengraft {
@@ -27,10 +28,10 @@ LoadOptions load_options(const TrainOptions& options) {
   return load;
 }
 
-/// Unless rows were chosen, the new ones that the data holds train too.
+/// Unless rows were chosen, now or when a saved run began, the new ones that the data holds train too.
 void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const std::optional<SavedRun>& saved) {
-  const bool lacked_them = saved && saved->plan.value("rows", Json()) == fingerprint_of(run.adapter->table_rows());
-  const bool adds = !run.options.rows && !is_callers && !lacked_them;
+  const bool has_saved_rows = saved && saved->plan.value("rows", Json()) == fingerprint_of(run.adapter->table_rows());
+  const bool adds = !run.options.rows && !is_callers && !has_saved_rows;
   if (adds) run.adapter = with_rows(run.adapter, rows.recorded);
   // A saved run has passed this test, on the rows that it has.
   if (!run.options.allow_untrained_tokens && !saved) require_trained_chat_tokens(run.base, *run.adapter, rows);
@@ -42,19 +43,6 @@ void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const s
               : saved      ? "the run began without them."
               : is_callers ? "the model's adapter leaves them out."
                            : "`rows` leaves them out. Add 'new' to its list."));
-}
-
-void choose_schedule(const Task& task, TrainingRun& run, const std::optional<SavedRun>& saved) {
-  auto& trainer = run.options.trainer;
-  if (!saved || saved->plan.value("step_sequences", Json()) != trainer.step_sequences()) trainer = task.schedule(run);
-  // An epoch of data that now reads differently may end before the step that the run has reached.
-  if (!saved || !trainer.epochs || saved->plan.value("data", Json()) == BatchSource(run.data).settings["data"]) return;
-  const auto losses = saved->state.tensors.find("losses");
-  const auto planned = saved->plan.value("steps", Json());
-  if (losses == saved->state.tensors.end() || !planned.is_number()) return;
-  if (trainer.run_steps(run.data.size()) > losses->second.numel()) return;
-  trainer.epochs.reset();
-  trainer.steps = planned.get<std::int64_t>();
 }
 
 }  // namespace
@@ -90,8 +78,10 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
   const NewRows rows(base, run.data);
   std::ranges::set_union(rows.recorded, rows.chat, std::back_inserter(run.new_ids));
   if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);
-  choose_schedule(task, run, saved);
-  if (run.adapter) run.data.require_fit(*model, run.adapter, run.options.trainer.pass_sequences());
+  auto& trainer = run.options.trainer;
+  if (!saved || saved->plan.value("step_sequences", Json()) != trainer.step_sequences()) trainer = task.schedule(run);
+  if (saved) keep_old_budget(trainer, saved->state, run.data);
+  if (run.adapter) run.data.require_fit(*model, run.adapter, trainer.pass_sequences());
   return run;
 }
 
