@@ -19,18 +19,21 @@ Document first_document(const Checkpoint& base, DataFiles data) {
   return DocumentReader(std::move(data)).next().value_or(Document());
 }
 
+std::unique_ptr<Task> text_task(const Checkpoint& base) {
+  return is_encoder_family(base.config()) ? masked_task() : next_token_task();
+}
+
 }  // namespace
 
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data) {
   const auto first = first_document(base, data);
   if (first.is_preference) return preference_task();
-  if (first.form == DocumentForm::pair) return pairs_task();
-  return is_encoder_family(base.config()) ? masked_task() : next_token_task();
+  return first.form == DocumentForm::pair ? pairs_task() : text_task(base);
 }
 
 TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint, const DecoderConfig& model,
                            const DataOptions& options)
-    : TrainingData((model.encoder ? masked_task() : next_token_task())->read(files, checkpoint, model, options)) {}
+    : TrainingData(text_task(checkpoint)->read(files, checkpoint, model, options)) {}
 
 TaskScores evaluate(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
   return pick_task(model.checkpoint, data)->score(model, data, options);
@@ -65,18 +68,25 @@ TaskScores Task::score(const OpenModel& model, const DataFiles& data, const Eval
 }
 
 void Task::take_only(const TrainOptions& options, std::initializer_list<std::string_view> taken) const {
-  const std::map<std::string_view, bool> given = {{"beta", options.beta.has_value()},
-                                                  {"engram.layers", options.engram.has_value()},
-                                                  {"keep", options.keep && options.retained_share() > 0},
-                                                  {"lower_k", options.llopa.lower_k.has_value()},
-                                                  {"ngram_guide", options.ngram_guide.value_or(false)},
-                                                  {"retain", options.retained_share() > 0},
-                                                  {"specials", options.llopa.specials.has_value()},
-                                                  {"terms", !options.terms.empty()}};
-  for (const auto& [option, is_set] : given) {
-    if (!is_set || std::ranges::count(taken, option) > 0) continue;
-    fail(ErrorKind::unsupported, '`', option, "` does not apply to the task of this model and data, ", in_quotes(name),
-         ". It is for ", option == "beta" ? "preferences" : "predicting the next token", ". Drop it.");
+  struct Option {
+    std::string_view name;
+    bool is_set;
+    const char* purpose = "predicting the next token";
+  };
+  const std::vector<Option> table = {
+      {"beta", options.beta.has_value(), "preferences"},
+      {"engram.layers", options.engram.has_value()},
+      {"keep", options.keep && options.retained_share() > 0},
+      {"lower_k", options.llopa.lower_k.has_value()},
+      {"ngram_guide", options.ngram_guide.value_or(false)},
+      {"retain", options.retained_share() > 0},
+      {"specials", options.llopa.specials.has_value()},
+      {"terms", !options.terms.empty()},
+  };
+  for (const auto& option : table) {
+    if (!option.is_set || std::ranges::count(taken, option.name) > 0) continue;
+    fail(ErrorKind::unsupported, '`', option.name, "` does not apply to the task of this model and data, ",
+         in_quotes(name), ". It is for ", option.purpose, ". Drop it.");
   }
 }
 
