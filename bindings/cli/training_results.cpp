@@ -97,6 +97,7 @@ Json json_of(const TrainingPreview& preview) {
                {"skipped", preview.data.skipped},
                {"lengths", {{"shortest", preview.shortest}, {"median", preview.median}, {"longest", preview.longest}}},
                {"steps", preview.plan.value("steps", Json())},
+               {"steps_done", preview.steps_done},
                {"plan", preview.plan},
                {"trained_values", preview.trained_values},
                {"peak_bytes", preview.peak_bytes},
@@ -109,7 +110,9 @@ Json json_of(const TrainingPreview& preview) {
 }
 
 std::string text_of(const TrainingPreview& preview) {
-  std::string text = "The first examples, with ⟦ and ⟧ around what is scored:\n";
+  const bool marks =
+      std::ranges::any_of(preview.examples, [](const auto& one) { return one.second.find("⟦") != std::string::npos; });
+  auto text = concat("The first examples", marks ? ", with ⟦ and ⟧ around what is scored" : "", ":\n");
   for (const auto& [place, example] : preview.examples) {
     text += concat('\n', place, '\n');
     std::istringstream lines(example);
@@ -129,6 +132,7 @@ std::string text_of(const TrainingPreview& preview) {
       text += concat("The new token ", in_quotes(token), " occurs ", count, " times.\n");
   }
   text += text_of_plan(preview.plan);
+  if (preview.steps_done > 0) text += concat("The saved run would go on after step ", preview.steps_done, ".\n");
   if (preview.trained_values == 0) {
     return text +
            "Nothing was written. The run itself would be refused, as nothing is named to train: add --rows new, "

@@ -41,6 +41,7 @@ def test_a_run_resumes(tg, data, stored, version):
     if version > 1:  # The state of the same command.
         shutil.copy(data / f"stored/v{version}/training_state.safetensors", stored / "run")
     before = metrics(stored / "run")
+    assert tg.json(*TRAIN, "--steps", 5, "--resume", "--dry-run")["steps_done"] == 4
     tg.run(*TRAIN, "--steps", 5, "--resume")
     after = metrics(stored / "run")
     assert (len(before), len(after), after[:4]) == (4, 5, before)
@@ -54,6 +55,14 @@ def test_adapt_resumes(tg, data, stored, version):
     before = metrics(stored / "new.run/adapter")
     assert tg.json(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32")["steps"] == 3
     assert metrics(stored / "new.run/adapter")[:2] == before
+
+
+def test_a_resumed_run_keeps_its_rows_and_its_share_of_retention(tg, stored):
+    command = ["train", "grown", "--data", "chats.jsonl", "--lora-rank", 1, "--steps", 1, "--seq-len", 16, "-o", "now"]
+    plan = tg.json(*command, "--rows", "none", "--retain", 0.3)["plan"]
+    assert (plan["rows"], plan["shares"]) == ("none", {"retention": 0.3})
+    assert tg.json(*command, "--dry-run")["plan"]["rows"] != "none"
+    assert tg.json(*command, "--dry-run", "--resume")["plan"] == plan
 
 
 def test_the_result_of_an_old_adapt_run_is_replaced_with_its_report(tg, stored):

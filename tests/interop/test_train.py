@@ -174,6 +174,13 @@ def test_a_dry_run_shows_the_plan_that_the_run_stores_and_a_resume_takes(tg, bas
     assert tg.json(*command, *chosen)["plan"] == plan
     with safe_open(tmp_path / "training_state.safetensors", "pt") as state:
         assert json.loads(state.metadata()["plan"]) == plan
+    before = digest(tmp_path)
+    resumed = tg.json(*command, "--resume", "--dry-run")
+    assert (resumed["plan"], resumed["steps_done"]) == (plan, 3)
+    assert "has done 3 steps" in tg.fails(*command, "--resume", "--dry-run", "--steps", 2)
+    assert "needs the folder" in tg.fails(*command[:-2], "--resume", "--dry-run")
+    assert digest(tmp_path) == before
     assert tg.json(*command, "--resume")["plan"] == plan
     command[3] = write_ids(tmp_path / "other.jsonl", id_lists(40, seed=1))
     assert "in its data." in tg.fails(*command, "--resume")
+    assert "in its data." in tg.fails(*command, "--resume", "--dry-run")

@@ -129,7 +129,7 @@ class Train final : public Command {
     options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
-      const auto preview = preview_training(model_.open(), data_.files(), options_);
+      const auto preview = preview_training(model_.open(), data_.files(), options_, output_.path);
       return {json_of(preview), text_of(preview), 0, !reports};
     }
     if (output_.path.empty()) fail(ErrorKind::usage, "--output is required, unless this is a --dry-run.");

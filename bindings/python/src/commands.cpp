@@ -176,8 +176,8 @@ py::object train_command(const Arguments& given) {
   return watcher.run([&] {
     if (source.adapter) options.start_from = source.adapter_files();
     if (dry_run) {
-      return cli::json_of(live ? preview_training(live->open, data, options)
-                               : preview_training(source.base(), data, options));
+      return cli::json_of(live ? preview_training(live->open, data, options, output.value_or(""))
+                               : preview_training(source.base(), data, options, output.value_or("")));
     }
     return cli::json_of(live ? train(live->open, data, *output, options)
                              : train(source.base(), data, *output, options));

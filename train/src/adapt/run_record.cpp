@@ -46,7 +46,8 @@ RunRecord RunRecord::read(const std::filesystem::path& folder, const Json& given
     record.written = json.value("written", record.written);
     return json["version"] == kVersion ? record : upgraded(std::move(record), folder, given, output);
   } catch (const Json::exception& error) {
-    fail(ErrorKind::damaged, folder / kRunRecordFile, " is damaged: ", printable(error.what()), ". Start again with `force`.");
+    fail(ErrorKind::damaged, folder / kRunRecordFile, " is damaged: ", printable(error.what()),
+         ". Start again with `force`.");
   }
 }
 

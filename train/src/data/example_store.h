@@ -21,7 +21,8 @@ class ExampleStore {
     bool varies_by_epoch = false;    ///< `batch` reads its `epoch`.
     bool has_labels = true;          ///< Its `scored` tokens are labels. Otherwise an example counts as one.
     std::int64_t unread_tokens = 0;  ///< Those of an example that the model does not run on.
-    std::vector<const char*> sides;  ///< Titles, if an example is several texts with `part` set in their last tokens.
+    /// Titles, if an example is several texts with `part` set in their last tokens. The last serves all further texts.
+    std::vector<const char*> sides;
   };
 
   /// Of an example in the token file.

@@ -14,6 +14,9 @@ Json plan_of(const Decoder& model, const Adapter* adapter, const DataMix& data, 
 /// Its entry for the rows of a table.
 std::string fingerprint_of(const std::optional<TrainedRows>& rows);
 
+/// `saved` in today's version. Refuses a state that a run with this adapter and plan cannot go on from.
+Safetensors resumable(const Safetensors& saved, const Adapter& adapter, const Json& plan);
+
 /// Throws, naming each setting of `own` that `saved` has another value for, unless it is one that a resume may change.
 void require_same_plan(const Json& saved, const Json& own);
 [[noreturn]] void fail_to_resume(const std::string& differences);

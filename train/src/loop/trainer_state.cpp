@@ -27,19 +27,23 @@ Safetensors Trainer::state() const {
   return state;
 }
 
-void Trainer::restore(const Safetensors& saved) {
-  const auto state = upgraded(saved, *adapter_, plan_);
-  const auto plan = stored_plan(state);
-  require_same_plan(plan, plan_);
+Safetensors resumable(const Safetensors& saved, const Adapter& adapter, const Json& plan) {
+  auto state = upgraded(saved, adapter, plan);
+  require_same_plan(stored_plan(state), plan);
+  if (numbers_of(state, "totals").size() != 2) fail(ErrorKind::damaged, "The saved training state has no totals.");
+  const auto done = std::ssize(numbers_of(state, "losses"));
+  if (const auto steps = plan.value("steps", done); done > steps)
+    fail(ErrorKind::usage, "The saved run has done ", done, " steps, more than the ", steps, " asked for.");
+  return state;
+}
 
+void Trainer::restore(const Safetensors& saved) {
+  const auto state = resumable(saved, *adapter_, plan_);
   auto losses = numbers_of(state, "losses");
   const auto totals = numbers_of(state, "totals");
-  if (totals.size() != 2) fail(ErrorKind::damaged, "The saved training state has no totals.");
-  if (std::ssize(losses) > steps_)
-    fail(ErrorKind::usage, "The saved run has done ", losses.size(), " steps, more than the ", steps_, " asked for.");
   if (!Collectives{options_.group, adapter_->model()->device()}.agree_on(losses.size()))
     fail(ErrorKind::mismatch, "The processes of the group have checkpoints of different steps.");
-  if (const auto planned = plan.value("steps", Json(steps_)); !options_.minutes && planned != steps_) {
+  if (const auto planned = stored_plan(state).value("steps", Json(steps_)); !options_.minutes && planned != steps_) {
     warn(concat("The saved run planned ", printable(planned.dump()), " steps and this one plans ", steps_,
                 ", so the learning rate follows another curve from here."));
   }

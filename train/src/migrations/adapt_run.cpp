@@ -13,7 +13,8 @@ std::set<std::string> files_of_old_run(const std::filesystem::path& folder, cons
   const auto record = parse_json(read_text(folder / kRunRecordFile), concat(folder / kRunRecordFile));
   if (record.value("version", Json()) != kOldAdaptVersion || !record.value("written", Json()).empty()) return {};
   if (!is_there(output / kReport) || !is_there(output / "config.json")) return {};
-  if (!same_bytes(tokenizer_of(Checkpoint::open(output)), tokenizer_of(Checkpoint::open(folder / "extended")))) return {};
+  if (!same_bytes(tokenizer_of(Checkpoint::open(output)), tokenizer_of(Checkpoint::open(folder / "extended"))))
+    return {};
   return {kReport};
 }
 

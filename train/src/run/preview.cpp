@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/train.h"
@@ -20,14 +21,14 @@ constexpr std::int64_t kBytesPerTrainedValue = 16;
 /// The loss makes logits for this many positions at a time.
 constexpr std::int64_t kLogitRows = 256;
 
-std::string marked_text(std::span<const StoredToken> example, const std::optional<Tokenizer>& tokenizer) {
+std::string marked_text(ExampleStore::Tokens example, const std::optional<Tokenizer>& tokenizer, bool has_labels) {
   std::optional<StreamDecoder> decoder;
   if (tokenizer) decoder.emplace(*tokenizer);
   std::string text;
   bool open = false;
   for (std::size_t i = 0; i < example.size(); ++i) {
     const std::int64_t id = example[i].id;
-    const bool scored = i > 0 && is_scored(example[i]);
+    const bool scored = has_labels && i > 0 && is_scored(example[i]);
     if (!decoder && i > 0 && (open == scored || !open)) text += ' ';
     if (open != scored) text += (open = scored) ? "⟦" : decoder ? "⟧" : "⟧ ";
     text += decoder ? decoder->push(id) : std::to_string(id);
@@ -68,9 +69,13 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
          std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }
 
-TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
+TrainingPreview preview_of(const RunStart& start, const DataFiles& data, const std::filesystem::path& folder) {
+  const bool resumes = start.options.resume;
+  if (resumes && folder.empty()) fail(ErrorKind::usage, "`resume` needs the folder of the run, as `output`.");
+  if (resumes) start.require_something_to_train();
+  const auto saved = resumes ? RunFolder(folder, {}).saved_run() : std::nullopt;
   const auto task = pick_task(start.open.checkpoint, data);
-  const auto run = set_up(*task, start, data, {}, std::nullopt);
+  const auto run = set_up(*task, start, data, folder, saved);
   if (const auto& held_out = run.options.eval_data)
     (void)task->read(*held_out, run.base, run.model->config(), reading_of(run.options));
   const auto& trainer = run.options.trainer;
@@ -82,12 +87,15 @@ TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
       .shortest = store.lengths.begin()->first,
       .median = median_of(store.lengths, store.counts.examples),
       .longest = store.lengths.rbegin()->first};
+  if (saved) preview.steps_done = resumable(saved->state, *run.adapter, preview.plan).tensors.at("losses").numel();
+  const auto& sides = store.layout.sides;
   for (const auto& [place, example] : store.shown) {
-    if (store.layout.sides.empty()) preview.examples.emplace_back(place, marked_text(example, tokenizer));
-    auto begin = example.begin();
-    for (const char* side : store.layout.sides) {
-      const auto end = std::find_if(begin, example.end(), [](StoredToken token) { return token.part != 0; }) + 1;
-      preview.examples.emplace_back(place + ", " + side, marked_text({std::exchange(begin, end), end}, tokenizer));
+    for (auto [rest, side] = std::pair(std::span(example), std::size_t{0}); !rest.empty(); ++side) {
+      const auto ends_side = [&](StoredToken token) { return !sides.empty() && token.part != 0; };
+      const auto size = std::ranges::find_if(rest.first(rest.size() - 1), ends_side) - rest.begin() + 1;
+      preview.examples.emplace_back(sides.empty() ? place : place + ", " + sides[std::min(side, sides.size() - 1)],
+                                    marked_text(rest.first(size), tokenizer, store.layout.has_labels));
+      rest = rest.subspan(size);
     }
   }
   for (const auto id : recorded_new_ids(run.base))
@@ -101,12 +109,14 @@ TrainingPreview preview_of(const RunStart& start, const DataFiles& data) {
 
 }  // namespace
 
-TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
-  return preview_of(RunStart::of(base, options), data);
+TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options,
+                                 const std::filesystem::path& folder) {
+  return preview_of(RunStart::of(base, options), data, folder);
 }
 
-TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options) {
-  return preview_of(RunStart::of(model, options), data);
+TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options,
+                                 const std::filesystem::path& folder) {
+  return preview_of(RunStart::of(model, options), data, folder);
 }
 
 }  // namespace tokengraft

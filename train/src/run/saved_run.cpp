@@ -35,7 +35,8 @@ TrainOptions SavedRun::filled(TrainOptions options) const try {
   if (!options.ngram_guide) options.ngram_guide = options.terms.empty() && plan.at("terms").contains("ngram_guided");
   const auto shares = plan.value("shares", Json::object());  // Of the further objectives, by the names of their terms.
   // Text to keep that the run did not have is refused, not ignored.
-  if (!options.retain && (shares.contains("retention") || !options.keep)) options.retain = shares.value("retention", 0.0);
+  if (!options.retain && (shares.contains("retention") || !options.keep))
+    options.retain = shares.value("retention", 0.0);
   if (const auto& name = plan.at("dtype"); options.load.dtype.is_automatic())
     options.load.dtype = name == "I8" ? Precision::int8() : Precision(name == "BF16" ? at::kBFloat16 : at::kFloat);
   // `weights=none` overrules the rounding that the adapter to start from records.

@@ -62,6 +62,12 @@ RunStart RunStart::of(const OpenModel& live, TrainOptions options) {
   return start;
 }
 
+void RunStart::require_something_to_train() const {
+  if (open.adapter || names_something(options)) return;
+  fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
+       "`specials=N`; or any mix.");
+}
+
 DataOptions reading_of(const TrainOptions& options, std::vector<double> mix) {
   return {options.seq_len, options.trainer.seed, options.callbacks.on_reading, options.max_len, std::move(mix)};
 }

@@ -13,6 +13,8 @@ struct RunStart {
   /// The base as the adapter to start from leaves it. A part that the model has of its own joins that adapter.
   static RunStart of(const Checkpoint& base, TrainOptions options);
   static RunStart of(const OpenModel& live, TrainOptions options);
+
+  void require_something_to_train() const;
 };
 
 /// Settles each option, loads the model and reads the data. It writes nothing, and leaves a live model as it was.

@@ -103,10 +103,7 @@ void TrainOptions::validate() const {
 std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const RunStart& start, const DataFiles& data,
                                                        const std::filesystem::path& folder) {
   const auto& given = start.options;
-  if (!start.open.adapter && !names_something(given)) {
-    fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
-         "`specials=N`; or any mix.");
-  }
+  start.require_something_to_train();
   const bool writes = given.trainer.rank() == 0;
   RunFolder files(folder, given.write);
   if (writes) files.lock();

@@ -20,7 +20,8 @@ constexpr std::int64_t kDefaultPairs = 32;
 class PairExamples final : public ExampleStore {
  public:
   PairExamples(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model, const DataOptions& options)
-      : ExampleStore(files, model, options, {.packs = false, .has_labels = false}) {
+      : ExampleStore(files, model, options,
+                     {.packs = false, .has_labels = false, .sides = {"anchor", "positive", "negative"}}) {
     const auto limit = options.max_len ? options.max_len : options.seq_len;
     const SentenceTokenizer queries(base, model.context, {.max_len = limit, .role = TextRole::query});
     const SentenceTokenizer documents(base, model.context, {.max_len = limit, .role = TextRole::document});

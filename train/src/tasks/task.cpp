@@ -74,14 +74,10 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
     const char* purpose = "predicting the next token";
   };
   const std::vector<Option> table = {
-      {"beta", options.beta.has_value(), "preferences"},
-      {"engram.layers", options.engram.has_value()},
-      {"keep", options.keep && options.retained_share() > 0},
-      {"lower_k", options.llopa.lower_k.has_value()},
-      {"ngram_guide", options.ngram_guide.value_or(false)},
-      {"retain", options.retained_share() > 0},
-      {"specials", options.llopa.specials.has_value()},
-      {"terms", !options.terms.empty()},
+      {"beta", options.beta.has_value(), "preferences"},      {"engram.layers", options.engram.has_value()},
+      {"keep", options.keep && options.retained_share() > 0}, {"lower_k", options.llopa.lower_k.has_value()},
+      {"ngram_guide", options.ngram_guide.value_or(false)},   {"retain", options.retained_share() > 0},
+      {"specials", options.llopa.specials.has_value()},       {"terms", !options.terms.empty()},
   };
   for (const auto& option : table) {
     if (!option.is_set || std::ranges::count(taken, option.name) > 0) continue;

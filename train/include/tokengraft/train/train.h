@@ -128,12 +128,15 @@ struct TrainingPreview {
   std::vector<std::pair<std::string, std::int64_t>> new_tokens;  ///< How often each occurs in an epoch.
   std::int64_t trained_values = 0;
   std::int64_t peak_bytes = 0;  ///< An estimate.
+  std::int64_t steps_done = 0;  ///< By the run that would be resumed.
 };
 
 /// Loads the model and reads the data as `train` does, with its refusals, and writes nothing. `options` need name
-/// nothing to train.
-TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options);
-TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options);
+/// nothing to train, unless they `resume` the run in `folder`.
+TrainingPreview preview_training(const Checkpoint& base, const DataFiles& data, const TrainOptions& options,
+                                 const std::filesystem::path& folder = {});
+TrainingPreview preview_training(const OpenModel& model, const DataFiles& data, const TrainOptions& options,
+                                 const std::filesystem::path& folder = {});
 
 /// Each step's loss, from the metrics in a folder that `train` wrote. Empty if it has none.
 std::vector<double> logged_losses(const std::filesystem::path& folder);
