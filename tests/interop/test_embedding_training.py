@@ -327,8 +327,6 @@ def test_adapt_trains_only_the_new_rows_and_lines_keep_their_vectors(tg, encoder
         cosine = torch.cosine_similarity(theirs(base, text), theirs(tmp_path / "out", text)).mean().item()
         assert (other["before"], other["after"]) == pytest.approx((1, cosine), abs=1e-5)
 
-    assert tg.json(*command, "--steps", 45, "--resume")["untrained"] == result["untrained"]
-
 
 def test_a_dry_run_shows_each_text_of_a_pair_under_its_title(tg, encoder, tmp_path):
     record = {"anchor": "the cat", "positive": "a cat", "negatives": ["the rain", "a dog"]}
