@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
 
@@ -59,6 +60,7 @@ std::vector<Prompt> OwnSamples::openings(std::int64_t count, std::uint64_t seed)
 std::vector<OwnSamples::Ids> OwnSamples::continued(std::vector<Prompt> prompts, std::int64_t steps,
                                                    std::uint64_t seed) const {
   for (std::size_t i = 0; i < prompts.size(); ++i) prompts[i].seed = Fingerprint().add(seed).add(i).value;
+  const detail::ProductChoice fastest(model_->precision(), detail::Products::by_count);
   const auto results = generate_all(*model_, prompts,
                                     {.steps = steps,
                                      .sampling = {.temperature = 1, .barred_ids = unknown_ids_},

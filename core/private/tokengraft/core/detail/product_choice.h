@@ -17,6 +17,8 @@ enum class Products : std::uint8_t {
 ///
 /// Kernels sum in different orders. In f32 that changes only last bits, so there the choice stays free. In bf16 and
 /// int8 a last bit tips a rounding, and within a few layers all the roundings differ.
+///
+/// Of nested choices the outermost holds, so a caller whose batches never vary can keep `by_count`.
 class ProductChoice {
  public:
   ProductChoice(Precision precision, Products products);
@@ -30,7 +32,7 @@ class ProductChoice {
   static bool is_free();
 
  private:
-  Products outer_;
+  bool decides_;
 };
 
 }  // namespace tokengraft::detail
