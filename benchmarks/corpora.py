@@ -1,12 +1,13 @@
 """Real text for the benchmarks, fetched once.
 
 From conda-forge's nltk_data: the Europarl sample (Koehn 2005) and its aligned ComTrans sample, a novel from Project
-Gutenberg, science news of the Australian Broadcasting Corporation, and web text. From Debian's manpages-uk: the
-Ukrainian translators' prose.
+Gutenberg, science news of the Australian Broadcasting Corporation, web text, and the United Nations' Universal
+Declaration of Human Rights. From Debian: the translators' prose in manpages-pl, -fi and -uk, and fortunes-pl.
 """
 
 import gzip
 import json
+import random
 import re
 import shutil
 import subprocess
@@ -25,12 +26,18 @@ LANGUAGES = (
 )
 ENGLISH = ("gutenberg/chesterton-brown.txt", "abc/science.txt", "webtext/wine.txt", "webtext/overheard.txt")
 ALIGNED = "comtrans/alignment-de-en.txt"
+MANUALS = {
+    "fi": ("KÄÄNNÖS", "äö", 0.01),
+    "pl": ("TŁUMACZENIE", "ąćęłńóśźż", 0.02),
+    "uk": ("ПЕРЕКЛАД", "\u0430-\u0491", 0.6),
+}
+"""The heading of a page's credits; letters of the language; and the share of a paragraph that they must pass."""
 
 
 def nltk_corpora() -> Path:
     """Streams the package and keeps only what is used, since the whole of it unpacks to 3.5 GB."""
     folder = DATA / "nltk"
-    if (folder / ALIGNED).exists():
+    if (folder / "udhr2").exists():
         return folder
     if not shutil.which("micromamba"):
         sys.exit(f"Install micromamba, or copy NLTK's corpora to {folder}.")
@@ -43,7 +50,7 @@ def nltk_corpora() -> Path:
         with urllib.request.urlopen(url) as response, tarfile.open(fileobj=response, mode="r|bz2") as archive:
             for member in archive:
                 name = member.name.partition("/corpora/")[2]
-                wanted = name in (*ENGLISH, ALIGNED) or re.fullmatch(r"europarl_raw/\w+/ep-[\w.-]+", name)
+                wanted = name in (*ENGLISH, ALIGNED) or re.fullmatch(r"(europarl_raw/\w+/ep-|udhr2/)[\w.-]+", name)
                 if wanted and (content := archive.extractfile(member)):
                     (staged / name).parent.mkdir(parents=True, exist_ok=True)
                     (staged / name).write_bytes(content.read())
@@ -69,20 +76,41 @@ def translations() -> list[tuple[str, str]]:
     return list({german: english for english, german in by_english.items() if english and german}.items())
 
 
-def ukrainian() -> str:
-    """2 MB, one paragraph a line: those that are mostly Ukrainian, each once, without the pages' credits."""
-    folder = DATA / "manpages-uk"
+def declaration(code: str) -> str:
+    """The Universal Declaration of Human Rights, 10 to 20 kB, one paragraph a line."""
+    text = (nltk_corpora() / "udhr2" / f"{code}.txt").read_text(encoding="utf-8")
+    return "".join(line.strip() + "\n" for line in text.splitlines() if line.strip())
+
+
+def debian(package: str) -> Path:
+    folder = DATA / package
     if not folder.exists():
+        DATA.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
-            subprocess.run(["apt-get", "download", folder.name], cwd=scratch, check=True, capture_output=True)
+            subprocess.run(["apt-get", "download", package], cwd=scratch, check=True, capture_output=True)
             subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), folder], check=True)
-    pages = [page for page in sorted(folder.glob("usr/share/man/uk/*/*.gz")) if not page.is_symlink()]
+    return folder
+
+
+def manual_pages(code: str) -> str:
+    """One paragraph a line: those that are mostly words of that language, each once, without the pages' credits."""
+    heading, letters, share = MANUALS[code]
+    pages = sorted(debian(f"manpages-{code}").glob(f"usr/share/man/{code}/*/*.gz"))
     markup = re.compile(r"\\f(\[\w*\]|\(..|.)|\\\(..|\\[&,/%:|^c]|\\(?=[- ])")
     kept: dict[str, None] = {}
-    for page in pages:
-        source = gzip.decompress(page.read_bytes()).decode().split(".SH ПЕРЕКЛАД")[0]
+    for page in (page for page in pages if not page.is_symlink()):
+        source = gzip.decompress(page.read_bytes()).decode().split(f".SH {heading}")[0]
         for part in re.split(r"^[.'].*\n", source, flags=re.MULTILINE):
             text = " ".join(markup.sub("", part).split())
-            if len(text) > 80 and len(re.findall("[\u0430-\u0491]", text)) > 0.6 * len(text):
+            if len(text) > 80 and len(re.findall(f"[{letters}]", text)) > share * len(text):
                 kept[text + "\n"] = None
     return "".join(kept)
+
+
+def polish_sayings() -> str:
+    """2 MB of sayings, jokes and quoted chats, one a line, shuffled so that the end is like the rest."""
+    files = sorted(debian("fortunes-pl").glob("usr/share/games/fortunes/pl/*"))
+    texts = [file.read_text(encoding="utf-8") for file in files if file.suffix not in (".dat", ".u8")]
+    sayings = list(dict.fromkeys(" ".join(saying.split()) for text in texts for saying in text.split("\n%\n")))
+    random.Random(0).shuffle(sayings)
+    return "".join(saying + "\n" for saying in sayings if saying)

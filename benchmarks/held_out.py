@@ -1,12 +1,21 @@
 """Splits a corpus into text to learn from and text to judge by, and scores models on the latter."""
 
 import json
+from functools import partial
 from pathlib import Path
 
-from corpora import english_kinds, europarl, ukrainian
+from corpora import declaration, english_kinds, europarl, manual_pages, polish_sayings
 from measure import TOKENGRAFT, Command, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CORPORA = {"polish": polish_sayings, "ukrainian": partial(manual_pages, "uk")}
+"""For the languages that Europarl's sample lacks."""
+OTHER_KINDS = {
+    "polish": partial(manual_pages, "pl"),
+    "greek": partial(declaration, "ell_monotonic"),
+    "finnish": partial(manual_pages, "fi"),
+    "ukrainian": partial(declaration, "ukr"),
+}
 
 
 def lines_from(text: bytes, start: int, size: int) -> bytes:
@@ -16,13 +25,20 @@ def lines_from(text: bytes, start: int, size: int) -> bytes:
 
 def split(language: str, folder: Path, held_out_bytes: int = 10_000) -> tuple[Path, Path]:
     """The text to learn from, and the first lines of the last 5%, which it lacks."""
-    lines = (ukrainian() if language == "ukrainian" else europarl(language)).encode().splitlines(keepends=True)
+    lines = CORPORA.get(language, partial(europarl, language))().encode().splitlines(keepends=True)
     cut = len(lines) * 95 // 100
     held_out = b"".join(lines[cut:])
     files = folder / f"{language}.txt", folder / f"{language}-held-out.txt"
     files[0].write_bytes(b"".join(lines[:cut]))
     files[1].write_bytes(held_out[: held_out.rindex(b"\n", 0, held_out_bytes) + 1])
     return files
+
+
+def other_kind(language: str, folder: Path) -> Path:
+    """Text in that language that is unlike its corpus: 1.5 kB from each of five places."""
+    text, file = OTHER_KINDS[language]().encode(), folder / f"{language}-other.txt"
+    file.write_bytes(b"".join(lines_from(text, len(text) * fifth // 5, 1500) for fifth in range(5)))
+    return file
 
 
 def english(folder: Path) -> Path:
