@@ -69,7 +69,7 @@ def copying_bits(folder, lines):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder).float(), AutoTokenizer.from_pretrained(folder)
     nats = 0
     for line in lines:
-        read, ids = len(tokenizer.encode(line + "\n")), torch.tensor(tokenizer.encode(line + "\n" + line))
+        read, ids = len(tokenizer.encode(f"\n{line}\n")), torch.tensor(tokenizer.encode(f"\n{line}\n{line}"))
         logits = model(ids[None]).logits[0]
         nats += torch.nn.functional.cross_entropy(logits[read - 1 : -1], ids[read:], reduction="sum").item()
     return nats / math.log(2) / len("".join(lines).encode())

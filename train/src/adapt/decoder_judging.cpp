@@ -51,13 +51,14 @@ std::optional<double> bits_per_byte(const Decoder& decoder, const Checkpoint& mo
   return evaluate(decoder, examples).bits_per_byte();
 }
 
-/// Lines of the text, each as the completion of itself. Both copies fit the context, even at a token a byte.
+/// Lines of the text, each as the completion of itself. Both copies follow a line end, so that they are cut alike and
+/// neither has the first place, whose token models hardly read. Both fit the context, even at a token a byte.
 DataFiles repeated_lines(const std::filesystem::path& text, std::int64_t context) {
-  constexpr std::int64_t kAroundLines = 4;  // A start token, the line end, and a space that may go before each copy.
+  constexpr std::int64_t kAroundLines = 4;  // A start token, a space that a tokenizer may add, and two line ends.
   std::vector<OrderedJson> records;
   for (const auto& line :
        long_lines(text, kCopiedLines, std::clamp<std::int64_t>((context - kAroundLines) / 2, 1, kCopiedBytes)))
-    records.push_back({{"prompt", line + '\n'}, {"completion", line}});
+    records.push_back({{"prompt", '\n' + line + '\n'}, {"completion", line}});
   return DataFiles::of_records(std::move(records));
 }
 
