@@ -14,10 +14,6 @@
 namespace tokengraft {
 namespace {
 
-OrderedJson replace_step(const char* kind, const std::string& pattern, const std::string& content) {
-  return {{"type", "Replace"}, {"pattern", {{kind, pattern}}}, {"content", content}};
-}
-
 std::string escaped_for_regex(std::string_view text) {
   std::string regex;
   for (const char c : text) {

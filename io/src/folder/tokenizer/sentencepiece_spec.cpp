@@ -31,10 +31,6 @@ std::string base64(std::string_view bytes) {
 }
 
 OrderedJson step(const char* type) { return {{"type", type}}; }
-OrderedJson replacing(const char* kind, const char* from, const char* to) {
-  return {{"type", "Replace"}, {"pattern", {{kind, from}}}, {"content", to}};
-}
-
 OrderedJson character_map_step(const SentencePieceModel& model) {
   return {{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}};
 }
@@ -80,7 +76,8 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
                         const TokenizerConfig& config) {
   auto steps = OrderedJson::array();
   const auto& family = config.family();
-  if (family == "Albert") steps.insert(steps.end(), {replacing("String", "``", "\""), replacing("String", "''", "\"")});
+  if (family == "Albert")
+    steps.insert(steps.end(), {replace_step("String", "``", "\""), replace_step("String", "''", "\"")});
   if (family == "Albert" && config.flag("keep_accents") != true)
     steps.insert(steps.end(), {step("NFKD"), step("StripAccents")});
   if (family == "Albert" && config.flag("do_lower_case") != false) steps.push_back(step("Lowercase"));
@@ -93,13 +90,13 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
 void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, const Checkpoint& checkpoint,
                       const TokenizerConfig& config) {
   const auto stages = stages_of_tokenizer_class(checkpoint);
-  auto decoders = OrderedJson::array({replacing("String", "▁", " "), step("ByteFallback"), step("Fuse")});
+  auto decoders = OrderedJson::array({replace_step("String", "▁", " "), step("ByteFallback"), step("Fuse")});
   if (!stages.empty() && config.flag("add_prefix_space") != false)
     decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
   set_steps(spec, "decoder", decoders);
   if (!stages.empty()) return spec.pipeline.update(stages);
   // Neither Gemma's class nor the generic one puts a space before a text.
-  auto steps = OrderedJson::array({replacing("String", " ", "▁")});
+  auto steps = OrderedJson::array({replace_step("String", " ", "▁")});
   if (config.family() != "Gemma" && !model.character_map.empty())
     steps.insert(steps.begin(), character_map_step(model));
   set_steps(spec, "normalizer", steps);
@@ -120,9 +117,7 @@ std::optional<TokenizerSpec> spec_of_sentencepiece(SentencePieceModel model, con
   renumber(model.pieces, family, checkpoint, config);
 
   TokenizerSpec spec;
-  spec.pipeline = {{"version", "1.0"},      {"truncation", nullptr},    {"padding", nullptr},
-                   {"normalizer", nullptr}, {"pre_tokenizer", nullptr}, {"post_processor", nullptr},
-                   {"decoder", nullptr}};
+  spec.pipeline = pipeline_around(nullptr);
   for (const auto& piece : model.pieces) {
     const auto id = std::ssize(spec.vocab);
     spec.vocab.push_back({piece.text, id, piece.score});

@@ -8,12 +8,8 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/tokenizer_files.h"
 
-#include "folder/tokenizer/tokenizer_config.h"
-
 namespace tokengraft {
 namespace {
-
-using Names = std::set<std::string>;
 
 bool is_byte_level(const Checkpoint& checkpoint) {
   return checkpoint.text("tokenizer.json").value_or("").find("\"ByteLevel\"") != std::string::npos;
@@ -27,15 +23,6 @@ bool is_mended_by_name(const std::string& name) {
       [&](const char* start) { return lower_case(name).starts_with(start); });
 }
 
-/// These add nothing to the generic class but defaults. Others hold logic, such as MBart's language codes.
-bool is_plain_class(const std::string& family) {
-  static const Names plain = {"",       "Albert",  "Barthez",    "Bert",    "BigBird",  "Blenderbot", "Bloom",
-                              "Cohere", "Deberta", "FNet",       "GPT2",    "GPTNeoX",  "Gemma",      "Llama",
-                              "MPNet",  "Pegasus", "Qwen2",      "Qwen3_5", "Reformer", "RemBert",    "Roberta",
-                              "T5",     "XGLM",    "XLMRoberta", "XLNet"};
-  return plain.contains(family);
-}
-
 OrderedJson model_inputs(const std::string& family, const Checkpoint& checkpoint) {
   if (family == "FNet") return OrderedJson::array({"input_ids", "token_type_ids"});
   if (family == "Deberta") return {"input_ids", "attention_mask", "token_type_ids"};
@@ -47,7 +34,7 @@ OrderedJson model_inputs(const std::string& family, const Checkpoint& checkpoint
 OrderedJson deberta_stages(const TokenizerConfig& config) {
   auto steps = OrderedJson::array();
   if (config.flag("do_lower_case") == true) steps.push_back(OrderedJson{{"type", "Lowercase"}});
-  steps.push_back({{"type", "Replace"}, {"pattern", {{"Regex", R"(\s{2,}|[\n\r\t])"}}}, {"content", " "}});
+  steps.push_back(replace_step("Regex", R"(\s{2,}|[\n\r\t])", " "));
   steps.push_back(OrderedJson{{"type", "NFC"}});
   steps.push_back({{"type", "Strip"}, {"strip_left", false}, {"strip_right", true}});
   auto splitter = metaspace_step(config.flag("add_prefix_space") != false ? "always" : "first", true);
@@ -60,16 +47,16 @@ OrderedJson deberta_stages(const TokenizerConfig& config) {
 
 }  // namespace
 
-bool should_leave_class(const std::string& family, const TokenizerUpdate& update) {
+bool should_leave_class(const TokenizerConfig& config, const TokenizerUpdate& update) {
   const bool renames_sentinel =
       std::ranges::any_of(update.renames, [](const auto& item) { return item.first.starts_with("<extra_id_"); });
-  return (update.pipeline_changed || renames_sentinel) && is_plain_class(family);
+  return (update.pipeline_changed || renames_sentinel) && config.kind() == ClassKind::plain;
 }
 
 std::string binding_tokenizer_class(const Checkpoint& checkpoint) {
   const TokenizerConfig config(checkpoint);
   const auto& family = config.family();
-  if (is_plain_class(family) || family == "PreTrained" || family == "TokenizersBackend") return "";
+  if (config.kind() == ClassKind::plain || family == "PreTrained" || family == "TokenizersBackend") return "";
   // A class that comes with the model runs tokenizer.json.
   return checkpoint.config(kTokenizerConfigFile).contains("auto_map") ? "" : family + "Tokenizer";
 }
@@ -123,6 +110,15 @@ Checkpoint with_true_tokenizer_class(Checkpoint checkpoint) {
   return checkpoint;
 }
 
+OrderedJson bert_normalizer(const TokenizerConfig& config) {
+  const auto strip_accents = config.flag("strip_accents");
+  return {{"type", "BertNormalizer"},
+          {"clean_text", true},
+          {"handle_chinese_chars", config.flag("tokenize_chinese_chars").value_or(true)},
+          {"strip_accents", strip_accents ? OrderedJson(*strip_accents) : OrderedJson()},
+          {"lowercase", config.flag("do_lower_case").value_or(true)}};
+}
+
 OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint) {
   const TokenizerConfig config(checkpoint);
   const auto& family = config.family();
@@ -132,15 +128,7 @@ OrderedJson stages_of_tokenizer_class(const Checkpoint& checkpoint) {
     return {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {{{"type", "WhitespaceSplit"}}, metaspace}}}}};
   }
   if (family == "Deberta" && !is_byte_level(checkpoint)) return deberta_stages(config);
-  if (family == "Bert" || family == "MPNet") {
-    const auto strip_accents = config.flag("strip_accents");
-    return {{"normalizer",
-             {{"type", "BertNormalizer"},
-              {"clean_text", true},
-              {"handle_chinese_chars", config.flag("tokenize_chinese_chars").value_or(true)},
-              {"strip_accents", strip_accents ? OrderedJson(*strip_accents) : OrderedJson()},
-              {"lowercase", config.flag("do_lower_case").value_or(true)}}}};
-  }
+  if (family == "Bert" || family == "MPNet") return {{"normalizer", bert_normalizer(config)}};
   if (family == "CodeLlama")
     return {{"normalizer", nullptr}, {"pre_tokenizer", metaspace_step(prefixes ? "first" : "never", false)}};
   // For the other model types that name Llama's class, transformers takes the generic one.

@@ -14,23 +14,27 @@ namespace {
 /// In the order in which transformers adds their tokens.
 constexpr std::array kRoles = {"bos", "eos", "unk", "sep", "pad", "cls", "mask"};
 
+using Defaults = std::array<std::string_view, kRoles.size()>;
+
 struct Family {
   std::string_view name;
   std::string_view aliases;  ///< Other classes and model types that use this class, each between spaces.
-  std::array<std::string_view, kRoles.size()> defaults;
+  Defaults defaults;
+  ClassKind kind = ClassKind::plain;
 };
 
 constexpr std::string_view kEnd = "<|endoftext|>";
+constexpr Defaults kLikeBert = {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"};
+constexpr Defaults kLikeRoberta = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"};
+constexpr Defaults kLikeAlbert = {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"};
 constexpr std::array kFamilies = {
-    Family{"Bert",
-           " ConvBert DistilBert Electra MobileBert bert convbert distilbert electra mobilebert ",
-           {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
+    Family{"", "", {}},
+    Family{"Bloom", "", {}},
+    Family{"Cohere", "", {}},
+    Family{"Bert", " ConvBert DistilBert Electra MobileBert bert convbert distilbert electra mobilebert ", kLikeBert},
     Family{"GPT2", " CodeGen codegen gpt2 gpt_neo gptj opt phi ", {kEnd, kEnd, kEnd}},
-    Family{"Roberta",
-           " Bart Longformer roberta bart longformer ",
-           {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
-    Family{
-        "XLMRoberta", " Camembert xlm-roberta camembert ", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
+    Family{"Roberta", " Bart Longformer roberta bart longformer ", kLikeRoberta},
+    Family{"XLMRoberta", " Camembert xlm-roberta camembert ", kLikeRoberta},
     Family{"Qwen2", " qwen2 qwen2_moe qwen3 qwen3_moe ", {"", kEnd, kEnd, "", kEnd}},
     Family{"Llama", "", {"<s>", "</s>", "<unk>"}},
     Family{"Gemma", " gemma gemma2 gemma3 gemma3_text ", {"<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"}},
@@ -39,27 +43,33 @@ constexpr std::array kFamilies = {
     Family{"MPNet", " mpnet ", {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"}},
     Family{
         "Deberta", " DebertaV2 deberta deberta-v2 ", {"[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
-    Family{"Esm", " esm ", {"", "<eos>", "<unk>", "", "<pad>", "<cls>", "<mask>"}},
-    Family{"BioGpt", " biogpt ", {"<s>", "</s>", "<unk>", "</s>", "<pad>"}},
-    Family{"CTRL", " ctrl ", {"", "", "<unk>"}},
-    Family{"XLM", " Flaubert xlm flaubert ", {"<s>", "", "<unk>", "</s>", "<pad>", "</s>", "<special1>"}},
-    Family{"BlenderbotSmall", " blenderbot-small ", {"__start__", "__end__", "__unk__", "", "__null__"}},
-    Family{"BertJapanese", " Tapas tapas ", {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
-    Family{"CLIP", " clip clip_text_model ", {"<|startoftext|>", kEnd, kEnd, "", kEnd}},
-    Family{"Albert", " albert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
-    Family{"Barthez", "", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
+    Family{"Esm", " esm ", {"", "<eos>", "<unk>", "", "<pad>", "<cls>", "<mask>"}, ClassKind::python},
+    Family{"BioGpt", " biogpt ", {"<s>", "</s>", "<unk>", "</s>", "<pad>"}, ClassKind::python},
+    Family{"CTRL", " ctrl ", {"", "", "<unk>"}, ClassKind::python},
+    Family{"XLM",
+           " Flaubert xlm flaubert ",
+           {"<s>", "", "<unk>", "</s>", "<pad>", "</s>", "<special1>"},
+           ClassKind::python},
+    Family{"BlenderbotSmall",
+           " blenderbot-small ",
+           {"__start__", "__end__", "__unk__", "", "__null__"},
+           ClassKind::python},
+    Family{"BertJapanese", " Tapas tapas ", kLikeBert, ClassKind::python},
+    Family{"CLIP", " clip clip_text_model ", {"<|startoftext|>", kEnd, kEnd, "", kEnd}, ClassKind::with_logic},
+    Family{"Albert", " albert ", kLikeAlbert},
+    Family{"Barthez", "", kLikeRoberta},
     Family{"BigBird", " big_bird ", {"<s>", "</s>", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
-    Family{"Blenderbot", " blenderbot ", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
-    Family{"FNet", " fnet ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"Blenderbot", " blenderbot ", kLikeRoberta},
+    Family{"FNet", " fnet ", kLikeAlbert},
     Family{"Pegasus", " pegasus ", {"", "</s>", "<unk>", "", "<pad>", "", "<mask_2>"}},
     Family{"Qwen3_5", "", {"", kEnd, kEnd, "", kEnd}},
     Family{"Reformer", " reformer ", {"", "</s>", "<unk>"}},
-    Family{"RemBert", " rembert ", {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"}},
+    Family{"RemBert", " rembert ", kLikeAlbert},
     Family{"XGLM", " xglm ", {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>"}},
     Family{"XLNet", " xlnet ", {"<s>", "</s>", "<unk>", "<sep>", "<pad>", "<cls>", "<mask>"}},
-    Family{"MBart", " mbart ", {}},
-    Family{"Nllb", " nllb-moe ", {}},
-    Family{"Whisper", " whisper ", {}},
+    Family{"MBart", " mbart ", {}, ClassKind::with_logic},
+    Family{"Nllb", " nllb-moe ", {}, ClassKind::with_logic},
+    Family{"Whisper", " whisper ", {}, ClassKind::with_logic},
 };
 
 /// Not `Checkpoint::config`: these files can list a great many tokens.
@@ -117,6 +127,11 @@ TokenizerConfig::TokenizerConfig(const Checkpoint& checkpoint)
   if (settings_.contains("added_tokens_decoder")) return;
   settings_.update(read_object(checkpoint, "special_tokens_map.json"));
   legacy_added_ = read_object(checkpoint, "added_tokens.json");
+}
+
+ClassKind TokenizerConfig::kind() const {
+  const auto family = std::ranges::find(kFamilies, family_, &Family::name);
+  return family == kFamilies.end() ? ClassKind::with_logic : family->kind;
 }
 
 std::optional<bool> TokenizerConfig::flag(const std::string& key) const {

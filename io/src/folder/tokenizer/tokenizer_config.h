@@ -9,6 +9,12 @@
 
 namespace tokengraft {
 
+enum class ClassKind : std::uint8_t {
+  plain,       ///< Adds nothing to the generic class but defaults.
+  with_logic,  ///< Such as MBart's language codes.
+  python,      ///< Splits text in Python code, over a vocab.txt or vocab.json with plain ids.
+};
+
 /// What transformers reads beside the vocabulary: tokenizer_config.json, and for older folders
 /// special_tokens_map.json and added_tokens.json.
 class TokenizerConfig {
@@ -18,11 +24,7 @@ class TokenizerConfig {
   /// The class that transformers would build, without "Tokenizer" and "Fast": "GPT2", "Bert". May be empty.
   [[nodiscard]] const std::string& family() const { return family_; }
 
-  /// Whether that class splits text in Python code, over a vocab.txt or vocab.json with plain ids.
-  [[nodiscard]] bool splits_in_python() const {
-    return family_ == "Esm" || family_ == "BioGpt" || family_ == "CTRL" || family_ == "XLM" ||
-           family_ == "BlenderbotSmall" || family_ == "BertJapanese";
-  }
+  [[nodiscard]] ClassKind kind() const;
 
   /// For a folder that names no class and no known model type, whose files leave no doubt.
   void assume_family(const std::string& family) { family_ = family; }

@@ -30,11 +30,6 @@ OrderedJson byte_level(bool add_prefix_space, bool use_regex) {
       {"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"trim_offsets", true}, {"use_regex", use_regex}};
 }
 
-OrderedJson pipeline_around(OrderedJson model) {
-  return {{"version", "1.0"},         {"truncation", nullptr},     {"padding", nullptr}, {"normalizer", nullptr},
-          {"pre_tokenizer", nullptr}, {"post_processor", nullptr}, {"decoder", nullptr}, {"model", std::move(model)}};
-}
-
 /// The post-processor that puts the tokens of the roles `before` and `after`, either of which may be "", around a text.
 OrderedJson template_with(const TokenizerSpec& spec, const TokenizerConfig& config, const std::string& before,
                           const std::string& after, bool repeat_before) {
@@ -76,12 +71,7 @@ TokenizerSpec read_word_pieces(const Checkpoint& checkpoint, const TokenizerConf
                                    {"unk_token", config.roles()["unk"]},
                                    {"continuing_subword_prefix", "##"},
                                    {"max_input_chars_per_word", 100}});
-  const auto strip_accents = config.flag("strip_accents");
-  spec.pipeline["normalizer"] = {{"type", "BertNormalizer"},
-                                 {"clean_text", true},
-                                 {"handle_chinese_chars", config.flag("tokenize_chinese_chars").value_or(true)},
-                                 {"strip_accents", strip_accents ? OrderedJson(*strip_accents) : OrderedJson()},
-                                 {"lowercase", config.flag("do_lower_case").value_or(true)}};
+  spec.pipeline["normalizer"] = bert_normalizer(config);
   spec.pipeline["pre_tokenizer"] = {{"type", "BertPreTokenizer"}};
   spec.pipeline["post_processor"] = template_with(spec, config, "cls", "sep", false);
   spec.pipeline["decoder"] = {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}};
@@ -160,7 +150,7 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
   if (has_byte_pairs(checkpoint) || checkpoint.files.contains("vocab.txt")) {
     const auto config = config_of(checkpoint);
     const auto& family = config.family();
-    if (config.splits_in_python()) {
+    if (config.kind() == ClassKind::python) {
       // Its tokens can be listed and added to. The model's type makes Tokenizer refuse to run it.
       auto spec = has_byte_pairs(checkpoint) ? read_vocab_json(checkpoint) : read_word_pieces(checkpoint, config);
       config.add_tokens_to(spec);

@@ -44,7 +44,7 @@ bool is_chat_template(const std::string& file) {
 /// Classes written in Python read the vocabulary's own files, and the added tokens from the config.
 bool is_python_class(const TokenizerConfig& tokenizer, const OrderedJson& config) {
   static const Names with_tokenizer_json = {"Bertweet", "Phobert"};
-  return tokenizer.splits_in_python() || with_tokenizer_json.contains(tokenizer.family()) ||
+  return tokenizer.kind() == ClassKind::python || with_tokenizer_json.contains(tokenizer.family()) ||
          config.contains("auto_map");
 }
 
@@ -147,7 +147,7 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
          "This tokenizer's class reads vocabulary files of its own, in which we cannot rename a token. Add a new one "
          "instead.");
   }
-  const bool leaving_class = !python_class && should_leave_class(family, update);
+  const bool leaving_class = !python_class && should_leave_class(tokenizer, update);
   const auto specials = specials_to_list(update, leaving_class);
 
   auto config = old_config;

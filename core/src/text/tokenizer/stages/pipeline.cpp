@@ -45,9 +45,7 @@ void set_steps(TokenizerSpec& spec, const char* stage, OrderedJson steps) {
       steps.size() == 1 ? steps[0] : OrderedJson{{"type", "Sequence"}, {list_key(stage), std::move(steps)}};
 }
 
-OrderedJson word_gap_step() {
-  return {{"type", "Replace"}, {"pattern", {{"Regex", R"((?<=\w)▁)"}}}, {"content", " ▁"}};
-}
+OrderedJson word_gap_step() { return replace_step("Regex", R"((?<=\w)▁)", " ▁"); }
 
 OrderedJson word_gap_removal_step() {
   return {{"type", "Split"}, {"pattern", {{"String", " "}}}, {"behavior", "Removed"}, {"invert", false}};
