@@ -1,11 +1,9 @@
 #include "chat/template_habits.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 namespace {
@@ -21,13 +19,7 @@ bool writes_content(const RenderChat& render, bool in_parts) {
          !holds(chat->text, "\"type\"");
 }
 
-OrderedJson sample_call() {
-  const OrderedJson call = {
-      {"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", kAnswer}, {"arguments", {{"kzk", 1}}}}}};
-  auto reply = chat_message("assistant", "");
-  reply["tool_calls"] = OrderedJson::array({call});
-  return reply;
-}
+OrderedJson sample_call() { return chat_call(kAnswer, {{"kzk", 1}}); }
 
 OrderedJson sample_tools() {
   const OrderedJson tool = {{"type", "function"},
@@ -61,9 +53,7 @@ void learn_frame(TemplateHabits& habits, const Encoding& tokens, const Tokenizer
     if (!is_marker(tokenizer, id)) continue;
     const std::string text(*tokenizer.token_of(id));
     // Templates write an empty thought of their own, but a thought is the assistant's to write.
-    const bool opens_thought = std::ranges::any_of(std::array{"think", "thought", "reason"},
-                                                   [&](const char* word) { return holds(lower_case(text), word); });
-    if (!opens_thought && std::ranges::count(habits.frame, text) == 0) habits.frame.push_back(text);
+    if (!names_a_thought(text) && std::ranges::count(habits.frame, text) == 0) habits.frame.push_back(text);
   }
 }
 
@@ -103,7 +93,7 @@ void learn_results(TemplateHabits& habits, const RenderChat& render, const Token
   habits.scores_responses = beside && scores_result(*beside);
 
   messages = asked;
-  messages.push_back({{"role", "tool"}, {"content", kResult}, {"name", kAnswer}, {"tool_call_id", "abcdefghi"}});
+  messages.push_back({{"role", "tool"}, {"content", kResult}, {"name", kAnswer}, {"tool_call_id", kCallId}});
   const auto alone = rendered(asked);
   const auto answered = rendered(messages);
   if (!alone || !answered || !holds(answered->text, kResult)) return;

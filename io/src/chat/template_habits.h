@@ -6,8 +6,7 @@
 
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/tokenizer.h"
-
-#include "chat/trial_chats.h"
+#include "tokengraft/io/trial_chats.h"
 
 namespace tokengraft {
 

@@ -5,6 +5,7 @@
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/trial_chats.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "architectures/model_config.h"
@@ -14,23 +15,19 @@ namespace {
 
 /// The last token that training teaches of a reply which calls tools, unless that follows each call of several.
 std::optional<std::int64_t> call_end_id(const ChatEncoder& encoder, const Tokenizer& tokenizer) {
-  const OrderedJson call = {
-      {"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", "f"}, {"arguments", {{"a", 1}}}}}};
-  for (const auto& calls : {OrderedJson::array({call, call}), OrderedJson::array({call})}) {
-    const OrderedJson messages = {{{"role", "user"}, {"content", "q"}},
-                                  {{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}}};
-    try {
-      const auto chat = encoder.encode_whole(messages, {}, /*closed=*/true);
-      std::vector<std::int64_t> reply;
-      for (std::size_t i = 0; i < chat.ids.size(); ++i) {
-        if (chat.assistant[i]) reply.push_back(chat.ids[i]);
-      }
-      const bool ends =
-          !reply.empty() && tokenizer.is_special(reply.back()) && std::ranges::count(reply, reply.back()) == 1;
-      return ends ? std::optional(reply.back()) : std::nullopt;
-    } catch (const Error&) {
-      continue;  // Many templates take one call, and some none.
+  auto messages = OrderedJson::array({chat_message("user", "q"), chat_call("f", {{"a", 1}})});
+  auto& calls = messages[1]["tool_calls"];
+  // Many templates take one call, and some none.
+  for (calls.push_back(OrderedJson(calls[0])); !calls.empty(); calls.erase(0)) {
+    const auto chat = unless_refused([&] { return encoder.encode_whole(messages, {}, /*closed=*/true); });
+    if (!chat) continue;
+    std::vector<std::int64_t> reply;
+    for (std::size_t i = 0; i < chat->ids.size(); ++i) {
+      if (chat->assistant[i]) reply.push_back(chat->ids[i]);
     }
+    const bool ends =
+        !reply.empty() && tokenizer.is_special(reply.back()) && std::ranges::count(reply, reply.back()) == 1;
+    return ends ? std::optional(reply.back()) : std::nullopt;
   }
   return std::nullopt;
 }

@@ -5,6 +5,7 @@
 
 #include "tokengraft/core/trial.h"
 #include "tokengraft/io/chat.h"
+#include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
@@ -18,11 +19,6 @@ EncodedChat sample_chat(const ChatEncoder& encoder) {
   if (auto chat = unless_refused([&] { return encoder.encode(encoder.fitted(messages)); })) return std::move(*chat);
   messages.erase(0);
   return encoder.encode(encoder.fitted(messages));
-}
-
-bool has_chat_template(const Checkpoint& model) {
-  return model.files.contains("chat_template.jinja") ||
-         !model.config(kTokenizerConfigFile).value("chat_template", OrderedJson()).is_null();
 }
 
 }  // namespace
@@ -80,7 +76,7 @@ const Tokenizer* Examination::tokenizer() {
 const ChatTokens* Examination::chat() {
   if (!std::exchange(chat_tried_, true) && tokenizer() != nullptr) {
     attempt("The chat template", [&] {
-      if (!has_chat_template(model)) return;
+      if (chat_template_sources(model).empty()) return;
       const ChatEncoder encoder(model, *tokenizer_);
       const auto sample = sample_chat(encoder);
       chat_ = {.text = tokenizer_->decode(sample.ids)};

@@ -7,6 +7,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/io/trial_chats.h"
 #include "tokengraft/surgery/add_tokens.h"
 
 #include "plan/add/turn_frame.h"
@@ -34,13 +35,10 @@ std::size_t marker_size(std::string_view text) {
 
 /// Conversations from the plainest on. A template may refuse any but the first.
 std::vector<OrderedJson> sample_chats() {
-  const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
-  auto call = message("assistant");
-  call["tool_calls"] = OrderedJson::array({{{"id", "abcdefghi"},
-                                            {"type", "function"},
-                                            {"function", {{"name", "f"}, {"arguments", OrderedJson::object()}}}}});
+  const auto message = [](const char* role) { return chat_message(role, "."); };
+  const auto call = chat_call("f", OrderedJson::object(), ".");
   auto result = message("tool");
-  result["tool_call_id"] = "abcdefghi";
+  result["tool_call_id"] = kCallId;
   auto thoughtful = call;
   thoughtful["reasoning_content"] = ".";
   return {{message("user"), message("assistant"), message("user")},

@@ -1,18 +1,14 @@
 #include "plan/add/turn_frame.h"
 
 #include <algorithm>
-#include <array>
 #include <tuple>
 
 #include "tokengraft/core/chat_template.h"
-#include "tokengraft/core/error.h"
 #include "tokengraft/core/trial.h"
-#include "tokengraft/core/utf8.h"
+#include "tokengraft/io/trial_chats.h"
 
 namespace tokengraft {
 namespace {
-
-constexpr const char* kSampleText = "qzq";
 
 /// The text before the first question, and the text after it without final white space. Both are empty if the template
 /// refuses the chat.
@@ -20,13 +16,8 @@ std::pair<std::string, std::string> around_question(const std::string& source, c
                                                     bool prompted = false) {
   const ChatOptions options{prompted, false, {{"bos_token", ""}, {"eos_token", "."}}};
   const auto text = unless_refused([&] { return ChatTemplate(source).render(messages, options).text; }).value_or("");
-  const auto at = std::min(text.size(), text.find(kSampleText));
+  const auto at = std::min(text.size(), text.find(kQuestion));
   return {text.substr(0, at), text.substr(at, text.find_last_not_of(" \n") + 1 - at)};
-}
-
-bool names_a_thought(std::string_view marker) {
-  return std::ranges::any_of(std::array{"think", "thought", "reason"},
-                             [&](const char* word) { return lower_case(marker).find(word) != std::string::npos; });
 }
 
 /// Whether `marker` stands in `text` other than in a sentence, as a default system prompt may mention it.
@@ -41,23 +32,19 @@ bool stands_apart(std::string_view marker, std::string_view text) {
 }  // namespace
 
 TurnFrame::TurnFrame(const std::string& source) {
-  const auto said = [](const char* role) { return OrderedJson{{"role", role}, {"content", kSampleText}}; };
-  const auto user = said("user");
-  const auto reply = said("assistant");
+  const auto user = chat_message("user", kQuestion);
+  const auto reply = chat_message("assistant", kQuestion);
   std::tie(opening_, turns_) = around_question(source, {user, reply, user, reply});
-  auto system = said("system");
-  system["content"] = "s";
-  opening_ += '\n' + around_question(source, {system, user, reply}).first;
+  opening_ += '\n' + around_question(source, {chat_message("system", "s"), user, reply}).first;
   prompt_ = around_question(source, OrderedJson::array({user}), true).second;
 
-  auto result = said("tool");
-  result["tool_call_id"] = "abcdefghi";
+  auto result = chat_message("tool", kQuestion);
+  result["tool_call_id"] = kCallId;
   // Some templates take a call's arguments only as text, and some only a call with no content.
   for (const auto& arguments : {OrderedJson{{"a", "b"}}, OrderedJson("{}")}) {
     for (const auto& content : {OrderedJson(""), OrderedJson()}) {
-      OrderedJson call = {{"role", "assistant"}, {"content", content}, {"reasoning_content", "r"}};
-      call["tool_calls"] = OrderedJson::array(
-          {{{"id", "abcdefghi"}, {"type", "function"}, {"function", {{"name", "fzf"}, {"arguments", arguments}}}}});
+      auto call = chat_call("fzf", arguments, content);
+      call["reasoning_content"] = "r";
       const auto text = around_question(source, {user, call}).second;
       if (text.find("fzf") == std::string::npos) continue;
       call_ = text;
@@ -75,7 +62,7 @@ bool TurnFrame::frames(std::string_view marker) const {
   if (names_a_thought(marker)) return false;
   if (turns_.find(marker) != std::string::npos || result_.starts_with(marker)) return true;
   // Where a token ends each reply, a call may have one of its own.
-  if (call_.ends_with(marker) && !turns_.ends_with(kSampleText) && !marker.starts_with("</")) return true;
+  if (call_.ends_with(marker) && !turns_.ends_with(kQuestion) && !marker.starts_with("</")) return true;
   return call_.find(marker) == std::string::npos && stands_apart(marker, opening_);
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <optional>
 #include <utility>
 
 #include "tokengraft/core/chat_template.h"
 #include "tokengraft/core/trial.h"
+#include "tokengraft/core/utf8.h"
 
 namespace tokengraft {
 
@@ -19,6 +22,21 @@ inline constexpr const char* kAnswer = "xzx";
 
 inline OrderedJson chat_message(const char* role, OrderedJson content) {
   return {{"role", role}, {"content", std::move(content)}};
+}
+
+inline constexpr const char* kCallId = "abcdefghi";  ///< Mistral's templates take no other length.
+
+/// A reply that calls the tool `name`.
+inline OrderedJson chat_call(const char* name, const OrderedJson& arguments, OrderedJson content = "") {
+  auto reply = chat_message("assistant", std::move(content));
+  reply["tool_calls"].push_back(
+      {{"id", kCallId}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}});
+  return reply;
+}
+
+inline bool names_a_thought(std::string_view marker) {
+  return std::ranges::any_of(std::array{"think", "thought", "reason"},
+                             [&](const char* word) { return lower_case(marker).find(word) != std::string::npos; });
 }
 
 /// Nothing if the template refuses the conversation, which is the answer to the question that it puts.
