@@ -7,6 +7,8 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/io/row_blocks.h"
+
 namespace tokengraft {
 namespace {
 
@@ -41,16 +43,14 @@ RowSurvey::RowSurvey(const RowSource& table)
       mean_(at::zeros({table.width}, at::kDouble)),
       sketch_(at::empty({table.rows, kSketchWidth}, at::kFloat)) {
   const auto projection = at::randn({table.width, kSketchWidth}, at::detail::createCPUGenerator(0), at::kFloat);
-  const auto step = std::max<std::int64_t>(1, (1 << 19) / table.width);
-  for (std::int64_t begin = 0; begin < table.rows; begin += step) {
-    const auto count = std::min(step, table.rows - begin);
-    auto block = table.read(begin, count).to(at::kFloat);
+  for_each_row_block(table, at::kFloat, [&](std::int64_t begin, at::Tensor block) {
+    const auto count = block.size(0);
     const auto norms = block.norm(2, 1);
     norms_.narrow(0, begin, count).copy_(norms);
     if (const auto finite = norms.isfinite(); !finite.all().item<bool>()) block = block.where(finite.unsqueeze(1), 0);
     mean_ += block.sum(0);
     sketch_.narrow(0, begin, count).copy_(block.mm(projection));
-  }
+  });
   const auto finite = norms_.isfinite();
   usable_ = finite & (norms_ > kZeroNorm * median_where(norms_, finite & (norms_ > 0)));
   mean_ /= usable_.sum().clamp_min(1);

@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
@@ -236,18 +237,11 @@ void check_rows(Examination& exam) {
 
 void check_other_weights(Examination& exam) {
   const auto tables = exam.input ? known_tables(exam) : std::vector<Table>();
-  constexpr std::int64_t kBlock = 1 << 20;
   std::vector<std::string> names;
   for (const auto& [name, tensor] : exam.model.tensors) {
     if (!is_plain_float(tensor.dtype()) || std::ranges::count(tables, name, &Table::name) > 0) continue;
-    const auto flat = tensor.reshape({tensor.numel()});
-    for (std::int64_t begin = 0; begin < flat.numel(); begin += kBlock) {
-      // The largest value is NaN if any is. Minus infinity alone passes, as stored masks hold it.
-      const auto block = flat.rows(begin, std::min(kBlock, flat.numel() - begin)).load();
-      if (block.max().item<double>() < INFINITY) continue;
-      names.push_back(name);
-      break;
-    }
+    // Minus infinity alone passes, as stored masks hold it.
+    if (!(value_range(tensor).second < INFINITY)) names.push_back(name);
   }
   if (names.empty()) return;
   exam.add({"non-finite-weights", Severity::error,

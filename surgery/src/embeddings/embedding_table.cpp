@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/surgery/statistics.h"
 
 namespace tokengraft {
@@ -13,12 +14,10 @@ namespace {
 
 /// `measure` turns a block of F64 rows into one value a row.
 at::Tensor measure_rows(const RowSource& table, const std::function<at::Tensor(const at::Tensor&)>& measure) {
-  const auto step = std::max<std::int64_t>(1, (1 << 19) / table.width);
   auto values = at::empty({table.rows}, at::kDouble);
-  for (std::int64_t begin = 0; begin < table.rows; begin += step) {
-    const auto count = std::min(step, table.rows - begin);
-    values.narrow(0, begin, count).copy_(measure(table.read(begin, count).to(at::kDouble)));
-  }
+  for_each_row_block(table, at::kDouble, [&](std::int64_t begin, const at::Tensor& rows) {
+    values.narrow(0, begin, rows.size(0)).copy_(measure(rows));
+  });
   const auto bad = values.isfinite().logical_not().nonzero();
   if (bad.numel() > 0) fail(ErrorKind::damaged, "Row ", bad[0].item<std::int64_t>(), " holds NaN or infinity.");
   return values;

@@ -11,6 +11,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/matrix_file.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/embedding_table.h"
 
 namespace tokengraft {
@@ -28,12 +29,8 @@ Selection select_rows(const EmbeddingTable& table, const std::vector<std::string
   Selection chosen{std::vector<std::int64_t>(tokens.empty() ? table.tokens.size() : 0)};
   std::iota(chosen.ids.begin(), chosen.ids.end(), 0);
   for (const auto& token : tokens) chosen.ids.push_back(table.vocabulary.id_of(token));
-  Bytes bytes;
-  for (const auto id : chosen.ids) {
-    bytes.append(table.values.rows(id, 1).bytes());
-    chosen.tokens.push_back(table.tokens[id]);
-  }
-  chosen.values = LazyTensor(table.values.dtype(), {std::ssize(chosen.ids), table.values.shape()[1]}, bytes);
+  for (const auto id : chosen.ids) chosen.tokens.push_back(table.tokens[id]);
+  chosen.values = take_rows(table.values, chosen.ids);
   return chosen;
 }
 

@@ -7,9 +7,9 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
-#include "tokengraft/core/error.h"
 #include "tokengraft/core/trial.h"
 #include "tokengraft/io/load_model.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
@@ -18,14 +18,6 @@ namespace {
 constexpr const char* kPlainSentences =
     "The train left the station at 7 in the morning, and most of the passengers were asleep. When it reached the "
     "coast, a child asked her father how deep the water was. He did not know.";
-
-/// Calls `visit(begin, rows)` with F32 blocks.
-template <class Visit>
-void for_each_head_block(const RowSource& head, const Visit& visit) {
-  const auto step = std::max<std::int64_t>(1, (1 << 19) / head.width);
-  for (std::int64_t begin = 0; begin < head.rows; begin += step)
-    visit(begin, head.read(begin, std::min(step, head.rows - begin)).to(at::kFloat));
-}
 
 bool runs_in_passing(const Checkpoint& model) {
   constexpr std::int64_t kMostBytes = std::int64_t{4} << 30;
@@ -51,7 +43,7 @@ at::Tensor reach_of_rows(const RowSource& head, const at::Tensor& tested) {
   auto mean = at::zeros({head.width}, at::kFloat);
   auto highest = at::full({head.width}, -INFINITY, at::kFloat);
   auto lowest = -highest;
-  for_each_head_block(head, [&](std::int64_t begin, const at::Tensor& rows) {
+  for_each_row_block(head, at::kFloat, [&](std::int64_t begin, const at::Tensor& rows) {
     const auto others = others_in(begin, rows);
     if (others.size(0) == 0) return;
     mean += others.sum(0);
@@ -63,7 +55,7 @@ at::Tensor reach_of_rows(const RowSource& head, const at::Tensor& tested) {
   widths = widths.clamp_min(1e-3 * widths.max().item<double>());  // Rounding is no reach.
   auto lengths = at::empty({head.rows}, at::kFloat);
   auto reach = at::empty({head.rows}, at::kFloat);
-  for_each_head_block(head, [&](std::int64_t begin, const at::Tensor& rows) {
+  for_each_row_block(head, at::kFloat, [&](std::int64_t begin, const at::Tensor& rows) {
     auto centred = rows - mean;
     lengths.narrow(0, begin, rows.size(0)).copy_(centred.norm(2, 1));
     reach.narrow(0, begin, rows.size(0)).copy_(centred.abs_().div_(widths).amax(1));
@@ -85,7 +77,7 @@ at::Tensor sample_states(const Checkpoint& model) {
 
 at::Tensor mean_probabilities(const RowSource& head, const at::Tensor& states) {
   auto logits = at::empty({head.rows, states.size(0)}, at::kFloat);
-  for_each_head_block(head, [&](std::int64_t begin, const at::Tensor& rows) {
+  for_each_row_block(head, at::kFloat, [&](std::int64_t begin, const at::Tensor& rows) {
     logits.narrow(0, begin, rows.size(0)).copy_(rows.mm(states.t()));
   });
   logits.sub_(logits.amax(0)).exp_();

@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/io/row_splice.h"
+
 namespace tokengraft {
 namespace {
 
@@ -12,9 +14,7 @@ at::Tensor centred(const LazyTensor& rows, const at::Tensor& mean) {
 }
 
 at::Tensor centred(const LazyTensor& table, const at::Tensor& mean, std::span<const std::int64_t> ids) {
-  Bytes bytes;
-  for (const auto id : ids) bytes.append(table.rows(id, 1).bytes());
-  return centred({table.dtype(), {std::ssize(ids), table.shape()[1]}, bytes}, mean);
+  return centred(take_rows(table, {ids.begin(), ids.end()}), mean);
 }
 
 at::Tensor to_unit_rows(const at::Tensor& rows) { return rows.div_(rows.norm(2, 1, true).clamp_min(1e-30)); }

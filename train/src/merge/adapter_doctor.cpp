@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include <ATen/ATen.h>
-
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tri_info.h"
 #include "tokengraft/surgery/backbone.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "folder/is_there.h"
 #include "merge/merger.h"
 #include "peft/peft_config.h"
 #include "peft/stored_weights.h"
@@ -25,19 +25,11 @@ Ids without(Ids ids, const Ids& others) {
   return ids;
 }
 
-/// NaN if any value is. An adapter may hold whole tables, so a tensor is read a block at a time.
-double largest_size(const LazyTensor& tensor) {
-  constexpr std::int64_t kBlock = 1 << 20;
-  const auto flat = tensor.reshape({tensor.numel()});
-  auto largest = at::zeros({}, at::kDouble);
-  for (std::int64_t begin = 0; begin < flat.numel(); begin += kBlock)
-    largest = largest.maximum(flat.rows(begin, std::min(kBlock, flat.numel() - begin)).load().abs().max());
-  return largest.item<double>();
-}
-
 bool check_finite(const AdapterFiles& adapter, std::vector<Finding>& findings) {
   const auto bad = std::ranges::find_if(adapter.tensors, [](const auto& item) {
-    return is_plain_float(item.second.dtype()) && !std::isfinite(largest_size(item.second));
+    if (!is_plain_float(item.second.dtype())) return false;
+    const auto [least, greatest] = value_range(item.second);
+    return !std::isfinite(least + greatest);
   });
   if (bad == adapter.tensors.end()) return true;
   findings.push_back({"adapter-non-finite", Severity::error,
@@ -48,8 +40,9 @@ bool check_finite(const AdapterFiles& adapter, std::vector<Finding>& findings) {
 
 void check_what_trained(const Checkpoint& base, const BaseTables& tables, const StoredWeights& stored,
                         std::vector<Finding>& findings) {
-  if (!stored.factors.empty() &&
-      std::ranges::all_of(stored.factors, [](const auto& item) { return largest_size(item.second.b) == 0; })) {
+  if (!stored.factors.empty() && std::ranges::all_of(stored.factors, [](const auto& item) {
+        return value_range(item.second.b) == std::pair(0.0, 0.0);
+      })) {
     findings.push_back({"adapter-untrained", Severity::warning, "Every lora_B is zero, so the LoRA changes nothing.",
                         "It was saved before its first step, or no gradient reached it. Train it again."});
   }
@@ -119,10 +112,7 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
 }
 
 std::optional<std::string> named_base(const std::string& source) {
-  const auto has = [&](const char* name) {
-    std::error_code reported_on_opening;
-    return std::filesystem::exists(std::filesystem::path(source) / name, reported_on_opening);
-  };
+  const auto has = [&](const char* name) { return is_there(std::filesystem::path(source) / name); };
   if (has("config.json") || !(has(kPeftConfigFile) || has(kTriInfoFile) || has(kEngramFile))) return std::nullopt;
   // A relative name is as it was typed, most likely beside the adapter.
   const auto located = [&](const std::string& name) {

@@ -12,6 +12,7 @@
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/doctor.h"
@@ -58,15 +59,11 @@ std::uint64_t weight_bytes(const Checkpoint& model) {
 }
 
 bool fits_f16(const Checkpoint& model) {
-  static constexpr std::int64_t kBlock = 1 << 21;
   constexpr double kRoomy = 32768;  // Half of f16's range.
   return !has_trait(model.config(), Trait::overflows_f16) && std::ranges::all_of(model.tensors, [](const auto& item) {
-    const auto flat = item.second.reshape({item.second.numel()});
-    for (std::int64_t begin = 0; flat.dtype() == DType::BF16 && begin < flat.numel(); begin += kBlock) {
-      if (flat.rows(begin, std::min(kBlock, flat.numel() - begin)).load().abs().max().template item<double>() > kRoomy)
-        return false;
-    }
-    return true;
+    if (item.second.dtype() != DType::BF16) return true;
+    const auto [least, greatest] = value_range(item.second);
+    return !(greatest > kRoomy || least < -kRoomy);
   });
 }
 

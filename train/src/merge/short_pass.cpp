@@ -9,6 +9,7 @@
 #include "tokengraft/core/trial.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/layer_matrices.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
 
@@ -21,18 +22,14 @@ constexpr std::int64_t kProbeSpread = 6;
 
 /// `input` times a matrix that is stored as [out, in], or transposed.
 at::Tensor streamed_product(const at::Tensor& input, const LazyTensor& matrix, bool transposed) {
-  const auto rows = matrix.shape()[0];
-  const auto step = std::max<std::int64_t>(1, (1 << 20) / matrix.shape()[1]);
   auto output = at::zeros({input.size(0), matrix.shape()[transposed ? 1 : 0]}, at::kFloat);
-  for (std::int64_t begin = 0; begin < rows; begin += step) {
-    const auto count = std::min(step, rows - begin);
-    const auto block = matrix.rows(begin, count).load().to(at::kFloat);
+  for_each_row_block(matrix.row_source(), at::kFloat, [&](std::int64_t begin, const at::Tensor& block) {
     if (transposed) {
-      output.addmm_(input.narrow(1, begin, count), block);
+      output.addmm_(input.narrow(1, begin, block.size(0)), block);
     } else {
-      output.narrow(1, begin, count).copy_(input.mm(block.t()));
+      output.narrow(1, begin, block.size(0)).copy_(input.mm(block.t()));
     }
-  }
+  });
   return output;
 }
 

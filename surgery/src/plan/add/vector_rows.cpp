@@ -7,6 +7,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/surgery/statistics.h"
 
 #include "init/row_mixtures.h"
@@ -17,13 +18,10 @@ namespace {
 
 /// The root mean square distance of a row from `mean`.
 double spread_of(const RowSource& table, const at::Tensor& mean) {
-  const auto step = std::max<std::int64_t>(1, (1 << 19) / table.width);
   double sum = 0;
-  for (std::int64_t begin = 0; begin < table.rows; begin += step)
-    sum += (table.read(begin, std::min(step, table.rows - begin)).to(at::kFloat) - mean)
-               .square()
-               .sum(at::kDouble)
-               .item<double>();
+  for_each_row_block(table, at::kFloat, [&](std::int64_t, const at::Tensor& rows) {
+    sum += (rows - mean).square().sum(at::kDouble).item<double>();
+  });
   return std::sqrt(sum / static_cast<double>(table.rows));
 }
 
