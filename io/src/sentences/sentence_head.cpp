@@ -184,15 +184,19 @@ std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint) {
   return files;
 }
 
-std::map<std::string, Bytes> last_token_pipeline(std::int64_t width) {
-  const auto stage = [](int index, const char* path, const char* kind) {
+Bytes two_stages(const char* first_folder, const char* first, const char* second) {
+  const auto stage = [](int index, const std::string& path, const char* kind) {
     return OrderedJson{{"idx", index},
                        {"name", concat(index)},
                        {"path", path},
                        {"type", concat("sentence_transformers.models.", kind)}};
   };
+  return Bytes::of_text(dump_config({stage(0, first_folder, first), stage(1, concat("1_", second), second)}));
+}
+
+std::map<std::string, Bytes> last_token_pipeline(std::int64_t width) {
   const auto file = [](const OrderedJson& content) { return Bytes::of_text(dump_config(content)); };
-  return {{kModulesFile, file({stage(0, "", "Transformer"), stage(1, "1_Pooling", "Pooling")})},
+  return {{kModulesFile, two_stages("", "Transformer", "Pooling")},
           {"sentence_bert_config.json", file({{"do_lower_case", false}})},
           {"1_Pooling/config.json", file({{"word_embedding_dimension", width},
                                           {"pooling_mode_mean_tokens", false},

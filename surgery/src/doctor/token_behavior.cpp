@@ -3,6 +3,7 @@
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/equal_architecture.h"
@@ -170,11 +171,10 @@ void check_chat_markers(Examination& exam) {
     const auto marker = chat->text.substr(begin, end + 2 - begin);
     if (marker.find_first_of(" \n") == std::string::npos && !exam.find(marker)) markers.insert(marker);
   }
-  std::string names;
-  for (const auto& marker : markers) names += (names.empty() ? "" : ", ") + in_quotes(marker);
   if (markers.empty()) return;
   exam.add({"chat-marker-split", Severity::warning,
-            concat("The chat template writes markers that are not tokens, and are cut into pieces: ", names, "."),
+            concat("The chat template writes markers that are not tokens, and are cut into pieces: ",
+                   some_of(markers, markers.size()), "."),
             "Leave them if the model was trained so. Else add them with 'tokengraft add-tokens --special'."});
 }
 

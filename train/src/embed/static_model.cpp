@@ -113,14 +113,7 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
                     {"max_length", kStaticMaxLength},
                     {"normalize", true},
                     {"embedding_dtype", "float32"}});
-  const auto stage = [](int index, const char* path, const char* kind) {
-    return OrderedJson{{"idx", index},
-                       {"name", concat(index)},
-                       {"path", path},
-                       {"type", concat("sentence_transformers.models.", kind)}};
-  };
-  model.files["modules.json"] =
-      Bytes::of_text(dump_config({stage(0, ".", "StaticEmbedding"), stage(1, "1_Normalize", "Normalize")}));
+  model.files["modules.json"] = two_stages(".", "StaticEmbedding", "Normalize");
   if (auto card = ModelCard::inherited(base)) {
     card->library_name = "model2vec";
     card->pipeline_tag = "sentence-similarity";

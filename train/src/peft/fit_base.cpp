@@ -43,13 +43,6 @@ void take_tokenizer(Checkpoint& checkpoint, const AdapterFiles& adapter) {
   checkpoint.files.insert(adapter.tokenizer_files.begin(), adapter.tokenizer_files.end());
 }
 
-std::map<std::int64_t, std::string_view> tokens_of(const TokenizerSpec& spec) {
-  std::map<std::int64_t, std::string_view> tokens;
-  for (const auto& entry : spec.vocab) tokens[entry.id] = entry.text;
-  for (const auto& token : spec.added_tokens) tokens[token.id] = token.content;
-  return tokens;
-}
-
 bool is_placeholder(std::string_view token) {
   return std::ranges::any_of(
       std::array{"reserved", "unused", "extra_", "control_", "placeholder", "dummy", "special_"},
@@ -86,25 +79,25 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
   const std::set<std::int64_t> in_table(stored.table.ids.begin(), stored.table.ids.end());
   const std::set<std::int64_t> in_head(stored.head.ids.begin(), stored.head.ids.end());
   const std::set<std::int64_t> in_per_layer(stored.per_layer.ids.begin(), stored.per_layer.ids.end());
-  const auto known = tokens_of(own);
-  const auto wanted = tokens_of(trained);
-  std::set<std::string_view> texts;
-  for (const auto& item : wanted) texts.insert(item.second);
+  const auto known = own.tokens_by_id();
+  const auto wanted = trained.tokens_by_id();
+  const std::set<std::string_view> texts(wanted.begin(), wanted.end());
   bool brings = false;
-  for (const auto& [id, token] : wanted) {
-    const auto found = known.find(id);
-    if (found != known.end() && found->second == token) continue;
+  for (std::int64_t id = 0; id < std::ssize(wanted); ++id) {
+    const auto& token = wanted[id];
+    const auto old = id < std::ssize(known) ? known[id] : "";
+    if (token.empty() || old == token) continue;
     brings = true;
     const bool has_rows =
         in_table.contains(id) && in_head.contains(id) && (tables.per_layer.empty() || in_per_layer.contains(id));
     // A placeholder can be taken over. Any other token would be lost, or leave its old id in the configs and other
     // tables.
-    const bool moved = found != known.end() && (texts.contains(found->second) || !is_placeholder(found->second));
+    const bool moved = !old.empty() && (texts.contains(old) || !is_placeholder(old));
     if (has_rows && !moved && own.id_count() <= trained.id_count()) continue;
     fail(ErrorKind::mismatch, "The adapter was trained with a vocabulary of ", trained.id_count(),
          " tokens, and this model has another, of ", own.id_count(), ". Id ", id, " is ", in_quotes(token), " there",
-         found == known.end() ? "" : " but " + in_quotes(found->second) + " here",
-         has_rows ? "" : ", and the adapter lacks its rows", ". Use the model that it was trained on.");
+         old.empty() ? "" : " but " + in_quotes(old) + " here", has_rows ? "" : ", and the adapter lacks its rows",
+         ". Use the model that it was trained on.");
   }
   return brings;
 }

@@ -29,6 +29,9 @@ std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
 /// Such files for a decoder of that width, which say that a text's vector is the state of its last token.
 std::map<std::string, Bytes> last_token_pipeline(std::int64_t width);
 
+/// The modules.json of a pipeline with stages of those two kinds.
+Bytes two_stages(const char* first_folder, const char* first, const char* second);
+
 /// What a sentence-transformers folder does to a text before its tokenizer.
 struct TextPreparation {
   bool lower_case = false;
