@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"

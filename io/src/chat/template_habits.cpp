@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "tokengraft/core/error.h"
-
 namespace tokengraft {
 namespace {
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "tokengraft/core/utf8.h"
-
 #include "bytes/without_space.h"
 #include "data/python_literal.h"
 

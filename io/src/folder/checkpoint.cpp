@@ -1,7 +1,5 @@
 #include "tokengraft/io/checkpoint.h"
 
-#include <algorithm>
-
 #include "tokengraft/core/error.h"
 
 #include "bytes/system_error.h"

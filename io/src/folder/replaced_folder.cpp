@@ -1,7 +1,5 @@
 #include "folder/replaced_folder.h"
 
-#include <algorithm>
-
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/model_files.h"
 

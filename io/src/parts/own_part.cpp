@@ -7,7 +7,6 @@
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/pt.h"
-#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/io/tri_info.h"
 

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "tokengraft/io/model_card.h"
-#include "tokengraft/surgery/vocab_edit.h"
 
 #include "doctor/checks.h"
 

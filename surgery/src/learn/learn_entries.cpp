@@ -4,7 +4,6 @@
 #include <map>
 #include <unordered_set>
 
-#include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/text_pattern.h"
 #include "tokengraft/core/utf8.h"

@@ -1,6 +1,5 @@
 #include "adapters/lora_layer.h"
 
-#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <span>

@@ -1,7 +1,5 @@
 #include "folder/trained_tables.h"
 
-#include <set>
-
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"

@@ -1,7 +1,6 @@
 #include "text/template/python_text.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include <utf8proc.h>
 

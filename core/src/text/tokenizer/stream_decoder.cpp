@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "tokengraft/core/tokenizer.h"

@@ -1,6 +1,5 @@
 #include "formats/blzt/header.h"
 
-#include <algorithm>
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
