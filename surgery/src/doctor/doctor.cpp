@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/model_card.h"
 
 #include "doctor/checks.h"
@@ -49,14 +50,9 @@ std::vector<Finding> run_all(Examination exam) {
 
 /// `model` after the finding's fix; nothing, with a warning, if another fault stands in the way.
 std::optional<Checkpoint> with_fix(Checkpoint model, const Finding& finding) {
-  try {
-    finding.fix(model);
-    return model;
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::io) throw;
-    warn(concat("Could not fix ", finding.code, ". ", error.what()));
-    return std::nullopt;
-  }
+  const auto refusal = refusal_of([&] { finding.fix(model); });
+  if (refusal) warn(concat("Could not fix ", finding.code, ". ", *refusal));
+  return refusal ? std::nullopt : std::optional(std::move(model));
 }
 
 }  // namespace

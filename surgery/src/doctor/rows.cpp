@@ -12,6 +12,7 @@
 #include "architectures/model_config.h"
 #include "doctor/checks.h"
 #include "doctor/row_survey.h"
+#include "init/row_mixtures.h"
 
 namespace tokengraft {
 namespace {
@@ -130,24 +131,13 @@ Ids chat_ids_where(const std::vector<Flaws>& all, const ChatTokens& chat, const 
   return list_of(ids);
 }
 
-class GivenRow final : public RowInitializer {
- public:
-  explicit GivenRow(at::Tensor row) : row_(std::move(row)) {}
-  [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
-    return RowSource::of(row_.expand({std::ssize(request.ids), -1}));
-  }
-
- private:
-  at::Tensor row_;
-};
-
 /// Sets rows that hold nothing to the mean of the others, and records them as new. A table that is mostly lost stays.
 std::function<void(Checkpoint&)> reset_rows(const Examination& exam, const Flaws& flaws, const Ids& ids) {
   if (std::ssize(ids) > exam.rows / 2) return nullptr;
   VocabEdit edit{.old_rows = exam.rows,
                  .old_token_rows = exam.rows,
                  .kept = Ids(exam.rows),
-                 .initializer = std::make_shared<GivenRow>(flaws.mean)};
+                 .initializer = std::make_shared<SameRow>([mean = flaws.mean](const RowSource&) { return mean; })};
   std::iota(edit.kept.begin(), edit.kept.end(), 0);
   for (const auto id : ids) edit.kept[id] = VocabEdit::kFresh;
   std::ranges::copy_if(ids, std::back_inserter(edit.untrained), [&](std::int64_t id) { return exam.has_token(id); });

@@ -29,17 +29,13 @@ struct IdSetting {
   [[nodiscard]] bool holds(std::int64_t id) const { return std::ranges::count(ids, id) > 0; }
 };
 
-void collect_ids(const OrderedJson& value, std::vector<std::int64_t>& ids) {
-  if (value.is_number_integer() && value >= 0) ids.push_back(value);
-  if (!value.is_structured()) return;
-  for (const auto& inner : value) collect_ids(inner, ids);
-}
-
 void collect_settings(const std::string& file, const OrderedJson& config, const Pointer& place,
                       std::vector<IdSetting>& settings) {
   for (const auto& item : config.items()) {
     if (is_token_id_key(item.key())) {
-      collect_ids(item.value(), settings.emplace_back(IdSetting{file, place / item.key()}).ids);
+      auto& ids = settings.emplace_back(IdSetting{file, place / item.key()}).ids;
+      OrderedJson alone = {{item.key(), item.value()}};
+      for_each_token_id(alone, [&](const std::string&, const OrderedJson& id) { ids.push_back(id); });
     } else if (item.value().is_object() && !is_other_modality(item.key())) {
       collect_settings(file, item.value(), place / item.key(), settings);
     }

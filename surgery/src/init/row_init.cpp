@@ -17,19 +17,6 @@ namespace {
 /// with one first piece apart. What follows an entry depends most on its last piece.
 constexpr PieceDecay kEntryDecay{.input = 2, .head = 0.1};
 
-/// Gives every new id the same row.
-class SameRow final : public RowInitializer {
- public:
-  explicit SameRow(std::function<at::Tensor(const RowSource&)> choose) : choose_(std::move(choose)) {}
-
-  [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
-    return RowSource::of(choose_(request.old_rows).reshape({1, -1}).expand({std::ssize(request.ids), -1}));
-  }
-
- private:
-  std::function<at::Tensor(const RowSource&)> choose_;
-};
-
 class NormalDraw final : public RowInitializer {
  public:
   explicit NormalDraw(const InitOptions& options) : epsilon_(options.epsilon), seed_(options.seed) {

@@ -55,4 +55,17 @@ Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, Pieces
 Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,
                   std::int64_t terms);
 
+/// Gives every new id the same row.
+class SameRow final : public RowInitializer {
+ public:
+  explicit SameRow(std::function<at::Tensor(const RowSource&)> choose) : choose_(std::move(choose)) {}
+
+  [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
+    return RowSource::of(choose_(request.old_rows).reshape({1, -1}).expand({std::ssize(request.ids), -1}));
+  }
+
+ private:
+  std::function<at::Tensor(const RowSource&)> choose_;
+};
+
 }  // namespace tokengraft
