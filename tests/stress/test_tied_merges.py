@@ -6,7 +6,8 @@ from peft import LoraConfig, get_peft_model
 
 import tiny_architectures
 
-IDS = [40, 41, 42, 43]
+IDS = [40, 41, 42, 43, 44]  # Funnel halves a text twice, and transformers fails on one of under five tokens.
+CANNOT_LOAD_WHAT_THEY_SAVE = {"shieldgemma2"}
 LEAST_MODELS = 100
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -18,18 +19,16 @@ def is_tied(model):
 
 
 def tied_model(model_type, folder):
-    """None unless a tiny one runs in transformers, and is tied."""
-    try:
-        tiny = tiny_architectures.build(model_type)
-        if not is_tied(tiny.model):
-            return None
-        # Some zero their padding row as they load, and some cannot load what they saved.
-        tiny.model, loading = type(tiny.model).from_pretrained(tiny.save(folder), output_loading_info=True)
-        if loading["missing_keys"]:
-            return None
-        tiny_architectures.outputs(tiny.load(tiny.save(folder)), IDS)
-    except Exception:  # LEAST_MODELS bounds how many are lost here.
+    """None unless a tiny one is tied."""
+    tiny = tiny_architectures.build(model_type)
+    if not is_tied(tiny.model):
         return None
+    # Some zero their padding row as they load.
+    tiny.model, loading = type(tiny.model).from_pretrained(tiny.save(folder), output_loading_info=True)
+    assert bool(loading["missing_keys"]) == (model_type in CANNOT_LOAD_WHAT_THEY_SAVE), model_type
+    if loading["missing_keys"]:
+        return None
+    tiny_architectures.outputs(tiny.load(tiny.save(folder)), IDS)
     return tiny
 
 
