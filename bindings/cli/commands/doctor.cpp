@@ -18,6 +18,7 @@ class Doctor final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.add("--adapter", &adapter_, "Check this adapter too, and the model as the adapter changes it");
+    flags.add("--draft-for", &target_, "Also check that it can draft for this model, in llama.cpp and transformers");
     flags.add("--fix", &fix_, "Apply the safe fixes, and write the result to -o");
     output_.declare(flags, "With --fix: the model folder to write", false);
     flags.add("--quick", &options_.quick, "Check only sizes and special ids, and read no weights");
@@ -31,6 +32,10 @@ class Doctor final : public Command {
       adapter_ = std::exchange(model_.source, *base);
     auto model = model_.open();
     if (adapter_) model.other_sources.emplace_back(*adapter_);
+    if (target_) {
+      options_.draft_for = Checkpoint::open(*target_, {.weights = false});
+      model.other_sources.push_back(options_.draft_for->path);
+    }
     return model;
   }
 
@@ -78,6 +83,7 @@ class Doctor final : public Command {
 
   ModelFlags model_;
   std::optional<std::string> adapter_;
+  std::optional<std::string> target_;
   bool fix_ = false;
   OutputFlags output_;
   std::optional<std::string> report_file_;

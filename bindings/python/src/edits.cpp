@@ -92,8 +92,9 @@ VocabEdit plan_transplant(const Arguments& given) {
   const auto donor = given.second_source("donor");
   const auto init = init_of(given);
   const auto multiple_of = given.get<std::int64_t>("multiple_of");
+  const bool draft = given.flag("draft");
   return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
-    return transplant(base, init.is("omp") ? donor.whole() : donor.base(false), {init, multiple_of, hints});
+    return transplant(base, init.is("omp") ? donor.whole() : donor.base(false), {init, multiple_of, hints, draft});
   });
 }
 
@@ -138,7 +139,9 @@ void bind_edits(py::module_& module) {
   });
   module.def("doctor", [](const Arguments& given) {
     const auto source = given.source("model");
-    const DoctorOptions options{.quick = given.flag("quick"), .hints = hints_of(given)};
+    DoctorOptions options{.quick = given.flag("quick"), .hints = hints_of(given)};
+    if (given.has("draft_for"))
+      options.draft_for = released([target = given.second_source("draft_for")] { return target.base(false); });
     return from_json(released([&] { return dump_json(tokengraft::json_of(doctor(source.whole(), options))); }));
   });
 }

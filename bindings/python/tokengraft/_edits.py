@@ -132,6 +132,7 @@ def transplant(
     base: Source,
     donor: Source,
     *,
+    draft: bool = False,
     init: str | Init = "auto",
     multiple_of: int = 1,
     table: str | None = None,
@@ -141,6 +142,7 @@ def transplant(
 
     Args:
         donor: The model whose tokenizer it gets.
+        draft: Lets it draft for the donor: it takes the donor's count of rows, its framing and its end ids.
     """
     return _core.transplant(locals())
 
@@ -180,12 +182,18 @@ def save(checkpoint: Source, folder: StrPath, *, force: bool = False, sync: bool
 
 @with_shared_arguments
 def doctor(
-    model: Source, *, quick: bool = False, table: str | None = None, vocab_axis: Axes | None = None
+    model: Source,
+    *,
+    quick: bool = False,
+    draft_for: Source | None = None,
+    table: str | None = None,
+    vocab_axis: Axes | None = None,
 ) -> list[dict[str, Any]]:
     """Checks a model, and gives what it finds, errors first.
 
     Args:
         quick: Checks only the tables' sizes and the special ids, and reads no weight.
+        draft_for: Also checks that it can draft for this model, in llama.cpp and transformers.
     """
     return _core.doctor(locals())
 

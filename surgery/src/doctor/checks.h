@@ -28,6 +28,9 @@ void check_rows(Examination& exam);
 void check_swamping(Examination& exam);
 void check_other_weights(Examination& exam);
 
+/// Throws if either model lacks what is compared.
+void check_draft(Examination& exam, const Checkpoint& target_model);
+
 /// The quick checks, less those that a saved copy would pass. `known`, if given, is the model's tokenizer.
 std::vector<Finding> quick_findings(const Checkpoint& model, const TableHints& hints, const TokenizerSpec* known);
 

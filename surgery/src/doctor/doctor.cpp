@@ -44,6 +44,7 @@ void run(const Check& check, Examination& exam) {
 
 std::vector<Finding> run_all(Examination exam) {
   for (const auto& check : kChecks) run(check, exam);
+  if (exam.options.draft_for) check_draft(exam, *exam.options.draft_for);
   std::ranges::stable_sort(exam.findings, {}, &Finding::severity);
   return std::move(exam.findings);
 }

@@ -1,6 +1,7 @@
 #include "plan/swap_files.h"
 
 #include <algorithm>
+#include <set>
 
 #include "tokengraft/io/tokenizer_files.h"
 
@@ -8,6 +9,22 @@
 
 namespace tokengraft {
 namespace {
+
+/// transformers would add a token that the config names, past the table's end.
+void forget_absent_tokens(OrderedJson& config, const TokenizerSpec& spec) {
+  std::set<std::string> present;
+  for (const auto& token : spec.added_tokens) present.insert(token.content);
+  const auto forget = [&](OrderedJson& names, std::string_view ending) {
+    for (auto item = names.begin(); item != names.end();) {
+      const bool is_name = names.is_array() || item.key().ends_with(ending);
+      item = is_name && !present.contains(configured_token(*item)) ? names.erase(item) : std::next(item);
+    }
+  };
+  forget(config, "_token");
+  for (auto item = config.begin(); item != config.end(); ++item) {
+    if (item.key().ends_with("_special_tokens") && item->is_structured()) forget(*item, "");
+  }
+}
 
 OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, const TokenizerUpdate& update) {
   // A named class would rebuild the pipeline of its own family, and bring that family's model inputs.
@@ -40,6 +57,7 @@ OrderedJson swapped_config(const Checkpoint& base, const Checkpoint& donor, cons
     for (const auto& named : value.items()) config[key][named.key()] = now(named.value());
   }
   for (const auto& [role, token] : update.roles) config[role + "_token"] = token;
+  forget_absent_tokens(config, update.spec);
   return config;
 }
 

@@ -13,6 +13,7 @@
 
 #include "apply/token_references.h"
 #include "architectures/model_config.h"
+#include "plan/draft_terms.h"
 #include "plan/growth.h"
 #include "plan/round_trip.h"
 #include "plan/swap_files.h"
@@ -31,6 +32,12 @@ const AddedToken* token_in_role(const TokenizerSpec& spec, const Roles& roles, c
   if (text == roles.end()) return nullptr;
   const auto token = std::ranges::find(spec.added_tokens, text->second, &AddedToken::content);
   return token == spec.added_tokens.end() ? nullptr : &*token;
+}
+
+/// Whether a config can do without the id under `key`. A class that has CLS, SEP or a mask takes no null for it.
+bool may_lapse(const std::string& key) {
+  const bool is_required = key == "cls_token_id" || key == "sep_token_id" || key == "mask_token_id";
+  return (is_role_id_key(key) && !is_required) || key.ends_with("suppress_tokens") || is_token_sequence_key(key);
 }
 
 /// Decides which old row each of the donor's tokens keeps.
@@ -212,6 +219,34 @@ std::vector<std::int64_t> end_ids(const Checkpoint& base, const Checkpoint& dono
   return ids;
 }
 
+/// Gives the donor's vocabulary all that the model needs of its own. Returns the chat templates to use.
+ChatTemplates carry_needs(Graft& graft, const Vocabulary& old, const Checkpoint& base, const Checkpoint& donor) {
+  graft.carry_frame();
+  for (const auto& [key, id] : configured_token_ids(base)) {
+    if (!may_lapse(key) && id < old.token_rows()) graft.carry(id);
+  }
+  graft.carry_named(tokens_named_beside_tokenizer(base));
+  auto templates = chat_template_sources(donor);
+  if (templates.empty()) graft.carry_templates(templates = chat_template_sources(base));
+  graft.carry_roles();
+  return templates;
+}
+
+/// Old ids to new ones for a draft, which reads only what its target gives it, and ends where that does.
+std::map<std::int64_t, std::int64_t> draft_successors(const Graft& graft, const Vocabulary& old, const Checkpoint& base,
+                                                      const DraftTerms& target) {
+  auto successors = graft.successors();
+  for (const auto& [key, id] : configured_token_ids(base)) {
+    if (may_lapse(key) || id >= old.rows || successors.contains(id)) continue;
+    fail(ErrorKind::unsupported, "The model needs a token that the donor lacks: its config gives ", printable(key),
+         " as ", id, ". A draft can have only its target's tokens, so choose a model that reads and writes text alone.");
+  }
+  for (const auto id : boundary_ids(base, std::nullopt).end_ids) {
+    if (successors.contains(id) && std::ranges::count(target.end_ids, successors.at(id)) == 0) successors.erase(id);
+  }
+  return successors;
+}
+
 /// Spells old ids as the new tokenizer would spell their text.
 struct Respeller {
   TokenizerSpec old_spec;
@@ -254,22 +289,15 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
          ", has no tokenizer. Convert a BLZT file to a folder first, with its `blzt.vocab`.");
   (void)Tokenizer(*spec);  // Refuses one that we cannot run.
 
-  Graft graft(old, {.spec = std::move(*spec), .roles = special_token_roles(donor)});
-  graft.carry_frame();
-  std::set<std::int64_t> spare;  // Rows of no token that a config names.
-  for (const auto& [key, id] : configured_token_ids(base)) {
-    // A config class that has one of these takes no null for it.
-    const bool is_required = key == "cls_token_id" || key == "sep_token_id" || key == "mask_token_id";
-    const bool lapses =
-        (is_role_id_key(key) && !is_required) || key.ends_with("suppress_tokens") || is_token_sequence_key(key);
-    if (!lapses && id < old.token_rows()) graft.carry(id);
-    if (id >= old.token_rows() && id < old.rows) spare.insert(id);
+  if (options.draft) require_generator(base);
+  const auto target = options.draft ? std::optional(DraftTerms::of(donor)) : std::nullopt;
+  if (target && padded_rows(target->rows, options.multiple_of) != target->rows) {
+    fail(ErrorKind::usage, "A draft has its target's ", target->rows, " rows, which is no multiple of ",
+         options.multiple_of, ". Leave out `multiple_of`.");
   }
-  graft.carry_named(tokens_named_beside_tokenizer(base));
 
-  auto templates = chat_template_sources(donor);
-  if (templates.empty()) graft.carry_templates(templates = chat_template_sources(base));
-  graft.carry_roles();
+  Graft graft(old, {.spec = target ? target->spec : *spec, .roles = special_token_roles(donor)});
+  const auto templates = target ? chat_template_sources(donor) : carry_needs(graft, old, base, donor);
 
   options.init.donor = donor;
   VocabEdit edit{.old_rows = old.rows,
@@ -278,12 +306,13 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
                  .initializer = make_initializer(old, options.init, graft.fresh_tokens()),
                  .hints = old.hints,
                  .planned_for = old.tokenizer_files};
-  auto successors = graft.successors();
-  for (const auto id : spare) {
-    successors[id] = edit.new_rows();
+  auto successors = target ? draft_successors(graft, old, base, *target) : graft.successors();
+  for (const auto id : std::set(old.configured_ids.begin(), old.configured_ids.end())) {
+    if (target || id < old.token_rows() || id >= old.rows) continue;
+    successors[id] = edit.new_rows();  // A row of no token that a config names.
     edit.kept.push_back(id);
   }
-  edit.kept.resize(padded_rows(edit.new_rows(), options.multiple_of), VocabEdit::kFresh);
+  edit.kept.resize(target ? target->rows : padded_rows(edit.new_rows(), options.multiple_of), VocabEdit::kFresh);
   const auto texts = graft.update.spec.tokens_by_id();
   for (std::int64_t id = 0; id < std::ssize(texts); ++id) {
     if (edit.kept[id] != VocabEdit::kFresh || texts[id].empty()) continue;
@@ -291,7 +320,10 @@ VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, Transplant
     edit.untrained.push_back(id);
   }
   edit.swap = TokenizerSwap{swapped_tokenizer_files(base, donor, graft.update, templates), successors,
-                            end_ids(base, donor, graft.kept)};
+                            target ? target->end_ids : end_ids(base, donor, graft.kept)};
+  // For a model that has no such file, where the end ids would have no place.
+  if (target && !target->end_ids.empty())
+    edit.swap->files["generation_config.json"] = Bytes::of_text(dump_config({{"eos_token_id", target->end_ids}}));
   edit.swap->respell = [respeller =
                             std::make_shared<Respeller>(Respeller{*old.tokenizer, graft.update.spec, successors})](
                            const auto& ids) { return (*respeller)(ids); };

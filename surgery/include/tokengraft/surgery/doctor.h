@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct Finding {
 struct DoctorOptions {
   bool quick = false;  ///< Only table sizes and special ids: no weight is read and no text is tokenized.
   TableHints hints;
+  /// Also checks that the model can draft for this one, which needs no weights. Throws if the two cannot be compared.
+  std::optional<Checkpoint> draft_for;
 };
 
 /// Checks a model, whoever made it, in bounded memory. Errors come first. A file that cannot be read is a finding.

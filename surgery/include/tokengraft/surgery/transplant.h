@@ -10,6 +10,9 @@ struct TransplantOptions {
   InitOptions init;              ///< Its donor is set for you.
   std::int64_t multiple_of = 1;  ///< Pads the table to a multiple of this.
   TableHints hints;
+  /// Lets the result draft for the donor in speculative decoding. It gets the donor's count of rows, the tokens that
+  /// the donor puts around a text, its chat template or none, and its end ids. No token of its own follows the donor's.
+  bool draft = false;
 };
 
 /// Plans giving `base` the tokenizer of `donor`, with the donor's ids. A token keeps the row of the old one with the
