@@ -8,15 +8,32 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/trial.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/surgery/extend.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/distill.h"
 
 #include "progress_bar.h"
 
 namespace tokengraft::cli {
+namespace {
+
+constexpr std::size_t kShown = 20;
+
+/// Evenly spread, as the first tokens that are learned are mostly single letters.
+std::string sample_of_texts(const VocabEdit::TokenIds& added, const std::vector<std::string>& texts) {
+  const auto shown = std::min(kShown, added.size());
+  std::string lines;
+  for (std::size_t i = 0; i < shown; ++i) {
+    const auto place = i * added.size() / shown;
+    lines += concat(added[place].second, '\t', in_quotes(texts[place]), '\n');
+  }
+  return added.size() > shown ? concat(lines, "and ", added.size() - shown, " more between and after these\n") : lines;
+}
+
+}  // namespace
 
 void EditFlags::declare_output(Flags& flags) {
-  output.declare(flags, "The model folder to write");
+  output.declare(flags, "The model folder to write", !previews_tokens);
   tables.declare(flags);
   flags.add("--link", &link, "Hard-link unchanged shards instead of copying them");
   flags.add("--dry-run", &dry_run, "Check and report the edit, and write nothing");
@@ -44,7 +61,8 @@ void EditFlags::declare_for_tokens(Flags& flags) {
 void EditFlags::declare_cost(Flags& flags) {
   measures_cost = true;
   flags.add("--eval-data", &eval_data,
-            "For an embedding model: lines to compare old and new vectors on (default: some of the corpus's)");
+            concat("Text to compare an embedding model's old and new vectors on",
+                   previews_tokens ? ", and for the saving in a dry run" : "", " (default: some of the corpus)"));
 }
 
 Checkpoint EditFlags::open(const ModelFlags& model) {
@@ -56,11 +74,15 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
     base.other_sources.push_back(init.donor->path);
   }
   if (eval_data) base.other_sources.emplace_back(*eval_data);
-  check_target(output.path, base, output.save_options());
+  if (!previews_tokens || !output.path.empty()) check_target(output.path, base, output.save_options());
   corpus = {.files = files.paths, .columns = files.columns};
   if (measures_cost && is_embedding_model(base)) corpus = corpus.rereadable();
 
   return base;
+}
+
+Corpus EditFlags::eval_corpus() const {
+  return {.files = {eval_data.value()}, .columns = corpus_data.files().columns, .must_have_columns = false};
 }
 
 Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) const {
@@ -78,10 +100,7 @@ Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) con
 std::optional<VectorAgreement> EditFlags::cost_of(const Checkpoint& base, const VocabEdit& edit,
                                                   const EditPlanner& plan) const {
   constexpr std::size_t kLines = 2000;
-  if (eval_data)
-    return compare_vectors(
-        base, apply(edit, base),
-        sample_lines({.files = {*eval_data}, .columns = corpus.columns, .must_have_columns = false}, kLines));
+  if (eval_data) return compare_vectors(base, apply(edit, base), sample_lines(eval_corpus(), kLines));
   if (!measures_cost || corpus_data.paths.empty() || init.is("distill") || !is_embedding_model(base))
     return std::nullopt;
   if (const auto refusal = refusal_of([&] { return Embedder(base); })) {
@@ -95,10 +114,10 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,
                          const std::optional<VectorAgreement>& cost) const {
   auto options = output.save_options();
   options.link = link;
-  if (dry_run) {
-    check_target(output.path, edited, options);
-  } else {
+  if (!dry_run) {
     save(edited, output.path, options);
+  } else if (!output.path.empty()) {
+    check_target(output.path, edited, options);
   }
 
   Result result{{{"old_rows", edit.old_rows},
@@ -109,11 +128,16 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,
   for (const auto& [token, id] : edit.added) result.json["added"][token] = id;
   for (const auto& [token, id] : edit.existing) result.json["existing"][token] = id;
 
-  constexpr std::size_t kShown = 20;
   std::ostringstream text;
-  for (std::size_t i = 0; i < std::min(kShown, edit.added.size()); ++i)
-    text << edit.added[i].second << '\t' << printable(edit.added[i].first) << '\n';
-  if (edit.added.size() > kShown) text << "and " << edit.added.size() - kShown << " more\n";
+  if (previews_tokens) {
+    const auto texts = added_texts(edit);
+    for (const auto& bytes : texts) result.json["texts"].push_back(printable(bytes));
+    text << sample_of_texts(edit.added, texts);
+  } else {
+    for (std::size_t i = 0; i < std::min(kShown, edit.added.size()); ++i)
+      text << edit.added[i].second << '\t' << printable(edit.added[i].first) << '\n';
+    if (edit.added.size() > kShown) text << "and " << edit.added.size() - kShown << " more\n";
+  }
   if (edit.tokenizer) {
     for (const auto& [from, to] : edit.tokenizer->renames)
       text << in_quotes(from) << " is now " << in_quotes(to) << '\n';
@@ -134,8 +158,8 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,
                    " held-out lines, the cosine of the new vectors to the old is ", cost->mean_cosine,
                    " on average, and ", cost->least_cosine, " at least.\n");
   }
-  text << (dry_run ? "Would write " : "Wrote ") << printable(output.path) << ": " << edit.old_rows << " rows before, "
-       << edit.new_rows() << " now.\n";
+  text << (dry_run ? "Would write " : "Wrote ") << (output.path.empty() ? "a model" : printable(output.path)) << ": "
+       << edit.old_rows << " rows before, " << edit.new_rows() << " now.\n";
   result.text = text.str();
   return result;
 }

@@ -29,6 +29,8 @@ struct EditFlags {
   Corpus corpus;  ///< Set by `open`.
   bool measures_cost = false;
   std::optional<std::string> eval_data;
+  /// The new tokens are reported as the text that they stand for, and a dry run needs no output. Set it first.
+  bool previews_tokens = false;
 
   /// For an edit that makes no rows.
   void declare_output(Flags& flags);
@@ -42,6 +44,9 @@ struct EditFlags {
 
   /// Opens the model and any donor. Refuses an output that cannot be written before any long work.
   [[nodiscard]] Checkpoint open(const ModelFlags& model);
+
+  /// That of --eval-data, which must be given.
+  [[nodiscard]] Corpus eval_corpus() const;
 
   /// Applies to `base` the edit that `plan` gives, and finishes.
   [[nodiscard]] Result carry_out(const Checkpoint& base, const EditPlanner& plan) const;

@@ -67,6 +67,7 @@ class Adapt final : public Command {
     flags.add("--eval-data", &eval_data_,
               "Text to judge by; repeats, and the first decides (default: the end of the corpus)");
     flags.add("--script", &options_.extend.scripts, "Learn only tokens in this Unicode script, such as Greek; repeats");
+    flags.add("--join-marks", &options_.extend.join_marks, "Let tokens cross combining marks, as in extend");
     flags.add("--multiple-of", &options_.extend.multiple_of, "Pad the table to a multiple of this");
     flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
     flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");

@@ -1,3 +1,4 @@
+#include <iomanip>
 #include <map>
 
 #include <ATen/Parallel.h>
@@ -9,6 +10,7 @@
 #include "tokengraft/io/json_lines.h"
 #include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/extend.h"
 #include "tokengraft/train/adapter_files.h"
 
 #include "data_flags.h"
@@ -40,6 +42,7 @@ class Tokenize final : public Command {
               "Read the text as a JSON list of messages or a training record, and apply the chat template");
     flags.add("--generation-prompt", &generation_prompt_, "With --chat, end with the start of the assistant's turn");
     flags.add("--continue-final-message", &continues_, "With --chat, end where the last message's content does");
+    flags.add("--stats", &stats_, "Count the tokens, words and bytes of the whole text, and give no ids");
     flags.add("--decode", &decode_, "Turn ids into text");
     flags.add("--ids", &ids_, "The ids to decode, separated by commas");
     flags.add("--adapter", &adapter_, "Use the tokens that this adapter brings");
@@ -50,26 +53,33 @@ class Tokenize final : public Command {
     model_.options.weights = adapter_.has_value();  // An adapter is checked against the tables.
     const auto checkpoint =
         adapter_ ? fit_base(model_.open(), AdapterFiles::open(*adapter_, ForeignSpecials::ignore)) : model_.open();
+    if (stats_) return stats(checkpoint);
     const auto tokenizer = load_tokenizer(checkpoint);
     if (decode_) return decode(tokenizer);
     const EncodeOptions options{.add_special_tokens = !no_special_};
     if (jsonl_) return batch(encode_records(checkpoint, tokenizer, options));
 
-    const std::string name = file_ ? in_quotes(*file_) : "--text";
-    const auto content = file_ ? read_text(*file_) : *text_;
-    require_utf8(content, name);
-    const auto text = file_ ? without_bom(content) : std::string_view(content);
+    const auto text = given_text();
     if (chat_) {
       const auto use = continues_           ? RecordUse::to_continue
                        : generation_prompt_ ? RecordUse::with_header
                                             : RecordUse::as_it_is;
       return single(
           tokenizer,
-          {encode_record(checkpoint, tokenizer, parse_document(text, name, records_.files().columns), use).ids});
+          {encode_record(checkpoint, tokenizer, parse_document(text, text_name(), records_.files().columns), use).ids});
     }
 
     return single(tokenizer,
                   spans_ ? tokenizer.encode_with_spans(text, options) : Encoding{tokenizer.encode(text, options)});
+  }
+
+  [[nodiscard]] std::string text_name() const { return file_ ? in_quotes(*file_) : "--text"; }
+
+  [[nodiscard]] std::string given_text() const {
+    auto content = file_ ? read_text(*file_) : text_.value();
+    require_utf8(content, text_name());
+    if (file_) content.erase(0, content.size() - without_bom(content).size());
+    return content;
   }
 
   [[nodiscard]] DataFiles data() const {
@@ -117,6 +127,7 @@ class Tokenize final : public Command {
     require(!spans_ || text_ || file_, "--spans needs --text or --file.");
     require(!chat_ || !decode_, "--chat does not go with --decode.");
     require(!chat_ || !(spans_ || no_special_), "--chat takes neither --spans nor --no-special.");
+    require(!stats_ || !(chat_ || spans_ || decode_), "--stats takes none of --chat, --spans and --decode.");
     require(chat_ || !generation_prompt_, "--generation-prompt needs --chat.");
     require(!continues_ || (chat_ && !generation_prompt_),
             "--continue-final-message needs --chat, and no --generation-prompt.");
@@ -148,6 +159,16 @@ class Tokenize final : public Command {
     return result;
   }
 
+  [[nodiscard]] Result stats(const Checkpoint& checkpoint) const {
+    Corpus corpus{.columns = records_.files().columns};
+    if (jsonl_) corpus.files = {*jsonl_};
+    if (!jsonl_) corpus.texts = {given_text()};
+    const auto stats = token_stats(checkpoint, corpus);
+    return {json_of(stats), concat(stats.tokens, " tokens, ", stats.words, " words, ", stats.bytes,
+                                   " bytes: ", std::fixed, std::setprecision(2), stats.tokens_per_word(),
+                                   " tokens a word. ", stats.unknown, " tokens are unknown.\n")};
+  }
+
   [[nodiscard]] Result decode(const Tokenizer& tokenizer) const {
     Result result;
     Json texts = Json::array();
@@ -177,6 +198,7 @@ class Tokenize final : public Command {
   bool generation_prompt_ = false;
   bool continues_ = false;
   bool decode_ = false;
+  bool stats_ = false;
   DataFlags records_;
 };
 

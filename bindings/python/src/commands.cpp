@@ -194,6 +194,7 @@ py::object adapt_command(const Arguments& given) {
   given.take("multiple_of", options.extend.multiple_of);
   given.take("init", options.extend.init.method);
   options.extend.scripts = given.list<std::string>("script");
+  given.take("join_marks", options.extend.join_marks);
   given.take("text", options.sample);
   given.take("prune", options.prune);
   options.stored_dtype = float_dtype_of(given, "stored_dtype");

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/extend.h"
@@ -69,9 +71,34 @@ VocabEdit plan_resize(const Arguments& given) {
   });
 }
 
+/// Those that decide which tokens are learned.
+ExtendOptions learning_of(const Arguments& given) {
+  return {.count = given.get<std::int64_t>("count"),
+          .scripts = given.list<std::string>("scripts"),
+          .join_marks = given.flag("join_marks")};
+}
+
+py::object savings_of(const Arguments& given) {
+  const auto options = learning_of(given);
+  const auto corpus = corpus_of(given);
+  std::optional<Corpus> held_out;
+  if (given.has("eval_data"))
+    held_out = Corpus{.files = given.list<Path>("eval_data"), .columns = corpus.columns, .must_have_columns = false};
+  return from_json(on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    return dump_json(tokengraft::json_of(extend_savings(Vocabulary::of(base, hints), corpus, options, held_out)));
+  }));
+}
+
+py::object stats_of(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto corpus = corpus_of(given);
+  return run_for_json([&] { return tokengraft::json_of(token_stats(source.base(false), corpus)); });
+}
+
 VocabEdit plan_extend(const Arguments& given) {
-  ExtendOptions options{given.get<std::int64_t>("count"), given.list<std::string>("scripts"), init_of(given),
-                        given.get<std::int64_t>("multiple_of")};
+  auto options = learning_of(given);
+  options.init = init_of(given);
+  options.multiple_of = given.get<std::int64_t>("multiple_of");
   const auto corpus = corpus_of(given);
   return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
     return plan_edit(base, corpus, options.init, [&](const InitOptions& init, const Corpus& text) {
@@ -121,6 +148,14 @@ void bind_edits(py::module_& module) {
       .def_property_readonly(
           "added", [=](const VocabEdit& self) { return as_dict(self.added); }, "The new tokens, with their ids.")
       .def_property_readonly(
+          "texts",
+          [](const VocabEdit& self) {
+            auto texts = added_texts(self);
+            std::ranges::transform(texts, texts.begin(), printable);
+            return texts;
+          },
+          "The text that each new token stands for. Control characters and parts of a character are escaped.")
+      .def_property_readonly(
           "existing", [=](const VocabEdit& self) { return as_dict(self.existing); },
           "The tokens that were asked for but were there already, with their ids.")
       .def("__repr__", [=](const VocabEdit& self) {
@@ -130,6 +165,8 @@ void bind_edits(py::module_& module) {
   module.def("add_tokens", &plan_tokens);
   module.def("resize", &plan_resize);
   module.def("extend", &plan_extend);
+  module.def("extend_savings", &savings_of);
+  module.def("token_stats", &stats_of);
   module.def("prune", &plan_prune);
   module.def("transplant", &plan_transplant);
   module.def("distill", &distill_rows);

@@ -8,7 +8,20 @@ from ._adapter import AdamW, Adapter
 from ._build import VERSION as __version__
 from ._commands import adapt, convert, embed, evaluate, merge, run, train
 from ._core import Batch, Checkpoint, Pass, Tokenizer, TrainingData, VocabEdit
-from ._edits import Init, add_tokens, distill, doctor, extend, load_tokenizer, prune, resize, save, transplant
+from ._edits import (
+    Init,
+    add_tokens,
+    distill,
+    doctor,
+    extend,
+    extend_savings,
+    load_tokenizer,
+    prune,
+    resize,
+    save,
+    token_stats,
+    transplant,
+)
 from ._embedder import Embedder, contrastive_loss, load_embedder
 from ._errors import Error, TokengraftWarning
 from ._in_place import add_tokens_in_place, apply, checkpoint_of
@@ -58,6 +71,7 @@ __all__ = [
     "embed",
     "evaluate",
     "extend",
+    "extend_savings",
     "init_llopa_specials_with_mean",
     "kl_term",
     "load_embedder",
@@ -73,6 +87,7 @@ __all__ = [
     "save",
     "save_embedding_layer",
     "save_llopa_specials",
+    "token_stats",
     "train",
     "transplant",
     "write_backbone_ref",

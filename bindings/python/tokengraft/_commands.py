@@ -265,6 +265,7 @@ def adapt(
     eval_data: Data | None = None,
     columns: Columns | None = None,
     script: str | Sequence[str] | None = None,
+    join_marks: bool = False,
     multiple_of: int | None = None,
     init: str | None = None,
     donor: Source | None = None,
@@ -302,7 +303,6 @@ def adapt(
     Args:
         corpus: The new language or domain. It is given as `train`'s data is.
         output: The model folder to write. The work is kept beside it, in OUTPUT.run.
-        count: How many tokens to add.
         minutes: The time for the whole run.
         resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
         eval_data: Text to judge by. Each file of a list is scored apart, in the result's "others", and the first

@@ -90,18 +90,44 @@ def extend(
     columns: Columns | None = None,
     count: int = 2000,
     scripts: Sequence[str] = (),
+    join_marks: bool = False,
     init: str | Init = "auto",
     multiple_of: int = 1,
     table: str | None = None,
     vocab_axis: Axes | None = None,
 ) -> VocabEdit:
-    """Plans the new tokens that shorten a corpus most.
+    """Plans the new tokens that shorten a corpus most."""
+    return _core.extend(locals())
+
+
+@with_shared_arguments
+def extend_savings(
+    base: Source,
+    corpus: Files = (),
+    *,
+    texts: Sequence[str] = (),
+    columns: Columns | None = None,
+    count: int = 2000,
+    scripts: Sequence[str] = (),
+    join_marks: bool = False,
+    eval_data: Files | None = None,
+    table: str | None = None,
+    vocab_axis: Axes | None = None,
+) -> list[dict[str, Any]]:
+    """Gives the `token_stats` of held-out text, each with its "count" of new tokens, from 0 up to `count`.
 
     Args:
-        count: How many tokens to add.
-        scripts: Learns only tokens in these Unicode scripts, such as "Greek".
+        eval_data: Files of text to measure on. By default a tenth of the corpus, which is then not learned from.
     """
-    return _core.extend(locals())
+    return _core.extend_savings(locals())
+
+
+@with_shared_arguments
+def token_stats(
+    model: Source, corpus: Files = (), *, texts: Sequence[str] = (), columns: Columns | None = None
+) -> dict[str, Any]:
+    """Counts a text's "tokens", "words", "bytes", "tokens_per_word" and "unknown" tokens. It reads no weights."""
+    return _core.token_stats(locals())
 
 
 @with_shared_arguments

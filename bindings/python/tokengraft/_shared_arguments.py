@@ -38,6 +38,10 @@ SHARED_ARGUMENTS = {
     # Edits
     "edit": "What `add_tokens`, `resize`, `extend`, `prune` or `transplant` planned for this model.",
     "init": 'How new rows start: the name of an initialiser, such as "mean" or "pieces", or an Init.',
+    "count": "How many tokens to add.",
+    "scripts": 'Learns only tokens in these Unicode scripts, such as "Greek".',
+    "join_marks": "Lets tokens cross the corpus's combining marks, such as Hindi's vowel signs. The result cannot be "
+    "written as GGUF.",
     "multiple_of": "Pads the table to a multiple of this many rows.",
     "table": "The input table's name, if it is not recognised.",
     "vocab_axis": "For tensors that are not recognised: a name, in which * matches anything, to the axis that has a "

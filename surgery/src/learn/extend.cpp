@@ -6,9 +6,11 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 
-#include "learn/learn_entries.h"
+#include "learn/extension.h"
+#include "learn/join_marks.h"
 #include "plan/growth.h"
 #include "plan/spelling.h"
+#include "plan/token_index.h"
 
 namespace tokengraft {
 namespace {
@@ -37,9 +39,32 @@ void score_entries(TokenizerSpec& spec, std::size_t count) {
   }
 }
 
-constexpr const char* kCutAtMarks =
-    "The tokenizer's pre-tokenizer cuts words at each combining mark, such as a vowel sign, and no token can cross a "
-    "cut. For longer tokens, 'tokengraft transplant' a tokenizer that keeps such words whole.";
+/// Why few tokens can be learned, and what to do about it.
+std::string marks_advice(const Vocabulary& vocabulary) {
+  return concat(
+      "The tokenizer's pre-tokenizer cuts words at each combining mark, such as a vowel sign, and no token can cross a "
+      "cut. For longer tokens, ",
+      vocabulary.binding_class.empty() ? "pass `join_marks`, or " : "",
+      "'tokengraft transplant' a tokenizer that keeps such words whole.");
+}
+
+/// Says so if there are fewer entries than were asked for, or shorter ones than the language has.
+void report_shortfall(const Vocabulary& vocabulary, const Learned& learned, const ExtendOptions& options) {
+  const auto count = std::ssize(learned.entries);
+  const auto advice = learned.cut_at_marks && !options.join_marks ? marks_advice(vocabulary) : "";
+  if (count == 0 && !advice.empty()) fail(ErrorKind::usage, "There is nothing to learn. ", advice);
+  if (count == 0) {
+    fail(ErrorKind::usage, "There is nothing to learn: no two tokens", options.scripts.empty() ? "" : " of that script",
+         " stand together in a word of the corpus more than once.");
+  }
+  if (count < options.count && !advice.empty()) {
+    warn(concat("Only ", count, " new tokens can be learned, not ", options.count, ". ", advice));
+  } else if (count < options.count) {
+    warn(concat("The corpus gives only ", count, " new tokens that occur more than once, not ", options.count, "."));
+  } else if (!advice.empty()) {
+    notify(advice);
+  }
+}
 
 /// WordPiece takes a word past its limit for one unknown token, and a script without spaces has such words. The limit
 /// stays finite, as `tokenizers` takes cubic time in a word's length.
@@ -72,45 +97,49 @@ void pin_added_tokens(TokenizerSpec& spec) {
   std::ranges::stable_sort(spec.vocab, {}, &VocabEntry::id);
 }
 
-VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const ExtendOptions& options) {
-  TokenizerUpdate update{editable_model(vocabulary.tokenizer, "extend")};
-  auto& spec = update.spec;
+Extension::Extension(const Vocabulary& vocabulary, const Corpus& corpus, const Passages& passages,
+                     const ExtendOptions& options)
+    : update{editable_model(vocabulary.tokenizer, "extend")} {
   if (options.count < 1) fail(ErrorKind::usage, "`count` must be at least 1, not ", options.count, ".");
   if (options.count > kMaxRows) fail(ErrorKind::limit, "`count` is over the limit of ", kMaxRows, " rows.");
+  pin_added_tokens(update.spec);
+  joins_marks = options.join_marks && join_marks(update, vocabulary, corpus, options.scripts);
+  learned = learn_entries(vocabulary.as_run(update.spec), passages, options);
+  admit_long_runs(vocabulary, learned.longest_run, update);
+}
+
+TokenizerSpec Extension::with_entries(std::size_t count) const {
+  auto spec = update.spec;
+  const auto model = Spelling(spec).model;
+  auto id = spec.id_count();
+  for (const auto& entry : std::span(learned.entries).first(count)) {
+    spec.vocab.push_back({entry.text, id++});
+    if (model == "BPE" && !entry.left.empty()) spec.merges.emplace_back(entry.left, entry.right);
+  }
+  if (model == "Unigram") score_entries(spec, count);
+  return spec;
+}
+
+VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const ExtendOptions& options) {
+  const Spelling spelling(editable_model(vocabulary.tokenizer, "extend"));
   (void)make_initializer(vocabulary, options.init, {});  // Refuses a wrong one before the long work.
-  pin_added_tokens(spec);
+  const auto text = options.join_marks ? corpus.rereadable() : corpus;
+  Extension extension(vocabulary, text, passages_of(text), options);
+  if (options.join_marks && !extension.joins_marks)
+    notify("The tokenizer does not cut the corpus's words at combining marks, so `join_marks` changes nothing.");
+  report_shortfall(vocabulary, extension.learned, options);
 
-  const auto [learned, longest_run, cut_at_marks] = learn_entries(vocabulary.as_run(spec), corpus, options);
-  if (learned.empty() && cut_at_marks) fail(ErrorKind::usage, "There is nothing to learn. ", kCutAtMarks);
-  if (learned.empty()) {
-    fail(ErrorKind::usage, "There is nothing to learn: no two tokens", options.scripts.empty() ? "" : " of that script",
-         " stand together in a word of the corpus more than once.");
-  }
-  if (std::ssize(learned) < options.count && cut_at_marks) {
-    warn(concat("Only ", learned.size(), " new tokens can be learned, not ", options.count, ". ", kCutAtMarks));
-  } else if (std::ssize(learned) < options.count) {
-    warn(concat("The corpus gives only ", learned.size(), " new tokens that occur more than once, not ", options.count,
-                "."));
-  } else if (cut_at_marks) {
-    notify(kCutAtMarks);
-  }
-  admit_long_runs(vocabulary, longest_run, update);
-
-  const Spelling spelling(spec);
+  auto& update = extension.update;
+  const auto count = extension.learned.entries.size();
+  update.spec = extension.with_entries(count);
   VocabEdit::TokenIds added;
   std::vector<NewToken> tokens;
-  auto id = spec.id_count();
-  for (const auto& entry : learned) {
-    spec.vocab.push_back({entry.text, id});
-    if (spelling.model == "BPE" && !entry.left.empty()) spec.merges.emplace_back(entry.left, entry.right);
-    added.emplace_back(entry.text, id);
-    tokens.push_back({id++, spelling.bytes_of(entry.text), TokenKind::entry});
+  for (const auto& entry : std::span(update.spec.vocab).last(count)) {
+    added.emplace_back(entry.text, entry.id);
+    tokens.push_back({entry.id, spelling.bytes_of(entry.text), TokenKind::entry});
   }
-  if (spelling.model == "Unigram") score_entries(spec, learned.size());
-
   auto edit = plan_new_tokens(vocabulary, std::move(update), std::move(added), options.multiple_of,
                               make_initializer(vocabulary, options.init, std::move(tokens)));
-
   edit.sources = corpus.files;
   if (options.init.donor) edit.sources.push_back(options.init.donor->path);
 
@@ -119,6 +148,15 @@ VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const Exten
 
 VocabEdit extend(const Checkpoint& base, const Corpus& corpus, const ExtendOptions& options) {
   return extend(Vocabulary::of(base), corpus, options);
+}
+
+std::vector<std::string> added_texts(const VocabEdit& edit) {
+  std::vector<std::string> texts;
+  if (edit.added.empty()) return texts;
+  const TokenIndex index(edit.tokenizer.value().spec, kMaxRows);
+  for (const auto& token : edit.added)
+    texts.push_back(std::ranges::lower_bound(index.tokens(), token.second, {}, &NewToken::id)->text);
+  return texts;
 }
 
 }  // namespace tokengraft

@@ -133,7 +133,7 @@ double lowest_score(const TokenizerSpec& spec) {
   return spec.vocab.empty() ? 0 : std::ranges::min_element(spec.vocab, {}, &VocabEntry::score)->score;
 }
 
-Learned learn_entries(const TokenizerSpec& spec, const Corpus& corpus, const ExtendOptions& options) {
+Learned learn_entries(const TokenizerSpec& spec, const Passages& corpus, const ExtendOptions& options) {
   const Spelling spelling(spec);
   const Filter filter(spelling, options.scripts);
   auto words = count_words(corpus, Tokenizer(spec), spelling);

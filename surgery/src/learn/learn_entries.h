@@ -7,6 +7,8 @@
 #include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/surgery/extend.h"
 
+#include "learn/passages.h"
+
 namespace tokengraft {
 
 /// A missing character, or two entries joined.
@@ -24,7 +26,7 @@ struct Learned {
 
 /// Continues BPE training from the way that `spec` cuts the corpus now, whatever its kind of model. Gives up to
 /// `options.count` entries, each after its parts. `spec` must have its added tokens among its entries.
-Learned learn_entries(const TokenizerSpec& spec, const Corpus& corpus, const ExtendOptions& options);
+Learned learn_entries(const TokenizerSpec& spec, const Passages& corpus, const ExtendOptions& options);
 
 /// The score that a Unigram model gives to an entry that should be used only where nothing else will do.
 double lowest_score(const TokenizerSpec& spec);

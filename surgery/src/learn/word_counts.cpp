@@ -25,10 +25,10 @@ std::size_t word_size(std::string_view text, const Spelling& spelling) {
 
 }  // namespace
 
-WordCounts count_words(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling& spelling) {
+WordCounts count_words(const Passages& corpus, const Tokenizer& tokenizer, const Spelling& spelling) {
   std::unordered_map<std::string, std::int64_t> counts;
   std::string word;
-  corpus.for_each_passage([&](const Passage& passage) {
+  corpus([&](const Passage& passage) {
     for (const auto& pre_token : tokenizer.pre_tokens(spelling.text_of(passage))) {
       for (std::string_view rest = pre_token; !rest.empty(); rest.remove_prefix(word.size()))
         ++counts[word.assign(rest.substr(0, word_size(rest, spelling)))];

@@ -10,8 +10,8 @@ namespace tokengraft {
 
 /// What a draft must share with the model that it drafts for.
 struct DraftTerms {
-  std::int64_t rows = 0;  ///< Padding included.
-  TokenizerSpec spec;     ///< Without the added tokens that have no row.
+  std::int64_t rows = 0;             ///< Padding included.
+  TokenizerSpec spec;                ///< Without the added tokens that have no row.
   std::vector<std::int64_t> before;  ///< The ids that are put before a text.
   std::vector<std::int64_t> after;
   std::vector<std::int64_t> end_ids;

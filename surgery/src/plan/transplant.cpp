@@ -239,7 +239,8 @@ std::map<std::int64_t, std::int64_t> draft_successors(const Graft& graft, const 
   for (const auto& [key, id] : configured_token_ids(base)) {
     if (may_lapse(key) || id >= old.rows || successors.contains(id)) continue;
     fail(ErrorKind::unsupported, "The model needs a token that the donor lacks: its config gives ", printable(key),
-         " as ", id, ". A draft can have only its target's tokens, so choose a model that reads and writes text alone.");
+         " as ", id,
+         ". A draft can have only its target's tokens, so choose a model that reads and writes text alone.");
   }
   for (const auto id : boundary_ids(base, std::nullopt).end_ids) {
     if (successors.contains(id) && std::ranges::count(target.end_ids, successors.at(id)) == 0) successors.erase(id);

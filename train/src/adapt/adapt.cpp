@@ -141,6 +141,7 @@ class Adaptation {
             {"keep", training_.keep ? split_corpus(*training_.keep, std::nullopt, kept) : ""},
             {"count", count()},
             {"scripts", extend.scripts},
+            {"join_marks", extend.join_marks ? Json(true) : Json()},
             {"multiple_of", extend.multiple_of},
             {"init", extend.init.method},
             {"seed", training_.trainer.seed}};
@@ -149,19 +150,16 @@ class Adaptation {
   /// Before training, on the held-out text in `folder`.
   [[nodiscard]] HeldOutScore score(const Checkpoint& model, const fs::path& folder,
                                    const std::optional<Lora>& lora = std::nullopt) const {
-    auto result = count_tokens(load_tokenizer(model), held_out_part(folder));
+    auto result = count_tokens(model, held_out_part(folder));
     task_->judge(result, model, held_out_part(folder), task_->source_load(), lora);
     return result;
   }
 
   /// The tokens of each further text, for the source and for `model`.
   [[nodiscard]] std::vector<EvalScores> count_further(const Checkpoint& model) const {
-    if (further_.empty()) return {};
-    const auto before = load_tokenizer(base_);
-    const auto after = load_tokenizer(model);
     std::vector<EvalScores> counts;
     for (const auto& text : further_)
-      counts.push_back({.before = count_tokens(before, text), .after = count_tokens(after, text)});
+      counts.push_back({.before = count_tokens(base_, text), .after = count_tokens(model, text)});
     return counts;
   }
 
@@ -278,7 +276,7 @@ class Adaptation {
   void judge_result(const Checkpoint& model, AdaptResult& result) const {
     JudgedTexts texts{.held_out = held_out_part(run_), .further = further_};
     if (training_.keep) texts.kept = held_out_part(run_ / kKeptFolder);
-    result.after = count_tokens(load_tokenizer(model), texts.held_out);
+    result.after = count_tokens(model, texts.held_out);
     result.others = count_further(model);
     task_->judge_result(result, model, texts);
     if (eval_data_.empty()) return;

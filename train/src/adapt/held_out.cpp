@@ -3,13 +3,13 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <iterator>
 #include <set>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/surgery/extend.h"
 
 #include "data/fingerprint.h"
 
@@ -153,16 +153,9 @@ fs::path copy_whole(const DataFiles& text, const fs::path& folder, const std::st
 fs::path training_part(const fs::path& folder) { return part_in(folder, "training"); }
 fs::path held_out_part(const fs::path& folder) { return part_in(folder, "held-out"); }
 
-HeldOutScore count_tokens(const Tokenizer& tokenizer, const fs::path& text) {
-  HeldOutScore score;
-  std::int64_t words = 0;
-  Corpus{{text}}.for_each_passage([&](const Passage& passage) {
-    score.tokens += std::ssize(tokenizer.encode(passage.text, {.add_special_tokens = false}));
-    std::istringstream stream{std::string(passage.text)};
-    words += std::distance(std::istream_iterator<std::string>(stream), {});
-  });
-  score.tokens_per_word = static_cast<double>(score.tokens) / static_cast<double>(std::max<std::int64_t>(words, 1));
-  return score;
+HeldOutScore count_tokens(const Checkpoint& model, const fs::path& text) {
+  const auto stats = token_stats(model, Corpus{{text}});
+  return {.tokens_per_word = stats.tokens_per_word(), .tokens = stats.tokens};
 }
 
 std::vector<std::string> long_lines(const fs::path& text, std::size_t count, std::size_t most_bytes) {

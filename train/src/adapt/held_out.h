@@ -22,7 +22,7 @@ std::filesystem::path training_part(const std::filesystem::path& folder);
 std::filesystem::path held_out_part(const std::filesystem::path& folder);
 
 /// A score that has only the counts of tokens. Words are what lies between white space.
-HeldOutScore count_tokens(const Tokenizer& tokenizer, const std::filesystem::path& text);
+HeldOutScore count_tokens(const Checkpoint& model, const std::filesystem::path& text);
 
 /// Up to `count` of the text's distinct lines, from all over it, none under half as long as the longest. A line of more
 /// than `most_bytes` counts as several, cut between words if it has any.

@@ -7,6 +7,7 @@
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/text_pattern.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
@@ -46,6 +47,10 @@ std::string outline(const TokenizerSpec& spec, const char* stage) {
 /// llama.cpp's name for the splitting. It follows the pipeline and not the ids, so new merges cannot change it.
 std::string pre_tokenizer_name(const TokenizerSpec& spec) {
   const auto steps = outline(spec, "pre_tokenizer");
+  if (text_pattern(R"(\\p\{L\}\p{M})")(steps)) {
+    fail(ErrorKind::unsupported, "This tokenizer was extended with `join_marks`, and llama.cpp has no name for that ",
+         "way of splitting text, so it would give other ids. For GGUF, extend the model without it.");
+  }
   // These patterns match every character, so to keep the matches is to cut around them.
   const auto splits = [&](const std::string& words, const char* digits, const char* marks) {
     const auto pattern = concat("Split ", words, '|', digits, "| ?", marks, R"(|\s*[\r\n]+|\s+(?!\S)|\s+ )");

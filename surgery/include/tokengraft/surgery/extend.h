@@ -40,8 +40,8 @@ struct TokenStats {
   [[nodiscard]] double tokens_per_word() const;
 };
 
-/// Streams `text` once.
-TokenStats token_stats(const TokenizerSpec& tokenizer, const Corpus& text);
+/// Streams `text` once. The model needs no weights.
+TokenStats token_stats(const Checkpoint& model, const Corpus& text);
 
 struct ExtendSavings {
   struct AtCount {
