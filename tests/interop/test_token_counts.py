@@ -80,7 +80,11 @@ def test_a_dry_run_shows_readable_tokens_writes_nothing_and_reads_a_pipe(tg, tin
     for number, text in enumerate(edit.texts, 700):
         assert text == decoder.decode([number]) or ("\\x" in text and "\ufffd" in decoder.decode([number]))
     shown = tg.run(*flags, corpus).stdout
-    assert f"'{edit.texts[len(edit.texts) // 2]}'" in shown and "Ġ" not in shown and f" {preview['savings'][-1]['tokens']} " in shown
+    assert (
+        f"'{edit.texts[len(edit.texts) // 2]}'" in shown
+        and "Ġ" not in shown
+        and f" {preview['savings'][-1]['tokens']} " in shown
+    )
     assert "--output is required" in tg.fails("extend", tiny("gpt2"), "--corpus", corpus)
 
 
