@@ -76,7 +76,7 @@ def with_splitters(source, folder, *steps):
 
 @pytest.mark.parametrize(
     "steps",
-    [[pre.ByteLevel(add_prefix_space=True)], [pre.Punctuation(), pre.ByteLevel(add_prefix_space=False), pre.Digits()]],
+    [[pre.ByteLevel(add_prefix_space=True)], [pre.Punctuation(), pre.ByteLevel(add_prefix_space=False)]],
 )
 def test_a_leading_space_and_the_steps_around_byte_level_stay(tg, tiny, steps, hindi, tmp_path):
     (source, before), out = with_splitters(tiny("gpt2"), tmp_path / "source", *steps), tmp_path / "out"
@@ -87,8 +87,14 @@ def test_a_leading_space_and_the_steps_around_byte_level_stay(tg, tiny, steps, h
     assert len(pieces(out, "किताबें")) == 1
 
 
-def test_a_pattern_that_lists_its_letters_is_refused(tg, tiny, hindi, tmp_path):
-    steps = isolate("[a-zक-ह]+"), pre.ByteLevel(add_prefix_space=False, use_regex=False)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [isolate("[a-zक-ह]+"), pre.ByteLevel(add_prefix_space=False, use_regex=False)],
+        [pre.ByteLevel(add_prefix_space=False), pre.Digits()],  # As Falcon's, it takes the bytes ¼, ½ and ¾ for digits.
+    ],
+)
+def test_a_pre_tokenizer_that_would_still_cut_at_marks_is_refused(tg, tiny, steps, hindi, tmp_path):
     source, _ = with_splitters(tiny("gpt2"), tmp_path / "source", *steps)
     assert "cannot keep" in tg.fails("extend", source, "--corpus", hindi, "--join-marks", "--dry-run")
 

@@ -125,8 +125,10 @@ bool join_marks(TokenizerUpdate& update, const Vocabulary& vocabulary, const Cor
   }
   widen_pre_tokenizer(update.spec, parted);
   if (!parted_marks(marks, Tokenizer(vocabulary.as_run(update.spec))).empty()) {
-    fail(ErrorKind::unsupported, "`join_marks` cannot keep this pre-tokenizer from cutting at marks: it does not find ",
-         "its words by \\p{L}. For longer tokens, 'tokengraft transplant' a tokenizer that keeps such words whole.");
+    fail(ErrorKind::unsupported,
+         "`join_marks` cannot keep this pre-tokenizer from cutting at marks: it lists its letters, or cuts words "
+         "again. ",
+         "For longer tokens, 'tokengraft transplant' a tokenizer that keeps such words whole.");
   }
   update.pipeline_changed = true;
   return true;
