@@ -30,18 +30,15 @@ def unframed(source, folder):
 
 
 def llama_cpp_drafts(tg, draft, target, folder):
-    """The share of its guesses that llama.cpp accepts, or None if it refuses the pair."""
+    """llama.cpp's log of a run, or None if it refuses the pair."""
     files = [folder / "draft.gguf", folder / "target.gguf"]
     for model, file in zip([draft, target], files, strict=True):
         tg.run("convert", model, "-o", file, "--dtype", "f32", "--force")
     flags = ["-p", PROMPT, "-n", "12", "-c", "128", "-t", "1", "--temp", "0", "--spec-draft-p-min", "0"]
     command = ["llama-speculative-simple", "-md", files[0], "-m", files[1], *flags]
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, encoding="utf-8", errors="replace")
-    if "the target and draft vocabs are not compatible" in done.stderr:
-        return None
-    assert done.returncode == 0, done.stderr[-2000:]
-    drafted, accepted = (int(re.search(rf"{name} *= (\d+)", done.stderr)[1]) for name in ("n_drafted", "n_accept"))
-    return accepted / drafted
+    assert done.returncode == 0 or "what():  draft model vocab" in done.stderr, done.stderr[-2000:]
+    return done.stderr if done.returncode == 0 else None
 
 
 def transformers_drafts(draft, target):
@@ -98,7 +95,9 @@ def test_a_model_that_drafts_for_a_padded_copy_of_itself_is_always_right(tg, tin
     tg.run("resize", source, "--rows", 1024, "-o", target)
     assert tg.json("transplant", source, "--donor", target, "--draft", "-o", out)["added"] == {}
     assert torch.equal(weights(out)[TABLE][:700], weights(source)[TABLE])
-    assert llama_cpp_drafts(tg, out, target, tmp_path) == 1
+    # llama.cpp logs on a thread of its own, and on a busy machine may exit before its last lines are out.
+    logs = (llama_cpp_drafts(tg, out, target, tmp_path) for _ in range(5))
+    assert next(found for log in logs if (found := re.search(r"accept += ([\d.]+)%", log)))[1] == "100.000"
 
 
 def swap_tokens(folder, first, second):
