@@ -80,36 +80,14 @@ def kneser_ney(trigrams, context):
     return result, left
 
 
-def test_the_guides_gradient_is_that_of_labels_mixed_with_the_other_labels_counts(tg, tiny, tmp_path):
-    base, examples = tiny("qwen3"), id_lists(6)
+@pytest.mark.parametrize("drills", [0, 1e-9], ids=["alone", "beside drills that are too rare to come"])
+def test_the_guides_gradient_is_that_of_labels_mixed_with_the_other_labels_counts(tg, tiny, tmp_path, drills):
+    base, examples = tiny("qwen3"), [ids + ids[:5] for ids in id_lists(6)] if drills else id_lists(6)
     train = ["train", base, "--data", write_ids(tmp_path / "ids.jsonl", examples), "--seq-len", 256]
-    tg.run(
-        *train,
-        "--lora-rank",
-        2,
-        "--rows",
-        commas(sorted(set(IDS) - {699})),
-        "--lr",
-        0.02,
-        "--steps",
-        8,
-        "-o",
-        tmp_path / "start",
-    )
-    tg.run(
-        *train,
-        "--adapter",
-        tmp_path / "start",
-        "--steps",
-        1,
-        "--lr",
-        0,
-        "--clip",
-        0,
-        "--ngram-guide",
-        "-o",
-        tmp_path / "run",
-    )
+    rows = commas(sorted(set(IDS) - {699}))
+    tg.run(*train, "--lora-rank", 2, "--rows", rows, "--lr", 0.02, "--steps", 8, "-o", tmp_path / "start")
+    still = ["--steps", 1, "--lr", 0, "--clip", 0]
+    tg.run(*train, "--adapter", tmp_path / "start", *still, "--ngram-guide", "--drills", drills, "-o", tmp_path / "run")
 
     places = [key for ids in examples for key in zip([-1, *ids], ids, ids[1:], strict=False)]
     endings = {key[1:] for key in places}
@@ -121,9 +99,13 @@ def test_the_guides_gradient_is_that_of_labels_mixed_with_the_other_labels_count
     model = load_peft(base, tmp_path / "start", is_trainable=True)
     scores = torch.cat([model(torch.tensor([ids])).logits[0, :-1] for ids in examples]).log_softmax(1)
     of_counts, of_model, share = (counts * labels).sum(1), (scores.detach().exp() * labels).sum(1), 0.5
+    pairs = [list(zip([-1, *ids], ids[:-1], strict=False)) for ids in examples]
+    guided = torch.tensor([not drills or pair not in each[:at] for each in pairs for at, pair in enumerate(each)])
+    assert guided.all() != bool(drills)
     for _ in range(8):
-        share = (share * of_counts / (share * of_counts + (1 - share) * of_model)).mean()
+        share = (share * of_counts / (share * of_counts + (1 - share) * of_model))[guided].mean()
     assert 0.1 < share < 0.99
+    share = (share * guided).unsqueeze(1)
     (-(share * counts + (1 - share) * labels) * scores).sum(1).mean().backward()
     assert metrics(tmp_path / "run")[0]["loss"] == pytest.approx(-(scores * labels).sum(1).mean().item(), rel=1e-5)
     theirs = [each for each in model.parameters() if each.requires_grad]

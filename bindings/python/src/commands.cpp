@@ -62,6 +62,7 @@ void fill_training(TrainOptions& options, const Arguments& given, const DataFile
   given.fill(options.trainer);
   given.take("seq_len", options.seq_len);
   given.take("retain", options.retain);
+  given.take("drills", options.drills);
   given.take("save_every", options.save_every);
   given.take("save_minutes", options.save_minutes);
   given.take("resume", options.resume);

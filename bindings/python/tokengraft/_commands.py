@@ -90,6 +90,7 @@ def train(
     retain: float | None = None,
     keep: Data | None = None,
     ngram_guide: bool = False,
+    drills: float | None = None,
     beta: float | None = None,
     checkpoint_activations: bool = False,
     columns: Columns | None = None,
@@ -138,6 +139,7 @@ def train(
         clip: The largest gradient norm. By default 1, and 0 clips nothing.
         retain: The share of training that keeps what the model could do. By default 0, or 0.2 with `keep`.
         ngram_guide: Softens the labels with the data's own trigram counts, to learn a language sooner.
+        drills: The share of each text that is repeated after it, so that the model learns to copy. By default 0.
         eval_data: Held-out data, which is scored at the end. It is given as `data` is.
         eval_every: Also scores it every so many steps.
         resume: Goes on from the checkpoint in `output`.
@@ -278,6 +280,7 @@ def adapt(
     retain: float | None = None,
     keep: Data | None = None,
     no_ngram_guide: bool = False,
+    drills: float | None = None,
     prune: bool = False,
     checkpoint_activations: bool = False,
     allow_untrained_tokens: bool = False,
@@ -318,6 +321,7 @@ def adapt(
         seq_len: Tokens in a sequence. By default the model's context, up to 128.
         retain: The share of training that keeps what the model could do. By default 0.2.
         no_ngram_guide: Trains on the labels alone, without the corpus's own trigram counts.
+        drills: The share of each text that is repeated after it, so that the model can still copy. By default 0.1.
         prune: Drops the tokens that neither the corpus nor the kept text uses.
         text: The sentence that the report tokenizes. By default one that is held out.
         dtype: The type to compute in: "f32", "bf16" or "int8". By default the fastest.

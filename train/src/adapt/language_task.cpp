@@ -8,13 +8,16 @@ namespace {
 constexpr std::int64_t kBatchSize = 2;
 constexpr std::int64_t kSeqLen = 128;
 constexpr std::int64_t kLoraRank = 32;
+constexpr double kDrills = 0.1;
 
 struct LanguageTask final : DecoderAdaptTask {
   using DecoderAdaptTask::DecoderAdaptTask;
 
   [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
     options.seq_len = options.seq_len.value_or(std::min(kSeqLen, read_decoder_config(source_.config()).context));
-    options.retain = options.retain.value_or(options.llopa.lower_k || options.llopa.specials ? 0 : kDefaultRetain);
+    const bool reads_plain_text = !options.llopa.lower_k && !options.llopa.specials;
+    options.retain = options.retain.value_or(reads_plain_text ? kDefaultRetain : 0);
+    options.drills = options.drills.value_or(reads_plain_text ? kDrills : 0);
     options.ngram_guide = options.ngram_guide.value_or(options.terms.empty());
     return next_token_task()->settled(short_run(std::move(options), kBatchSize, kLoraRank));
   }

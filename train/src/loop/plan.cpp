@@ -119,7 +119,9 @@ void require_same_plan(const Json& saved, const Json& own) {
   // The `shares` are compared as part of the `objectives`.
   static const std::set<std::string> may_change = {"steps", "epochs", "minutes", "batch_size", "grad_accum", "shares"};
   std::string differences;
-  for (const auto& item : own.items()) {
+  auto compared = own;
+  if (saved.contains("drills")) compared.emplace("drills", 0);  // A plan without drills has no such key.
+  for (const auto& item : compared.items()) {
     const auto before = saved.value(item.key(), Json());
     if (before == item.value() || may_change.contains(item.key())) continue;
     differences += concat(differences.empty() ? "" : ", ", setting_name(item.key()));

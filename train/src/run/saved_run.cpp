@@ -33,6 +33,7 @@ TrainOptions SavedRun::filled(TrainOptions options) const try {
   const auto adamw = plan.at("adamw").get<std::array<double, 3>>();
   if (!trainer.adamw) trainer.adamw = {adamw[0], adamw[1], adamw[2]};
   if (!options.ngram_guide) options.ngram_guide = options.terms.empty() && plan.at("terms").contains("ngram_guided");
+  if (!options.drills) options.drills = plan.value("drills", 0.0);
   const auto shares = plan.value("shares", Json::object());  // Of the further objectives, by the names of their terms.
   // Text to keep that the run did not have is refused, not ignored.
   if (!options.retain && (shares.contains("retention") || !options.keep))

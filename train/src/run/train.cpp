@@ -93,6 +93,8 @@ void TrainOptions::validate() const {
   require_distinct_parts(*this);
   if (!(retained_share() >= 0 && retained_share() < 1))
     fail(ErrorKind::usage, "`retain` must be at least 0 and below 1, not ", retained_share(), ".");
+  if (drills && !(*drills >= 0 && *drills <= 1))
+    fail(ErrorKind::usage, "`drills` must be from 0 to 1, not ", *drills, ".");
   if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "`save_every` must be at least 1.");
   if (!(save_minutes > 0)) fail(ErrorKind::usage, "`save_minutes` must be above 0.");
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");

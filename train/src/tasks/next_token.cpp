@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 
+#include "objectives/copy_drills.h"
 #include "tasks/task.h"
 
 namespace tokengraft {
@@ -90,15 +91,22 @@ struct NextTokenTask final : TaskOn<NextTokenExamples> {
   using TaskOn::TaskOn;
 
   [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
-    take_only(options, {"engram.layers", "keep", "lower_k", "ngram_guide", "retain", "specials", "terms"});
+    take_only(options, {"drills", "engram.layers", "keep", "lower_k", "ngram_guide", "retain", "specials", "terms"});
     if (options.ngram_guide.value_or(false) && !options.terms.empty())
       fail(ErrorKind::usage, "`ngram_guide` and `terms` each take the place of the cross-entropy. Give one.");
     return options;
   }
 
   [[nodiscard]] Objective objective(const TrainingRun& run) const override {
-    if (!run.options.ngram_guide.value_or(false)) return Task::objective(run);
-    return {run.data, {ngram_guided_term(run.data, *run.model)}};
+    auto objective = Task::objective(run);
+    const double drills = run.options.drills.value_or(0);
+    if (drills > 0 && run.model->schedule({run.adapter}))
+      fail(ErrorKind::unsupported, "`drills` need a pass over plain text, which LLoPA has not. Pass `drills=0`.");
+    if (run.options.ngram_guide.value_or(false))
+      objective.terms = {(drills > 0 ? ngram_guided_term_beside_drills : ngram_guided_term)(run.data, *run.model)};
+    if (drills > 0)
+      objective.data = with_copy_drills(run.data, drills, run.model->config().context, run.options.trainer.seed);
+    return objective;
   }
 };
 

@@ -1,6 +1,7 @@
 #include "tasks/task.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
@@ -46,7 +47,8 @@ Objective Task::objective(const TrainingRun& run) const {
 Task::PassSize Task::pass_size(const TrainingRun& run) const {
   const auto batch = run.options.trainer.pass_sequences();
   const auto usual = std::min(run.data.seq_len(), run.data.counts().tokens);
-  return {(batch - 1) * usual + std::max(usual, run.data.store().lengths.rbegin()->first),
+  const auto tokens = (batch - 1) * usual + std::max(usual, run.data.store().lengths.rbegin()->first);
+  return {std::llround(static_cast<double>(tokens) * (1 + run.options.drills.value_or(0))),
           concat("A pass has ", batch, " x ", run.data.seq_len(), " tokens. Lower ",
                  batch > 1 ? "`batch_size`, and raise `grad_accum` to keep the same update; or lower " : "",
                  "`seq_len`", run.options.trainer.checkpoint_activations ? "." : ", or add `checkpoint_activations`.")};
@@ -74,10 +76,15 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
     const char* purpose = "predicting the next token";
   };
   const std::vector<Option> table = {
-      {"beta", options.beta.has_value(), "preferences"},      {"engram.layers", options.engram.has_value()},
-      {"keep", options.keep && options.retained_share() > 0}, {"lower_k", options.llopa.lower_k.has_value()},
-      {"ngram_guide", options.ngram_guide.value_or(false)},   {"retain", options.retained_share() > 0},
-      {"specials", options.llopa.specials.has_value()},       {"terms", !options.terms.empty()},
+      {"drills", options.drills > 0},
+      {"beta", options.beta.has_value(), "preferences"},
+      {"engram.layers", options.engram.has_value()},
+      {"keep", options.keep && options.retained_share() > 0},
+      {"lower_k", options.llopa.lower_k.has_value()},
+      {"ngram_guide", options.ngram_guide.value_or(false)},
+      {"retain", options.retained_share() > 0},
+      {"specials", options.llopa.specials.has_value()},
+      {"terms", !options.terms.empty()},
   };
   for (const auto& option : table) {
     if (!option.is_set || std::ranges::count(taken, option.name) > 0) continue;

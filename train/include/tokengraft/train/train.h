@@ -78,6 +78,8 @@ struct TrainOptions {
   std::optional<double> retain;
   std::optional<DataFiles> keep;
   std::optional<bool> ngram_guide;                  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
+  /// Keeps the model able to copy: each document goes on with repeats of its own parts, of this share of its length.
+  std::optional<double> drills;
   std::int64_t chunk_tokens = kDefaultChunkTokens;  ///< For pairs: see `sentence_vectors`.
   std::optional<double> beta;  ///< For preferences: the higher, the nearer the model stays to its base. 0.1.
 
