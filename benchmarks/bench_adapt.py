@@ -1,4 +1,4 @@
-"""`adapt` on SmolLM2-135M-Instruct: the new language, English and its answers, before and after."""
+"""`adapt` on SmolLM2-135M-Instruct: the new language, copying, English and its answers, before and after."""
 
 import argparse
 import json
@@ -8,18 +8,28 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from corpora import LANGUAGES
-from held_out import MODEL, bits_per_byte, english, split, token_count
-from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
+from held_out import (
+    MODEL,
+    OTHER_KINDS,
+    bits_per_byte,
+    english,
+    other_kind,
+    repeats,
+    split,
+    token_count,
+    with_other_kind,
+)
+from measure import DATA, ROOT, TOKENGRAFT, Command, Run, model_folder, print_table, run
 
 QUESTIONS: dict[str, str] = json.loads((ROOT / "benchmarks" / "questions.json").read_text())["questions"]
 ANSWER_TOKENS = 400
 WAYS: dict[str, Command] = {
     "default": [],
     "no-retention": ["--retain", 0],
+    "no-drills": ["--drills", 0],
     "no-counts": ["--no-ngram-guide"],
     "rows-alone": ["--lora-rank", 0],
-    "release-0.1": ["--retain", 0, "--no-ngram-guide", "--seq-len", 256, "--lr", "1e-3", "--rows-lr", "5e-3"],
+    "both-kinds": [],
 }
 
 
@@ -34,39 +44,38 @@ def answers(model: Path, folder: Path) -> str:
     return f"{right}, {sum(result['stop'] == 'end_id' for result in results)}"
 
 
+def adapted(way: str, corpus: Path, out: Path, args: argparse.Namespace, dtype: str) -> Run:
+    source = model_folder(MODEL)
+    shutil.rmtree(out, ignore_errors=True)
+    if way == "peft":
+        return run(
+            [sys.executable, ROOT / "benchmarks/adapt_peer.py", source, corpus, args.count, args.minutes, dtype, out]
+        )
+    budget = ["--steps", args.steps] if args.steps else ["--minutes", args.minutes]
+    flags: Command = ["--corpus", corpus, "--count", args.count, "--dtype", args.dtype, *budget, *WAYS[way]]
+    return run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"], codes=(0, 1))
+
+
 def rows(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     source, old = model_folder(MODEL), english(folder)
     old_before = bits_per_byte(source, old)
-    yield ["", "The source", "", "", f"{old_before:.3f}", answers(source, folder), "", ""]
-    for language in args.languages or ["greek", "finnish", "ukrainian"]:
+    yield ["", "The source", "", "", "", "", f"{old_before:.3f}", answers(source, folder), "", ""]
+    for language in args.languages or OTHER_KINDS:
         corpus, held_out = split(language, folder)
-        before, out, dtype = bits_per_byte(source, held_out), folder / language, "F32"
+        other, out, dtype = other_kind(language, folder), folder / language, "F32"
+        before = {text: bits_per_byte(source, text) for text in (held_out, other, repeats(held_out))}
         for way in args.ways:
-            shutil.rmtree(out, ignore_errors=True)
-            if way == "peft":
-                done = run(
-                    [
-                        sys.executable,
-                        ROOT / "benchmarks/adapt_peer.py",
-                        source,
-                        corpus,
-                        args.count,
-                        args.minutes,
-                        dtype,
-                        out,
-                    ]
-                )
-            else:
-                flags: Command = ["--corpus", corpus, "--count", args.count, "--minutes", args.minutes, *WAYS[way]]
-                done = run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"], codes=(0, 1))
+            done = adapted(
+                way, with_other_kind(language, corpus, other) if way == "both-kinds" else corpus, out, args, dtype
+            )
             result = json.loads(done.stdout)
             dtype = result.get("dtype", dtype)
-            after = bits_per_byte(out, held_out)
+            scores = [(first, bits_per_byte(out, text)) for text, first in before.items()]
             yield [
                 language.title(),
                 way,
                 f"{1 - token_count(out, held_out) / token_count(source, held_out):.0%}",
-                f"{before:.3f} to {after:.3f}, {after / before - 1:+.0%}",
+                *(f"{first:.3f} to {last:.3f}, {last / first - 1:+.0%}" for first, last in scores),
                 f"{bits_per_byte(out, old) / old_before - 1:+.2%}",
                 answers(out, folder),
                 f"{result['steps']} in {dtype.lower()}",
@@ -76,17 +85,18 @@ def rows(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("languages", nargs="*", choices=[*LANGUAGES, "ukrainian"], help="default: three")
+    parser.add_argument("languages", nargs="*", choices=list(OTHER_KINDS), help="default: all")
     parser.add_argument("--minutes", default="5", help="for each run")
+    parser.add_argument("--steps", type=int, help="in place of the minutes, but for PEFT")
     parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--ways", nargs="+", choices=[*WAYS, "peft"], default=["default"])
     args = parser.parse_args()
     folder = DATA / "adapt"
     folder.mkdir(parents=True, exist_ok=True)
+    scores = ["Bits per byte", "On another kind", "Copying", "English", "Of 50 answers: right, ended"]
     print_table(
-        f"adapt --count {args.count} --minutes {args.minutes}",
-        ["", "Way", "Tokens saved", "Bits per byte", "English", "Of 50 answers: right, ended", "Steps", "Minutes"],
-        rows(args, folder),
+        f"adapt --count {args.count}", ["", "Way", "Tokens saved", *scores, "Steps", "Minutes"], rows(args, folder)
     )
 
 

@@ -2,7 +2,8 @@
 
 From conda-forge's nltk_data: the Europarl sample (Koehn 2005) and its aligned ComTrans sample, a novel from Project
 Gutenberg, science news of the Australian Broadcasting Corporation, web text, and the United Nations' Universal
-Declaration of Human Rights. From Debian: the translators' prose in manpages-pl, -fi and -uk, and fortunes-pl.
+Declaration of Human Rights. From Debian: the translators' prose in manpages-fi, -pl, -ru and -uk, and the
+sayings of fortunes-pl and -ru.
 """
 
 import gzip
@@ -29,6 +30,7 @@ ALIGNED = "comtrans/alignment-de-en.txt"
 MANUALS = {
     "fi": ("KÄÄNNÖS", "äö", 0.01),
     "pl": ("TŁUMACZENIE", "ąćęłńóśźż", 0.02),
+    "ru": ("ПЕРЕВОД", "\u0430-\u044f", 0.6),
     "uk": ("ПЕРЕКЛАД", "\u0430-\u0491", 0.6),
 }
 """The heading of a page's credits; letters of the language; and the share of a paragraph that they must pass."""
@@ -107,10 +109,10 @@ def manual_pages(code: str) -> str:
     return "".join(kept)
 
 
-def polish_sayings() -> str:
-    """2 MB of sayings, jokes and quoted chats, one a line, shuffled so that the end is like the rest."""
-    files = sorted(debian("fortunes-pl").glob("usr/share/games/fortunes/pl/*"))
+def sayings(code: str) -> str:
+    """2 to 3 MB of sayings, jokes and quoted chats, one a line, shuffled so that the end is like the rest."""
+    files = sorted(debian(f"fortunes-{code}").glob(f"usr/share/games/fortunes/{code}/*"))
     texts = [file.read_text(encoding="utf-8") for file in files if file.suffix not in (".dat", ".u8")]
-    sayings = list(dict.fromkeys(" ".join(saying.split()) for text in texts for saying in text.split("\n%\n")))
-    random.Random(0).shuffle(sayings)
-    return "".join(saying + "\n" for saying in sayings if saying)
+    lines = list(dict.fromkeys(" ".join(saying.split()) for text in texts for saying in text.split("\n%\n")))
+    random.Random(0).shuffle(lines)
+    return "".join(line + "\n" for line in lines if line)

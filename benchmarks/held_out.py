@@ -1,20 +1,26 @@
 """Splits a corpus into text to learn from and text to judge by, and scores models on the latter."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from corpora import declaration, english_kinds, europarl, manual_pages, polish_sayings
+from corpora import declaration, english_kinds, europarl, manual_pages, sayings
 from measure import TOKENGRAFT, Command, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CORPORA = {"polish": polish_sayings, "ukrainian": partial(manual_pages, "uk")}
+CORPORA: dict[str, Callable[[], str]] = {
+    "polish": partial(sayings, "pl"),
+    "russian": partial(sayings, "ru"),
+    "ukrainian": partial(manual_pages, "uk"),
+}
 """For the languages that Europarl's sample lacks."""
 OTHER_KINDS = {
     "polish": partial(manual_pages, "pl"),
     "greek": partial(declaration, "ell_monotonic"),
     "finnish": partial(manual_pages, "fi"),
     "ukrainian": partial(declaration, "ukr"),
+    "russian": partial(manual_pages, "ru"),
 }
 
 
@@ -38,6 +44,27 @@ def other_kind(language: str, folder: Path) -> Path:
     """Text in that language that is unlike its corpus: 1.5 kB from each of five places."""
     text, file = OTHER_KINDS[language]().encode(), folder / f"{language}-other.txt"
     file.write_bytes(b"".join(lines_from(text, len(text) * fifth // 5, 1500) for fifth in range(5)))
+    return file
+
+
+def with_other_kind(language: str, corpus: Path, scored: Path) -> Path:
+    """The corpus, after all of the other kind but the 20 kB around each place that is scored."""
+    text, file = OTHER_KINDS[language]().encode(), corpus.with_name(f"{language}-mixed.txt")
+    near = b"".join(
+        text[max(0, len(text) * fifth // 5 - 10_000) : len(text) * fifth // 5 + 10_000] for fifth in range(5)
+    )
+    unseen = set((near + b"\n" + scored.read_bytes()).splitlines(keepends=True))
+    file.write_bytes(
+        b"".join(line for line in text.splitlines(keepends=True) if line not in unseen) + corpus.read_bytes()
+    )
+    return file
+
+
+def repeats(text: Path) -> Path:
+    """The first 120 bytes of eight lines, each as the completion of itself."""
+    lines = [line[:120].decode(errors="ignore").strip() for line in text.read_bytes().splitlines() if len(line) > 60]
+    file = text.with_suffix(".repeats.jsonl")
+    file.write_text("".join(json.dumps({"prompt": f"\n{line}\n", "completion": line}) + "\n" for line in lines[:8]))
     return file
 
 
