@@ -95,12 +95,13 @@ def adapt() -> None:
     english = written("english.txt", (pair[1] for pair in translations()[-500:]))
     source, out = model_folder(SMALL), FOLDER / "adapted"
     rows = []
-    for count in (600, 2000):
-        flags: Command = ["--corpus", corpus, "--eval-data", held_out, "--count", count, "--minutes", 3]
+    for budget in ("--steps 1100", "--steps 2200", "--minutes 3"):
+        flags: Command = ["--corpus", corpus, "--eval-data", held_out, *budget.split()]
         result = json.loads(run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"]).stdout)
         rows.append(
             [
-                count,
+                budget,
+                len(result["added"]),
                 f"{1 - result['after']['tokens'] / result['before']['tokens']:.0%}",
                 f"{result['untrained']['cosine']:.3f} to {result['after']['cosine']:.3f}",
                 f"{found(unit_vectors(out, held_out), unit_vectors(source, held_out)):.1%}",
@@ -109,8 +110,8 @@ def adapt() -> None:
             ]
         )
     print_table(
-        "all-MiniLM-L6-v2 adapted to Finnish for 3 minutes",
-        ["New tokens", "Tokens saved", "Cosine", "Lines nearest their own old vector", "English cosine", "Steps"],
+        "all-MiniLM-L6-v2 adapted to Finnish",
+        ["Budget", "New tokens", "Saved", "Cosine", "Lines nearest their own old vector", "English cosine", "Steps"],
         rows,
     )
 

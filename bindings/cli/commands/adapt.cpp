@@ -60,7 +60,8 @@ class Adapt final : public Command {
     model_.declare(flags);
     corpus_.declare(flags, "--corpus", "The new language or domain");
     output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
-    flags.add("--count", &count_, "How many tokens to add (default: 2000)");
+    flags.add("--count", &count_,
+              "How many tokens to add (default: 2000, or what the budget can teach an embedding model)");
     flags.add("--minutes", &trainer.minutes, "The time for the whole run");
     flags.add("--steps", &trainer.steps, "Optimiser updates, instead of --minutes");
     flags.add("--resume", &training.resume, "Go on from OUT.run; with a larger budget, train longer");

@@ -306,6 +306,7 @@ def adapt(
     Args:
         corpus: The new language or domain. It is given as `train`'s data is.
         output: The model folder to write. The work is kept beside it, in OUTPUT.run.
+        count: How many tokens to add. By default 2000, or for an embedding model as many as the budget can teach.
         minutes: The time for the whole run.
         resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
         eval_data: Text to judge by. Each file of a list is scored apart, in the result's "others", and the first

@@ -7,6 +7,7 @@
 #include "tokengraft/core/notice.h"
 
 #include "learn/extension.h"
+#include "learn/gentle_entries.h"
 #include "learn/join_marks.h"
 #include "plan/growth.h"
 #include "plan/spelling.h"
@@ -84,6 +85,35 @@ void admit_long_runs(const Vocabulary& vocabulary, std::int64_t longest_run, Tok
   update.pipeline_changed = true;
 }
 
+Extension learn_from(const Vocabulary& vocabulary, const Corpus& text, const ExtendOptions& options) {
+  (void)editable_model(vocabulary.tokenizer, "extend");
+  (void)make_initializer(vocabulary, options.init, {});  // Refuses a wrong one before the long work.
+  Extension extension(vocabulary, text, passages_of(text), options);
+  if (options.join_marks && !extension.joins_marks)
+    notify("The tokenizer does not cut the corpus's words at combining marks, so `join_marks` changes nothing.");
+  return extension;
+}
+
+VocabEdit plan_extension(const Vocabulary& vocabulary, Extension extension, const Corpus& corpus,
+                         const ExtendOptions& options) {
+  auto& update = extension.update;
+  const Spelling spelling(update.spec);
+  const auto count = extension.learned.entries.size();
+  update.spec = extension.with_entries(count);
+  VocabEdit::TokenIds added;
+  std::vector<NewToken> tokens;
+  for (const auto& entry : std::span(update.spec.vocab).last(count)) {
+    added.emplace_back(entry.text, entry.id);
+    tokens.push_back({entry.id, spelling.bytes_of(entry.text), TokenKind::entry});
+  }
+  auto edit = plan_new_tokens(vocabulary, std::move(update), std::move(added), options.multiple_of,
+                              make_initializer(vocabulary, options.init, std::move(tokens)));
+  edit.sources = corpus.files;
+  if (options.init.donor) edit.sources.push_back(options.init.donor->path);
+
+  return edit;
+}
+
 }  // namespace
 
 void pin_added_tokens(TokenizerSpec& spec) {
@@ -121,29 +151,27 @@ TokenizerSpec Extension::with_entries(std::size_t count) const {
 }
 
 VocabEdit extend(const Vocabulary& vocabulary, const Corpus& corpus, const ExtendOptions& options) {
-  const Spelling spelling(editable_model(vocabulary.tokenizer, "extend"));
-  (void)make_initializer(vocabulary, options.init, {});  // Refuses a wrong one before the long work.
-  const auto text = options.join_marks ? corpus.rereadable() : corpus;
-  Extension extension(vocabulary, text, passages_of(text), options);
-  if (options.join_marks && !extension.joins_marks)
-    notify("The tokenizer does not cut the corpus's words at combining marks, so `join_marks` changes nothing.");
+  auto extension = learn_from(vocabulary, options.join_marks ? corpus.rereadable() : corpus, options);
   report_shortfall(vocabulary, extension.learned, options);
+  return plan_extension(vocabulary, std::move(extension), corpus, options);
+}
 
-  auto& update = extension.update;
-  const auto count = extension.learned.entries.size();
-  update.spec = extension.with_entries(count);
-  VocabEdit::TokenIds added;
-  std::vector<NewToken> tokens;
-  for (const auto& entry : std::span(update.spec.vocab).last(count)) {
-    added.emplace_back(entry.text, entry.id);
-    tokens.push_back({entry.id, spelling.bytes_of(entry.text), TokenKind::entry});
-  }
-  auto edit = plan_new_tokens(vocabulary, std::move(update), std::move(added), options.multiple_of,
-                              make_initializer(vocabulary, options.init, std::move(tokens)));
-  edit.sources = corpus.files;
-  if (options.init.donor) edit.sources.push_back(options.init.donor->path);
-
-  return edit;
+VocabEdit extend_gently(const Checkpoint& base, const Corpus& corpus, const ExtendOptions& options,
+                        const std::optional<GentleLimits>& limits) {
+  constexpr std::int64_t kCandidates = 4;  // For each piece that is wanted.
+  const auto vocabulary = Vocabulary::of(base);
+  const auto text = corpus.rereadable();
+  auto asked = options;
+  if (Spelling(editable_model(vocabulary.tokenizer, "extend")).model == "WordPiece" && asked.count > 0 &&
+      asked.count <= kMaxRows)
+    asked.count = std::min(kCandidates * asked.count, kMaxRows);
+  auto extension = learn_from(vocabulary, text, asked);
+  auto& entries = extension.learned.entries;
+  entries = gentle_entries(std::move(entries), vocabulary.as_run(extension.update.spec), passages_of(text),
+                           options.count, limits);
+  asked.count = limits ? 1 : options.count;
+  report_shortfall(vocabulary, extension.learned, asked);
+  return plan_extension(vocabulary, std::move(extension), corpus, options);
 }
 
 VocabEdit extend(const Checkpoint& base, const Corpus& corpus, const ExtendOptions& options) {

@@ -150,7 +150,8 @@ Learned learn_entries(const TokenizerSpec& spec, const Passages& corpus, const E
     check_interrupt();
     const auto count = pair ? pair->count : 0;
     if (!missing.empty() && missing.back().gain >= std::max(count, kLeastCount)) {
-      if (filter.admits_character(missing.back().text)) learned.push_back({*entries.insert(missing.back().text).first});
+      if (filter.admits_character(missing.back().text))
+        learned.push_back({.text = *entries.insert(missing.back().text).first, .saved = missing.back().gain});
       missing.pop_back();
       continue;
     }
@@ -163,7 +164,7 @@ Learned learn_entries(const TokenizerSpec& spec, const Passages& corpus, const E
         entries.insert(text).second) {
       pairs.merge(*pair, std::ssize(texts));
       texts.push_back(text);
-      learned.push_back({text, left, right});
+      learned.push_back({text, left, right, count});
     }
     pair = pairs.take_best();
   }

@@ -16,6 +16,7 @@ struct LearnedEntry {
   std::string text;
   std::string left;  ///< Empty for a character, as `right` is.
   std::string right;
+  std::int64_t saved = 0;  ///< Tokens of the corpus, when it was learned.
 };
 
 struct Learned {

@@ -168,7 +168,7 @@ class Adaptation {
       auto options = options_.extend;
       options.count = count();
       options.init = chosen;
-      return extend(base_, corpus, options);
+      return task_->learn(corpus, options);
     };
     auto init = options_.extend.init;
     init.seed = training_.trainer.seed;
@@ -177,7 +177,8 @@ class Adaptation {
 
   /// Reads the saved run, and refuses if what it began from, or what it wrote, has changed.
   void take_up() {
-    const auto settings = read_texts({});
+    auto settings = read_texts({});
+    if (options_.extend.count == kChosenCount) settings.erase("count");  // The run keeps the tokens that it has.
     record_ = RunRecord::read(run_, settings, folder_);
     require_same_plan(record_.settings, settings);
     record_.require_base(base_, Checkpoint::open(run_ / "extended"));
@@ -213,6 +214,8 @@ class Adaptation {
 
     stage("Scoring the model before training");
     record_ = {.settings = settings, .old_rows = edit.old_rows, .added = edit.added};
+    if (options_.extend.count == kChosenCount && is_embedding_model(base_))
+      record_.settings["count"] = edit.added.size();
     record_.before = score(base_, folder, task_->settled(training_).lora);
     const Stopwatch scoring;
     record_.untrained = score(Checkpoint::open(folder / "extended"), folder);

@@ -25,6 +25,11 @@ class AdaptTask : public Task {
   /// The text to learn tokens from: `corpus`, or a part of it that this writes to `spare`.
   [[nodiscard]] virtual Path learnable(const Path& corpus, const Path& /*spare*/) const { return corpus; }
 
+  /// Plans the new tokens. If the caller gave no count, `options` have the usual one.
+  [[nodiscard]] virtual VocabEdit learn(const Corpus& corpus, const ExtendOptions& options) const {
+    return extend(source_, corpus, options);
+  }
+
   /// Throws if `judge` could make nothing of that text. It runs no model.
   virtual void require_scorable(const Path& /*text*/) const {}
 

@@ -9,11 +9,13 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/surgery/extend_gently.h"
 #include "tokengraft/train/edit_cost.h"
 #include "tokengraft/train/embedder.h"
 
 #include "adapt/adapt_task.h"
 #include "data/sentence_examples.h"
+#include "loop/stopwatch.h"
 
 namespace tokengraft {
 namespace {
@@ -23,6 +25,16 @@ constexpr double kMostUnknown = 0.05;
 
 constexpr std::int64_t kLinesInBatch = 8;
 constexpr std::size_t kComparedLines = 2000;
+
+/// What a run can teach in which the source reads `tokens`. A line's vector moves in proportion to the share of its
+/// tokens that is saved, by a factor that falls with training to a floor. So these keep the cosine about the same for
+/// any budget. They were fitted on all-MiniLM-L6-v2.
+GentleLimits teachable(double tokens) {
+  constexpr double kMostSaved = 1.0 / 3;
+  constexpr double kTokensForHalf = 25'000;  // Of that saving.
+  constexpr double kLeastMeetings = 20;      // With each new token.
+  return {.most_saved = kMostSaved / (1 + std::sqrt(kTokensForHalf / tokens)), .least_saved = kLeastMeetings / tokens};
+}
 
 /// Copies the text of `corpus` to `target`, less what the model reads as its unknown token: it has no vectors for that,
 /// so no token may be learned from it. Refuses if that is much of the text. Returns whether there was any.
@@ -134,6 +146,29 @@ class VectorTask final : public AdaptTask {
 
   [[nodiscard]] Path learnable(const Path& corpus, const Path& spare) const override {
     return copy_readable_text(source_, corpus, spare) ? spare : corpus;
+  }
+
+  /// About how many tokens the source will read while the new ones train. It goes by a trial on a few lines.
+  [[nodiscard]] double tokens_in_budget(const Corpus& corpus) const {
+    constexpr std::size_t kTrialLines = 32;
+    constexpr double kPassesInStep = 3;  // One of the source; one forward and back on fewer tokens; and all else.
+    const auto lines = sample_lines(corpus, kTrialLines);
+    const Embedder embedder(source_, {}, options_.training.load);
+    (void)embedder.embed(std::span(lines).first(lines.size() / 8));  // The first pass also reads the weights in.
+    const Stopwatch trial;
+    const auto tokens = static_cast<double>(embedder.embed(lines).tokens);
+    const auto trainer = settled(options_.training).trainer;
+    if (trainer.minutes) return tokens / trial.seconds() * *trainer.minutes * 60 / kPassesInStep;
+    std::int64_t corpus_lines = 0;
+    corpus.for_each_passage(
+        [&](const Passage& passage) { corpus_lines += 1 + std::ranges::count(passage.text, '\n'); });
+    return tokens * static_cast<double>(trainer.run_sequences(corpus_lines)) /
+           static_cast<double>(std::max<std::size_t>(lines.size(), 1));
+  }
+
+  [[nodiscard]] VocabEdit learn(const Corpus& corpus, const ExtendOptions& options) const override {
+    if (options_.extend.count != kChosenCount) return extend_gently(source_, corpus, options, std::nullopt);
+    return extend_gently(source_, corpus, options, teachable(std::max(tokens_in_budget(corpus), 1.0)));
   }
 
   void require_scorable(const Path& text) const override {
