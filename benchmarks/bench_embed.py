@@ -95,7 +95,7 @@ def adapt() -> None:
     english = written("english.txt", (pair[1] for pair in translations()[-500:]))
     source, out = model_folder(SMALL), FOLDER / "adapted"
     rows = []
-    for budget in ("--steps 1100", "--steps 2200", "--minutes 3"):
+    for budget in ("--steps 2200", "--steps 1100", "--steps 1100 --count 2000", "--minutes 3"):
         flags: Command = ["--corpus", corpus, "--eval-data", held_out, *budget.split()]
         result = json.loads(run([TOKENGRAFT, "adapt", source, *flags, "-o", out, "--force", "--json"]).stdout)
         rows.append(

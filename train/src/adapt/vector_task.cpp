@@ -28,7 +28,7 @@ constexpr std::size_t kComparedLines = 2000;
 
 /// What a run can teach in which the source reads `tokens`. A line's vector moves in proportion to the share of its
 /// tokens that is saved, by a factor that falls with training to a floor. So these keep the cosine about the same for
-/// any budget. They were fitted on all-MiniLM-L6-v2.
+/// any budget. They were set on all-MiniLM-L6-v2.
 GentleLimits teachable(double tokens) {
   constexpr double kMostSaved = 1.0 / 3;
   constexpr double kTokensForHalf = 25'000;  // Of that saving.
