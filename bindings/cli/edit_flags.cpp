@@ -42,7 +42,8 @@ void EditFlags::declare_output(Flags& flags) {
 void EditFlags::declare(Flags& flags) {
   declare_output(flags);
   flags.add("--init", &init.method,
-            "How new rows start: auto, blend, mvn, mean, zeros or copy:TOKEN; for tokens also pieces, omp or distill");
+            "How new rows start: auto, blend, mvn, mean, zeros or copy:TOKEN; for tokens also pieces, omp, linear or "
+            "distill");
   flags.add("--epsilon", &init.epsilon, "Scales the covariance of mvn");
   flags.add("--seed", &init.seed, "Seeds the draw");
 }
@@ -50,7 +51,7 @@ void EditFlags::declare(Flags& flags) {
 void EditFlags::declare_for_tokens(Flags& flags) {
   declare(flags);
   const auto lacks = [&](const char* name) { return std::ranges::count(flags.all, name, &Flags::Flag::name) == 0; };
-  if (lacks("--donor")) flags.add("--donor", &donor, "For omp: a model that has the new tokens");
+  if (lacks("--donor")) flags.add("--donor", &donor, "For omp and linear: a model that has the new tokens");
   flags.add("--k", &init.k, "For omp: the most old rows in a new one");
   if (lacks("--corpus")) corpus_data.declare(flags, "--corpus", "For distill, what holds the new tokens", false);
   flags.add("--snippets", &snippets,
@@ -70,7 +71,7 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
   const auto files = corpus_data.files();
   base.other_sources.insert(base.other_sources.end(), files.paths.begin(), files.paths.end());
   if (!donor.empty()) {
-    init.donor = Checkpoint::open(donor, {.weights = init.is("omp")});
+    init.donor = Checkpoint::open(donor, {.weights = init.reads_donor()});
     base.other_sources.push_back(init.donor->path);
   }
   if (eval_data) base.other_sources.emplace_back(*eval_data);

@@ -89,6 +89,21 @@ def test_omp_applies_the_donors_weights_to_our_table_and_head(tg, tiny, donor, t
         assert new[name][702].equal(weights(tmp_path / "auto")[name][702])
 
 
+def test_linear_takes_the_donors_rows_through_a_ridge_regression(tg, tiny, donor, tmp_path):
+    command = ["add-tokens", tiny(UNTIED), *TOKENS, "-o"]
+    assert "lacks 1 of the 3" in tg.run(*command, tmp_path / "out", "--init", "linear", "--donor", donor).stderr
+    tg.run(*command, tmp_path / "auto")
+    old, new, theirs = weights(tiny(UNTIED)), weights(tmp_path / "out"), weights(donor)
+    for name in TABLE, HEAD:
+        x, y = theirs[name].double() - theirs[name][:697].double().mean(0), old[name][:697].double()
+        # Rows of zeros as further targets are the penalty.
+        penalty = (0.01 * x[:697].square().sum(0).mean()).sqrt() * torch.eye(x.shape[1])
+        zeros = torch.zeros(x.shape[1], y.shape[1])
+        fit = torch.linalg.lstsq(torch.cat([x[:697], penalty]), torch.cat([y - y.mean(0), zeros])).solution
+        assert distance(new[name][700:702], x[700:702] @ fit + y.mean(0)) < 1e-4
+        assert new[name][702].equal(weights(tmp_path / "auto")[name][702])
+
+
 def test_a_donor_that_is_a_rotation_gives_the_rows_back(tg, tiny, tmp_path):
     base, donor = tiny("qwen3"), copy_of(tiny("qwen3"), tmp_path / "donor")
     rotation = torch.linalg.qr(torch.randn(64, 64, generator=torch.Generator().manual_seed(0))).Q

@@ -121,7 +121,7 @@ VocabEdit plan_transplant(const Arguments& given) {
   const auto multiple_of = given.get<std::int64_t>("multiple_of");
   const bool draft = given.flag("draft");
   return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
-    return transplant(base, init.is("omp") ? donor.whole() : donor.base(false), {init, multiple_of, hints, draft});
+    return transplant(base, init.reads_donor() ? donor.whole() : donor.base(false), {init, multiple_of, hints, draft});
   });
 }
 

@@ -21,7 +21,7 @@ class Init:
         method: The initialiser's name.
         epsilon: For "mvn": scales the covariance that rows are drawn with.
         seed: Seeds the rows that are drawn.
-        donor: For "omp": a model that has the new tokens.
+        donor: For "omp" and "linear": a model that has the new tokens.
         k: For "omp": the most old rows that make up a new one.
     """
 

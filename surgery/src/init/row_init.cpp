@@ -8,6 +8,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/statistics.h"
 
+#include "init/donor_rows.h"
 #include "init/row_mixtures.h"
 
 namespace tokengraft {
@@ -59,16 +60,17 @@ std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, co
   if (options.is("distill"))
     fail(ErrorKind::usage, "Distillation runs the model. Plan the edit with \"pieces\", then pass it to distill().");
   if (options.is("mvn")) warn_of_twins(options, tokens.size());
-  if (!options.is("auto") && !options.is("pieces") && !options.is("omp")) return make_initializer(vocabulary, options);
-  if (options.is("omp") && !options.donor)
-    fail(ErrorKind::usage, "`init=omp` needs `donor`, a model that has the new tokens.");
+  if (!options.is("auto") && !options.is("pieces") && !options.reads_donor())
+    return make_initializer(vocabulary, options);
+  if (options.reads_donor() && !options.donor)
+    fail(ErrorKind::usage, "`init=", lower_case(options.method), "` needs `donor`, a model that has the new tokens.");
   if (options.k < 1) fail(ErrorKind::usage, "`k` must be at least 1, not ", options.k, ".");
   if (!vocabulary.tokenizer && !tokens.empty())
     fail(ErrorKind::not_found, "The model has no tokenizer to relate new tokens to its own.");
 
   auto initializer = marker_rows(options, tokens);
-  const auto by_donor =
-      options.is("omp") && !tokens.empty() ? donor_mixer(vocabulary, tokens, *options.donor, options.k) : nullptr;
+  std::optional<DonorRows> donor;
+  if (options.reads_donor() && !tokens.empty()) donor.emplace(vocabulary, tokens, *options.donor);
   if (!options.is("pieces"))
     std::erase_if(tokens, [](const NewToken& token) { return token.kind == TokenKind::special; });
   const auto need = options.is("pieces") ? PiecesNeed::asked_for : PiecesNeed::by_default;
@@ -84,7 +86,9 @@ std::shared_ptr<const RowInitializer> by_method(const Vocabulary& vocabulary, co
     tokens.erase(entries.begin(), entries.end());
   }
   add_pieces(std::move(tokens), {});
-  return by_donor ? mixing(by_donor, initializer) : initializer;
+  if (!donor) return initializer;
+  return options.is("omp") ? mixing(donor_mixer(std::move(*donor), options.k), initializer)
+                           : mapping(std::move(*donor), initializer);
 }
 
 }  // namespace
@@ -102,12 +106,12 @@ std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabul
     const auto id = vocabulary.id_of(options.method.substr(kCopy.size()));
     return std::make_shared<SameRow>([id](const RowSource& table) { return table.read(id, 1).clone(); });
   }
-  if (options.is("pieces") || options.is("omp") || options.is("distill")) {
+  if (options.is("pieces") || options.reads_donor() || options.is("distill")) {
     fail(ErrorKind::usage, "These rows have no text, which ", in_quotes(options.method),
          " needs. Use blend, mvn, mean, zeros or copy:TOKEN.");
   }
   fail(ErrorKind::usage, "Unknown initialiser ", in_quotes(options.method),
-       ". Supported: auto, blend, mvn, mean, zeros, copy:TOKEN, pieces, omp, distill.");
+       ". Supported: auto, blend, mvn, mean, zeros, copy:TOKEN, pieces, omp, linear, distill.");
 }
 
 std::shared_ptr<const RowInitializer> make_initializer(const Vocabulary& vocabulary, const InitOptions& options,

@@ -51,10 +51,6 @@ enum class PiecesNeed : std::uint8_t { asked_for, by_default };
 Mixer piece_mixer(const TokenizerSpec& old, std::vector<NewToken> tokens, PiecesNeed need, PieceDecay decay,
                   Mixer parting = nullptr);
 
-/// Mixes the tokens that both vocabularies have, as the donor's rows of those mix to its row of each new token.
-Mixer donor_mixer(const Vocabulary& old, const std::vector<NewToken>& tokens, const Checkpoint& donor,
-                  std::int64_t terms);
-
 /// Gives every new id the same row.
 class SameRow final : public RowInitializer {
  public:

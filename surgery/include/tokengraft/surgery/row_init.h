@@ -34,17 +34,20 @@ class RowInitializer {
 };
 
 struct InitOptions {
-  /// "blend", "mvn", "mean", "zeros" or "copy:TOKEN"; for tokens with text also "pieces" or "omp". "auto" means
-  /// "pieces" for ordinary tokens, "blend" for markers and "mvn" for rows of no token. For distillation see
+  /// "blend", "mvn", "mean", "zeros" or "copy:TOKEN"; for tokens with text also "pieces", "omp" or "linear". "auto"
+  /// means "pieces" for ordinary tokens, "blend" for markers and "mvn" for rows of no token. For distillation see
   /// train/distill.h.
   std::string method = "auto";
   double epsilon = 1e-9;  ///< Scales the covariance of "mvn". With another value, "auto" draws markers so too.
   std::uint64_t seed = 0;
-  std::optional<Checkpoint> donor;  ///< For "omp": a model that has the new tokens.
+  std::optional<Checkpoint> donor;  ///< For "omp" and "linear": a model that has the new tokens.
   std::int64_t k = 64;              ///< For "omp": the most old rows in a new one.
 
   /// Whether `method` is `name`, in any letter case.
   [[nodiscard]] bool is(std::string_view name) const;
+
+  /// Whether `method` needs the donor's weights.
+  [[nodiscard]] bool reads_donor() const { return is("omp") || is("linear"); }
 };
 
 enum class TokenKind : std::uint8_t {

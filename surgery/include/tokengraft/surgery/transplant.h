@@ -17,7 +17,7 @@ struct TransplantOptions {
 
 /// Plans giving `base` the tokenizer of `donor`, with the donor's ids. A token keeps the row of the old one with the
 /// same bytes, and a special token that of the old one with the same role. Special tokens that the model cannot do
-/// without, and the donor lacks, follow the donor's last id. Only "omp" reads the donor's weights.
+/// without, and the donor lacks, follow the donor's last id. Only "omp" and "linear" read the donor's weights.
 VocabEdit transplant(const Checkpoint& base, const Checkpoint& donor, TransplantOptions options = {});
 
 }  // namespace tokengraft
