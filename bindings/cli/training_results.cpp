@@ -47,7 +47,7 @@ std::string text_of_plan(const Json& plan) {
   std::string text = "\nThe plan:\n";
   for (const auto& item : plan.items()) {
     const auto& key = item.key();
-    if (key == "data" || key == "model" || key == "model_checksum") continue;
+    if (key == "data" || key == "model" || key == "model_checksum" || key == "teacher") continue;
     auto value = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
     if (key.ends_with("rows") || key == "lora.targets") value = value.substr(0, value.rfind(' '));
     text += concat("  ", std::left, std::setw(22), key, printable(value), '\n');
@@ -121,6 +121,7 @@ std::string text_of(const TrainingPreview& preview) {
   const auto& data = preview.data;
   text += concat('\n', data.examples, " examples of ", preview.shortest, " to ", preview.longest, " tokens (median ",
                  preview.median, "): ", data.tokens, " tokens an epoch, of which ", data.labels, " are scored.\n");
+  if (data.examples == 0) text = "There is no data: the teacher writes its samples during the run.\n";
   const auto& tokens = preview.new_tokens;
   if (tokens.size() > kListedTokens) {
     const auto absent = std::ranges::count(tokens, 0, &std::pair<std::string, std::int64_t>::second);
@@ -179,6 +180,8 @@ Json json_of(const AdaptResult& result) {
                               {"tokens_before", before.tokens},
                               {"tokens_after", after.tokens}});
   }
+  json["acceptance"] = nullptr;
+  if (const auto& rate = result.acceptance) json["acceptance"] = {{"before", rate->before}, {"after", rate->after}};
   json["kept"] = json["copying"] = json["answers"] = json["writing_speedup"] = nullptr;
   if (!result.effects) return json;
   json["copying"] = {{"before", or_null(result.effects->copying_before)},

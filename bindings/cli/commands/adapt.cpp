@@ -11,6 +11,7 @@
 #include "output_flags.h"
 #include "retention_flags.h"
 #include "run_flags.h"
+#include "tokenizer_donor.h"
 #include "training_progress.h"
 #include "training_results.h"
 
@@ -33,7 +34,9 @@ std::string table_of(const AdaptResult& result) {
   std::string tokens;
   std::string scores;
   for (const auto& [file, before, after] : texts) {
-    const auto name = file.empty() ? "the end of the corpus" : printable(file.string());
+    const auto name = !file.empty()              ? printable(file.string())
+                      : result.judged_on_samples ? "the teacher's samples"
+                                                 : "the end of the corpus";
     const auto untrained =
         scores.empty() ? concat(" (", figure(result.untrained), " with the new tokens untrained)") : "";
     tokens += table_row(cell(before.tokens_per_word, 2), cell(after.tokens_per_word, 2), name);
@@ -44,8 +47,12 @@ std::string table_of(const AdaptResult& result) {
     scores +=
         table_row(cell(effects->copying_before), cell(effects->copying_after), "copying a line that it has just read");
     scores += table_row(cell(effects->kept_before), cell(effects->kept_after), "kept text that did not train");
-    speed = concat("It writes ", cell(effects->writing_speedup, 1),
-                   " times as many characters a second in the new language.\n");
+    speed = concat("It writes ", cell(effects->writing_speedup, 1), " times as many characters a second",
+                   result.transplanted ? ".\n" : " in the new language.\n");
+  }
+  if (const auto& rate = result.acceptance) {
+    scores += "Share of the target's tokens that it guesses\n" +
+              table_row(cell(rate->before), cell(rate->after), "greedy answers, from the untrained transplant on");
   }
   return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens,
                 result.effects ? "Bits per byte, where lower is better\n" : "Mean cosine to the old vectors\n", scores,
@@ -58,7 +65,10 @@ class Adapt final : public Command {
     auto& training = options_.training;
     auto& trainer = training.trainer;
     model_.declare(flags);
-    corpus_.declare(flags, "--corpus", "The new language or domain");
+    corpus_.declare(flags, "--corpus", "The new language or domain", /*required=*/false);
+    flags.add("--tokenizer", &tokenizer_,
+              "Take this model's tokenizer instead of learning tokens; --corpus is then optional");
+    flags.add("--draft", &options_.draft, "With --tokenizer: make a draft for that model, and learn from it");
     output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
     flags.add("--count", &count_,
               "How many tokens to add (default: 2000, or what the budget can teach an embedding model)");
@@ -71,12 +81,12 @@ class Adapt final : public Command {
     flags.add("--join-marks", &options_.extend.join_marks, "Let tokens cross combining marks, as in extend");
     flags.add("--multiple-of", &options_.extend.multiple_of, "Pad the table to a multiple of this");
     flags.add("--init", &options_.extend.init.method, "How new rows start, as in extend");
-    flags.add("--donor", &donor_, "For --init omp: a model that has the new tokens");
+    flags.add("--donor", &donor_, "For --init omp or linear: a model that has the new tokens");
     retention_.declare(flags, /*on_by_default=*/true);
     flags.add("--prune", &options_.prune, "Drop the tokens that neither the corpus nor the kept text uses");
     flags.add("--lora-rank", &rank_,
               "LoRA's rank; 0 trains the new rows alone (default: 32, or 0 for an embedding model)");
-    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: 0.0037 of the weights' spread)");
+    flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: by the weights' spread)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "That of the new rows (default: up to 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size,
@@ -103,6 +113,8 @@ class Adapt final : public Command {
     auto& training = options_.training;
     retention_.apply(training, corpus_.files());
     if (donor_) options_.extend.init.donor = Checkpoint::open(*donor_);
+    if (tokenizer_)
+      open_tokenizer_donor(options_, [&](bool weights) { return Checkpoint::open(*tokenizer_, {.weights = weights}); });
     if (rank_) training.lora = Lora{.rank = *rank_};
     if (count_) options_.extend.count = *count_;
     if (!eval_data_.empty())
@@ -125,14 +137,16 @@ class Adapt final : public Command {
       return {json_of(result), concat("Stopped at step ", run.steps, ". Add --resume to the same command to go on.\n"),
               TrainingProgress::stop_code()};
     }
-    return {
-        json_of(result),
-        concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps, " steps.\n",
-               table_of(result), result.got_worse() ? "The model got worse at the new language.\n" : "",
-               "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
-               printable(output_.path), ", and its report to ", printable(result.report_file.string()), ". Delete ",
-               printable(result.run_folder.string()), " unless you will train longer.\n"),
-        result.got_worse() ? 1 : 0};
+    return {json_of(result),
+            concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
+                   " steps.\n", table_of(result),
+                   !result.got_worse()   ? ""
+                   : result.transplanted ? "Training made the model worse.\n"
+                                         : "The model got worse at the new language.\n",
+                   "doctor: ", has_error(result.findings) ? '\n' + text_of(result.findings) : "no errors.\n", "Wrote ",
+                   printable(output_.path), ", and its report to ", printable(result.report_file.string()), ". Delete ",
+                   printable(result.run_folder.string()), " unless you will train longer.\n"),
+            result.got_worse() ? 1 : 0};
   }
 
   ModelFlags model_;
@@ -143,6 +157,7 @@ class Adapt final : public Command {
   std::optional<std::int64_t> count_;
   std::optional<std::int64_t> rank_;
   std::optional<std::string> donor_;
+  std::optional<std::string> tokenizer_;
   std::optional<std::string> stored_dtype_;
   std::optional<std::string> weights_;
   std::string dtype_ = "auto";

@@ -29,7 +29,9 @@ class Train final : public Command {
   void declare(Flags& flags) override {
     auto& trainer = options_.trainer;
     model_.declare(flags);
-    data_.declare(flags, "--data", "What to learn");
+    data_.declare(flags, "--data", "What to learn", /*required=*/false);
+    flags.add("--teacher", &teacher_,
+              "Learn this model's predictions, whatever its tokenizer; without --data, on its own samples");
     flags.add("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
     output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint", false);
     flags.add("--dry-run", &dry_run_,
@@ -125,6 +127,7 @@ class Train final : public Command {
     options_.llopa.lower_k = run_.llopa().lower_k;
     options_.llopa.system_prefill = run_.llopa().system_prefill;
     if (eval_data_) options_.eval_data = data_.files().beside({*eval_data_});
+    if (teacher_) options_.teacher = Checkpoint::open(*teacher_);
     options_.write = output_.write_options();
     options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
@@ -145,6 +148,7 @@ class Train final : public Command {
   ModelFlags model_;
   RetentionFlags retention_;
   DataFlags data_;
+  std::optional<std::string> teacher_;
   std::string mix_;
   bool dry_run_ = false;
   OutputFlags output_;

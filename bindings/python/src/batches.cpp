@@ -1,7 +1,7 @@
 #include "tokengraft/core/error.h"
-#include "tokengraft/train/loss.h"
+#include "tokengraft/train/teacher.h"
 
-#include "binding.h"
+#include "arguments.h"
 
 namespace tokengraft::python {
 namespace {
@@ -120,6 +120,23 @@ Args:
     reduction: "mean", "sum", or "none" for a loss for each token.
     temperature: Divides the logits of both.
     unknown_ids: Are left out of the teacher's softmax, as new tokens should be.)");
+
+  // _teacher.py gives this its signatures.
+  py::class_<Teacher>(module, "Teacher")
+      .def(py::init([](const LoadedModel& student, const Arguments& given) {
+        const auto source = given.second_source("teacher");
+        const auto dtype = given.has("dtype") ? std::optional(given.load_options().dtype) : std::nullopt;
+        return released([&] { return Teacher(source.whole(), student.open, dtype); });
+      }))
+      .def("loss",
+           [](const Teacher& self, const Pass& student, const std::string& reduction) {
+             return released([&] { return self.loss(student, reduction_of(reduction)); });
+           })
+      .def("samples", [](const Teacher& self, std::int64_t seq_len, std::uint64_t seed) {
+        return py::cpp_function([batch = self.samples(seq_len, seed).batch](const Ids& items) {
+          return released([&] { return batch(items); });
+        });
+      });
 }
 
 }  // namespace tokengraft::python

@@ -6,6 +6,7 @@
 #include "arguments.h"
 #include "id_list.h"
 #include "progress_bar.h"
+#include "tokenizer_donor.h"
 #include "training_bar.h"
 #include "training_results.h"
 #include "written_results.h"
@@ -168,6 +169,7 @@ py::object train_command(const Arguments& given) {
   if (given.has("terms")) options.terms = terms_of(py::cast(given.get<std::vector<py::object>>("terms")));
   const auto output = given.maybe<Path>("output");
   const bool dry_run = given.flag("dry_run");
+  const auto teacher = given.has("teacher") ? std::optional(given.second_source("teacher")) : std::nullopt;
   if (live) refuse_loading(given, {});
   const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
   if (live && named != nullptr && named->adapter == live->open.adapter) source.adapter.reset();
@@ -175,6 +177,7 @@ py::object train_command(const Arguments& given) {
   Watcher watcher(options, given);
   if (!output && !dry_run) fail(ErrorKind::usage, "`output` is required, unless this is a `dry_run`.");
   return watcher.run([&] {
+    if (teacher) options.teacher = teacher->whole();
     if (source.adapter) options.start_from = source.adapter_files();
     if (dry_run) {
       return cli::json_of(live ? preview_training(live->open, data, options, output.value_or(""))
@@ -190,7 +193,8 @@ py::object adapt_command(const Arguments& given) {
   const auto corpus = given.data("corpus");
   const auto output = given.get<Path>("output");
   const auto donor = given.has("donor") ? std::optional(given.second_source("donor")) : std::nullopt;
-  AdaptOptions options;
+  const auto tokenizer = given.has("tokenizer") ? std::optional(given.second_source("tokenizer")) : std::nullopt;
+  AdaptOptions options{.draft = given.flag("draft")};
   given.take("count", options.extend.count);
   given.take("multiple_of", options.extend.multiple_of);
   given.take("init", options.extend.init.method);
@@ -213,6 +217,9 @@ py::object adapt_command(const Arguments& given) {
   };
   return watcher.run([&] {
     if (donor) options.extend.init.donor = donor->whole();
+    if (tokenizer)
+      cli::open_tokenizer_donor(options,
+                                [&](bool weights) { return weights ? tokenizer->whole() : tokenizer->base(false); });
     return cli::json_of(adapt(source.whole(), corpus, output, options));
   });
 }

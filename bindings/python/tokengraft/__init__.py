@@ -35,6 +35,7 @@ from ._llopa import (
     write_backbone_ref,
 )
 from ._model import Model, load_model
+from ._teacher import Teacher, teacher_term
 from ._training import BatchSource, LossTerm, Objective, Trainer, cross_entropy_term, kl_term
 from ._types import StepReport
 
@@ -52,6 +53,7 @@ __all__ = [
     "Objective",
     "Pass",
     "StepReport",
+    "Teacher",
     "TokengraftWarning",
     "Tokenizer",
     "Trainer",
@@ -87,6 +89,7 @@ __all__ = [
     "save",
     "save_embedding_layer",
     "save_llopa_specials",
+    "teacher_term",
     "token_stats",
     "train",
     "transplant",

@@ -57,9 +57,10 @@ def convert(
 @with_shared_arguments
 def train(
     model: Source,
-    data: Data,
+    data: Data | None = None,
     output: StrPath | None = None,
     *,
+    teacher: Source | None = None,
     rows: Numbers | Sequence[int | str] | Array | None = None,
     lora_rank: int | None = None,
     lora_alpha: float | None = None,
@@ -129,6 +130,7 @@ def train(
         model: A path, a Hugging Face name or a Checkpoint, which is loaded for the run, or a Model. A Model's attached
             adapter trains in place. One that has none gets the adapter that the other arguments describe.
         output: The folder for the adapter, its metrics and its checkpoint. A Model needs none.
+        teacher: A model whose predictions are learned, whatever its tokenizer. Without `data`, on its own samples.
         rows: The token rows to train: "all", "none", or a list of ids and "new". By default the new tokens that the
             data holds.
         batch_size: Packed sequences in one pass. By default 4, or fewer to teach new tokens from little data, or 32
@@ -257,9 +259,11 @@ def embed(
 @with_shared_arguments
 def adapt(
     model: Source,
-    corpus: Data,
-    output: StrPath,
+    corpus: Data | None = None,
+    output: StrPath | None = None,
     *,
+    tokenizer: Source | None = None,
+    draft: bool = False,
     count: int | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -305,7 +309,9 @@ def adapt(
 
     Args:
         corpus: The new language or domain. It is given as `train`'s data is.
-        output: The model folder to write. The work is kept beside it, in OUTPUT.run.
+        output: The model folder to write, which is required. The work is kept beside it, in OUTPUT.run.
+        tokenizer: A model whose tokenizer is taken, in place of learning tokens. `corpus` is then optional.
+        draft: Makes a draft for that model, which the result learns from in place of the source.
         count: How many tokens to add. By default 2000, or for an embedding model as many as the budget can teach.
         minutes: The time for the whole run.
         resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
@@ -314,7 +320,7 @@ def adapt(
             text like it.
         script: Learns only tokens in these Unicode scripts, such as "Greek".
         init: The name of the initialiser that new rows start from.
-        donor: For the initialiser "omp": a model that has the new tokens.
+        donor: For the initialisers "omp" and "linear": a model that has the new tokens.
         lora_rank: LoRA's rank, where 0 trains the new rows alone. By default 32, or 0 for an embedding model.
         lr: LoRA's peak learning rate. By default it follows the size of the model's weights.
         rows_lr: That of the new rows. By default it follows the size of the table's values.

@@ -44,8 +44,9 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
       projection.bias = keep(stored, read(stored, {outputs}).to(dtype));
     projections.push_back(std::move(projection));
   }
-  // Side by side in memory, they make one product. The CPU's stay in their files.
-  if (weights.size() > 1 && !weights.front().is_cpu() && quantization == Quantization::none)
+  // Side by side in memory, they make one product. The CPU's stay in their files, and another model's lie so already.
+  if (weights.size() > 1 && !weights.front().is_cpu() && !weights.front().is_alias_of(weights.back()) &&
+      quantization == Quantization::none)
     weights = at::cat(weights).split_with_sizes(sizes);
   for (std::size_t i = 0; i < weights.size(); ++i)
     projections[i].weight = keep_matrix(projections[i].tensor, weights[i]);

@@ -12,6 +12,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/layer_matrices.h"
+#include "tokengraft/io/load_beside.h"
 #include "tokengraft/io/mapped_table.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/own_part.h"
@@ -104,7 +105,9 @@ Engram read_engram(const StoredEngram& stored, const LoadOptions& options) {
                 EngramOptions{.read_only_table = options.low_memory, .table_on_host = on_host});
 }
 
-std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions& options) {
+/// Those of `held` are not read again.
+std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions& options,
+                                    const std::map<std::string, at::Tensor>& held = {}) {
   if (options.dtype.is_int8() && (!options.device.is_cpu() || options.ops != Ops::tuned || int8_instructions().empty()))
     fail(ErrorKind::unsupported,
          "`dtype=int8` needs the tuned ops, on a CPU with AVX2. `dtype=auto` takes the fastest here.");
@@ -123,6 +126,7 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions&
   const auto quantised = quantises ? layer_matrices(config) : std::map<std::string, bool>();
   const auto read = [&](const std::string& name, const Shape& shape) {
     const auto& tensor = ledger.take_floats(name, shape);
+    if (held.contains(name)) return held.at(name);
     return quantised.contains(name) ? tensor.map().to(options.device) : read_weight(tensor, options);
   };
   auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights);
@@ -186,6 +190,40 @@ std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOpti
 
 std::shared_ptr<Decoder> load_model(const std::string& source, const LoadOptions& options) {
   return load_model(Checkpoint::open(source), options);
+}
+
+std::set<std::string> common_matrices(const Checkpoint& one, const Checkpoint& other) {
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : one.tensors) {
+    const auto twin = other.tensors.find(name);
+    if (tensor.shape().size() > 1 && twin != other.tensors.end() && is_plain_float(tensor.dtype()) &&
+        tensor.dtype() == twin->second.dtype() && tensor.shape() == twin->second.shape() &&
+        same_bytes(tensor.bytes(), twin->second.bytes()))
+      names.insert(name);
+  }
+  return names;
+}
+
+std::shared_ptr<Decoder> load_beside(const Checkpoint& checkpoint, const LoadOptions& options, const Decoder& loaded,
+                                     const Checkpoint& loaded_from) {
+  const auto common = common_matrices(checkpoint, loaded_from);
+  std::map<std::string, at::Tensor> held;
+  for (const auto& parameter : loaded.named_parameters()) {
+    auto name = parameter.key().substr(parameter.key().rfind('.') + 1);
+    std::ranges::replace(name, '/', '.');
+    if (common.contains(name)) held[name] = parameter.value().detach();
+  }
+  for (const auto* linear : loaded.linears()) {
+    for (const auto& projection : linear->projections()) {
+      if (projection.transposed && held.contains(projection.tensor)) held[projection.tensor].t_();
+    }
+  }
+  if (held.empty()) return load_model(checkpoint, options);
+  auto same = options;
+  same.dtype = loaded.precision();
+  auto model = read_model(checkpoint, same, held);
+  if (has_own_adapter(checkpoint)) install_own_part(*model, checkpoint, same);
+  return model;
 }
 
 bool has_own_adapter(const Checkpoint& checkpoint) {

@@ -30,3 +30,4 @@
 #include "tokengraft/train/evaluate.h"
 #include "tokengraft/train/sparse_adam.h"
 #include "tokengraft/train/static_model.h"
+#include "tokengraft/train/teacher.h"

@@ -12,6 +12,7 @@
 
 #include "adapt/adapt_task.h"
 #include "adapt/run_record.h"
+#include "adapt/swap_task.h"
 #include "loop/plan.h"
 #include "loop/stopwatch.h"
 #include "migrations/adapt_run.h"
@@ -36,8 +37,8 @@ class Adaptation {
         corpus_(std::move(corpus)),
         options_(options),
         training_(options.training),
-        task_(is_embedding_model(base_) ? vector_task(base_, options) : language_task(base_, options)),
         saving_{.force = training_.write.force, .sync = training_.write.sync} {
+    choose_task();
     if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
     // As it was typed, since the run's files name it.
     auto plain = folder.lexically_normal();
@@ -50,6 +51,7 @@ class Adaptation {
       if (read) base_.other_sources.insert(base_.other_sources.end(), read->paths.begin(), read->paths.end());
     }
     if (options.extend.init.donor) base_.other_sources.push_back(options.extend.init.donor->path);
+    if (options.tokenizer) base_.other_sources.push_back(options.tokenizer->path);
     if (training_.eval_data) eval_data_ = each_source(*training_.eval_data);
     resumes_ = training_.resume && RunRecord::is_in(run_);
   }
@@ -64,11 +66,13 @@ class Adaptation {
                        .held_out_bytes = static_cast<std::int64_t>(fs::file_size(held_out_part(run_))),
                        .before = record_.before,
                        .untrained = record_.untrained,
-                       .run_folder = run_};
+                       .run_folder = run_,
+                       .transplanted = swap_ != nullptr,
+                       .judged_on_samples = !has_corpus() && eval_data_.empty()};
     stage("Training");
     task_->sample = sample_sentence(held_out_part(run_));
-    result.training =
-        train(*task_, RunStart::of(extended, training_options(extended)), training_part(run_), run_ / "adapter").first;
+    const auto data = has_corpus() ? DataFiles(training_part(run_)) : corpus_;
+    result.training = train(*task_, RunStart::of(extended, training_options(extended)), data, run_ / "adapter").first;
     if (!result.training.stopped) finish(extended, result);
     if (result.got_worse())
       warn("The model got worse on the held-out text. To train longer, add `resume` and give a larger budget.");
@@ -76,6 +80,19 @@ class Adaptation {
   }
 
  private:
+  [[nodiscard]] bool has_corpus() const { return corpus_.source_count() > 0; }
+
+  void choose_task() {
+    if (training_.teacher) fail(ErrorKind::usage, "adapt chooses its own teacher. `teacher` is for 'train'.");
+    if (options_.tokenizer) {
+      task_ = swap_ = std::make_shared<SwapTask>(base_, corpus_, options_);
+      return;
+    }
+    if (options_.draft) fail(ErrorKind::usage, "`draft` needs `tokenizer`, the model to draft for.");
+    if (!has_corpus()) fail(ErrorKind::usage, "`corpus` is required, unless the model takes another's `tokenizer`.");
+    task_ = is_embedding_model(base_) ? vector_task(base_, options_) : language_task(base_, options_);
+  }
+
   void stage(const char* name) const {
     if (options_.on_stage) options_.on_stage(name);
   }
@@ -133,18 +150,20 @@ class Adaptation {
     const auto& extend = options_.extend;
     const auto held_out = eval_data_.empty() ? std::nullopt : std::optional(eval_data_.front());
     const auto text = split_corpus(corpus_, held_out, folder, ", or text to judge by with `eval_data`");
-    if (!folder.empty())
+    if (!folder.empty() && (held_out || has_corpus()))
       require_scorable(held_out_part(folder), held_out ? held_out->source_name(0) : "The end of the corpus");
     const auto kept = folder.empty() || !training_.keep ? fs::path() : folder / kKeptFolder;
     if (!kept.empty()) fs::create_directory(kept);
-    return {{"corpus", text},
-            {"keep", training_.keep ? split_corpus(*training_.keep, std::nullopt, kept) : ""},
-            {"count", count()},
-            {"scripts", extend.scripts},
-            {"join_marks", extend.join_marks ? Json(true) : Json()},
-            {"multiple_of", extend.multiple_of},
-            {"init", extend.init.method},
-            {"seed", training_.trainer.seed}};
+    Json settings = {{"corpus", text},
+                     {"keep", training_.keep ? split_corpus(*training_.keep, std::nullopt, kept) : ""},
+                     {"count", count()},
+                     {"scripts", extend.scripts},
+                     {"join_marks", extend.join_marks ? Json(true) : Json()},
+                     {"multiple_of", extend.multiple_of},
+                     {"init", extend.init.method},
+                     {"seed", training_.trainer.seed}};
+    if (swap_) settings.update(swap_->settings());
+    return settings;
   }
 
   /// Before training, on the held-out text in `folder`.
@@ -181,7 +200,8 @@ class Adaptation {
     if (options_.extend.count == kChosenCount) settings.erase("count");  // The run keeps the tokens that it has.
     record_ = RunRecord::read(run_, settings, folder_);
     require_same_plan(record_.settings, settings);
-    record_.require_base(base_, Checkpoint::open(run_ / "extended"));
+    if (record_.settings.contains("tokenizer") && !swap_) fail_to_resume("`tokenizer`");
+    if (!swap_) record_.require_base(base_, Checkpoint::open(run_ / "extended"));
     require_own_output();
     read_further_texts(run_);
   }
@@ -195,19 +215,30 @@ class Adaptation {
          " holds a model that this run did not write. Move it, or add `force` to replace it.");
   }
 
+  [[nodiscard]] VocabEdit learn_tokens(const fs::path& folder) const {
+    stage("Learning tokens");
+    const auto readable = folder / "readable.txt";
+    auto edit = plan(Corpus{{task_->learnable(training_part(folder), readable)}});
+    fs::remove(readable);
+    return edit;
+  }
+
+  [[nodiscard]] VocabEdit plan_transplant(const fs::path& folder) const {
+    stage("Transplanting the tokenizer");
+    swap_->write_probes(folder);
+    return swap_->plan(folder);
+  }
+
   /// Everything before training. The run's folder appears only when all of it is done.
   void prepare() {
     StagedOutput staged(run_, {.force = true, .sync = saving_.sync});
     const auto& folder = staged.path();
     fs::create_directories(folder);
-    stage("Reading the corpus");
+    if (has_corpus()) stage("Reading the corpus");
     read_further_texts(folder);
     const auto settings = read_texts(folder);
 
-    stage("Learning tokens");
-    const auto readable = folder / "readable.txt";
-    const auto edit = plan(Corpus{{task_->learnable(training_part(folder), readable)}});
-    fs::remove(readable);
+    const auto edit = swap_ ? plan_transplant(folder) : learn_tokens(folder);
     const Stopwatch saving;
     save(apply(edit, base_), folder / "extended", {.sync = saving_.sync});
     const double to_save = saving.seconds();
@@ -228,14 +259,15 @@ class Adaptation {
         clock_.seconds() + scoring.seconds() + later_tokens * record_.seconds_per_token + 5 * to_save;
     record_.write(folder, training_.write);
     staged.commit({"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended",
-                   "adapter", kKeptFolder, kFurtherFolder});
+                   "adapter", kKeptFolder, kFurtherFolder, SwapTask::kAnswersFile});
   }
 
   [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
     auto options = training_;
     if (options.keep) options.keep = training_part(run_ / kKeptFolder);
-    options.rows = options.rows.value_or(RowChoice());
-    options.rows->added = true;
+    options.rows = options.rows.value_or(swap_ ? swap_->rows(extended) : RowChoice());
+    options.rows->added = !swap_ || !record_.added.empty();
+    if (options.rows->empty()) options.lora = task_->settled(options).lora;
     options.eval_data.reset();
     options.eval_every.reset();
     options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
@@ -256,7 +288,9 @@ class Adaptation {
   }
 
   void write_model(Checkpoint extended, const fs::path& folder, AdaptResult& result) const {
-    record_step(extended, base_, concat("Added ", result.added.size(), " tokens, learned from a corpus."));
+    record_step(extended, base_,
+                swap_ ? concat("Took another tokenizer, with ", result.added.size(), " new tokens.")
+                      : concat("Added ", result.added.size(), " tokens, learned from a corpus."));
     std::optional<StagedOutput> unpruned;
     if (options_.prune) unpruned.emplace(run_ / "unpruned", WriteOptions());
     result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), unpruned ? unpruned->path() : folder,
@@ -296,11 +330,15 @@ class Adaptation {
     const auto model = Checkpoint::open(staged.path());
     stage("Comparing the result with the source");
     judge_result(model, result);
+    if (options_.draft) {
+      result.acceptance = {SwapTask::acceptance(extended, run_, task_->source_load()),
+                           SwapTask::acceptance(model, run_, task_->result_load())};
+    }
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
     auto shown = report_of(result, training_.keep.has_value());
-    shown.title =
-        concat(fs::path(base_.name).filename().string(), ", adapted to ", corpus_.paths.front().filename().string());
+    const auto target = swap_ ? fs::path(options_.tokenizer->name) : corpus_.paths.front();
+    shown.title = concat(fs::path(base_.name).filename().string(), ", adapted to ", target.filename().string());
     shown.sample = options_.sample.empty() ? task_->sample : options_.sample;
     const auto report = Bytes::of_text(report_html(model, shown));
 
@@ -319,7 +357,8 @@ class Adaptation {
   DataFiles corpus_;
   const AdaptOptions& options_;
   const TrainOptions& training_;
-  std::unique_ptr<AdaptTask> task_;
+  std::shared_ptr<AdaptTask> task_;
+  std::shared_ptr<SwapTask> swap_;  ///< The same task, if it is of that kind.
   SaveOptions saving_;
   fs::path folder_;
   fs::path run_;

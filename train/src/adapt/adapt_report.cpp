@@ -56,6 +56,10 @@ Report report_of(const AdaptResult& result, bool had_text_to_keep) {
     report.figures.push_back({"Distance from the old vectors", 1 - *result.untrained.cosine, 1 - *after.cosine,
                               "1 less the mean cosine, with the new tokens untrained and trained."});
   }
+  if (const auto& rate = result.acceptance) {
+    report.figures.push_back({"Share of drafted tokens that are rejected", 1 - rate->before, 1 - rate->after,
+                              "In the target's greedy answers, with the transplant untrained and trained."});
+  }
   for (std::size_t i = 1; i < result.others.size(); ++i) report.figures.push_back(figure_of(result.others[i]));
   if (!result.effects) return report;
   const auto& effects = *result.effects;

@@ -127,9 +127,11 @@ std::size_t fitting_start(std::string_view line, std::size_t most_bytes) {
 std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>& held_out, const fs::path& folder,
                          const char* advice) {
   Fingerprint fingerprint;
-  const auto [end, plain] = copy_text(corpus, folder, "training", held_out ? 0 : kHeldOutBytes, fingerprint, advice);
+  if (corpus.source_count() > 0) {
+    const auto [end, plain] = copy_text(corpus, folder, "training", held_out ? 0 : kHeldOutBytes, fingerprint, advice);
+    if (!held_out) Part(folder, "held-out", plain, fingerprint).write(end);
+  }
   if (held_out) copy_text(*held_out, folder, "held-out", 0, fingerprint);
-  if (!held_out) Part(folder, "held-out", plain, fingerprint).write(end);
   return concat(std::hex, fingerprint.value);
 }
 

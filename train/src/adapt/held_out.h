@@ -8,6 +8,7 @@ namespace tokengraft {
 /// Copies a corpus into `folder`, as a part that trains and one that is held out, and returns a fingerprint of both.
 /// Reads each file once, so any may be a pipe. Without `held_out`, the last lines of `corpus` are set aside: a tenth of
 /// it, and about 8 KiB at most. With an empty `folder` nothing is written. `advice` is for a corpus that is too short.
+/// A corpus that names no source gives no part.
 std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>& held_out,
                          const std::filesystem::path& folder, const char* advice = "");
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/io/checksum.h"
 #include "tokengraft/surgery/vocabulary.h"
 
 #include "folder/is_there.h"
@@ -72,12 +71,5 @@ void RunRecord::require_base(const Checkpoint& base, const Checkpoint& extended)
       fail_to_resume(concat("model's weights, first in ", in_quotes(name)));
   }
 }
-
-Bytes tokenizer_of(const Checkpoint& model) {
-  const auto found = model.files.find("tokenizer.json");
-  return found == model.files.end() ? Bytes() : found->second;
-}
-
-std::uint32_t model_checksum(const Checkpoint& model) { return checksum(tokenizer_of(model), checksum(model.tensors)); }
 
 }  // namespace tokengraft

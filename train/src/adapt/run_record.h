@@ -5,6 +5,7 @@
 #include "tokengraft/core/json.h"
 
 #include "adapt/held_out.h"
+#include "data/model_checksum.h"
 
 namespace tokengraft {
 
@@ -29,11 +30,5 @@ struct RunRecord {
   /// Throws unless `extended` is `base` with the `added` tokens.
   void require_base(const Checkpoint& base, const Checkpoint& extended) const;
 };
-
-/// Empty if it has no tokenizer.json.
-Bytes tokenizer_of(const Checkpoint& model);
-
-/// Of the weights and the vocabulary.
-std::uint32_t model_checksum(const Checkpoint& model);
 
 }  // namespace tokengraft

@@ -3,27 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "data/seams.h"
+
 namespace tokengraft {
 namespace {
-
-/// The numbers of old and of new tokens that cover the same text.
-struct Seam {
-  std::size_t old_count = 0;
-  std::size_t new_count = 0;
-};
-
-/// The first seam is at the start. Tokens that share a character have none between them.
-std::vector<Seam> find_seams(const std::vector<TextSpan>& before, const std::vector<TextSpan>& after) {
-  const auto closes = [](const std::vector<TextSpan>& spans, std::size_t i) {
-    return i + 1 == spans.size() || spans[i + 1].begin >= spans[i].end;
-  };
-  std::vector<Seam> seams(1);
-  for (std::size_t i = 0, j = 0; j < after.size(); ++j) {
-    while (i < before.size() && (before[i].end < after[j].end || !closes(before, i))) ++i;
-    if (i < before.size() && before[i].end == after[j].end && closes(after, j)) seams.push_back({++i, j + 1});
-  }
-  return seams;
-}
 
 /// Counts the snippets that each wanted token is in.
 class Coverage {

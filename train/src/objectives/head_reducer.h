@@ -15,4 +15,8 @@ using ChunkLoss = std::function<at::Tensor(at::Tensor& logits, std::int64_t firs
 /// and none are computed twice.
 at::Tensor reduce_over_head(const Pass& pass, const ChunkLoss& chunk_loss, Reduction reduction);
 
+/// KL to what `teacher`'s head makes of `states` [n, d], which has one for each label.
+ChunkLoss kl_to(std::shared_ptr<const Decoder> teacher, const PassOptions& pass, const at::Tensor& states,
+                const KlOptions& options = {});
+
 }  // namespace tokengraft

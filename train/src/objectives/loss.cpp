@@ -46,23 +46,27 @@ at::Tensor cross_entropy(const Pass& pass, Reduction reduction) {
   return reduce_over_head(pass, chunk_loss, reduction);
 }
 
+ChunkLoss kl_to(std::shared_ptr<const Decoder> teacher, const PassOptions& pass, const at::Tensor& states,
+                const KlOptions& options) {
+  const auto unknown = detail::upload(options.unknown_ids, teacher->device());
+  return [model = std::move(teacher), pass, hidden = states.detach(), unknown, temperature = options.temperature](
+             at::Tensor& logits, std::int64_t first, bool differentiate) {
+    const at::NoGradGuard no_grad;
+    logits = logits.to(at::promote_types(logits.scalar_type(), at::kFloat));
+    auto target = model->logits(hidden.narrow(0, first, logits.size(0)), pass).to(logits.options());
+    detail::log_softmax_in_place(target.div_(temperature).index_fill_(1, unknown, kBarred));
+    detail::log_softmax_in_place(logits.div_(temperature));
+    const auto wanted = target.exp();
+    auto losses = target.sub_(logits).mul_(wanted).sum(1).mul_(temperature * temperature);
+    if (differentiate) logits.exp_().sub_(wanted).mul_(temperature);
+    return losses;
+  };
+}
+
 at::Tensor kl_divergence(const Pass& student, const Pass& teacher, Reduction reduction, const KlOptions& options) {
   require_comparable(student, teacher, options);
-  const auto chunk_loss =
-      [model = teacher.model(), pass = teacher.options(), hidden = teacher.labelled_hidden().detach(),
-       unknown = detail::upload(options.unknown_ids, student.model()->device()),
-       temperature = options.temperature](at::Tensor& logits, std::int64_t first, bool differentiate) {
-        const at::NoGradGuard no_grad;
-        logits = logits.to(at::promote_types(logits.scalar_type(), at::kFloat));
-        auto target = model->logits(hidden.narrow(0, first, logits.size(0)), pass).to(logits.options());
-        detail::log_softmax_in_place(target.div_(temperature).index_fill_(1, unknown, kBarred));
-        detail::log_softmax_in_place(logits.div_(temperature));
-        const auto wanted = target.exp();
-        auto losses = target.sub_(logits).mul_(wanted).sum(1).mul_(temperature * temperature);
-        if (differentiate) logits.exp_().sub_(wanted).mul_(temperature);
-        return losses;
-      };
-  return reduce_over_head(student, chunk_loss, reduction);
+  return reduce_over_head(student, kl_to(teacher.model(), teacher.options(), teacher.labelled_hidden(), options),
+                          reduction);
 }
 
 at::Tensor loss(const std::shared_ptr<const Decoder>& model, const Batch& batch, const PassOptions& options,

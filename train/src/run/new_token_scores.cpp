@@ -50,7 +50,7 @@ std::string name_of(std::int64_t id, const std::optional<Tokenizer>& tokenizer) 
 }
 
 std::vector<NewTokenScore> score_new_tokens(const TrainingRun& run, std::int64_t steps) {
-  if (run.new_ids.empty()) return {};
+  if (run.new_ids.empty() || run.data.size() == 0) return {};
   const auto tokenizer = find_tokenizer(run.base);
   Scores scores;
   for (const auto id : run.new_ids) scores[id] = {id, name_of(id, tokenizer)};

@@ -5,8 +5,8 @@
 
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/io/boundary_ids.h"
-#include "tokengraft/io/chat.h"
 
+#include "data/chat_frame.h"
 #include "data/fingerprint.h"
 
 namespace tokengraft {
@@ -14,6 +14,12 @@ namespace {
 
 /// Low ids are common tokens, which start a text better than rare ones.
 constexpr std::int64_t kOpeningIds = 8000;
+
+/// Samples are written a lot at a time, when they are due, and each trains this often: writing one costs about as much
+/// as training on it.
+constexpr std::int64_t kLotSize = 32;
+constexpr std::int64_t kUses = 2;
+constexpr std::int64_t kSampleLength = 128;
 
 }  // namespace
 
@@ -26,25 +32,11 @@ OwnSamples::OwnSamples(std::shared_ptr<const Decoder> model, const Checkpoint& c
   end_ids_ = boundary_ids(checkpoint, tokenizer).end_ids;
   start_ = start_ids(checkpoint, tokenizer);
   if (!std::ranges::all_of(start_, is_known)) start_.clear();
-  if (!tokenizer || !turn_end_id(checkpoint, *tokenizer)) return;
-
-  // Two chats differ only in the message.
-  const ChatEncoder chats(checkpoint, *tokenizer);
-  const auto framed = [&](const char* message) {
-    return chats
-        .encode(chats.fitted(OrderedJson::array({{{"role", "user"}, {"content", message}}})),
-                {.add_generation_prompt = true})
-        .ids;
-  };
-  const auto one = framed("a");
-  const auto other = framed("b");
-  Ids before(one.begin(), std::ranges::mismatch(one, other).in1);
-  Ids after(std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).first.base(), one.end());
-  if (before.size() + after.size() >= one.size() || !std::ranges::all_of(before, is_known) ||
-      !std::ranges::all_of(after, is_known))
+  const auto frame = tokenizer ? chat_frame(checkpoint, *tokenizer, 1) : std::vector<Ids>();
+  if (frame.empty() || !std::ranges::all_of(frame.front(), is_known) || !std::ranges::all_of(frame.back(), is_known))
     return;
-  before_message_ = std::move(before);
-  after_message_ = std::move(after);
+  before_message_ = frame.front();
+  after_message_ = frame.back();
 }
 
 std::vector<Prompt> OwnSamples::openings(std::int64_t count, std::uint64_t seed) const {
@@ -94,6 +86,30 @@ std::vector<OwnSamples::Ids> OwnSamples::mixed(std::int64_t count, std::int64_t 
   auto prompts = openings(count, seed);
   for (std::size_t i = 0; i < chats.size(); ++i) prompts[2 * i + 1] = chats[i];
   return continued(std::move(prompts), std::max<std::int64_t>(length - 2, 1), seed);
+}
+
+BatchSource endless_samples(OwnSamples writer, std::int64_t seq_len, std::uint64_t seed) {
+  struct Lot {
+    std::int64_t number = -1;
+    std::vector<OwnSamples::Ids> samples;
+  };
+  const auto each = std::max<std::int64_t>(seq_len / kSampleLength, 1);
+  const auto batch = [=, writer = std::move(writer),
+                      lot = std::make_shared<Lot>()](std::span<const std::int64_t> items) {
+    std::vector<OwnSamples::Ids> documents;
+    for (const auto item : items) {
+      for (auto turn = item * each; turn < (item + 1) * each; ++turn) {
+        if (const auto number = turn / (kLotSize * kUses); number != lot->number)
+          *lot = {number,
+                  writer.mixed(kLotSize, std::min(seq_len, kSampleLength), Fingerprint().add(seed).add(number).value)};
+        documents.push_back(lot->samples[turn % kLotSize]);
+      }
+    }
+    return Batch::of(PackedTokens::pack(documents));
+  };
+  // Each epoch is one item, and a new one.
+  const auto order = [](std::int64_t epoch) { return std::vector{epoch}; };
+  return {1, batch, order, {{"data", "own samples"}}};
 }
 
 }  // namespace tokengraft

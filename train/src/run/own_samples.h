@@ -8,6 +8,7 @@
 #include "tokengraft/core/generation.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/train/training_data.h"
 
 namespace tokengraft {
 
@@ -39,5 +40,8 @@ class OwnSamples {
   Ids before_message_;  ///< What the template puts around a user's only message. Both are empty if there is no chat.
   Ids after_message_;
 };
+
+/// `mixed` samples without end. An item has about `seq_len` tokens, and depends on its number alone.
+BatchSource endless_samples(OwnSamples writer, std::int64_t seq_len, std::uint64_t seed);
 
 }  // namespace tokengraft

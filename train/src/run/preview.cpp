@@ -2,6 +2,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/load_beside.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/train.h"
 
@@ -54,6 +55,11 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
   const auto& model = run.model->config();
   auto bytes = kProcessBytes + kBytesPerTrainedValue * trained_values;
   for (const auto& weight : run.model->parameters()) bytes += static_cast<std::int64_t>(weight.nbytes());
+  if (const auto& teacher = run.options.teacher) {
+    const auto shared = common_matrices(*teacher, run.base);
+    for (const auto& [name, tensor] : teacher->tensors)
+      bytes += shared.contains(name) ? 0 : static_cast<std::int64_t>(tensor.bytes().size());
+  }
   std::int64_t all_layers = 0;
   std::int64_t widest = 0;
   for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
@@ -74,7 +80,7 @@ TrainingPreview preview_of(const RunStart& start, const DataFiles& data, const s
   if (resumes && folder.empty()) fail(ErrorKind::usage, "`resume` needs the folder of the run, as `output`.");
   if (resumes) start.require_something_to_train();
   const auto saved = resumes ? RunFolder(folder, {}).saved_run() : std::nullopt;
-  const auto task = pick_task(start.open.checkpoint, data);
+  const auto task = pick_task(start.open.checkpoint, data, start.options);
   const auto run = set_up(*task, start, data, folder, saved);
   if (const auto& held_out = run.options.eval_data)
     (void)task->read(*held_out, run.base, run.model->config(), reading_of(run.options));
@@ -98,7 +104,7 @@ TrainingPreview preview_of(const RunStart& start, const DataFiles& data, const s
       rest = rest.subspan(size);
     }
   }
-  for (const auto id : recorded_new_ids(run.base))
+  for (const auto id : store.examples.empty() ? std::vector<std::int64_t>() : recorded_new_ids(run.base))
     preview.new_tokens.emplace_back(name_of(id, tokenizer), run.data.occurrences(id));
   if (run.adapter) {
     for (const auto& parameter : run.adapter->parameters()) preview.trained_values += parameter.numel();

@@ -114,6 +114,7 @@ std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const R
   for (const auto& read : {std::optional(data), given.keep, given.eval_data}) {
     if (read) sources.insert(sources.end(), read->paths.begin(), read->paths.end());
   }
+  if (given.teacher) std::ranges::copy(given.teacher->sources(), std::back_inserter(sources));
   if (writes) files.check(start.open.checkpoint, sources, given.resume);
 
   const auto run = with_memory_advice(kStartAdvice, [&] { return set_up(task, start, data, folder, saved); });
@@ -141,13 +142,13 @@ std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const R
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
   const auto start = RunStart::of(base, options);
-  return train(*pick_task(base, data), start, data, folder).first;
+  return train(*pick_task(base, data, options), start, data, folder).first;
 }
 
 TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
   const auto start = RunStart::of(model, options);
-  const auto [result, adapter] = train(*pick_task(model.checkpoint, data), start, data, folder);
+  const auto [result, adapter] = train(*pick_task(model.checkpoint, data, options), start, data, folder);
   if (!model.adapter) adapter->attach();
   model.adapter = adapter;
   return result;

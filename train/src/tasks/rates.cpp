@@ -66,6 +66,17 @@ double head_rate(const Decoder& model, std::vector<std::int64_t> sample) {
   return rounded_rate(std::min(kRowStep * spread_of(model.head_table().weight.matrix()), kLogitStep / reach));
 }
 
+TrainerOptions by_spread(const TrainingRun& run, double lora_step, double row_step) {
+  auto options = run.options.trainer;
+  const auto& model = *run.model;
+  if (!options.learning_rate) options.learning_rate = rounded_rate(lora_step * median_spread(model));
+  if (options.row_learning_rate) return options;
+  options.row_learning_rate = rounded_rate(row_step * spread_of(model.input_table().table().weight.matrix()));
+  if (!options.head_learning_rate)
+    options.head_learning_rate = rounded_rate(row_step * spread_of(model.head_table().weight.matrix()));
+  return options;
+}
+
 }  // namespace
 
 TrainerOptions Task::schedule(const TrainingRun& run) const {
@@ -106,6 +117,15 @@ TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::
       tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight.matrix()));
   if (has_head && !tied && !options.head_learning_rate) options.head_learning_rate = head_rate(model, sample);
   return options;
+}
+
+// It starts near its teacher, where the noise of larger steps undoes what they gain.
+TrainerOptions healing_schedule(const TrainingRun& run) {
+  return by_spread(run, /*lora_step=*/0.001, /*row_step=*/0.003);
+}
+
+TrainerOptions drafting_schedule(const TrainingRun& run) {
+  return by_spread(run, /*lora_step=*/0.008, /*row_step=*/0.018);
 }
 
 }  // namespace tokengraft

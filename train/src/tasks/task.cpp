@@ -26,7 +26,9 @@ std::unique_ptr<Task> text_task(const Checkpoint& base) {
 
 }  // namespace
 
-std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data) {
+std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
+  if (options.teacher) return taught_task(data, options.load);
+  if (data.source_count() == 0) fail(ErrorKind::usage, "`data` is required, unless a `teacher` writes it.");
   const auto first = first_document(base, data);
   if (first.is_preference) return preference_task();
   return first.form == DocumentForm::pair ? pairs_task() : text_task(base);
@@ -85,6 +87,7 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
       {"retain", options.retained_share() > 0},
       {"specials", options.llopa.specials.has_value()},
       {"terms", !options.terms.empty()},
+      {"teacher", options.teacher.has_value(), "'train'"},
   };
   for (const auto& option : table) {
     if (!option.is_set || std::ranges::count(taken, option.name) > 0) continue;

@@ -49,6 +49,9 @@ class Task {
   /// By default the data with `loss`, or with the caller's `terms`. The source's settings go into the plan.
   [[nodiscard]] virtual Objective objective(const TrainingRun& run) const;
 
+  /// What `retain` spends its share on, if that is not to hold the model to its predictions without the adapter.
+  [[nodiscard]] virtual std::optional<Objective> retention(const TrainingRun&) const { return std::nullopt; }
+
   /// By default, that of packed sequences.
   [[nodiscard]] virtual PassSize pass_size(const TrainingRun& run) const;
 
@@ -79,12 +82,17 @@ inline double pair_count(const Batch& batch) { return static_cast<double>(batch.
 /// A `schedule` with rates by the spread of the weights, for a short run on a language of which `sample` is a sentence.
 TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::int64_t>& sample);
 
-/// By the model, and by the form of the data's first record.
-std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data);
+/// The same for a model that learns from its old self after a transplant, and for a draft that learns from its target.
+TrainerOptions healing_schedule(const TrainingRun& run);
+TrainerOptions drafting_schedule(const TrainingRun& run);
+
+/// By whether there is a teacher, by the model, and by the form of the data's first record.
+std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options = {});
 
 std::unique_ptr<Task> next_token_task();
 std::unique_ptr<Task> masked_task();
 std::unique_ptr<Task> pairs_task();
 std::unique_ptr<Task> preference_task();
+std::unique_ptr<Task> taught_task(const DataFiles& data, const LoadOptions& load);
 
 }  // namespace tokengraft

@@ -29,6 +29,11 @@ struct AdaptOptions {
   std::function<void(const std::string&)> on_stage;  ///< "Learning tokens" and so on, as each begins.
   std::optional<DType> stored_dtype;                 ///< Of the result, as MergeOptions::dtype.
   bool prune = false;  ///< Drops from the result the tokens that neither the corpus nor the kept text uses.
+  /// A model whose tokenizer is transplanted, in place of learning tokens. The result then learns from the source, on
+  /// the source's own samples and on the corpus, which may name no file. Of `extend`, only `init` and `multiple_of`
+  /// apply. If this was opened with its weights, "auto" also tries "linear". See docs/teachers.md.
+  std::optional<Checkpoint> tokenizer;
+  bool draft = false;  ///< The result is to draft for that model, and learns from it in place of the source.
 };
 
 /// Of one model on the held-out text.
@@ -66,6 +71,12 @@ struct SideEffects {
   std::optional<double> copying_after;
 };
 
+/// The share of a model's greedy tokens that its draft guesses, in answers to prompts that the model wrote.
+struct Acceptance {
+  double before = 0;  ///< Transplanted, and not yet trained.
+  double after = 0;
+};
+
 struct AdaptResult {
   std::int64_t old_rows = 0;
   std::int64_t new_rows = 0;
@@ -81,14 +92,23 @@ struct AdaptResult {
   MergeReport merging;
   std::filesystem::path run_folder;
   std::filesystem::path report_file;  ///< Empty if the run was stopped.
+  bool transplanted = false;
+  bool judged_on_samples = false;        ///< There was no text to hold out, so the teacher wrote some.
+  std::optional<Acceptance> acceptance;  ///< Of a draft, unless the run was stopped.
 
+  /// A transplant is expected to cost something, so there it asks whether training made things worse.
   [[nodiscard]] bool got_worse() const {
+    if (acceptance) return acceptance->after < acceptance->before;
+    if (transplanted) return after && after->bits_per_byte > untrained.bits_per_byte;
     return after &&
            ((before.bits_per_byte && after->bits_per_byte > before.bits_per_byte) || after->cosine < untrained.cosine);
   }
 
   /// What whoever reads the scores should be told of their reach.
   [[nodiscard]] const char* caveat() const {
+    if (judged_on_samples)
+      return "The teacher wrote the held-out text, so it speaks only for text like its own. On other kinds of text the "
+             "model may be worse.";
     return others.empty()
                ? "The held-out text is the end of the corpus, so it speaks only for text like it. On other "
                  "kinds of text the model may be worse."

@@ -73,11 +73,15 @@ struct TrainOptions {
   TrainCallbacks callbacks;
   std::vector<LossTerm> terms;  ///< If there are any, they take the place of the cross-entropy.
 
+  /// A model whose predictions are learned, in place of the labels: see Teacher. The data may then name no source, and
+  /// the run is on texts and chats that the teacher writes.
+  std::optional<Checkpoint> teacher;
+
   /// The share of the sequences that hold the model to what it predicted without the adapter, on `keep` or else on its
   /// own samples. By default none, or kDefaultRetain if there is `keep`.
   std::optional<double> retain;
   std::optional<DataFiles> keep;
-  std::optional<bool> ngram_guide;                  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
+  std::optional<bool> ngram_guide;  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
   /// Keeps the model able to copy: each document goes on with repeats of its own parts, of this share of its length.
   std::optional<double> drills;
   std::int64_t chunk_tokens = kDefaultChunkTokens;  ///< For pairs: see `sentence_vectors`.

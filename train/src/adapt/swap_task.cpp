@@ -1,0 +1,179 @@
+#include "adapt/swap_task.h"
+
+#include <ATen/ATen.h>
+
+#include "tokengraft/core/trial.h"
+#include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/io/tokenizer_files.h"
+#include "tokengraft/surgery/token_classes.h"
+#include "tokengraft/surgery/transplant.h"
+#include "tokengraft/train/distill.h"
+#include "tokengraft/train/examples.h"
+
+#include "adapt/held_out.h"
+#include "data/model_checksum.h"
+#include "run/own_samples.h"
+
+namespace tokengraft {
+namespace {
+
+constexpr std::int64_t kSwapBatchSize = 2;
+constexpr std::int64_t kSwapSeqLen = 128;
+constexpr std::int64_t kSwapLoraRank = 32;
+
+/// Of a run with a corpus. The samples hold the chats, and the kinds of text, that the corpus may lack.
+constexpr double kShareOfSamples = 0.5;
+
+/// Loading the teacher, and finishing the samples that it has begun, take about as long as scoring this many tokens.
+constexpr double kTokensForTeacher = 5000;
+
+constexpr std::int64_t kHeldOutSamples = 16;
+constexpr std::int64_t kHeldOutTokens = 96;
+constexpr std::int64_t kDraftPrompts = 16;
+constexpr std::int64_t kDraftPromptTokens = 16;
+constexpr std::int64_t kDraftedTokens = 48;
+
+void write_records(const std::vector<OrderedJson>& records, const std::filesystem::path& file) {
+  std::string lines;
+  for (const auto& record : records) lines += record.dump() + '\n';
+  save_file(Bytes::of_text(std::move(lines)), file, {.sync = false});
+}
+
+/// `edit`, with its new rows started by `init`.
+VocabEdit with_init(VocabEdit edit, const Checkpoint& source, const InitOptions& init) {
+  const auto bytes = token_bytes(edit.tokenizer->spec);
+  std::vector<NewToken> tokens;
+  for (const auto& [spelling, id] : edit.added)
+    tokens.push_back(bytes[id].empty() ? NewToken{id, spelling, TokenKind::special}
+                                       : NewToken{id, bytes[id], TokenKind::entry});
+  edit.initializer = make_initializer(Vocabulary::of(source), init, std::move(tokens));
+  return edit;
+}
+
+}  // namespace
+
+SwapTask::SwapTask(const Checkpoint& source, const DataFiles& corpus, const AdaptOptions& options)
+    : DecoderAdaptTask(taught_task(corpus, options.training.load)->name, source, options),
+      has_corpus_(corpus.source_count() > 0),
+      taught_(taught_task(corpus, options.training.load)) {
+  const auto& extend = options.extend;
+  for (const auto& [option, is_set] : {std::pair{"count", extend.count != kChosenCount},
+                                       {"scripts", !extend.scripts.empty()},
+                                       {"join_marks", extend.join_marks},
+                                       {"donor", extend.init.donor.has_value()},
+                                       {"prune", options.prune}}) {
+    if (is_set)
+      fail(ErrorKind::usage, '`', option, "` does not go with `tokenizer`, whose tokens the model takes as they are.");
+  }
+  if (is_embedding_model(source))
+    fail(ErrorKind::unsupported,
+         "`tokenizer` is for a model that predicts the next token. Use 'transplant', then 'train'.");
+  stored_config(teacher()).require_next_token("A teacher");
+}
+
+TrainOptions SwapTask::settled(TrainOptions options) const {
+  options.teacher = teacher();
+  options.seq_len = options.seq_len.value_or(std::min(kSwapSeqLen, read_decoder_config(source_.config()).context));
+  if (has_corpus_) options.retain = options.retain.value_or(kShareOfSamples);
+  options.ngram_guide.reset();
+  return taught_->settled(short_run(std::move(options), kSwapBatchSize, kSwapLoraRank));
+}
+
+TrainingData SwapTask::read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
+                            const DataOptions& options) const {
+  return taught_->read(files, base, model, options);
+}
+
+TrainerOptions SwapTask::schedule(const TrainingRun& run) const {
+  return options_.draft ? drafting_schedule(run) : healing_schedule(run);
+}
+
+double SwapTask::tokens_to_compare() const { return DecoderAdaptTask::tokens_to_compare() + kTokensForTeacher; }
+
+RowChoice SwapTask::rows(const Checkpoint& transplanted) const {
+  if (options_.draft) return {.all = true};
+  // Several markers of the donor's template may have taken over one row.
+  return {.ids = untrained_chat_ids(transplanted)};
+}
+
+Json SwapTask::settings() const {
+  return {{"model_checksum", model_checksum(source_)},
+          {"tokenizer", concat(std::hex, model_checksum(*options_.tokenizer))},
+          {"draft", options_.draft}};
+}
+
+void SwapTask::write_probes(const Path& folder) const {
+  const bool needs_text = !std::filesystem::exists(held_out_part(folder));
+  if (!needs_text && !options_.draft) return;
+  const auto model = load_model(teacher(), source_load());
+  const auto tokenizer = load_tokenizer(teacher());
+  const OwnSamples writer(model, teacher(), {});
+  const auto seed = ~(options_.training.trainer.seed + 1);  // Of no lot that trains, and of no other probe.
+  std::vector<OrderedJson> records;
+  if (needs_text) {
+    for (const auto& ids : writer.texts(kHeldOutSamples, kHeldOutTokens, seed))
+      records.push_back({{"text", tokenizer.decode(ids, {.skip_special_tokens = true})}});
+    write_records(std::exchange(records, {}), held_out_part(folder));
+  }
+  if (!options_.draft) return;
+
+  auto prompts = writer.questions(kDraftPrompts, kDraftPromptTokens, seed);
+  if (prompts.empty()) {
+    for (auto& ids : writer.texts(kDraftPrompts, kDraftPromptTokens, seed)) prompts.push_back({std::move(ids)});
+  }
+  const auto context = stored_config(source_).context;
+  for (auto& prompt : prompts)
+    prompt.ids.resize(std::min(std::ssize(prompt.ids), std::min(context, model->config().context) - 1));
+  const auto answers = generate_all(
+      *model, prompts,
+      {.steps = kDraftedTokens, .sampling = {.temperature = 0}, .end_ids = boundary_ids(teacher(), tokenizer).end_ids});
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    auto ids = prompts[i].ids;
+    ids.insert(ids.end(), answers[i].ids.begin(), answers[i].ids.end());
+    ids.resize(std::min(std::ssize(ids), context));
+    auto labels = ids;
+    std::fill_n(labels.begin(), prompts[i].ids.size(), kNoLabel);
+    records.push_back({{"input_ids", ids}, {"labels", labels}});
+  }
+  write_records(records, folder / kAnswersFile);
+}
+
+VocabEdit SwapTask::plan(const Path& folder) {
+  const auto& donor = *options_.tokenizer;
+  const auto graft = [&](const InitOptions& chosen, const Corpus&) {
+    return transplant(source_, donor,
+                      {.init = chosen, .multiple_of = options_.extend.multiple_of, .draft = options_.draft});
+  };
+  auto init = options_.extend.init;
+  init.seed = options_.training.trainer.seed;
+  Corpus text;
+  if (has_corpus_) text.files.push_back(training_part(folder));
+  auto edit = plan_edit(source_, text, init, graft, {.load = source_load()});
+  if (!init.is("auto") || donor.tensors.empty() || edit.added.empty()) return edit;
+
+  // The donor's rows are much the better start, unless the new tokens are unlike all that are shared.
+  init.method = "linear";
+  init.donor = donor;
+  const auto mapped = unless_refused([&] { return with_init(edit, source_, init); });
+  const auto bits = [&](const VocabEdit& tried) {
+    HeldOutScore score;
+    judge(score, apply(tried, source_), held_out_part(folder), source_load(), std::nullopt);
+    return score.bits_per_byte;
+  };
+  return mapped && bits(*mapped) < bits(edit) ? *mapped : edit;
+}
+
+double SwapTask::acceptance(const Checkpoint& draft, const Path& folder, const LoadOptions& load) {
+  const at::NoGradGuard no_grad;
+  const auto model = load_model(draft, load);
+  ExampleReader answers(folder / kAnswersFile, draft, model->config().vocab_size);
+  const Pass pass(model, read_batch(answers));
+  std::vector<at::Tensor> guesses;
+  for (const auto& states : pass.labelled_hidden().split(kDraftedTokens))
+    guesses.push_back(model->logits(states).argmax(1));
+  const auto& labels = pass.batch().labels;
+  return at::cat(guesses).cpu().eq(labels.masked_select(labels.ne(kNoLabel))).to(at::kDouble).mean().item<double>();
+}
+
+}  // namespace tokengraft
