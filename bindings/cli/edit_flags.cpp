@@ -78,12 +78,8 @@ Checkpoint EditFlags::open(const ModelFlags& model) {
   if (!previews_tokens || !output.path.empty()) check_target(output.path, base, output.save_options());
   corpus = {.files = files.paths, .columns = files.columns};
   if (measures_cost && is_embedding_model(base)) corpus = corpus.rereadable();
-
+  if (eval_data) held_out = {.files = {*eval_data}, .columns = files.columns, .must_have_columns = false};
   return base;
-}
-
-Corpus EditFlags::eval_corpus() const {
-  return {.files = {eval_data.value()}, .columns = corpus_data.files().columns, .must_have_columns = false};
 }
 
 Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) const {
@@ -101,7 +97,7 @@ Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) con
 std::optional<VectorAgreement> EditFlags::cost_of(const Checkpoint& base, const VocabEdit& edit,
                                                   const EditPlanner& plan) const {
   constexpr std::size_t kLines = 2000;
-  if (eval_data) return compare_vectors(base, apply(edit, base), sample_lines(eval_corpus(), kLines));
+  if (held_out) return compare_vectors(base, apply(edit, base), sample_lines(*held_out, kLines));
   if (!measures_cost || corpus_data.paths.empty() || init.is("distill") || !is_embedding_model(base))
     return std::nullopt;
   if (const auto refusal = refusal_of([&] { return Embedder(base); })) {

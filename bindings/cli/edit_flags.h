@@ -29,6 +29,7 @@ struct EditFlags {
   Corpus corpus;  ///< Set by `open`.
   bool measures_cost = false;
   std::optional<std::string> eval_data;
+  std::optional<Corpus> held_out;  ///< That text. Set by `open`.
   /// The new tokens are reported as the text that they stand for, and a dry run needs no output. Set it first.
   bool previews_tokens = false;
 
@@ -44,9 +45,6 @@ struct EditFlags {
 
   /// Opens the model and any donor. Refuses an output that cannot be written before any long work.
   [[nodiscard]] Checkpoint open(const ModelFlags& model);
-
-  /// That of --eval-data, which must be given.
-  [[nodiscard]] Corpus eval_corpus() const;
 
   /// Applies to `base` the edit that `plan` gives, and finishes.
   [[nodiscard]] Result carry_out(const Checkpoint& base, const EditPlanner& plan) const;

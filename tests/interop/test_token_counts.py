@@ -88,6 +88,13 @@ def test_a_dry_run_shows_readable_tokens_writes_nothing_and_reads_a_pipe(tg, tin
     assert "--output is required" in tg.fails("extend", tiny("gpt2"), "--corpus", corpus)
 
 
+def test_text_to_judge_by_gives_both_the_cosine_and_the_saving_from_a_pipe(tg, encoder, corpus, tmp_path):
+    flags, text = ["extend", encoder("bert"), "--corpus", corpus, "--count", 40, "--dry-run"], prose(seed=1, lines=30)
+    from_file = tg.json(*flags, "--eval-data", write(tmp_path / "other.txt", text))
+    assert from_file["savings"] and "cosine" in from_file
+    assert tg.json(*flags, "--eval-data", "/dev/stdin", input=text) == from_file
+
+
 def test_a_corpus_of_one_long_line_is_measured_and_a_short_one_is_not(tg, tiny, tmp_path):
     flags = ["extend", tiny("gpt2"), "--count", 80, "--dry-run", "--corpus"]
     line = prose().replace("\n", " ")

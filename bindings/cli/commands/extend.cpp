@@ -55,8 +55,9 @@ class Extend final : public Command {
     if (!edit_.dry_run) return carry_out(base, vocabulary);
 
     edit_.corpus = edit_.corpus.rereadable();
-    const auto held_out = edit_.eval_data ? std::optional(edit_.eval_corpus().rereadable()) : std::nullopt;
-    if (!is_embedding_model(base)) edit_.eval_data.reset();  // Its vectors would take long, and say little.
+    if (edit_.held_out) edit_.held_out = edit_.held_out->rereadable();
+    const auto held_out = edit_.held_out;
+    if (!is_embedding_model(base)) edit_.held_out.reset();  // Its vectors would take long, and say little.
     auto result = carry_out(base, vocabulary);
     const auto savings = extend_savings(vocabulary, edit_.corpus, options_, held_out);
     result.json["savings"] = json_of(savings);
