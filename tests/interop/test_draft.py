@@ -1,6 +1,5 @@
 """transplant --draft and doctor --draft-for, judged by llama.cpp and by transformers' assisted generation."""
 
-import re
 import subprocess
 
 import pytest
@@ -30,7 +29,7 @@ def unframed(source, folder):
 
 
 def llama_cpp_drafts(tg, draft, target, folder):
-    """llama.cpp's log of a run, or None if it refuses the pair."""
+    """Whether it takes the pair, by its exit: it logs on a thread of its own, and may exit before the log is out."""
     files = [folder / "draft.gguf", folder / "target.gguf"]
     for model, file in zip([draft, target], files, strict=True):
         tg.run("convert", model, "-o", file, "--dtype", "f32", "--force")
@@ -38,7 +37,7 @@ def llama_cpp_drafts(tg, draft, target, folder):
     command = ["llama-speculative-simple", "-md", files[0], "-m", files[1], *flags]
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, encoding="utf-8", errors="replace")
     assert done.returncode == 0 or "what():  draft model vocab" in done.stderr, done.stderr[-2000:]
-    return done.stderr if done.returncode == 0 else None
+    return done.returncode == 0
 
 
 def transformers_drafts(draft, target):
@@ -87,7 +86,7 @@ def test_both_programs_take_a_draft(tg, tiny, around, padded, base, donor, tmp_p
     assert torch.equal(*ends)
     assert draft_findings(tg, out, target, 0).keys() <= {"draft-context"}
     assert transformers_drafts(out, target)
-    assert llama_cpp_drafts(tg, out, target, tmp_path) is not None
+    assert llama_cpp_drafts(tg, out, target, tmp_path)
 
 
 def test_a_model_that_drafts_for_a_padded_copy_of_itself_is_always_right(tg, tiny, tmp_path):
@@ -95,9 +94,12 @@ def test_a_model_that_drafts_for_a_padded_copy_of_itself_is_always_right(tg, tin
     tg.run("resize", source, "--rows", 1024, "-o", target)
     assert tg.json("transplant", source, "--donor", target, "--draft", "-o", out)["added"] == {}
     assert torch.equal(weights(out)[TABLE][:700], weights(source)[TABLE])
-    # llama.cpp logs on a thread of its own, and on a busy machine may exit before its last lines are out.
-    logs = (llama_cpp_drafts(tg, out, target, tmp_path) for _ in range(5))
-    assert next(found for log in logs if (found := re.search(r"accept += ([\d.]+)%", log)))[1] == "100.000"
+    small, large = (AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32) for folder in (out, target))
+    greedy = dict(
+        AutoTokenizer.from_pretrained(target)(PROMPT, return_tensors="pt"), max_new_tokens=12, do_sample=False
+    )
+    assert torch.equal(small.generate(**greedy), large.generate(**greedy))
+    assert llama_cpp_drafts(tg, out, target, tmp_path)
 
 
 def swap_tokens(folder, first, second):
@@ -137,17 +139,17 @@ def test_doctor_names_what_the_programs_refuse(
     change(copy_of(draft, target)) if callable(change) else tg.run(change[0], draft, *change[1:], "-o", target)
     ((name, finding),) = draft_findings(tg, draft, target, int(severity == "error")).items()
     assert (name, finding["severity"]) == (f"draft-{code}", severity) and said in finding["message"]
-    assert (llama_cpp_drafts(tg, draft, target, tmp_path) is not None) == in_llama_cpp
+    assert llama_cpp_drafts(tg, draft, target, tmp_path) == in_llama_cpp
     assert transformers_drafts(draft, target) == in_transformers
 
 
 def test_doctor_sees_another_kind_and_a_token_where_the_draft_has_padding(tg, tiny, around, tmp_path):
     assert "draft-tokenizer-kind" in draft_findings(tg, tiny("llama"), around("llama2"), 1)
-    assert llama_cpp_drafts(tg, tiny("llama"), around("llama2"), tmp_path) is None
+    assert not llama_cpp_drafts(tg, tiny("llama"), around("llama2"), tmp_path)
     draft, target = tiny("qwen2-padded"), tmp_path / "target"
     tg.run("add-tokens", draft, "--token", "<think>", "--special", "-o", target)
     assert draft_findings(tg, draft, target, 1)["draft-tokens"]["ids"] == [700]
-    assert llama_cpp_drafts(tg, draft, target, tmp_path) is None
+    assert not llama_cpp_drafts(tg, draft, target, tmp_path)
 
 
 def test_the_target_needs_weights_only_if_its_config_gives_no_size(tg, tiny, padded, tmp_path):
