@@ -87,7 +87,6 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
       {"retain", options.retained_share() > 0},
       {"specials", options.llopa.specials.has_value()},
       {"terms", !options.terms.empty()},
-      {"teacher", options.teacher.has_value(), "'train'"},
   };
   for (const auto& option : table) {
     if (!option.is_set || std::ranges::count(taken, option.name) > 0) continue;

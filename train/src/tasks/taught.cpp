@@ -28,7 +28,7 @@ class TaughtTask final : public Task {
   TaughtTask(bool has_data, std::optional<Precision> dtype) : Task("teacher"), has_data_(has_data), dtype_(dtype) {}
 
   [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
-    take_only(options, {"engram.layers", "keep", "retain", "teacher"});
+    take_only(options, {"engram.layers", "keep", "retain"});
     if (has_data_) return options;
     if (!options.trainer.steps && !options.trainer.minutes)
       fail(ErrorKind::usage, "The teacher's samples never end, so give `steps` or `minutes`.");
