@@ -123,7 +123,7 @@ def test_a_bad_file_to_judge_by_is_refused_before_any_work(tg, command, corpus, 
         (tmp_path / name).write_bytes(content)
     first, second = (tmp_path / name, corpus) if place == "first" else (corpus, tmp_path / name)
     done = tg.run(*command(tmp_path / "out", "--steps", 1, "--eval-data", first, "--eval-data", second), code=2)
-    assert name in done.stderr and "Learning tokens" not in done.stderr
+    assert name in done.stderr and "Learning tokens" not in done.stderr and "out.run" not in done.stderr
     assert {path.name for path in tmp_path.iterdir()} <= {name}
 
 

@@ -11,7 +11,7 @@ from edit_cases import TABLE, prose, write
 from folders import copy_of, digest, update_weights, weights
 from html_page import Page
 from make_checkpoint import GQA, Kind, make
-from training import distance, load, their_logits
+from training import distance, load, their_logits, write_lines
 
 HEAD = "lm_head.weight"
 FLAGS = ["--seq-len", 32, "--threads", 1, "--no-sync"]
@@ -93,6 +93,49 @@ def test_a_draft_learns_from_its_target_and_its_acceptance_is_transformers(tg, d
 def test_a_draft_with_the_targets_tokenizer_only_trains(tiny, tmp_path):
     result = tokengraft.adapt(tiny("qwen3"), output=tmp_path / "out", tokenizer=tiny("gpt2"), draft=True, steps=30)
     assert result["added"] == {} and result["last_loss"] < result["first_loss"]
+
+
+def with_template(source, folder, user, assistant):
+    text = (
+        "{{ bos_token }}{% for m in messages %}{{ 'USER' if m.role == 'user' else 'BOT' }}\n{{ m.content }}"
+        "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}BOT\n{% endif %}"
+    )
+    write(copy_of(source, folder) / "chat_template.jinja", text.replace("USER", user).replace("BOT", assistant))
+    return folder
+
+
+@pytest.fixture
+def chats(tmp_path):
+    lines = prose(lines=40).splitlines()
+    turns = ([{"role": "user", "content": "Go on."}, {"role": "assistant", "content": line}] for line in lines)
+    return write_lines(tmp_path / "chats.jsonl", [{"messages": messages} for messages in turns])
+
+
+def test_the_result_answers_the_sources_questions_in_its_own_template(tg, tiny, donor, command, tmp_path):
+    source = with_template(tiny("qwen3"), tmp_path / "source", "U", "A")
+    result = tg.json(*command("--steps", 2, model=source, tokenizer=with_template(donor, tmp_path / "d", "Me", "You")))
+    model, tokenizer = load(tmp_path / "out"), AutoTokenizer.from_pretrained(tmp_path / "out")
+    for answer in result["answers"][:2]:
+        question = answer["prompt"].removeprefix("<|bos|>U\n").removesuffix("<|endoftext|>A\n")
+        chat = [{"role": "user", "content": question}]
+        ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=False)
+        written = model.generate(ids, max_new_tokens=32, do_sample=False)[0, ids.shape[1] :]
+        assert answer["after"].removesuffix("…") == tokenizer.decode(written, skip_special_tokens=True)
+
+
+def test_a_draft_with_no_template_learns_its_targets_chats(tg, donor, command, chats, tmp_path):
+    target = with_template(donor, tmp_path / "target", "Me", "You")
+    result = tg.json(*command("--draft", "--steps", 30, "--corpus", chats, "--keep", chats, tokenizer=target))
+    score = tg.json("eval", tmp_path / "out", "--data", tmp_path / "out.run/held-out.jsonl")["bits_per_byte"]
+    assert result["after"]["bits_per_byte"] == pytest.approx(score, rel=1e-4)
+    assert result["before"]["bits_per_byte"] is None and result["kept"]["before"] is None
+
+
+def test_chats_that_the_result_will_have_no_template_for_are_refused_at_once(tg, tiny, command, chats, tmp_path):
+    source, text = with_template(tiny("qwen3"), tmp_path / "source", "U", "A"), write(tmp_path / "t.txt", prose())
+    said = tg.fails(*command("--draft", "--steps", 1, "--eval-data", text, "--eval-data", chats, model=source))
+    assert "chats.jsonl' is no text to judge by. Record 1" in said and "chat template" in said
+    assert not (tmp_path / "out.run").exists()
 
 
 def test_it_resumes_with_the_same_donor_and_source_only(tg, tiny, command, tmp_path):

@@ -129,7 +129,11 @@ class Adaptation {
     Corpus{{copy}}.for_each_passage([](const Passage&) {});
     task_->require_scorable(copy);
   } catch (const Error& error) {
-    fail(error.kind(), name, " is no text to judge by. ", error.what());
+    std::string cause = error.what();
+    // The user knows nothing of the copy, which has a line for each record.
+    if (const auto place = in_quotes(copy.string()) + " line"; cause.starts_with(place))
+      cause.replace(0, place.size(), "Record");
+    fail(error.kind(), name, " is no text to judge by. ", cause);
   }
 
   /// Copies the sources of `eval_data` after the first. They are only scored, so a resumed run may have others.

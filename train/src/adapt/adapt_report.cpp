@@ -28,10 +28,11 @@ Figure figure_of(const EvalScores& text) {
     return {"Bits per byte, " + name, *before.bits_per_byte, *after.bits_per_byte,
             concat("It takes ", after.tokens, " tokens, and took ", before.tokens, ".")};
   }
-  return {"Tokens per word, " + name, before.tokens_per_word, after.tokens_per_word,
-          after.cosine
-              ? concat("The mean cosine to the old vectors is ", std::fixed, std::setprecision(3), *after.cosine, ".")
-              : "It has no bits per byte, since some of it becomes the unknown token."};
+  return {
+      "Tokens per word, " + name, before.tokens_per_word, after.tokens_per_word,
+      after.cosine
+          ? concat("The mean cosine to the old vectors is ", std::fixed, std::setprecision(3), *after.cosine, ".")
+          : "It has no bits per byte, since some of it becomes the unknown token, or the source has no chat template."};
 }
 
 }  // namespace

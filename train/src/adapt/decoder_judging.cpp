@@ -2,12 +2,14 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/train/evaluate.h"
 
 #include "adapt/held_out.h"
 #include "run/own_samples.h"
+#include "teacher/translator.h"
 
 namespace tokengraft {
 namespace {
@@ -46,7 +48,24 @@ struct Judged {
   Tokenizer tokenizer;
 };
 
+/// A source may lack the chat template that the result takes from a donor.
+bool lacks_template_for(const Checkpoint& model, const DataFiles& text) {
+  if (!chat_template_sources(model).empty()) return false;
+  DocumentReader reader(text);
+  auto document = reader.next();
+  while (document && document->form != DocumentForm::messages) document = reader.next();
+  return document.has_value();
+}
+
+void require_scored_text(const Checkpoint& model, const DataFiles& text, std::int64_t rows) {
+  ExampleReader examples(text, model, rows);
+  std::int64_t bytes = 0;
+  while (const auto example = examples.next()) bytes += example->bytes;
+  if (bytes == 0) fail(ErrorKind::usage, "It has nothing to score: no text, completion or assistant's reply.");
+}
+
 std::optional<double> bits_per_byte(const Decoder& decoder, const Checkpoint& model, const DataFiles& text) {
+  if (lacks_template_for(model, text)) return std::nullopt;
   ExampleReader examples(text, model, decoder.config().vocab_size);
   return evaluate(decoder, examples).bits_per_byte();
 }
@@ -111,19 +130,33 @@ Probes choose_probes(const Judged& source, const JudgedTexts& texts, const std::
   return probes;
 }
 
-/// The model's decoder is freed before it is loaded in bf16, to be timed.
-Responses respond(Judged model, const Probes& probes) {
+std::vector<Prompt> encoded(const Tokenizer& tokenizer, const std::vector<std::string>& texts) {
+  std::vector<Prompt> prompts;
+  prompts.reserve(texts.size());
+  for (const auto& text : texts) prompts.push_back({tokenizer.encode(text, {.add_special_tokens = false})});
+  return prompts;
+}
+
+/// The source's prompts, with the markers and the chat template of a model that has another tokenizer.
+std::vector<Prompt> translated(std::vector<Prompt> prompts, const Checkpoint& source, const Checkpoint& model) {
+  const Notation theirs(source, load_tokenizer_spec(source).value());
+  const Notation ours(model, load_tokenizer_spec(model).value());
+  const Translator translate(theirs, ours);
+  for (auto& prompt : prompts) prompt.ids = translate(prompt.ids).ids;
+  return prompts;
+}
+
+/// `prompts` are those of the probes, in the model's ids. Its decoder is freed before it is loaded in bf16, to be
+/// timed.
+Responses respond(Judged model, const Probes& probes, std::vector<Prompt> prompts) {
   const auto& tokenizer = model.tokenizer;
   const auto score = [&](const DataFiles& text) { return bits_per_byte(*model.decoder, model.checkpoint, text); };
   Responses responses{.copying = score(probes.repeats)};
   for (const auto& text : probes.further) responses.further.push_back(score(text));
   if (probes.kept) responses.kept = score(*probes.kept);
 
-  std::vector<Prompt> prompts;
-  for (const auto& text : probes.prompts) {
-    auto& ids = prompts.emplace_back(tokenizer.encode(text, {.add_special_tokens = false})).ids;
-    ids.resize(std::clamp<std::int64_t>(std::ssize(ids), 1, model.decoder->config().context - 1));
-  }
+  for (auto& prompt : prompts)
+    prompt.ids.resize(std::clamp<std::int64_t>(std::ssize(prompt.ids), 1, model.decoder->config().context - 1));
   const GenerateOptions greedy{.steps = kAnswerTokens,
                                .sampling = {.temperature = 0},
                                .end_ids = boundary_ids(model.checkpoint, tokenizer).end_ids};
@@ -144,10 +177,11 @@ Responses respond(Judged model, const Probes& probes) {
 
 void DecoderAdaptTask::require_scorable(const Path& text) const {
   if (text.extension() == ".txt") return;  // All of plain text is scored.
-  ExampleReader examples(text, source_, stored_config(source_).vocab_size);
-  std::int64_t bytes = 0;
-  while (const auto example = examples.next()) bytes += example->bytes;
-  if (bytes == 0) fail(ErrorKind::usage, "It has nothing to score: no text, completion or assistant's reply.");
+  const auto& donor = options_.tokenizer;
+  const bool takes_template = donor && (options_.draft || !chat_template_sources(*donor).empty());
+  if (takes_template) require_scored_text(*donor, text, kMaxRows);
+  if (!takes_template || !lacks_template_for(source_, text))
+    require_scored_text(source_, text, stored_config(source_).vocab_size);
 }
 
 void DecoderAdaptTask::judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
@@ -161,10 +195,12 @@ void DecoderAdaptTask::judge_result(AdaptResult& result, const Checkpoint& model
   Judged source(source_, source_load());
   const auto probes =
       choose_probes(source, texts, options_.sample.empty() ? sample : options_.sample, options_.training.trainer.seed);
-  const auto before = respond(std::move(source), probes);
+  auto prompts = encoded(source.tokenizer, probes.prompts);
+  const auto before = respond(std::move(source), probes, prompts);
   Judged adapted(model, result_load());
   result.after->bits_per_byte = bits_per_byte(*adapted.decoder, model, texts.held_out);
-  const auto after = respond(std::move(adapted), probes);
+  prompts = options_.tokenizer ? translated(prompts, source_, model) : encoded(adapted.tokenizer, probes.prompts);
+  const auto after = respond(std::move(adapted), probes, std::move(prompts));
 
   for (std::size_t i = 0; i < probes.further.size(); ++i) {
     result.others[i].before.bits_per_byte = before.further[i];
