@@ -57,6 +57,11 @@ def test_each_saving_is_that_of_a_real_run_with_that_count(tg, around, name, cor
     assert tokengraft.extend_savings(source, corpus, count=160, eval_data=other) == preview["savings"]
 
 
+def test_the_counts_are_shares_of_what_can_be_learned(tg, tiny, corpus):
+    preview = tg.json("extend", tiny("gpt2"), "--corpus", corpus, "--eval-data", corpus, "--count", 10**6, "--dry-run")
+    assert [row["count"] for row in preview["savings"]] == [0, *(len(preview["added"]) // n for n in (8, 4, 2, 1))]
+
+
 def test_the_text_that_is_held_out_is_not_learned_from(tg, tiny, tmp_path):
     """Each record has a character of its own, so only the bytes that they share can be learned of the others."""
     rng = random.Random(0)

@@ -81,7 +81,7 @@ ExtendSavings extend_savings(const Vocabulary& vocabulary, const Corpus& corpus,
   ExtendSavings savings{{{0, measure(*vocabulary.tokenizer)}}};
   if (savings.counts.front().held_out.words == 0) return {};
   for (const auto share : {8, 4, 2, 1}) {
-    const auto count = std::min(options.count / share, std::ssize(extension.learned.entries));
+    const auto count = std::ssize(extension.learned.entries) / share;
     if (count > savings.counts.back().count) savings.counts.push_back({count, measure(extension.with_entries(count))});
   }
   return savings;
