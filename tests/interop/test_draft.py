@@ -161,6 +161,8 @@ def test_the_target_needs_weights_only_if_its_config_gives_no_size(tg, tiny, pad
         assert edit.new_rows == 1152 and max(edit.new_ids) < 900
         found = tokengraft.doctor(tokengraft.apply(edit, tiny("gpt2")), draft_for=target, quick=True)
         assert [each["code"] for each in found] == ["draft-context"]
+    (bare / "config.json").unlink()
+    assert "no config.json with a vocab_size" in tg.fails("doctor", tiny("gpt2"), "--draft-for", bare)
 
 
 def test_a_model_with_no_generation_config_gets_the_end_ids_and_no_token_without_a_row(tg, tiny, padded, tmp_path):

@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/text_config.h"
@@ -18,7 +18,12 @@ std::int64_t vocabulary_size(const Checkpoint& model) {
   if (stated.is_number_integer() && stated > 0 && stated <= kMaxRows) return stated;
   if (!stated.is_null())
     fail(ErrorKind::damaged, "The config of ", in_quotes(model.name), " has no count of rows as its vocab_size.");
-  const auto whole = model.tensors.empty() ? Checkpoint::open(model.name, {.values = false}) : model;
+  auto whole = model;
+  const auto open_weights = [&] { whole = Checkpoint::open(model.name, {.values = false}); };
+  if (const auto refusal = model.tensors.empty() ? refusal_of(open_weights) : std::nullopt) {
+    fail(ErrorKind::not_found, "A draft and its target need the same number of rows, and ", in_quotes(model.name),
+         " has no config.json with a vocab_size. ", *refusal);
+  }
   return whole.tensor(find_input_table(whole).name).shape()[0];
 }
 
