@@ -121,7 +121,7 @@ class Tokenize final : public Command {
       if (!holds) fail(ErrorKind::usage, message);
     };
     require(int{text_.has_value()} + int{file_.has_value()} + int{jsonl_.has_value()} + int{ids_.has_value()} == 1,
-            "Give exactly one of --text, --file, --jsonl and --ids.");
+            "Give exactly one of --text, --file, --data and --ids.");
     require(decode_ || !ids_, "--ids needs --decode.");
     require(!decode_ || ids_ || jsonl_, "--decode needs --ids or --jsonl.");
     require(!spans_ || text_ || file_, "--spans needs --text or --file.");
