@@ -100,6 +100,16 @@ def test_each_file_to_judge_by_and_copying_are_scored_on_both_models(tg, tiny, c
         assert f"{name}{score['before']:.2f} →{score['after']:.2f}" in page.text
 
 
+def test_it_names_text_to_judge_by_that_trains_and_a_first_one_that_changed(tg, command, corpus, tmp_path):
+    seen, unseen = tmp_path / "seen.txt", tmp_path / "unseen.txt"
+    seen.write_text("\n".join(corpus.read_text(encoding="utf-8").splitlines()[5:9]), encoding="utf-8")
+    unseen.write_text("The rain in the north stays on the old stone road.\n")
+    adapt = command(tmp_path / "out", "--steps", 30)
+    said = tg.run(*adapt, "--eval-data", seen, "--eval-data", unseen).stderr
+    assert "seen.txt' is mostly text that the corpus has too" in said and "unseen.txt" not in said
+    assert "first --eval-data" in tg.fails(*adapt, "--eval-data", unseen, "--resume")
+
+
 def test_it_says_what_the_end_of_the_corpus_speaks_for(tg, command, adapted, tmp_path):
     out, result = adapted
     assert result["others"] == [] and "end of the corpus, so it speaks only for text like it" in result["caveat"]

@@ -84,7 +84,7 @@ def test_an_old_adapt_run_whose_corpus_reads_differently_goes_on_with_its_own_co
     assert "read it differently" in tg.run(*ADAPT, "--steps", 3, "--resume", "--dtype", "f32").stderr
     assert (stored / "new.run/training.txt").read_bytes() == copy
     (stored / "corpus.txt").write_bytes(copy * 3)
-    assert "in its --corpus." in tg.fails(*ADAPT, "--steps", 4, "--resume", "--dtype", "f32")
+    assert "in its --corpus or first --eval-data." in tg.fails(*ADAPT, "--steps", 4, "--resume", "--dtype", "f32")
 
 
 def test_a_static_model(tg, data, tmp_path):

@@ -57,7 +57,7 @@ std::string table_of(const AdaptResult& result) {
   return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens,
                 result.effects ? "Bits per byte, where lower is better\n" : "Mean cosine to the old vectors\n", scores,
                 speed, result.caveat(),
-                result.others.empty() ? " Give --eval-data for each kind that you need.\n" : "\n");
+                result.others.empty() ? " Score those with 'eval', or give a new run --eval-data for each.\n" : "\n");
 }
 
 class Adapt final : public Command {
@@ -138,8 +138,8 @@ class Adapt final : public Command {
               TrainingProgress::stop_code()};
     }
     return {json_of(result),
-            concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " in ", run.steps,
-                   " steps.\n", table_of(result),
+            concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " tokens of text in ",
+                   run.steps, " steps.\n", table_of(result),
                    !result.got_worse()   ? ""
                    : result.transplanted ? "Training made the model worse.\n"
                                          : "The model got worse at the new language.\n",

@@ -59,6 +59,7 @@ class Adaptation {
   AdaptResult run() {
     check();
     resumes_ ? take_up() : prepare();
+    warn_of_seen_text();
     const auto extended = Checkpoint::open(run_ / "extended");
     AdaptResult result{.old_rows = record_.old_rows,
                        .new_rows = extended.tensor(find_input_table(extended).name).shape()[0],
@@ -146,6 +147,14 @@ class Adaptation {
       const auto copy = copy_whole(eval_data_[i], copies, concat(i + 1));
       require_scorable(copy, eval_data_[i].source_name(0));
       further_.push_back(run_ / kFurtherFolder / copy.filename());
+    }
+  }
+
+  void warn_of_seen_text() const {
+    for (std::size_t i = 0; i < eval_data_.size() && has_corpus(); ++i) {
+      if (is_mostly_in(i == 0 ? held_out_part(run_) : further_[i - 1], training_part(run_)))
+        warn(concat(eval_data_[i].source_name(0),
+                    " is mostly text that the corpus has too, so it will score too well."));
     }
   }
 

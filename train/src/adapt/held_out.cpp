@@ -183,6 +183,17 @@ std::vector<std::string> long_lines(const fs::path& text, std::size_t count, std
   return chosen;
 }
 
+bool is_mostly_in(const fs::path& text, const fs::path& corpus) {
+  constexpr std::size_t kLines = 8;
+  constexpr std::size_t kLineBytes = 120;
+  auto absent = long_lines(text, kLines, kLineBytes);
+  const auto sought = absent.size();
+  Corpus{{corpus}}.for_each_passage([&](const Passage& passage) {
+    std::erase_if(absent, [&](const auto& line) { return passage.text.find(line) != std::string_view::npos; });
+  });
+  return 2 * absent.size() < sought;
+}
+
 std::string sample_sentence(const fs::path& text) {
   constexpr std::size_t kCharacters = 110;
   std::string best;

@@ -29,6 +29,9 @@ HeldOutScore count_tokens(const Checkpoint& model, const std::filesystem::path& 
 /// than `most_bytes` counts as several, cut between words if it has any.
 std::vector<std::string> long_lines(const std::filesystem::path& text, std::size_t count, std::size_t most_bytes);
 
+/// Whether `corpus` has most of the text's long lines, going by a few of them.
+bool is_mostly_in(const std::filesystem::path& text, const std::filesystem::path& corpus);
+
 /// A line of the text that suits the report, or the start of one.
 std::string sample_sentence(const std::filesystem::path& text);
 

@@ -46,6 +46,7 @@ std::string fingerprint_of(const std::map<std::int64_t, Engram>& engrams) {
 std::string setting_name(const std::string& key) {
   static const std::map<std::string, std::string> phrases = {
       {"adamw", "betas and epsilon"},
+      {"corpus", "`corpus` or first `eval_data`"},
       {"data", "data"},
       {"engrams", "`engram.layers` and their sizes"},
       {"head_learning_rate", "rate of the head's rows"},
