@@ -125,6 +125,7 @@ def test_it_says_what_the_end_of_the_corpus_speaks_for(tg, command, adapted, tmp
         ("blank.txt", b" \n\n"),
         ("latin.txt", b"caf\xe9 au lait\n"),
         ("ids.jsonl", b'{"input_ids": [1, 2]}'),
+        ("empty.jsonl", b'{"text": ""}'),
         ("unanswered.jsonl", b'{"prompt": "Why?", "completion": ""}'),
     ],
 )

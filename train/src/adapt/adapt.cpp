@@ -132,8 +132,10 @@ class Adaptation {
   } catch (const Error& error) {
     std::string cause = error.what();
     // The user knows nothing of the copy, which has a line for each record.
-    if (const auto place = in_quotes(copy.string()) + " line"; cause.starts_with(place))
-      cause.replace(0, place.size(), "Record");
+    const auto path = in_quotes(copy.string());
+    for (const auto& [start, plain] : {std::pair{path + " line", "Record"}, {"The corpus " + path, "It"}}) {
+      if (cause.starts_with(start)) cause.replace(0, start.size(), plain);
+    }
     fail(error.kind(), name, " is no text to judge by. ", cause);
   }
 
