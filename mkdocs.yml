@@ -29,6 +29,7 @@ nav:
       - docs/training.md
       - docs/preferences.md
       - docs/adapting.md
+      - docs/teachers.md
       - docs/adapters.md
       - docs/engram.md
       - docs/engram-adapter.md

@@ -129,6 +129,10 @@ void running() {
 #include "running-3.inc"
 }
 
+void teachers() {
+#include "teachers-1.inc"
+}
+
 void tokenizer() {
   const std::vector<std::int64_t> generated = {266, 30570, 335};
 #include "tokenizer-1.inc"
@@ -149,6 +153,7 @@ int main(int argc, char** argv) try {
                                                    {"formats", formats},
                                                    {"own-loop", own_loop},
                                                    {"running", running},
+                                                   {"teachers", teachers},
                                                    {"tokenizer", tokenizer},
                                                    {"every-adapter", every_adapter}};
   pages.at(argv[1])();
