@@ -15,7 +15,7 @@ from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, 
 DONOR, SMALL = "openai-community/gpt2", "distilbert/distilgpt2"
 PROMPTS: list[str] = json.loads((ROOT / "benchmarks" / "draft_prompts.json").read_text())["prompts"]
 DRAFTED = 4
-ANSWER_TOKENS = 48
+ANSWER_TOKENS = 32
 
 
 def budget(minutes: str, steps: int | None) -> Command:
