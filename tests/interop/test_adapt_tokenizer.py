@@ -144,14 +144,16 @@ def test_it_resumes_with_the_same_donor_and_source_only(tg, tiny, command, tmp_p
     again = ["--steps", 30, "--resume"]
     assert "--tokenizer" in tg.fails(*command(*again, tokenizer=tiny("gpt2")))
     assert "--draft" in tg.fails(*command(*again, "--draft"))
+    assert "--eval-data" in tg.fails(*command(*again, "--eval-data", write(tmp_path / "text.txt", prose())))
     assert "model's weights" in tg.fails(*command(*again, model=tiny("llama")))
     assert digest(tmp_path / "out") == first
     assert tg.json(*command(*again))["steps"] == 30 and digest(tmp_path / "out") != first
 
 
 def test_bad_requests_are_refused(tg, tiny, encoder, command, tmp_path):
-    for flags in ["--count", 10], ["--prune"], ["--script", "Greek"], ["--retain", 0.5]:
+    for flags in ["--count", 10], ["--prune"], ["--script", "Greek"], ["--retain", 0.5], ["--drills", 0.1]:
         assert flags[0] in tg.fails(*command("--steps", 1, *flags))
+    assert "has that --tokenizer already" in tg.fails(*command("--steps", 1, tokenizer=tiny("qwen3")))
     assert "predicts the next token" in tg.fails(*command("--steps", 1, model=encoder("bert")))
     assert "is an encoder" in tg.fails(*command("--steps", 1, "--draft", tokenizer=encoder("bert")))
     plain = ["adapt", tiny("qwen3"), "--steps", 1, "-o", tmp_path / "out"]

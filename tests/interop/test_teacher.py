@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,9 +13,9 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 import tokengraft
 from edit_cases import prose, sample_model, write
-from folders import copy_of, digest
+from folders import copy_of, digest, update_json
 from make_checkpoint import GQA, KINDS, Kind, make
-from training import distance, gradient_pairs, load, load_peft, write_lines
+from training import distance, gradient_pairs, load, load_peft, their_logits, write_lines
 
 SPELLING = bytes_to_unicode()
 START, END = b"<s>", b"</s>"
@@ -186,6 +187,16 @@ def test_a_text_beyond_the_teachers_context_is_read_in_windows(tmp_path):
     assert distance(ours[8:12], (wanted.exp() * (wanted - given)).sum(1)) < 1e-4
 
 
+def test_each_window_begins_as_the_teachers_texts_do(tiny, tmp_path):
+    teacher = copy_of(tiny("qwen3"), tmp_path / "teacher")
+    update_json(teacher / "config.json", max_position_embeddings=8)
+    ids = [697, *range(300, 311)]
+    given = their_logits(load(teacher), ids)[8:11].log_softmax(1)
+    wanted = their_logits(load(teacher), [697, *ids[4:11]])[5:].log_softmax(1)
+    ours = losses(tiny("qwen3"), teacher, [{"input_ids": ids}])[8:]
+    assert distance(ours, (wanted.exp() * (wanted - given)).sum(1)) < 1e-4
+
+
 @pytest.mark.parametrize("kind", ["llama2", "mistral", "gemma", "llama3"])
 def test_each_kind_of_tokenizer_teaches_and_learns(tg, tiny, kind, tmp_path):
     source = sample_model(kind, tmp_path / "source")
@@ -213,6 +224,18 @@ def test_the_unedited_model_teaches_the_same_with_shared_layers(tg, tiny, other,
         distance(losses(tmp_path / "grafted", tiny(kind), examples), losses(tmp_path / "grafted", apart, examples))
         < 1e-5
     )
+
+
+def test_only_the_table_of_the_unedited_model_is_loaded(tg, tiny, other, tmp_path):
+    source = copy_of(tiny("llama"), tmp_path / "source")
+    tg.run("transplant", source, "--donor", other, "-o", tmp_path / "grafted")
+
+    def mappings_for(student):
+        """Each matrix in bf16 is a mapping of the file."""
+        _teacher = tokengraft.Teacher(source, tokengraft.load_model(student))
+        return Path("/proc/self/maps").read_text().count(str(source / "model.safetensors"))
+
+    assert mappings_for(tmp_path / "grafted") == 1 and mappings_for(other) > 3 * 7
 
 
 def test_it_learns_from_the_teachers_samples_and_resumes_with_that_teacher_only(tg, tiny, other, tmp_path):
@@ -269,6 +292,10 @@ def test_bad_requests_are_refused(tg, tiny, encoder, other, tmp_path):
         file.unlink()
     assert "The teacher has no tokenizer" in refusal("--teacher", bare, "--steps", 1)
     assert not (tmp_path / "out").exists()
-    before = digest(bare)
-    tg.fails("train", bare, "--teacher", other, *FLAGS, "--steps", 1, "-o", other, "--force")
-    assert digest(bare) == before and not (other / "metrics.jsonl").exists()
+    preferences = write_lines(tmp_path / "pairs.jsonl", [{"prompt": "a", "chosen": "b", "rejected": "c"}])
+    assert "--teacher does not apply" in refusal("--teacher", other, "--data", preferences)
+    teacher = copy_of(other, tmp_path / "teacher")
+    tg.fails("train", tiny("qwen3"), "--teacher", teacher, *FLAGS, "--steps", 1, "-o", teacher, "--force")
+    assert digest(teacher) == digest(other)
+    with pytest.raises(TypeError, match="The student"):
+        tokengraft.Teacher(tokengraft.load_model(other), other)

@@ -51,8 +51,9 @@ std::string table_of(const AdaptResult& result) {
                    result.transplanted ? ".\n" : " in the new language.\n");
   }
   if (const auto& rate = result.acceptance) {
-    scores += "Share of the target's tokens that it guesses\n" +
-              table_row(cell(rate->before), cell(rate->after), "greedy answers, from the untrained transplant on");
+    scores +=
+        "Share of the target's tokens that it guesses\n" +
+        table_row(cell(rate->before), cell(rate->after), "in its greedy answers (Before is the untrained transplant)");
   }
   return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens,
                 result.effects ? "Bits per byte, where lower is better\n" : "Mean cosine to the old vectors\n", scores,

@@ -191,7 +191,7 @@ py::object train_command(const Arguments& given) {
 py::object adapt_command(const Arguments& given) {
   const auto source = given.source("model");
   const auto corpus = given.data("corpus");
-  const auto output = given.get<Path>("output");
+  const auto output = given.maybe<Path>("output");
   const auto donor = given.has("donor") ? std::optional(given.second_source("donor")) : std::nullopt;
   const auto tokenizer = given.has("tokenizer") ? std::optional(given.second_source("tokenizer")) : std::nullopt;
   AdaptOptions options{.draft = given.flag("draft")};
@@ -210,6 +210,7 @@ py::object adapt_command(const Arguments& given) {
   if (given.flag("no_ngram_guide")) training.ngram_guide = false;
 
   Watcher watcher(training, given);
+  if (!output) fail(ErrorKind::usage, "`output` is required.");
   options.on_stage = [&](const std::string& stage) {
     watcher.end_training();
     const py::gil_scoped_acquire gil;
@@ -220,7 +221,7 @@ py::object adapt_command(const Arguments& given) {
     if (tokenizer)
       cli::open_tokenizer_donor(options,
                                 [&](bool weights) { return weights ? tokenizer->whole() : tokenizer->base(false); });
-    return cli::json_of(adapt(source.whole(), corpus, output, options));
+    return cli::json_of(adapt(source.whole(), corpus, *output, options));
   });
 }
 

@@ -23,6 +23,8 @@ class Teacher:
             student: The Model whose passes it will judge.
             dtype: The type to compute in, if it shares no matrix with the student. By default the student's.
         """
+        if not isinstance(student, Model):
+            raise TypeError(f"The student must be a Model, from load_model, not a {type(student).__name__}.")
         self._teacher = _core.Teacher(student._bound, {"teacher": teacher, "dtype": dtype})
         self._shown = {"teacher": teacher, "student": student}
 

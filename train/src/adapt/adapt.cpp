@@ -177,6 +177,7 @@ class Adaptation {
                      {"multiple_of", extend.multiple_of},
                      {"init", extend.init.method},
                      {"seed", training_.trainer.seed}};
+    if (!has_corpus()) settings["eval_data"] = std::exchange(settings["corpus"], "");
     if (swap_) settings.update(swap_->settings());
     return settings;
   }

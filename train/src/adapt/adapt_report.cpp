@@ -58,8 +58,10 @@ Report report_of(const AdaptResult& result, bool had_text_to_keep) {
                               "1 less the mean cosine, with the new tokens untrained and trained."});
   }
   if (const auto& rate = result.acceptance) {
-    report.figures.push_back({"Share of drafted tokens that are rejected", 1 - rate->before, 1 - rate->after,
-                              "In the target's greedy answers, with the transplant untrained and trained."});
+    report.figures.push_back(
+        {"Share of drafted tokens that are rejected", 1 - rate->before, 1 - rate->after,
+         concat("1 less the acceptance, which training took from ", std::fixed, std::setprecision(3), rate->before,
+                " to ", rate->after, ", in the target's greedy answers.")});
   }
   for (std::size_t i = 1; i < result.others.size(); ++i) report.figures.push_back(figure_of(result.others[i]));
   if (!result.effects) return report;

@@ -6,7 +6,6 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
-#include "tokengraft/surgery/token_classes.h"
 #include "tokengraft/surgery/transplant.h"
 #include "tokengraft/train/distill.h"
 #include "tokengraft/train/examples.h"
@@ -14,6 +13,7 @@
 #include "adapt/held_out.h"
 #include "data/model_checksum.h"
 #include "run/own_samples.h"
+#include "teacher/require_teacher.h"
 
 namespace tokengraft {
 namespace {
@@ -40,17 +40,6 @@ void write_records(const std::vector<OrderedJson>& records, const std::filesyste
   save_file(Bytes::of_text(std::move(lines)), file, {.sync = false});
 }
 
-/// `edit`, with its new rows started by `init`.
-VocabEdit with_init(VocabEdit edit, const Checkpoint& source, const InitOptions& init) {
-  const auto bytes = token_bytes(edit.tokenizer->spec);
-  std::vector<NewToken> tokens;
-  for (const auto& [spelling, id] : edit.added)
-    tokens.push_back(bytes[id].empty() ? NewToken{id, spelling, TokenKind::special}
-                                       : NewToken{id, bytes[id], TokenKind::entry});
-  edit.initializer = make_initializer(Vocabulary::of(source), init, std::move(tokens));
-  return edit;
-}
-
 }  // namespace
 
 SwapTask::SwapTask(const Checkpoint& source, const DataFiles& corpus, const AdaptOptions& options)
@@ -62,6 +51,7 @@ SwapTask::SwapTask(const Checkpoint& source, const DataFiles& corpus, const Adap
                                        {"scripts", !extend.scripts.empty()},
                                        {"join_marks", extend.join_marks},
                                        {"donor", extend.init.donor.has_value()},
+                                       {"drills", options.training.drills > 0},
                                        {"prune", options.prune}}) {
     if (is_set)
       fail(ErrorKind::usage, '`', option, "` does not go with `tokenizer`, whose tokens the model takes as they are.");
@@ -69,7 +59,10 @@ SwapTask::SwapTask(const Checkpoint& source, const DataFiles& corpus, const Adap
   if (is_embedding_model(source))
     fail(ErrorKind::unsupported,
          "`tokenizer` is for a model that predicts the next token. Use 'transplant', then 'train'.");
-  stored_config(teacher()).require_next_token("A teacher");
+  if (!options.draft && tokenizer_of(source).size() > 0 &&
+      same_bytes(tokenizer_of(source), tokenizer_of(*options.tokenizer)))
+    fail(ErrorKind::usage, "The model has that `tokenizer` already, so there is nothing to learn.");
+  require_teacher(teacher());
 }
 
 TrainOptions SwapTask::settled(TrainOptions options) const {
@@ -154,8 +147,7 @@ VocabEdit SwapTask::plan(const Path& folder) {
 
   // The donor's rows are much the better start, unless the new tokens are unlike all that are shared.
   init.method = "linear";
-  init.donor = donor;
-  const auto mapped = unless_refused([&] { return with_init(edit, source_, init); });
+  const auto mapped = unless_refused([&] { return graft(init, text); });
   const auto bits = [&](const VocabEdit& tried) {
     HeldOutScore score;
     judge(score, apply(tried, source_), held_out_part(folder), source_load(), std::nullopt);

@@ -27,6 +27,9 @@ std::unique_ptr<Task> text_task(const Checkpoint& base) {
 }  // namespace
 
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
+  if (options.teacher && data.source_count() > 0 && first_document(base, data).is_preference)
+    fail(ErrorKind::unsupported,
+         "`teacher` does not apply to preferences, which say themselves what is to be learned.");
   if (options.teacher) return taught_task(data, options.load);
   if (data.source_count() == 0) fail(ErrorKind::usage, "`data` is required, unless a `teacher` writes it.");
   const auto first = first_document(base, data);

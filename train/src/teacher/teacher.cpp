@@ -11,6 +11,7 @@
 
 #include "run/own_samples.h"
 #include "teacher/class_loss.h"
+#include "teacher/require_teacher.h"
 
 namespace tokengraft {
 namespace {
@@ -21,13 +22,15 @@ std::shared_ptr<const Decoder> load_teacher(const Checkpoint& teacher, const Ope
                                             std::optional<Precision> dtype) {
   const auto& model = *student.model;
   model.config().require_next_token("Learning from a teacher");
-  stored_config(teacher).require_next_token("A teacher");
-  return load_beside(teacher,
-                     {.dtype = dtype.value_or(model.precision()),
-                      .device = model.device(),
-                      .ops = model.ops(),
-                      .weights = model.quantization()},
-                     model, student.checkpoint);
+  require_teacher(teacher);
+  auto loaded = load_beside(teacher,
+                            {.dtype = dtype.value_or(model.precision()),
+                             .device = model.device(),
+                             .ops = model.ops(),
+                             .weights = model.quantization()},
+                            model, student.checkpoint);
+  if (loaded->schedule({none})) fail(ErrorKind::unsupported, "The teacher has LLoPA, so it cannot read plain text.");
+  return loaded;
 }
 
 /// Each document's ids, and after them its last label, which a batch need not hold as a token.
@@ -47,17 +50,17 @@ std::vector<Ids> documents_of(const Batch& batch) {
 /// What the teacher is to read. A document that passes its context is read in windows that overlap by half.
 class Reading {
  public:
-  explicit Reading(std::int64_t context) : context_(context) {}
+  /// `leading` are the ids that its tokenizer puts before every text.
+  Reading(std::int64_t context, Ids leading) : context_(context), leading_(std::move(leading)) {}
 
   /// Returns where the state at `place` of the document will be. Places must rise within a document.
   std::int64_t reach(const Ids& document, std::int64_t place) {
-    if (!is_open_ || place >= begin_ + context_) {
-      begin_ = place < context_ ? 0 : place - context_ / 2;
-      windows_.emplace_back();
+    if (!is_open_ || std::ssize(windows_.back()) + place - next_ >= context_) {
+      next_ = place < context_ ? 0 : place - context_ / 2;
+      size_ += std::ssize(windows_.emplace_back(next_ > 0 ? leading_ : Ids()));
       is_open_ = true;
     }
-    for (auto& window = windows_.back(); begin_ + std::ssize(window) <= place; ++size_)
-      window.push_back(document[begin_ + std::ssize(window)]);
+    for (; next_ <= place; ++size_) windows_.back().push_back(document[next_++]);
     return size_ - 1;
   }
 
@@ -67,19 +70,27 @@ class Reading {
 
  private:
   std::int64_t context_;
+  Ids leading_;
   std::vector<Ids> windows_;
-  std::int64_t begin_ = 0;  ///< Of the last window, in its document.
+  std::int64_t next_ = 0;  ///< The first place of the document that the last window has yet to reach.
   std::int64_t size_ = 0;
   bool is_open_ = false;
 };
 
 }  // namespace
 
+void require_teacher(const Checkpoint& teacher) try {
+  stored_config(teacher).require_next_token("Teaching");
+} catch (const Error& error) {
+  fail(error.kind(), "The teacher, ", in_quotes(teacher.name), ", cannot teach. ", error.what());
+}
+
 struct Teacher::Parts {
   Parts(const Checkpoint& teacher, const OpenModel& taught, std::optional<Precision> dtype)
       : checkpoint(teacher), model(load_teacher(teacher, taught, dtype)), student(taught.model->config()) {
     const auto ours = load_tokenizer_spec(taught.checkpoint);
     const auto theirs = load_tokenizer_spec(teacher);
+    if (theirs) leading = leading_ids(Tokenizer(*theirs));
     const bool has_same_rows = student.vocab_size == model->config().vocab_size;
     if (has_same_rows && !ours && !theirs) return;
     if (!ours || !theirs) {
@@ -104,6 +115,7 @@ struct Teacher::Parts {
   Checkpoint checkpoint;
   std::shared_ptr<const Decoder> model;
   DecoderConfig student;
+  Ids leading;
 
   // All empty if the tokenizers are equal.
   std::array<std::optional<Notation>, 2> notations;  ///< The student's, then the teacher's.
@@ -126,7 +138,7 @@ at::Tensor Teacher::loss(const Pass& student, Reduction reduction) const {
 
   const auto& batch = student.batch();
   const auto all_labels = batch.labels.accessor<std::int64_t, 1>();
-  Reading reading(model->config().context);
+  Reading reading(model->config().context, parts_->leading);
   Ids labels;
   Ids places;  // Of each label's state among the teacher's, or -1.
   std::int64_t token = 0;

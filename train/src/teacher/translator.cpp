@@ -138,7 +138,8 @@ Translation Translator::operator()(std::span<const std::int64_t> document) const
   append_text(translation, document.subspan(done), done);
 
   // A window from the middle of a text has none of the ids that the target's tokenizer puts before every text.
-  if (const auto leading = target_.tokenizer.frame().first; !goes_on_with(translation.ids, leading)) {
+  const bool is_chat = !target_.frame.empty() && goes_on_with(translation.ids, target_.frame.front());
+  if (const auto leading = target_.tokenizer.frame().first; !is_chat && !goes_on_with(translation.ids, leading)) {
     translation.ids.insert(translation.ids.begin(), leading.begin(), leading.end());
     for (auto& seam : translation.seams) seam.new_count += leading.size();
   }
