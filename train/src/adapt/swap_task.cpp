@@ -25,8 +25,8 @@ constexpr std::int64_t kSwapLoraRank = 32;
 /// Of a run with a corpus. The samples hold the chats, and the kinds of text, that the corpus may lack.
 constexpr double kShareOfSamples = 0.5;
 
-/// Loading the teacher, and finishing the samples that it has begun, take about as long as scoring this many tokens.
-constexpr double kTokensForTeacher = 5000;
+/// Loading the teacher, its first samples, and finishing its last take about as long as scoring this many tokens.
+constexpr double kTokensForTeacher = 12000;
 
 constexpr std::int64_t kHeldOutSamples = 16;
 constexpr std::int64_t kHeldOutTokens = 96;
@@ -38,6 +38,12 @@ void write_records(const std::vector<OrderedJson>& records, const std::filesyste
   std::string lines;
   for (const auto& record : records) lines += record.dump() + '\n';
   save_file(Bytes::of_text(std::move(lines)), file, {.sync = false});
+}
+
+/// Makes the first batch before the trainer's clock starts. Its samples could take all of a short budget in minutes.
+Objective made_ready(Objective objective, const TrainingRun& run) {
+  if (run.options.trainer.minutes && !run.options.resume) (void)objective.data.batch(std::vector<std::int64_t>{0});
+  return objective;
 }
 
 }  // namespace
@@ -80,6 +86,12 @@ TrainingData SwapTask::read(const DataFiles& files, const Checkpoint& base, cons
 
 TrainerOptions SwapTask::schedule(const TrainingRun& run) const {
   return options_.draft ? drafting_schedule(run) : healing_schedule(run);
+}
+
+Objective SwapTask::objective(const TrainingRun& run) const { return made_ready(taught_->objective(run), run); }
+
+std::optional<Objective> SwapTask::retention(const TrainingRun& run) const {
+  return made_ready(taught_->retention(run).value(), run);
 }
 
 double SwapTask::tokens_to_compare() const { return DecoderAdaptTask::tokens_to_compare() + kTokensForTeacher; }

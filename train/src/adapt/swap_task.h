@@ -14,10 +14,8 @@ class SwapTask final : public DecoderAdaptTask {
   [[nodiscard]] TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
                                   const DataOptions& options) const override;
   [[nodiscard]] TrainerOptions schedule(const TrainingRun& run) const override;
-  [[nodiscard]] Objective objective(const TrainingRun& run) const override { return taught_->objective(run); }
-  [[nodiscard]] std::optional<Objective> retention(const TrainingRun& run) const override {
-    return taught_->retention(run);
-  }
+  [[nodiscard]] Objective objective(const TrainingRun& run) const override;
+  [[nodiscard]] std::optional<Objective> retention(const TrainingRun& run) const override;
   [[nodiscard]] double tokens_to_compare() const override;
 
   /// The rows of the `transplanted` model that train, beside the new ones.
