@@ -44,6 +44,14 @@ def test_each_text_goes_on_with_stretches_of_itself_however_it_is_batched(tiny, 
     assert sum(len(ids) - 60 for ids, _ in documents) == pytest.approx(0.3 * 60 * len(TEXTS), rel=0.15)
 
 
+def test_stretches_with_new_tokens_are_preferred(tg, tiny, tmp_path):
+    """Drawn at random, a stretch would have the one new token as a label 11 times in 48."""
+    (new,) = tg.json("add-tokens", tiny("qwen3"), "--token", "<new>", "-o", tmp_path / "grown")["added"].values()
+    data = write_ids(tmp_path / "ids.jsonl", [[*text[:30], new, *text[31:]] for text in TEXTS])
+    documents = trained_on(tmp_path / "grown", data, tmp_path / "run", drills=1)
+    assert sum(labels[60:].count(new) for _, labels in documents) > 0.5 * 5 * len(TEXTS)
+
+
 def test_drills_stay_within_the_context(tiny, tmp_path):
     base = tiny("gpt2")
     context = load(base).config.n_positions

@@ -105,7 +105,8 @@ struct NextTokenTask final : TaskOn<NextTokenExamples> {
     if (run.options.ngram_guide.value_or(false))
       objective.terms = {(drills > 0 ? ngram_guided_term_beside_drills : ngram_guided_term)(run.data, *run.model)};
     if (drills > 0)
-      objective.data = with_copy_drills(run.data, drills, run.model->config().context, run.options.trainer.seed);
+      objective.data =
+          with_copy_drills(run.data, {drills, run.model->config().context, run.new_ids, run.options.trainer.seed});
     return objective;
   }
 };
