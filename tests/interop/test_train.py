@@ -184,3 +184,10 @@ def test_a_dry_run_shows_the_plan_that_the_run_stores_and_a_resume_takes(tg, bas
     command[3] = write_ids(tmp_path / "other.jsonl", id_lists(40, seed=1))
     assert "in its data." in tg.fails(*command, "--resume")
     assert "in its data." in tg.fails(*command, "--resume", "--dry-run")
+
+
+def test_minutes_that_fit_one_step_give_it_the_whole_rate(tg, tiny, tmp_path):
+    data = write_ids(tmp_path / "ids.jsonl", id_lists(8))
+    flags = ["--lora-rank", 2, "--lr", 0.01, "--minutes", 1e-9]
+    tg.run("train", tiny("qwen3"), "--data", data, *flags, "-o", tmp_path / "run")
+    assert [step["learning_rate"] for step in metrics(tmp_path / "run")] == [0.01]

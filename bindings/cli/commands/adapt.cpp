@@ -140,7 +140,7 @@ class Adapt final : public Command {
     }
     return {json_of(result),
             concat("Added ", result.added.size(), " tokens, and trained on ", run.tokens, " tokens of text in ",
-                   run.steps, " steps.\n", table_of(result),
+                   run.steps, run.steps == 1 ? " step.\n" : " steps.\n", table_of(result),
                    !result.got_worse()   ? ""
                    : result.transplanted ? "Training made the model worse.\n"
                                          : "The model got worse at the new language.\n",

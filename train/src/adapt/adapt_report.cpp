@@ -14,10 +14,10 @@ std::string summary_of(const AdaptResult& result) {
                                     : "";
   const bool has_file = !result.others.empty() && !result.others.front().file.empty();
   const auto source = has_file ? " from " + printable(result.others.front().file.string()) : "";
-  return concat(result.added.size(), " new tokens, trained for ", run.steps, " steps in ", std::fixed,
-                std::setprecision(1), run.seconds / 60, " minutes. Judged on ",
-                static_cast<double>(result.held_out_bytes) / 1000, " kB of held-out text", source, speed, ".",
-                result.got_worse() ? " The model got worse at it." : "", ' ', result.caveat());
+  return concat(result.added.size(), " new tokens, trained for ", run.steps,
+                run.steps == 1 ? " step in " : " steps in ", std::fixed, std::setprecision(1), run.seconds / 60,
+                " minutes. Judged on ", static_cast<double>(result.held_out_bytes) / 1000, " kB of held-out text",
+                source, speed, ".", result.got_worse() ? " The model got worse at it." : "", ' ', result.caveat());
 }
 
 /// For a source of `eval_data`: its bits per byte, or else its tokens.

@@ -118,7 +118,16 @@ StepReport Trainer::step() {
   StepReport report{.step = std::ssize(losses_) + 1};
   const double divisor = accumulate_gradients(report);
 
-  const double factor = rate_factor(options_, std::ssize(losses_), planned_steps());
+  // The members must agree on the time, where it decides the rates and the end.
+  const auto seconds = [&] {
+    const auto world = world_of(options_, *adapter_);
+    if (!options_.minutes) return clock.seconds();
+    return world.sums({clock.seconds()}).front() / static_cast<double>(world.world_size());
+  };
+  auto steps = planned_steps();
+  if (options_.minutes && losses_.empty())  // No step has ended yet, so this one sets the pace.
+    steps = std::llround(std::clamp(*options_.minutes * 60 / seconds(), 1.0, static_cast<double>(steps)));
+  const double factor = rate_factor(options_, std::ssize(losses_), steps);
   const double rate = adapter_->lora().empty() ? options_.row_rate() : options_.rate();
   report.learning_rate = rate * factor;
   report.gradient_norm = optimizer_.gradient_norm() / divisor;
@@ -129,11 +138,7 @@ StepReport Trainer::step() {
   const double scale = (limit > 0 && report.gradient_norm > limit ? limit / report.gradient_norm : 1) / divisor;
   optimizer_.step(factor, scale);
 
-  report.seconds = clock.seconds();
-  if (options_.minutes) {  // The members must agree on when the time is up.
-    const auto world = world_of(options_, *adapter_);
-    report.seconds = world.sums({report.seconds}).front() / static_cast<double>(world.world_size());
-  }
+  report.seconds = seconds();
   losses_.push_back(report.loss);
   tokens_ += report.tokens;
   seconds_ += report.seconds;
