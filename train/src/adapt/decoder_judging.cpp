@@ -218,6 +218,14 @@ void DecoderAdaptTask::judge_result(AdaptResult& result, const Checkpoint& model
     result.effects->answers.push_back({probes.prompts[i], before.answers[i], after.answers[i]});
 }
 
+TrainOptions DecoderAdaptTask::short_decoder_run(TrainOptions options) const {
+  constexpr std::int64_t kBatchSize = 2;
+  constexpr std::int64_t kSeqLen = 128;
+  constexpr std::int64_t kLoraRank = 32;
+  options.seq_len = options.seq_len.value_or(std::min(kSeqLen, read_decoder_config(source_.config()).context));
+  return short_run(std::move(options), kBatchSize, kLoraRank);
+}
+
 double DecoderAdaptTask::tokens_to_compare() const { return kTokensToCompare; }
 
 std::vector<std::string> own_texts(const Checkpoint& source, const LoadOptions& options, std::uint64_t seed) {

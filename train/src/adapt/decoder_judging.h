@@ -4,7 +4,7 @@
 
 namespace tokengraft {
 
-/// An AdaptTask that judges a decoder: by its bits per byte, and by what it writes. How it trains is left open.
+/// An AdaptTask that judges a decoder: by its bits per byte, and by what it writes. What it learns is left open.
 class DecoderAdaptTask : public AdaptTask {
  public:
   using AdaptTask::AdaptTask;
@@ -14,6 +14,10 @@ class DecoderAdaptTask : public AdaptTask {
              const std::optional<Lora>& lora) override;
   void judge_result(AdaptResult& result, const Checkpoint& model, const JudgedTexts& texts) override;
   [[nodiscard]] double tokens_to_compare() const override;
+
+ protected:
+  /// `options`, with the defaults of a decoder's short run.
+  [[nodiscard]] TrainOptions short_decoder_run(TrainOptions options) const;
 };
 
 }  // namespace tokengraft

@@ -5,21 +5,17 @@
 namespace tokengraft {
 namespace {
 
-constexpr std::int64_t kBatchSize = 2;
-constexpr std::int64_t kSeqLen = 128;
-constexpr std::int64_t kLoraRank = 32;
 constexpr double kDrills = 0.1;
 
 struct LanguageTask final : DecoderAdaptTask {
   using DecoderAdaptTask::DecoderAdaptTask;
 
   [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
-    options.seq_len = options.seq_len.value_or(std::min(kSeqLen, read_decoder_config(source_.config()).context));
     const bool reads_plain_text = !options.llopa.lower_k && !options.llopa.specials;
     options.retain = options.retain.value_or(reads_plain_text ? kDefaultRetain : 0);
     options.drills = options.drills.value_or(reads_plain_text ? kDrills : 0);
     options.ngram_guide = options.ngram_guide.value_or(options.terms.empty());
-    return next_token_task()->settled(short_run(std::move(options), kBatchSize, kLoraRank));
+    return next_token_task()->settled(short_decoder_run(std::move(options)));
   }
 
   [[nodiscard]] TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,

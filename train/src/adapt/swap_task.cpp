@@ -18,10 +18,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr std::int64_t kSwapBatchSize = 2;
-constexpr std::int64_t kSwapSeqLen = 128;
-constexpr std::int64_t kSwapLoraRank = 32;
-
 /// Of a run with a corpus. The samples hold the chats, and the kinds of text, that the corpus may lack.
 constexpr double kShareOfSamples = 0.5;
 
@@ -73,10 +69,9 @@ SwapTask::SwapTask(const Checkpoint& source, const DataFiles& corpus, const Adap
 
 TrainOptions SwapTask::settled(TrainOptions options) const {
   options.teacher = teacher();
-  options.seq_len = options.seq_len.value_or(std::min(kSwapSeqLen, read_decoder_config(source_.config()).context));
   if (has_corpus_) options.retain = options.retain.value_or(kShareOfSamples);
   options.ngram_guide.reset();
-  return taught_->settled(short_run(std::move(options), kSwapBatchSize, kSwapLoraRank));
+  return taught_->settled(short_decoder_run(std::move(options)));
 }
 
 TrainingData SwapTask::read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
