@@ -41,11 +41,13 @@ dependencies:
   - sentencepiece
   - protobuf
   - pyarrow
-  - peft
   - accelerate
   - llama.cpp >=9222 cpu*
   - pip:
       - sentence-transformers ==6.3.*
       - model2vec ==0.13.*
+      - peft ==0.22.*
       - trl ==1.21.*
+      - gguf
+      - tensorboard
       - onnxruntime
