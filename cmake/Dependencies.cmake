@@ -38,6 +38,9 @@ tokengraft_find_c_library(pcre2 pcre2.h pcre2-8)
 tokengraft_find_c_library(utf8proc utf8proc.h utf8proc)
 tokengraft_find_c_library(zlib zlib.h z)
 tokengraft_find_c_library(libarchive archive.h archive)
+if(tokengraft_has_ggml) # Its own CMake package asks for every backend, of which we need none.
+  tokengraft_find_c_library(ggml ggml.h ggml-base)
+endif()
 if(libarchive_LIBRARY MATCHES "\\.a$") # It does not bring what it calls.
   foreach(name IN ITEMS z zstd lzma bz2 iconv)
     find_library(libarchive_${name}_LIBRARY ${name})

@@ -42,6 +42,16 @@ if(NOT tokengraft_has_archive OR TOKENGRAFT_FETCH_ALL)
     OPTIONS ${unused})
 endif()
 
+# Optional, and never fetched.
+find_path(ggml_INCLUDE_DIR ggml.h)
+find_library(ggml_LIBRARY ggml-base)
+if(ggml_INCLUDE_DIR AND ggml_LIBRARY)
+  set(tokengraft_has_ggml ON)
+else()
+  set(tokengraft_has_ggml OFF)
+  message(STATUS "Without ggml's base library, quantised GGUF files will be refused.")
+endif()
+
 if(TOKENGRAFT_BUILD_CLI OR TOKENGRAFT_BUILD_PYTHON)
   tokengraft_provide(cli11 HEADER CLI/CLI.hpp HEADERS include/CLI
     URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz

@@ -1,6 +1,11 @@
 tokengraft_module(io)
 target_link_libraries(tokengraft_io PUBLIC tokengraft::core PRIVATE tokengraft::libarchive tokengraft::zlib
   Iconv::Iconv ${CMAKE_DL_LIBS})
+if(tokengraft_has_ggml)
+  target_link_libraries(tokengraft_io PRIVATE tokengraft::ggml)
+else()
+  target_compile_definitions(tokengraft_io PRIVATE TOKENGRAFT_WITHOUT_GGML)
+endif()
 
 # Optional, and loaded only for a file that needs it: see src/data/arrow_module.h.
 find_path(arrow_INCLUDE_DIR parquet/arrow/reader.h)

@@ -64,7 +64,7 @@ def test_the_file_is_what_llama_cpp_makes_of_the_unquantised_one(tg, tmp_path, k
         name: each[:2] for name, each in their_tensors.items()
     }
     for name, (*_, content) in tensors.items():
-        assert np.mean(content != their_tensors[name][2]) < 1e-3, name
+        assert np.array_equal(content, their_tensors[name][2]), name
 
 
 @pytest.mark.parametrize("kind", ["llama", "granite4"])

@@ -2,134 +2,191 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstring>
-#include <span>
+#include <cctype>
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#ifndef TOKENGRAFT_WITHOUT_GGML
+#include <ggml.h>
+#endif
 
 #include "tokengraft/core/error.h"
 
-// Each type rounds as llama.cpp's quantiser does without an importance matrix.
 namespace tokengraft {
 namespace {
 
-using Values = std::span<const float>;
+constexpr std::array<std::pair<std::uint8_t, DType>, 8> kPlainTypes = {{{0, DType::F32},
+                                                                        {1, DType::F16},
+                                                                        {24, DType::I8},
+                                                                        {25, DType::I16},
+                                                                        {26, DType::I32},
+                                                                        {27, DType::I64},
+                                                                        {28, DType::F64},
+                                                                        {30, DType::BF16}}};
 
-/// The first of those with the largest magnitude.
-float extreme_in(Values values) {
-  return std::ranges::max(values, {}, [](float x) { return std::abs(x); });
+/// What ggml has for a quantised type.
+struct BlockCodec {
+  const char* name = nullptr;
+  std::int64_t weights = 0;
+  std::int64_t bytes = 0;
+  bool needs_importance = false;
+  void (*widen)(const void* blocks, float* out, std::int64_t weights) = nullptr;  ///< Null for activations' types.
+  void (*quantize)(BlockType type, const float* values, void* blocks, std::int64_t weights) = nullptr;
+};
+
+#ifdef TOKENGRAFT_WITHOUT_GGML
+std::optional<BlockCodec> find_codec(std::uint32_t /*number*/) {
+  fail(ErrorKind::unsupported,
+       "GGUF's quantised types need the library ggml, and this tokengraft was built without it. Install a released "
+       "package, or install ggml or llama.cpp and build again.");
+}
+#else
+void quantize_by_ggml(BlockType type, const float* values, void* blocks, std::int64_t weights) {
+  ggml_quantize_chunk(static_cast<ggml_type>(type), values, blocks, 0, 1, weights, nullptr);
 }
 
-float reciprocal(float x) { return x == 0 ? 0 : 1 / x; }
-
-struct Q8Block {
-  static constexpr std::int64_t kWeights = 32;
-  at::Half scale;
-  std::array<std::int8_t, 32> codes;
-
-  void fill(Values values) {
-    const float step = std::abs(extreme_in(values)) / 127;
-    scale = step;
-    for (std::size_t i = 0; i < codes.size(); ++i)
-      codes[i] = static_cast<std::int8_t>(std::round(values[i] * reciprocal(step)));
-  }
-};
-
-struct Q4Block {
-  static constexpr std::int64_t kWeights = 32;
-  at::Half scale;
-  std::array<std::uint8_t, 16> codes;  ///< Weight i, and above it weight i + 16.
-
-  void fill(Values values) {
-    const float step = extreme_in(values) / -8;
-    scale = step;
-    const auto code = [&](float x) { return std::min(15, static_cast<int>(x * reciprocal(step) + 8.5F)); };
-    for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = code(values[i]) | code(values[i + 16]) << 4;
-  }
-};
-
-/// 16 groups of 16 weights, each with a scale of 8 bits.
-struct Q6Block {
-  static constexpr std::int64_t kWeights = 256;
-  static constexpr float kZero = 1e-15F;
-  std::array<std::uint8_t, 128> low;
-  std::array<std::uint8_t, 64> high;
-  std::array<std::int8_t, 16> group_scales;
-  at::Half scale;
-
-  static float level(float x) { return (std::clamp(x, -32.0F, 31.0F) + 12582912.0F) - 12582912.0F; }
-
-  /// The best fit of 19 spreads over the levels, where a weight's error counts by its square.
-  static float fitted_step(Values group) {
-    const float extreme = extreme_in(group);
-    float best = 0;
-    float most = 0;
-    for (const int tenths : {0, -9, -8, -7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 6, 7, 8, 9}) {
-      if (std::abs(extreme) < kZero) break;
-      const float factor = -(32 + 0.1F * static_cast<float>(tenths)) / extreme;
-      float along = 0;
-      float squares = 0;
-      for (const float x : group) {
-        along += x * x * x * level(factor * x);
-        squares += x * x * level(factor * x) * level(factor * x);
-      }
-      if (squares == 0 || along * along <= most * squares) continue;
-      best = along / squares;
-      most = best * along;
-    }
-    return best;
-  }
-
-  void fill(Values values) {
-    *this = {};
-    std::array<float, 16> steps{};
-    for (std::size_t g = 0; g < steps.size(); ++g) steps[g] = fitted_step(values.subspan(16 * g, 16));
-    if (std::abs(extreme_in(steps)) < kZero) return;
-    const float factor = -128 / extreme_in(steps);
-    scale = 1 / factor;
-    for (std::size_t g = 0; g < steps.size(); ++g)
-      group_scales[g] = static_cast<std::int8_t>(std::min(127.0F, std::nearbyint(factor * steps[g])));
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const float step = scale * static_cast<float>(group_scales[i / 16]);
-      const int code = 32 + (step == 0 ? 0 : static_cast<int>(level(values[i] / step)));
-      low[i / 128 * 64 + i % 64] |= (code & 15) << (i % 128 / 64 * 4);
-      high[i / 128 * 32 + i % 32] |= (code >> 4) << (i % 128 / 32 * 2);
-    }
-  }
-};
-
-template <class Block>
-Bytes blocks_as(const LazyTensor& tensor, const std::string& name) {
-  const auto runs = tensor.reshape({tensor.numel() / Block::kWeights, Block::kWeights});
-  const auto read = [runs, name](std::int64_t first, std::int64_t count) {
-    const auto refuse = [&] {
-      fail(ErrorKind::unsupported, in_quotes(name), " has a weight that is too large to quantise, or is no number.");
-    };
-    const at::Tensor values = runs.rows(first, count).load().to(at::kFloat);
-    if (!values.isfinite().all().item<bool>()) refuse();
-    auto bytes = at::empty({count, std::int64_t{sizeof(Block)}}, at::kByte);
-    at::parallel_for(0, count, 256, [&](std::int64_t begin, std::int64_t end) {
-      for (auto i = begin; i < end; ++i) {
-        Block block{};
-        block.fill(Values(values.const_data_ptr<float>() + i * Block::kWeights, Block::kWeights));
-        if (!std::isfinite(static_cast<float>(block.scale))) refuse();
-        std::memcpy(static_cast<Block*>(bytes.data_ptr()) + i, &block, sizeof block);
-      }
-    });
-    return bytes;
-  };
-  return LazyTensor::from_rows(DType::U8, {runs.shape()[0], std::int64_t{sizeof(Block)}}, read).bytes();
+std::optional<BlockCodec> find_codec(std::uint32_t number) {
+  if (number >= GGML_TYPE_COUNT) return std::nullopt;
+  const auto type = static_cast<ggml_type>(number);
+  const auto& traits = *ggml_get_type_traits(type);
+  if (traits.blck_size == 0) return std::nullopt;
+  // ggml would try iq1_m without one, which llama-quantize forbids.
+  const bool needs_importance = ggml_quantize_requires_imatrix(type) || type == GGML_TYPE_IQ1_M;
+  return BlockCodec{traits.type_name, traits.blck_size, static_cast<std::int64_t>(traits.type_size),
+                    needs_importance, traits.to_float,  &quantize_by_ggml};
 }
+#endif
+
+BlockCodec codec_of(BlockType type) {
+  const auto number = static_cast<std::uint32_t>(type);
+  const auto codec = find_codec(number);
+  if (!codec) fail(ErrorKind::unsupported, "ggml has no type with the number ", number, ".");
+  return *codec;
+}
+
+BlockCodec widening_codec(BlockType type, const std::string& subject) {
+  const auto codec = codec_of(type);
+  if (codec.widen == nullptr)
+    fail(ErrorKind::unsupported, subject, " is in ", block_type_name(type), ", which ggml does not use for weights.");
+  return codec;
+}
+
+std::int64_t blocks_per_task(const BlockCodec& codec) { return std::max<std::int64_t>(1, 16384 / codec.weights); }
 
 }  // namespace
 
-std::int64_t block_weights(BlockType type) { return type == BlockType::q6_k ? Q6Block::kWeights : Q8Block::kWeights; }
+std::optional<BlockType> find_block_type(std::uint32_t number) {
+  const bool is_plain = std::ranges::any_of(kPlainTypes, [&](const auto& entry) { return entry.first == number; });
+  if (!is_plain && !find_codec(number)) return std::nullopt;
+  return static_cast<BlockType>(number);
+}
+
+BlockType block_type_of(DType dtype) {
+  for (const auto& [number, plain] : kPlainTypes) {
+    if (plain == dtype) return static_cast<BlockType>(number);
+  }
+  fail(ErrorKind::unsupported, "GGUF has no type for ", dtype_name(dtype), ".");
+}
+
+std::optional<DType> plain_dtype(BlockType type) {
+  for (const auto& [number, plain] : kPlainTypes) {
+    if (number == static_cast<std::uint8_t>(type)) return plain;
+  }
+  return std::nullopt;
+}
+
+std::string block_type_name(BlockType type) {
+  const auto plain = plain_dtype(type);
+  std::string name(plain ? dtype_name(*plain) : codec_of(type).name);
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return name;
+}
+
+std::int64_t block_weights(BlockType type) { return plain_dtype(type) ? 1 : codec_of(type).weights; }
+
+std::int64_t block_bytes(BlockType type) {
+  const auto plain = plain_dtype(type);
+  return plain ? dtype_bits(*plain) / 8 : codec_of(type).bytes;
+}
+
+std::optional<std::uint64_t> blocks_size(BlockType type, const Shape& shape) {
+  if (const auto plain = plain_dtype(type)) return byte_size(*plain, shape);
+  const auto codec = codec_of(type);
+  const auto widened = byte_size(DType::F32, shape);
+  if (!widened || shape.empty() || shape.back() % codec.weights != 0) return std::nullopt;
+  return *widened / sizeof(float) / codec.weights * codec.bytes;
+}
+
+bool needs_importance(BlockType type) { return !plain_dtype(type) && codec_of(type).needs_importance; }
+
+bool can_quantize(BlockType type) {
+  if (const auto plain = plain_dtype(type)) return is_plain_float(*plain);
+  return codec_of(type).widen != nullptr && !needs_importance(type);
+}
+
+void widen_blocks(BlockType type, std::span<const std::byte> blocks, std::span<float> out) {
+  const auto weights = std::ssize(out);
+  if (blocks_size(type, {weights}) != blocks.size())
+    fail(ErrorKind::mismatch, blocks.size(), " bytes of ", block_type_name(type), " are not ", weights, " weights.");
+  if (const auto plain = plain_dtype(type)) {
+    at::from_blob(out.data(), {weights})
+        .copy_(at::from_blob(const_cast<std::byte*>(blocks.data()), {weights}, scalar_type_of(*plain)));
+  } else {
+    widening_codec(type, "A tensor").widen(blocks.data(), out.data(), weights);
+  }
+}
+
+LazyTensor widened_blocks(const Bytes& blocks, BlockType type, const Shape& shape, const std::string& name) {
+  if (blocks_size(type, shape) != blocks.size()) {
+    fail(ErrorKind::damaged, in_quotes(name), " has ", blocks.size(), " bytes, which are not ", shape_text(shape),
+         " weights in ", block_type_name(type), ".");
+  }
+  if (const auto plain = plain_dtype(type)) return {*plain, shape, blocks};
+  const auto codec = widening_codec(type, in_quotes(name));
+  const LazyTensor stored(DType::U8, {static_cast<std::int64_t>(blocks.size()) / codec.bytes, codec.bytes}, blocks);
+  const auto read = [stored, codec](std::int64_t first, std::int64_t count) {
+    const at::Tensor bytes = stored.rows(first, count).load();
+    auto values = at::empty({count, codec.weights}, at::kFloat);
+    const auto* from = bytes.const_data_ptr<std::uint8_t>();
+    auto* to = values.data_ptr<float>();
+    at::parallel_for(0, count, blocks_per_task(codec), [&](std::int64_t begin, std::int64_t end) {
+      codec.widen(from + begin * codec.bytes, to + begin * codec.weights, (end - begin) * codec.weights);
+    });
+    return values;
+  };
+  return LazyTensor::from_rows(DType::F32, {stored.shape()[0], codec.weights}, read).reshape(shape);
+}
 
 Bytes quantized_blocks(const LazyTensor& tensor, BlockType type, const std::string& name) {
-  if (type == BlockType::q6_k) return blocks_as<Q6Block>(tensor, name);
-  return type == BlockType::q8_0 ? blocks_as<Q8Block>(tensor, name) : blocks_as<Q4Block>(tensor, name);
+  if (const auto plain = plain_dtype(type)) return tensor.to(*plain).bytes();
+  const auto codec = codec_of(type);
+  if (!can_quantize(type)) {
+    fail(ErrorKind::unsupported, in_quotes(name), " cannot be quantised to ", block_type_name(type), ", which ",
+         codec.needs_importance ? "needs an importance matrix." : "ggml does not use for weights.");
+  }
+  if (!blocks_size(type, tensor.shape())) {
+    fail(ErrorKind::unsupported, in_quotes(name), " has the shape ", shape_text(tensor.shape()), ", and a row in ",
+         block_type_name(type), " must be a multiple of ", codec.weights, " weights.");
+  }
+  // Without an importance matrix, each block depends on its own weights alone.
+  const auto runs = tensor.reshape({tensor.numel() / codec.weights, codec.weights});
+  const auto read = [runs, type, codec, name](std::int64_t first, std::int64_t count) {
+    const at::Tensor values = runs.rows(first, count).load().to(at::kFloat);
+    // A block's scale is an f16. Within its range, none of the sums by which ggml chooses one overflows.
+    constexpr float kLargest = 65504;
+    const auto [least, most] = at::aminmax(values);
+    const bool is_held = least.item<float>() >= -kLargest && most.item<float>() <= kLargest;
+    if (!is_held)
+      fail(ErrorKind::unsupported, in_quotes(name), " has a weight that is too large to quantise, or is no number.");
+    auto bytes = at::zeros({count, codec.bytes}, at::kByte);
+    const auto* from = values.const_data_ptr<float>();
+    auto* to = bytes.data_ptr<std::uint8_t>();
+    at::parallel_for(0, count, blocks_per_task(codec), [&](std::int64_t begin, std::int64_t end) {
+      codec.quantize(type, from + begin * codec.weights, to + begin * codec.bytes, (end - begin) * codec.weights);
+    });
+    return bytes;
+  };
+  return LazyTensor::from_rows(DType::U8, {runs.shape()[0], codec.bytes}, read).bytes();
 }
 
 }  // namespace tokengraft
