@@ -22,7 +22,7 @@ inline constexpr int kSignalled = 128;
 /// Gives the group of processes that run one command together on that kind of device.
 using JoinGroup = std::function<c10d::ProcessGroup*(const std::string& device)>;
 
-/// What a command accepts. It keeps CLI11, which is slow to compile, inside program.cpp.
+/// What a command accepts. It keeps CLI11, which is slow to compile, out of the commands.
 struct Flags {
   using Pairs = std::vector<std::pair<std::string, std::string>>;  ///< Of a flag that takes two values.
 
@@ -34,10 +34,14 @@ struct Flags {
     Target target;
     std::string help;
     bool required = false;
+    bool is_list = false;  ///< Its one value has commas between items, which a file of flags may give as an array.
   };
 
   void add(std::string name, Target target, std::string help) {
     all.push_back({std::move(name), target, std::move(help)});
+  }
+  void add_list(std::string name, Target target, std::string help) {
+    all.push_back({std::move(name), target, std::move(help), false, true});
   }
   void require(std::string name, Target target, std::string help) {
     all.push_back({std::move(name), target, std::move(help), true});
@@ -66,6 +70,7 @@ class Command {
     declare(flags);
     flags.add("--json", &json_output, "Print one JSON object");
     flags.add("--threads", &threads, "Threads to compute with (default: one a core)");
+    flags.add("--config", &config, "A TOML file of flags, as in: steps = 100. The command line overrides it");
     return flags;
   }
 
@@ -76,6 +81,7 @@ class Command {
 
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
   std::optional<std::int64_t> threads;
+  std::optional<std::string> config;
   JoinGroup join_group;  ///< Null in a process that runs alone.
 };
 

@@ -21,7 +21,7 @@ struct DataFlags {
   }
 
   void declare_columns(Flags& flags) {
-    flags.add("--columns", &columns, "Our keys, then the records', as in prompt=question,completion=answer");
+    flags.add_list("--columns", &columns, "Our keys, then the records', as in prompt=question,completion=answer");
   }
 
   [[nodiscard]] DataFiles files() const {

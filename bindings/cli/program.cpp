@@ -10,8 +10,10 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/core/utf8.h"
 
 #include "command.h"
+#include "config_file.h"
 #include "memory_reuse.h"
 #include "spelling.h"
 #include "stop_signals.h"
@@ -82,7 +84,33 @@ struct Subcommand {
   std::string name;
   std::unique_ptr<Command> command;
   CLI::App* app = nullptr;
+  std::vector<std::pair<Flags::Flag, CLI::Option*>> options;
 };
+
+/// Gives the options that the command line left unset their values from the file of flags.
+void follow_config(const Subcommand& chosen, const std::string& path) {
+  for (auto [key, values] : read_config(path, chosen.name)) {
+    const auto found = std::ranges::find_if(chosen.options, [&](const auto& each) {
+      const CLI::Option& option = *each.second;
+      return option.check_lname(key) || option.check_sname(key) || lower_case(option.get_name()) == key;
+    });
+    if (found == chosen.options.end() || key == "config") {
+      fail(ErrorKind::usage, in_quotes(path), " sets ", in_quotes(key), ", which is no flag of ",
+           in_quotes(chosen.name),
+           ". A line has the form: name = value. Flags of one command alone go below [its name].");
+    }
+    const auto& [flag, option] = *found;
+    if (!option->empty() || values.empty()) continue;
+    const bool is_text = option->get_type_name().starts_with("TEXT");
+    if (!is_text && values.front().empty())
+      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " no value.");
+    if (!is_text) std::erase(values.front(), '_');  // TOML's 10_000.
+    if (flag.is_list) values = {CLI::detail::join(values)};
+    if (values.size() > 1 && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll)
+      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " several values. Put a text in quotes.");
+    option->add_result(values);
+  }
+}
 
 CLI::App* add_subcommand(CLI::App& program, const CommandEntry& entry) {
   const auto space = entry.name.find(' ');
@@ -166,7 +194,18 @@ int run_program(int argc, const char* const* argv, const JoinGroup& join_group) 
     auto& added = subcommands.emplace_back(Subcommand{entry.name, entry.make(), add_subcommand(program, entry)});
     added.command->join_group = join_group;
     const auto flags = added.command->all_flags();
-    for (const auto& flag : flags.all) std::visit(FlagAdder{*added.app, flag}, flag.target)->required(flag.required);
+    for (const auto& flag : flags.all)
+      added.options.emplace_back(flag, std::visit(FlagAdder{*added.app, flag}, flag.target)->required(flag.required));
+    // CLI11's own option for this serves a program, and not its commands. The file may hold flags that are required.
+    added.app->get_option("--config")
+        ->callback_priority(CLI::CallbackPriority::PreRequirementsCheck)
+        ->each([&added](const std::string& path) {
+          try {
+            follow_config(added, path);
+          } catch (const Error& error) {
+            throw CLI::ValidationError(error.what());
+          }
+        });
   }
 
   try {

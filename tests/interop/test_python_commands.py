@@ -27,7 +27,7 @@ def test_a_function_has_a_keyword_for_every_flag(tg, name):
     text = tg.run({"evaluate": "eval"}.get(name, name), "--help").stdout
     flags = {flag.replace("-", "_") for flag in re.findall(r"^ {2,10}(?:-\w, +)?--([\w-]+)", text, re.M)}
     keywords = inspect.signature(getattr(tokengraft, name)).parameters.keys()
-    assert flags - {"help", "json", "threads"} == keywords - {"model", "callback", "terms", "group"}
+    assert flags - {"help", "json", "threads", "config"} == keywords - {"model", "callback", "terms", "group"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -31,7 +31,8 @@ class AddTokens final : public Command {
     flags.add("--describe", &descriptions_,
               "TOKEN=TEXT: add that token, starting from the pieces of the text; repeats");
     flags.add("--vectors", &vectors_, "A .npy or .safetensors matrix with an input row for each token, in order");
-    flags.add("--chat-template", &chat_template_, "Install the template of this file or model, and add its markers");
+    flags.add("--chat-template", &chat_template_,
+              "Install the template of this file or model, or our own 'chatml', and add its markers");
     flags.add("--special", &options_.special, "Add them as special tokens");
     flags.add("--single-word", &options_.single_word, "Match none inside a longer word, as is the default for words");
     flags.add("--inside-words", &options_.inside_words, "Match words inside longer words too");

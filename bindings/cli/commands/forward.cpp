@@ -18,7 +18,7 @@ class Forward final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.add("--ids", &ids_, "Comma-separated ids, used as given");
+    flags.add_list("--ids", &ids_, "Comma-separated ids, used as given");
     flags.add("--messages", &messages_, "A file with a JSON list of messages, or a training record, in place of ids");
     flags.add("--hidden", &hidden_, "Also write the last hidden states, as for an encoder");
     output_.declare(flags, "The .safetensors file to write");

@@ -3,11 +3,14 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/generation.h"
+#include "tokengraft/core/notice.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/chat.h"
 #include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "command.h"
+#include "conversation.h"
 #include "data_flags.h"
 #include "id_list.h"
 #include "model_flags.h"
@@ -16,6 +19,8 @@
 
 namespace tokengraft::cli {
 namespace {
+
+constexpr std::int64_t kReplyTokens = 1024;
 
 const char* name_of(StopReason reason) {
   return reason == StopReason::end_id ? "end_id" : reason == StopReason::steps ? "steps" : "context";
@@ -26,16 +31,17 @@ class Generate final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.add("--prompt", &prompt_, "The text to continue; with --chat, the user's message");
-    flags.add("--ids", &ids_, "Comma-separated ids to continue, used as given");
+    flags.add_list("--ids", &ids_, "Comma-separated ids to continue, used as given");
     flags.add("--messages", &messages_,
               "A file with a JSON list of messages, or a training record, to answer in place of a prompt");
     flags.add("--prompts", &prompts_, "A file with a prompt on each line, or with records, to run in batches");
     flags.add("--batch-size", &batching_.batch_size, "With --prompts: the most sequences in one pass");
     flags.add("--continue-final-message", &continues_, "With --messages: go on with the last message instead");
     records_.declare_columns(flags);
-    flags.add("--chat", &form_.chat, "Put the prompt through the model's chat template");
+    flags.add("--chat", &form_.chat,
+              "Put the prompt through the model's chat template; with none, hold a conversation");
     flags.add("--system", &form_.system, "With --chat, a system message");
-    flags.add("--steps", &options_.steps, "The most tokens to add");
+    flags.add("--steps", &steps_, "The most tokens to add (default: 64; in a conversation, 1024 to each reply)");
     flags.add("--temp", &options_.sampling.temperature, "The temperature; below 0.01 is greedy");
     flags.add("--top-k", &options_.sampling.top_k, "Draw among this many likeliest tokens; 0 is all");
     flags.add("--top-p", &options_.sampling.top_p, "Draw among the likeliest tokens that add up to this probability");
@@ -45,18 +51,23 @@ class Generate final : public Command {
   }
 
   Result run() override {
+    const bool converses = form_.chat && !prompts_ && !prompt_ && !ids_ && !messages_ && !continues_;
+    options_.steps = steps_.value_or(converses ? kReplyTokens : options_.steps);
+    if (converses) return run_conversation();
     if (prompts_) return run_all();
     if (messages_ && (prompt_ || ids_ || form_.system))
       fail(ErrorKind::usage, "--messages is the whole conversation. Drop --prompt, --ids and --system.");
     if (!messages_ && prompt_.has_value() == ids_.has_value())
-      fail(ErrorKind::usage, "Give either --prompt or --ids, a conversation with --messages, or a file of --prompts.");
+      fail(ErrorKind::usage,
+           "Give either --prompt or --ids, a conversation with --messages, or a file of --prompts. --chat alone talks "
+           "with you.");
     if (ids_ && (form_.chat || form_.system))
       fail(ErrorKind::usage, "--chat and --system need --prompt: ids are used as given.");
     if (continues_ && !messages_) fail(ErrorKind::usage, "--continue-final-message needs --messages.");
     const auto [checkpoint, model, adapter] = run_.open(model_.open());
     const auto tokenizer = ids_ ? find_tokenizer(checkpoint) : load_tokenizer(checkpoint);
     const bool with_parts = model->schedule() != nullptr;
-    auto [prompt, parts] =
+    const auto prompt =
         ids_ ? mark_prompt(checkpoint, tokenizer, parse_ids(*ids_))
         : messages_
             ? encode_record(checkpoint, *tokenizer,
@@ -64,22 +75,12 @@ class Generate final : public Command {
                             continues_ ? RecordUse::to_continue : RecordUse::to_answer, with_parts)
         : with_parts ? mark_prompt(checkpoint, *tokenizer, *prompt_, form_)
                      : MarkedIds{encode_prompt(checkpoint, *tokenizer, *prompt_, form_)};
-    options_.parts = std::move(parts);
-
-    std::optional<StreamDecoder> decoder;
-    if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt);
     if (!ignore_eos_) options_.end_ids = boundary_ids(checkpoint, tokenizer).end_ids;
-    options_.on_token = [&](std::int64_t id) {
-      show(decoder ? decoder->push(id) : concat(text_.empty() ? "" : ",", id));
-    };
-    const auto made = generate(*model, prompt, options_);
-    if (decoder) show(decoder->finish());
-    if (made.stop == StopReason::context)
-      warn(concat("The model's context of ", model->config().context, " tokens is full."));
+    const auto made = stream(*model, tokenizer, prompt);
     return {{{"ids", made.ids},
-             {"text", decoder ? Json(text_) : Json()},
+             {"text", tokenizer ? Json(text_) : Json()},
              {"stop", name_of(made.stop)},
-             {"prompt_tokens", prompt.size()},
+             {"prompt_tokens", prompt.ids.size()},
              {"prompt_seconds", made.prompt_seconds},
              {"decode_seconds", made.decode_seconds},
              {"cache_bytes", made.cache_bytes}},
@@ -87,6 +88,45 @@ class Generate final : public Command {
   }
 
  private:
+  /// Prints the text as it grows, and leaves it in `text_`.
+  Generation stream(const Decoder& model, const std::optional<Tokenizer>& tokenizer, const MarkedIds& prompt) {
+    text_.clear();
+    std::optional<StreamDecoder> decoder;
+    if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt.ids);
+    auto options = options_;
+    options.parts = prompt.parts;
+    options.on_token = [&](std::int64_t id) {
+      show(decoder ? decoder->push(id) : concat(text_.empty() ? "" : ",", id));
+    };
+    auto made = generate(model, prompt.ids, options);
+    if (decoder) show(decoder->finish());
+    if (made.stop == StopReason::context)
+      warn(concat("The model's context of ", model.config().context, " tokens is full."));
+    return made;
+  }
+
+  Result run_conversation() {
+    const auto opened = run_.open(model_.open());
+    const auto tokenizer = load_tokenizer(opened.checkpoint);
+    if (!ignore_eos_) options_.end_ids = boundary_ids(opened.checkpoint, tokenizer).end_ids;
+    const auto encode = [&](const OrderedJson& messages) {
+      return encode_record(opened.checkpoint, tokenizer,
+                           {.form = DocumentForm::messages, .messages = messages, .is_bare_list = true},
+                           RecordUse::with_header, opened.model->schedule() != nullptr);
+    };
+    const auto answer = [&](const MarkedIds& prompt) {
+      const auto made = stream(*opened.model, tokenizer, prompt);
+      ++options_.sampling.seed;
+      auto reply = text_;
+      show("\n");
+      if (made.stop == StopReason::steps) notify(concat("The reply was cut at `steps` ", options_.steps, "."));
+      return reply;
+    };
+    static_cast<void>(
+        ChatEncoder(opened.checkpoint, tokenizer));  // Refuses a model with no template before any typing.
+    return {{{"messages", converse({encode, answer, opened.model->config().context, options_.steps}, form_.system)}}};
+  }
+
   Result run_all() {
     if (prompt_ || ids_ || messages_ || continues_)
       fail(ErrorKind::usage,
@@ -132,6 +172,7 @@ class Generate final : public Command {
   BatchOptions batching_;
   PromptOptions form_;
   bool continues_ = false;
+  std::optional<std::int64_t> steps_;
   DataFlags records_;
   bool ignore_eos_ = false;
   GenerateOptions options_;

@@ -44,7 +44,7 @@ class Tokenize final : public Command {
     flags.add("--continue-final-message", &continues_, "With --chat, end where the last message's content does");
     flags.add("--stats", &stats_, "Count the tokens, words and bytes of the whole text, and give no ids");
     flags.add("--decode", &decode_, "Turn ids into text");
-    flags.add("--ids", &ids_, "The ids to decode, separated by commas");
+    flags.add_list("--ids", &ids_, "The ids to decode, separated by commas");
     flags.add("--adapter", &adapter_, "Use the tokens that this adapter brings");
   }
 

@@ -32,7 +32,7 @@ class Train final : public Command {
     data_.declare(flags, "--data", "What to learn", /*required=*/false);
     flags.add("--teacher", &teacher_,
               "Learn this model's predictions, whatever its tokenizer; without --data, on its own samples");
-    flags.add("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
+    flags.add_list("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
     output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint", false);
     flags.add("--dry-run", &dry_run_,
               "Show the plan and what would be learned, estimate the memory, and write nothing");
@@ -42,10 +42,11 @@ class Train final : public Command {
     flags.add("--lora-rank", &rank_, "Train LoRA of this rank");
     flags.add("--lora-alpha", &lora_.alpha, "LoRA's scale times its rank (default: twice the rank)");
     flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
-    flags.add("--lora-targets", &targets_, "Comma-separated layers, as in q_proj,v_proj (default: all-linear)");
+    flags.add_list("--lora-targets", &targets_, "Comma-separated layers, as in q_proj,v_proj (default: all-linear)");
     flags.add("--rslora", &lora_.rank_stabilized, "Divide alpha by the root of the rank");
-    flags.add("--engram-layers", &engram_layers_, "Train an Engram memory at these layers, counted from 0, as in 2,15");
-    flags.add("--engram-orders", &engram_orders_, "The lengths of its n-grams (default: 2,3)");
+    flags.add_list("--engram-layers", &engram_layers_,
+                   "Train an Engram memory at these layers, counted from 0, as in 2,15");
+    flags.add_list("--engram-orders", &engram_orders_, "The lengths of its n-grams (default: 2,3)");
     flags.add("--engram-heads", &engram_.heads, "Hash heads for each order (default: 8)");
     flags.add("--engram-rows", &engram_.rows, "Table rows for each head (default: the size of the vocabulary)");
     flags.add("--engram-width", &engram_.head_width, "Numbers in a row (default: the model's width over all heads)");

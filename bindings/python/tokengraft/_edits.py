@@ -58,7 +58,8 @@ def add_tokens(
         renames: A reserved token to its new text. It keeps its id and its row.
         ranges: Blocks of numbered tokens, such as ("<a{}>", 8000). They follow `tokens`, also in `vectors`.
         descriptions: A token, which is added if need be, to a text from which its rows start.
-        chat_template: A file with a chat template, or a model that has one. It is installed, with its markers.
+        chat_template: A file with a chat template, a model that has one, or "chatml" for our own, which has tools.
+            It is installed, with its markers.
     """
     return _core.add_tokens(locals())
 

@@ -24,8 +24,8 @@ struct TokenRange {
 
 /// A chat template to install, and the markers that it writes.
 struct NewChatTemplate {
-  /// From a file with a template, or from a model. A file's markers are the <...> and [CAPITALS] that it writes around
-  /// a sample chat; a model's are those of its added tokens that its template holds.
+  /// From a file with a template, from a model, or "chatml" for our own. A file's markers are the <...> and [CAPITALS]
+  /// that it writes around a sample chat; a model's are those of its added tokens that its template holds.
   static NewChatTemplate open(const std::string& source);
 
   std::map<std::string, std::string> sources;  ///< By name, "default" among them.
@@ -33,6 +33,7 @@ struct NewChatTemplate {
   std::map<std::string, std::string>
       roles;  ///< The tokens for a `bos_token` or `eos_token` that the model has none for.
   std::filesystem::path path;
+  bool starts_as_text = false;  ///< It is to write first what the model's tokenizer puts before a text, such as BOS.
 };
 
 struct AddTokensOptions {

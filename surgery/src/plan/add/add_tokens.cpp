@@ -7,6 +7,7 @@
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/boundary_ids.h"
 
 #include "apply/token_references.h"
 #include "plan/add/token_requests.h"
@@ -18,10 +19,23 @@
 namespace tokengraft {
 namespace {
 
-/// `options`, with the roles that a new chat template writes and the model lacks.
-AddTokensOptions with_template_roles(AddTokensOptions options, const Vocabulary& vocabulary) {
+/// Jinja that writes what the tokenizer puts before a text. It puts nothing before a chat, which is the template's job.
+std::string start_of_text(const Vocabulary& vocabulary) {
+  const std::optional<Tokenizer> tokenizer(*vocabulary.tokenizer);
+  std::string jinja;
+  for (const auto id : leading_ids(tokenizer)) {
+    const std::string token(tokenizer->token_of(id).value_or(""));
+    const bool is_bos = vocabulary.roles.contains("bos") && vocabulary.roles.at("bos") == token;
+    jinja += concat("{{- ", is_bos ? "bos_token" : Json(token).dump(), " -}}\n");
+  }
+  return jinja;
+}
+
+/// `options`, with a new chat template's start, and with the roles that it writes and the model lacks.
+AddTokensOptions with_fitted_template(AddTokensOptions options, const Vocabulary& vocabulary) {
   if (!options.chat_template) return options;
-  const auto& chat = *options.chat_template;
+  auto& chat = *options.chat_template;
+  if (chat.starts_as_text) chat.sources.at("default").insert(0, start_of_text(vocabulary));
   for (const std::string role : {"bos", "eos"}) {
     if (vocabulary.roles.contains(role) || options.roles.contains(role) ||
         chat.sources.at("default").find(role + "_token") == std::string::npos)
@@ -114,7 +128,8 @@ class Addition {
     std::ranges::sort(edit.untrained);
     edit.untrained.erase(std::ranges::unique(edit.untrained).begin(), edit.untrained.end());
     if (options_.init.donor) edit.sources.push_back(options_.init.donor->path);
-    if (options_.chat_template) edit.sources.push_back(options_.chat_template->path);
+    if (options_.chat_template && !options_.chat_template->path.empty())
+      edit.sources.push_back(options_.chat_template->path);
     return edit;
   }
 
@@ -228,7 +243,7 @@ VocabEdit add_tokens(const Vocabulary& vocabulary, const std::vector<std::string
     fail(ErrorKind::not_found, "The model has no tokenizer to add tokens to. Use 'resize' to add rows alone.");
   if (given.single_word && given.inside_words)
     fail(ErrorKind::usage, "`single_word` and `inside_words` say opposite things. Drop one.");
-  const auto options = with_template_roles(given, vocabulary);
+  const auto options = with_fitted_template(given, vocabulary);
   const auto requests = token_requests(tokens, options);
   if (requests.empty() && options.renames.empty() && !options.chat_template)
     fail(ErrorKind::usage, "No tokens were given. Pass `tokens` or `ranges`.");

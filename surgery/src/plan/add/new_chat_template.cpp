@@ -10,6 +10,7 @@
 #include "tokengraft/io/trial_chats.h"
 #include "tokengraft/surgery/add_tokens.h"
 
+#include "plan/add/chatml.h"
 #include "plan/add/turn_frame.h"
 
 namespace tokengraft {
@@ -111,6 +112,10 @@ NewChatTemplate of_model(const Checkpoint& model) {
 }  // namespace
 
 NewChatTemplate NewChatTemplate::open(const std::string& source) {
+  if (lower_case(source) == "chatml") {
+    const std::string text(kChatMl);
+    return {.sources = {{"default", text}}, .markers = written_markers(text, source), .starts_as_text = true};
+  }
   std::error_code reported_on_opening;
   const bool is_file = fs::exists(source, reported_on_opening) ? !fs::is_directory(source)
                                                                : source.ends_with(".jinja") || source.ends_with(".txt");

@@ -1,0 +1,61 @@
+"""--config, judged by Python's reader of TOML."""
+
+import tomllib
+
+import pytest
+
+from edit_cases import write
+
+TOKENS = r"""
+# Tokens that a careless reader would cut.
+token = [
+  "[PAD]",   # a comment, with "quotes" and a ]
+  '#tag\n', "a, b = c",
+  "say \"it's\" \u00e9",
+]
+dry_run = true
+special = false
+
+[add-tokens]
+Output = "never written"
+
+[embeddings.export]
+no-such-flag = 1
+"""
+
+
+@pytest.mark.parametrize("saved", [lambda text: text, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, saved):
+    file = tmp_path / "flags.toml"
+    file.write_bytes(saved(f"model = '{tiny('llama')}'{TOKENS}").encode())
+    made = tg.json("add-tokens", "--config", file, cwd=tmp_path)
+    assert made["dry_run"] and sorted(made["added"]) == sorted(tomllib.loads(TOKENS)["token"])
+
+
+def test_the_command_line_beats_the_commands_table_which_beats_the_rest(tg, tiny, tmp_path):
+    file = write(tmp_path / "f.toml", "ids = [1, 2, 3]\nsteps = 2\nignore-eos = true\n[generate]\nsteps = 1_0\n")
+    made = tg.json("generate", tiny("llama"), "--config", file)
+    assert (made["prompt_tokens"], len(made["ids"])) == (3, 10)
+    made = tg.json("generate", "--steps", 4, tiny("llama"), "--config", file, "--ids", "5")
+    assert (made["prompt_tokens"], len(made["ids"])) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("stepz = 1", "'stepz', which is no flag of 'generate'"),
+        ("steps: 1", "name = value"),
+        ("config = 'other.toml'", "'config', which is no flag"),
+        ("[generat]\nsteps = 1", "'generat', which is no command"),
+        ("top-k = 1\ntop_k = 2", "'top-k' twice"),
+        ("prompt = two words", "Put a text in quotes"),
+        ("\nprompt = 'open", "line 2 has a quote"),
+        ("ids = [1, 2\nsteps = 3", "without its partner"),
+        ('prompt = "C:\\mine"', "single quotes"),
+        ("steps = 1.5", "not a whole number"),
+        ("steps =", "'steps' no value"),
+        ("chat = maybe", "--chat"),
+    ],
+)
+def test_a_mistake_is_named(tg, tmp_path, text, cause):
+    assert cause in tg.fails("generate", "MODEL", "--config", write(tmp_path / "f.toml", text))
