@@ -22,14 +22,14 @@ Json json_of(const MergeReport& report, const std::filesystem::path& output) {
 
 void set_dtype(ConvertOptions& options, const std::string& name) {
   const auto lower = lower_case(name);
-  if (lower == "q8_0" || lower == "q4_0" || lower == "q8" || lower == "q4") {
-    options.quantization = parse_quantization(lower);
+  if (const auto quantization = find_gguf_quantization(name)) {
+    options.quantization = *quantization;
   } else if (std::regex_match(lower, std::regex("(bf|bfloat)16|(f|fp|float)(16|32)"))) {
     options.dtype = parse_float_dtype(lower);
   } else {
     fail(ErrorKind::usage, "`dtype` cannot be ", in_quotes(name),
-         ". Supported: bf16, f16 and f32; for GGUF also q8_0 and q4_0. For llama.cpp's other types, such as q4_k_m, "
-         "write a GGUF file in bf16 or f16, and run llama-quantize on it.");
+         ". Supported: bf16, f16 and f32; for GGUF also q8_0, q6_k, q5_k_m, q4_k_m and q4_0. For llama.cpp's other "
+         "types, write a GGUF file in bf16 or f16, and run llama-quantize on it.");
   }
 }
 

@@ -18,6 +18,7 @@ WIDENED = {
     "granite4": dict(shared_intermediate_size=96),
     "qwen3-moe": dict(moe_intermediate_size=32),
 }
+WIDE = dict(hidden_size=256, intermediate_size=256)
 
 
 def read_gguf(file):
@@ -50,6 +51,18 @@ def read_gguf(file):
         (varied("gemma4-text", **WIDENED["gemma4-text"]), "q8_0"),
         (varied("qwen3", hidden_size=256), "q4_0"),
         (varied("mixtral", hidden_size=512, num_local_experts=8), "q4_0"),
+        *((varied("llama-untied-sharded", **WIDE), dtype) for dtype in ("q4_k_m", "q5_k_m", "q6_k")),
+        (varied("qwen3", hidden_size=256, intermediate_size=72), "q4_k_m"),
+        (varied("llama", num_hidden_layers=12), "q5_k_m"),
+        (varied("llama", num_hidden_layers=80), "q4_k_m"),
+        (varied("qwen2-padded", num_hidden_layers=80), "q4_k_m"),
+        (varied("mixtral", hidden_size=256, num_local_experts=8), "q4_k_m"),
+        (varied("qwen3-moe", num_hidden_layers=8), "q5_k_m"),
+        (varied("lfm2", num_hidden_layers=9, full_attn_idxs=[1, 4, 7, 8]), "q4_k_m"),
+        *(
+            (varied(kind, **WIDENED.get(kind, {})), "q4_k_m")
+            for kind in ("qwen3.5", "gemma4-text", "gpt-oss", "gpt2", "phi3")
+        ),
     ],
 )
 def test_the_file_is_what_llama_cpp_makes_of_the_unquantised_one(tg, tmp_path, kind, dtype):
@@ -79,7 +92,7 @@ def test_llama_cpp_runs_it_also_with_rows_that_fill_no_blocks(tg, tiny, tmp_path
 def test_what_cannot_be_quantised_is_refused(tg, tiny, tmp_path, value):
     base, name = copy_of(tiny("llama"), tmp_path / "base"), "model.layers.1.mlp.up_proj.weight"
     assert ".gguf" in tg.fails("convert", base, "-o", tmp_path / "out", "--dtype", "q8_0")
-    assert "'q4_k_m'" in tg.fails("convert", base, "-o", tmp_path / "out.gguf", "--dtype", "q4_k_m")
+    assert "'q3_k_m'" in tg.fails("convert", base, "-o", tmp_path / "out.gguf", "--dtype", "q3_k_m")
     matrix = weights(base)[name]
     matrix[3, 40] = value
     update_weights(base, {name: matrix})

@@ -13,7 +13,8 @@ class Convert final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags, "PATH");
     output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors, .pt or .gguf");
-    flags.add("--dtype", &dtype_, "Cast floating-point tensors to bf16, f16 or f32; for GGUF also q8_0 or q4_0");
+    flags.add("--dtype", &dtype_,
+              "Cast floating-point tensors to bf16, f16 or f32; for GGUF also q8_0, q6_k, q5_k_m, q4_k_m or q4_0");
     flags.add("--format", &options_.format, "Format of the weights: safetensors (the default), pt or gguf");
   }
 

@@ -48,7 +48,8 @@ def convert(
 
     Args:
         output: A model folder, or one flat file if it ends in .safetensors, .pt or .gguf.
-        dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0" and "q4_0".
+        dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0", "q6_k", "q5_k_m",
+            "q4_k_m" and "q4_0".
         format: Of the weights: "safetensors", which is the default, "pt" or "gguf".
     """
     return _core.convert(locals())

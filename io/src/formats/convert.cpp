@@ -124,7 +124,7 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
     fail(ErrorKind::usage, "`format` ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
   if (format == "gguf") require_file_name(target, {".gguf"});
-  if (options.quantization != Quantization::none && format != "gguf")
+  if (options.quantization != GgufQuantization::none && format != "gguf")
     fail(ErrorKind::usage, "Only a GGUF file is quantised. Name an output that ends in .gguf.");
   if (!flat || format == "gguf") {
     require_llama_arithmetic(checkpoint);

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
-#include "tokengraft/core/frozen_layers.h"
 #include "tokengraft/io/checkpoint.h"
 
 namespace tokengraft {
@@ -17,12 +18,18 @@ Checkpoint with_dtype(Checkpoint checkpoint, DType dtype);
 /// MXFP4's to bf16, which holds them exactly. Any other is returned as it is.
 Checkpoint dequantized(Checkpoint checkpoint, DType dtype = DType::BF16);
 
+/// llama-quantize's names for its mixes of block types.
+enum class GgufQuantization : std::uint8_t { none, q8_0, q6_k, q5_k_m, q4_k_m, q4_0 };
+
+/// By those names, in any letter case. "q8" and "q4" are q8_0 and q4_0.
+std::optional<GgufQuantization> find_gguf_quantization(std::string_view name);
+
 struct ConvertOptions {
   std::optional<DType> dtype;
   /// "safetensors", "pt" or "gguf". By default as the target's ending says, else safetensors.
   std::optional<std::string> format;
   WriteOptions write;
-  Quantization quantization = Quantization::none;  ///< For GGUF alone.
+  GgufQuantization quantization = GgufQuantization::none;
 };
 
 /// Writes a model folder, or one flat file if `target` ends in ".safetensors", ".pt", ".pth" or ".bin".

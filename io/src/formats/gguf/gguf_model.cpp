@@ -10,6 +10,7 @@
 #include "formats/gguf/gguf_file.h"
 #include "formats/gguf/gguf_tokenizer.h"
 #include "formats/gguf/pooling.h"
+#include "formats/gguf/quant_mix.h"
 #include "formats/gguf/settings.h"
 #include "formats/gguf/weights.h"
 
@@ -28,11 +29,6 @@ void set_sampling(GgufFile& file, const OrderedJson& generation) {
     file.set("general.sampling.top_k", value.get<std::int32_t>());
 }
 
-std::int64_t file_type(DType dtype, Quantization quantization) {
-  if (quantization != Quantization::none) return quantization == Quantization::q8 ? 7 : 2;
-  return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 32;
-}
-
 /// The last part of its name, and never the path to it.
 std::string name_of(const Checkpoint& checkpoint) {
   const bool is_local = std::filesystem::exists(checkpoint.name);
@@ -42,7 +38,7 @@ std::string name_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, Quantization quantization) {
+Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuantization quantization) {
   const auto checkpoint = dequantized(stored, dtype.value_or(DType::BF16));
   if (has_own_adapter(checkpoint))
     fail(ErrorKind::unsupported,
@@ -61,12 +57,14 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, Quantizat
   file.set("general.architecture", architecture.name);
   set_card_fields(file, checkpoint);
   set_sampling(file, checkpoint.config("generation_config.json"));
-  file.set_size("general.file_type", file_type(type, quantization));
-  if (quantization != Quantization::none) file.set_size("general.quantization_version", 2);
+  file.set_size("general.file_type", gguf_file_type(type, quantization));
+  if (quantization != GgufQuantization::none) file.set_size("general.quantization_version", 2);
   set_settings(file, architecture, model);
   if (pooling) file.set_size(architecture.name + ".pooling_type", *pooling);
   set_tokenizer(file, checkpoint, model, name_of(checkpoint));
-  add_weights(file, architecture, model, checkpoint, type, quantization);
+  const auto tensors = gguf_weights(architecture, model, checkpoint, type);
+  const auto types = mixed_types(tensors, quantization, architecture, model);
+  for (std::size_t i = 0; i < tensors.size(); ++i) file.add(tensors[i].name, tensors[i].values, types[i]);
   if (std::ranges::any_of(checkpoint.tensors, [&](const auto& entry) { return names.is_in_tower(entry.first); }))
     warn("The GGUF file holds the text model alone, without the towers beside it.");
   return file.bytes();

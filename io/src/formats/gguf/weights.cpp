@@ -55,37 +55,21 @@ LazyTensor stacked(const std::vector<LazyTensor>& parts) {
 }
 
 struct WeightsWriter {
-  GgufFile& file;
+  std::vector<GgufTensor>& tensors;
   const GgufArchitecture& to;
   const DecoderConfig& model;
   const Checkpoint& stored;
   const Checkpoint& cast;
   const TensorNames& names;
-  Quantization quantization;
   std::string ours;    ///< The scope in the checkpoint,
   std::string theirs;  ///< and in the file.
 
   void add_numbers(const std::string& name, const std::string& own, const Change& change = {}) const {
-    file.add(theirs + name, changed(stored.tensor(ours + own).to(DType::F32), change));
-  }
-
-  /// As llama.cpp's quantiser chooses. What serves as the head gets more bits, as do the keys and values of 8 experts.
-  [[nodiscard]] BlockType block_type(const std::string& name, std::int64_t inputs) const {
-    if (quantization == Quantization::q8) return BlockType::q8_0;
-    if (name == "output" || (name.ends_with("token_embd") && model.tied_head && !to.needs_head))
-      return inputs % block_weights(BlockType::q6_k) == 0 ? BlockType::q6_k : BlockType::q8_0;
-    const auto* experts = std::get_if<ExpertsConfig>(&model.layers.back().feed_forward);
-    return experts != nullptr && experts->experts == 8 && (name == "attn_k" || name == "attn_v") ? BlockType::q8_0
-                                                                                                 : BlockType::q4_0;
+    tensors.push_back({theirs + name, changed(stored.tensor(ours + own).to(DType::F32), change)});
   }
 
   void add_matrix(const std::string& name, const LazyTensor& matrix) const {
-    const auto whole_name = theirs + name + ".weight";
-    if (quantization == Quantization::none || name == "per_layer_model_proj") return file.add(whole_name, matrix);
-    const auto inputs = matrix.shape().back();
-    const auto type = block_type(name, inputs);
-    if (inputs % block_weights(type) != 0) return file.add(whole_name, matrix.to(DType::F16));
-    file.add(whole_name, matrix, type);
+    tensors.push_back({theirs + name + ".weight", matrix});
   }
 
   /// A weight and any bias, unless the family has no such module.
@@ -185,7 +169,7 @@ struct WeightsWriter {
         if (config.bias) biases.push_back(changed(slice(stored.tensor(stack + "_bias").to(DType::F32), i), part));
       }
       add_matrix(matrices.at(matrix), stacked(weights));
-      if (config.bias) file.add(concat(theirs, matrices.at(matrix), ".bias"), stacked(biases));
+      if (config.bias) tensors.push_back({concat(theirs, matrices.at(matrix), ".bias"), stacked(biases)});
     }
   }
 
@@ -206,13 +190,13 @@ struct WeightsWriter {
 
 }  // namespace
 
-void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model,
-                 const Checkpoint& checkpoint, DType dtype, Quantization quantization) {
+std::vector<GgufTensor> gguf_weights(const GgufArchitecture& architecture, const DecoderConfig& model,
+                                     const Checkpoint& checkpoint, DType dtype) {
+  std::vector<GgufTensor> tensors;
   const auto cast = with_dtype(checkpoint, dtype);
   const auto& names = model.names;
   const auto writer = [&](std::string ours, std::string theirs = "") {
-    return WeightsWriter{file,  architecture, model,           checkpoint,       cast,
-                         names, quantization, std::move(ours), std::move(theirs)};
+    return WeightsWriter{tensors, architecture, model, checkpoint, cast, names, std::move(ours), std::move(theirs)};
   };
   const auto top = writer(names.stored_prefix);
   top.add("token_embd", names.table);
@@ -227,6 +211,7 @@ void add_weights(GgufFile& file, const GgufArchitecture& architecture, const Dec
   top.add_norm(architecture.is("lfm2") ? "token_embd_norm" : "output_norm", names.final_norm);
   if (!model.tied_head) writer("").add("output", names.stored_head);
   if (model.tied_head && architecture.needs_head) top.add("output", names.table);
+  return tensors;
 }
 
 }  // namespace tokengraft

@@ -1,15 +1,22 @@
 #pragma once
 
-#include "tokengraft/core/frozen_layers.h"
+#include <string>
+#include <vector>
+
 #include "tokengraft/io/checkpoint.h"
 
 #include "formats/gguf/architecture.h"
-#include "formats/gguf/gguf_file.h"
+#include "formats/gguf/block_types.h"
 
 namespace tokengraft {
 
-/// Adds the text model's tensors, under llama.cpp's names and in its layouts. Matrices are in `dtype`.
-void add_weights(GgufFile& file, const GgufArchitecture& architecture, const DecoderConfig& model,
-                 const Checkpoint& checkpoint, DType dtype, Quantization quantization);
+struct GgufTensor {
+  std::string name;
+  LazyTensor values;
+};
+
+/// The text model's tensors, under llama.cpp's names and in its layouts. Matrices are in `dtype`.
+std::vector<GgufTensor> gguf_weights(const GgufArchitecture& architecture, const DecoderConfig& model,
+                                     const Checkpoint& checkpoint, DType dtype);
 
 }  // namespace tokengraft
