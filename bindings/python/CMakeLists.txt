@@ -19,7 +19,11 @@ if(SKBUILD)
   # LibTorch and Arrow are in the packages beside this one. The C libraries are where they were, until auditwheel
   # copies them in.
   set(paths $ORIGIN $ORIGIN/../torch/lib $ORIGIN/../pyarrow)
-  foreach(library IN ITEMS ${pcre2_LIBRARY} ${utf8proc_LIBRARY} ${libarchive_LIBRARY} ${zlib_LIBRARY})
+  set(libraries ${pcre2_LIBRARY} ${utf8proc_LIBRARY} ${libarchive_LIBRARY} ${zlib_LIBRARY})
+  if(tokengraft_has_ggml)
+    list(APPEND libraries ${ggml_LIBRARY})
+  endif()
+  foreach(library IN LISTS libraries)
     cmake_path(GET library PARENT_PATH folder)
     cmake_path(IS_PREFIX fetched_prefix ${folder} is_fetched)
     if(NOT is_fetched)

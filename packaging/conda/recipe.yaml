@@ -37,9 +37,11 @@ requirements:
     - zlib
     - libarrow
     - libparquet
+    - llama.cpp >=9222 cpu*  # For ggml's base library.
   run:
     - python
     - ${{ pin_compatible('pytorch', lower_bound='x.x.x', upper_bound='x.x.x') }}
+    - ${{ pin_compatible('llama.cpp', lower_bound='x', upper_bound=None) }}
     - numpy
     - huggingface_hub >=1.0
 

@@ -1,4 +1,4 @@
-# The small libraries alone, standing in for a system's, so that pip's is the only torch.
+# The small libraries alone, standing in for a system's, so that pip's is the only torch. prove.sh adds ggml.
 name: tokengraft-libraries
 channels:
   - conda-forge

@@ -26,6 +26,19 @@ use_program() {
   judge by-program
 }
 
+# use_ggml COMMAND...: after use_program.
+use_ggml() {
+  "$@" convert by-program -o quantised.gguf --dtype q4_k_m
+  llama-completion -m quantised.gguf -p the -n 2 -no-cnv < /dev/null &> llama.log || { cat llama.log && false; }
+}
+
+# ggml is taken from .env/, as the package that has it would also bring MKL and another OpenMP.
+create_libraries() {
+  create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
+  cp "$CONDA_PREFIX/include/ggml.h" libraries/include
+  cp --no-dereference "$CONDA_PREFIX"/lib/libggml-base.so* libraries/lib
+}
+
 # plain COMMAND...: with nothing of .env/ on any path.
 plain() { env -u CONDA_PREFIX PATH="${PATH//"$CONDA_PREFIX/bin:"/}" "$@"; }
 
@@ -68,6 +81,7 @@ prove_cpack() {
   cpack --config "$root/build/CPackConfig.cmake" -B packed
   mkdir prefix && tar -xf packed/*.tar.gz -C prefix --strip-components 1
   use_program prefix/bin/tokengraft
+  use_ggml prefix/bin/tokengraft
   use_library -DCMAKE_PREFIX_PATH="$PWD/prefix;$CONDA_PREFIX"
 }
 
@@ -77,8 +91,8 @@ prove_fetchcontent() {
 
 # Built with the system's Python and compiler, whose runtime libraries decide the manylinux tag. It is kept in dist/.
 prove_wheel() {
-  create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
-  python "$root/packaging/gather_licenses.py" libraries licenses
+  create_libraries
+  python "$root/packaging/gather_licenses.py" licenses libraries "$CONDA_PREFIX"
   plain "${PYTHON:-python3}" -m venv tools
   plain tools/bin/pip install --quiet scikit-build-core cmake ninja auditwheel patchelf pyarrow numpy "torch${TORCH:+==$TORCH}"
   plain env CMAKE_PREFIX_PATH="$PWD/libraries" \
@@ -92,17 +106,21 @@ prove_wheel() {
   plain "${PYTHON:-python3}" -m venv venv
   plain venv/bin/pip install --quiet ./*manylinux*.whl 'transformers<5'
   use_venv "$(echo ./*manylinux*.whl)"
+  use_ggml plain venv/bin/tokengraft
+  grep -q ggml venv/lib/*/site-packages/tokengraft/licenses/llama.cpp/LICENSE
   plain venv/bin/pip check
   plain venv/bin/python -c 'import transformers; transformers.AutoModelForCausalLM.from_pretrained("by-program")'
 }
 
-# With TOKENGRAFT_ARCHIVES, every small library is built from there. Else conda-forge's stand in for a system's.
+# With TOKENGRAFT_ARCHIVES, every small library is built from there, without ggml.
+# Else conda-forge's stand in for a system's.
 prove_pip-git() {
-  [[ -n ${TOKENGRAFT_ARCHIVES:-} ]] || create_environment "$PWD/libraries" "$root/tests/packages/libraries.yml"
+  [[ -n ${TOKENGRAFT_ARCHIVES:-} ]] || create_libraries
   plain "${PYTHON:-python3}" -m venv venv
   plain env CMAKE_PREFIX_PATH="$PWD/libraries" CMAKE_ARGS="${TOKENGRAFT_ARCHIVES:+-DTOKENGRAFT_FETCH_ALL=ON}" \
     venv/bin/pip install "git+file://$root"
   use_venv tokengraft
+  [[ -n ${TOKENGRAFT_ARCHIVES:-} ]] || use_ggml plain venv/bin/tokengraft
 }
 
 (($#)) || set -- cpack fetchcontent wheel pip-git
