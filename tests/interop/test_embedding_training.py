@@ -266,8 +266,13 @@ def test_masking_is_berts_and_its_loss_is_transformers(encoder):
     assert torch.equal(labels[chosen], original[chosen]) and torch.equal(ids[~chosen], original[~chosen])
     assert (ids[chosen] == tokenizer.mask_token_id).float().mean() == pytest.approx(0.8, abs=0.03)
     assert (ids[chosen] == original[chosen]).float().mean() == pytest.approx(0.1, abs=0.03)
-    expected = AutoModelForMaskedLM.from_pretrained(encoder("bert"))(ids, labels=labels).loss
+    run = AutoModelForMaskedLM.from_pretrained(encoder("bert"))(ids, labels=labels)
+    expected = run.loss
     assert model.loss(batch).item() == pytest.approx(expected.item(), abs=1e-4)
+    scores = tokengraft.evaluate(model, [{"text": text}] * 400, seq_len=42)
+    hits = (run.logits.argmax(2) == labels).sum().item()
+    assert (scores["tokens"], scores["token_accuracy"]) == (2400, hits / 2400) and hits > 0
+    assert scores["loss"] == pytest.approx(expected.item(), abs=1e-4)
 
 
 @pytest.mark.parametrize("family", ["bert", "bert-untied", "modernbert"])

@@ -8,6 +8,8 @@ import torch
 from tokenizers import pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from folders import update_weights
+
 TEMPLATE = "{% for m in messages %}<|bos|>{{ m.role }}\n{{ m.content }}<|endoftext|>{% endfor %}"
 PROMPT = "{% if add_generation_prompt %}<|bos|>assistant\n{% endif %}"
 
@@ -65,6 +67,17 @@ def test_every_token_is_scored_once_in_windows_that_overlap_by_half(score, tiny,
     reference, text = Reference(tiny("llama")), words(count)
     losses = reference.losses(reference.bos + reference.encode(text), window)
     assert_score(score(text, "--seq-len", window), losses, len(text.encode()))
+
+
+def test_token_accuracy_is_the_share_of_first_choices_and_a_tie_goes_to_the_lower_id(score, tiny, tmp_path):
+    model = Reference(tiny("llama")).model
+    ids = model.generate(torch.tensor([[5, 6]]), max_new_tokens=12, do_sample=False)[0].tolist() + [7, 0, 8]
+    hits = (model(torch.tensor([ids])).logits[0, :-1].argmax(1) == torch.tensor(ids[1:])).sum().item()
+    record = json.dumps({"input_ids": ids})
+    assert hits >= 12 and score(record, name="data.jsonl")["token_accuracy"] == hits / 16
+    flat = shutil.copytree(tiny("llama"), tmp_path / "flat")
+    update_weights(flat, {"model.norm.weight": torch.zeros(64)})
+    assert score(record, name="data.jsonl", model=flat)["token_accuracy"] == ids.count(0) / 16
 
 
 def test_a_file_of_many_pieces_is_one_document(score, tiny, tmp_path):

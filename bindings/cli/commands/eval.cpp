@@ -6,6 +6,7 @@
 #include "command.h"
 #include "data_flags.h"
 #include "model_flags.h"
+#include "output_flags.h"
 #include "progress_bar.h"
 #include "run_flags.h"
 
@@ -19,18 +20,25 @@ class Eval final : public Command {
     data_.declare(flags, "--data", "What to score");
     flags.add("--seq-len", &options_.seq_len, "Tokens in a window (default: the model's context, up to 2048)");
     flags.add("--beta", &options_.beta, "For the loss on preferences, as in train (default: 0.1)");
+    flags.add("--generate", &options_.generate, "Answer each reply of the chats or completions, and score the answers");
+    flags.add("--steps", &options_.steps, "An answer's most tokens (default: twice its reference's, and at least 64)");
+    flags.add("--batch-size", &options_.batch_size, "The most answers that are written at once (default: 64)");
+    flags.add("--max-replies", &options_.max_replies, "Answer only the first so many");
+    output_.declare(flags, "With --generate: a JSON Lines file for each prompt, reference and answer", false);
     run_.declare(flags);
   }
 
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
-    const auto model = run_.open(model_.open());
+    options_.output = output_.path;
+    options_.write = output_.write_options();
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
-      bar.update(fraction, concat("loss ", std::fixed, std::setprecision(3), so_far.loss()));
+      bar.update(fraction, so_far.tokens > 0 ? concat("loss ", std::fixed, std::setprecision(3), so_far.loss()) : "");
     };
-    const auto [values, summary] = evaluate(model, data_.files(), options_);
+    const auto [values, summary] =
+        evaluate(model_.open(), data_.files(), options_, run_.adapter_files(), run_.typed_load_options(), run_.llopa());
     return {values, summary};
   }
 
@@ -38,10 +46,11 @@ class Eval final : public Command {
   ModelFlags model_;
   DataFlags data_;
   EvaluateOptions options_;
+  OutputFlags output_;
   RunFlags run_;
 };
 
-const Registration<Eval> eval_command("eval", "Score a model on a text, in bits per byte");
+const Registration<Eval> eval_command("eval", "Score a model on text, chats, preferences or pairs");
 
 }  // namespace
 }  // namespace tokengraft::cli

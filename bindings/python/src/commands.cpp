@@ -234,15 +234,21 @@ py::object evaluate_command(const Arguments& given) {
   EvaluateOptions options;
   given.take("seq_len", options.seq_len);
   given.take("beta", options.beta);
+  given.take("generate", options.generate);
+  given.take("steps", options.steps);
+  given.take("batch_size", options.batch_size);
+  given.take("max_replies", options.max_replies);
+  given.take("output", options.output);
+  options.write = write_options_of(given);
   const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
   if (live) refuse_loading(given, {"lower_k", "system_prefill"});
   if (live && named == nullptr) refuse_loading(given, {"adapter"});
   if (live && named != nullptr) options.adapter = named->adapter;
   return run_for_json([&] {
-    const auto model = live ? live->open : open_model(source.base(), source.adapter_files(), load, llopa);
     cli::ProgressBar bar("eval");
     options.on_progress = [&](double fraction, const Evaluation&) { bar.update(fraction); };
-    return evaluate(model, data, options).values;
+    if (live) return evaluate(live->open, data, options).values;
+    return evaluate(source.base(), data, options, source.adapter_files(), load, llopa).values;
   });
 }
 

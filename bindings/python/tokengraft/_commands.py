@@ -194,6 +194,13 @@ def evaluate(
     *,
     seq_len: int | None = None,
     beta: float | None = None,
+    generate: bool = False,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    max_replies: int | None = None,
+    output: StrPath | None = None,
+    force: bool = False,
+    no_sync: bool = False,
     columns: Columns | None = None,
     adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
@@ -210,10 +217,15 @@ def evaluate(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Scores a model: gives its loss, and on text its bits per byte.
+    """Scores a model: by its loss and token accuracy, by its own answers, or on pairs by what each anchor finds.
 
     Args:
-        seq_len: Tokens in a window. By default the model's context, up to 2048.
+        seq_len: Tokens in a window. By default the model's context, up to 2048. A pair's texts are cut to it.
+        generate: Answers each reply of the chats or completions greedily, and scores the answers in place of the loss.
+        steps: An answer's most tokens. By default twice its reference's, and at least 64.
+        batch_size: The most answers that are written at once. By default 64.
+        max_replies: Answers only the first so many.
+        output: With `generate`, a JSON Lines file for each prompt, reference and answer.
     """
     return _core.evaluate(locals())
 

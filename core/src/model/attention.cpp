@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "model/cache_cuts.h"
 #include "model/key_store.h"
 #include "model/sublayer.h"
 
@@ -127,6 +128,34 @@ class Attention final : public Sublayer {
 
 std::unique_ptr<Sublayer> make_sublayer(const AttentionConfig& config, const ModuleReader& reader, std::int64_t layer) {
   return std::make_unique<Attention>(config, reader, layer);
+}
+
+bool can_be_cut(const KvCache& cache) {
+  return std::ranges::all_of(cache.layers, [](const auto& entry) {
+    const auto& [mixer, states] = entry.second;
+    const auto* keys = dynamic_cast<const AttentionCache*>(mixer.get());
+    return states.empty() && keys != nullptr && keys->own.holds_all();
+  });
+}
+
+void cut_cache(KvCache& cache, std::int64_t tokens) {
+  for (auto& [index, layer] : cache.layers) {
+    auto& keys = dynamic_cast<AttentionCache&>(*layer.mixer);
+    keys.own.cut(tokens);
+    keys.shared.cut(tokens);
+  }
+}
+
+KvCache cut_copy(const KvCache& cache, std::int64_t tokens) {
+  KvCache copy;
+  for (const auto& [index, layer] : cache.layers) {
+    const auto& keys = dynamic_cast<const AttentionCache&>(*layer.mixer);
+    auto own = std::make_unique<AttentionCache>();
+    own->own = keys.own.cut_copy(tokens);
+    own->shared = keys.shared.cut_copy(tokens);
+    copy.layers[index].mixer = std::move(own);
+  }
+  return copy;
 }
 
 }  // namespace tokengraft

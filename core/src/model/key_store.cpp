@@ -30,6 +30,7 @@ void KeyStore::append(const KeysValues& added, std::int64_t window) {
     slots_.values.narrow(0, slot, run).copy_(run == count ? added.values : added.values.narrow(0, first, run));
     first += run;
   }
+  window_ = window;
   seen_ += count;
   kept_ = kept;
 }
@@ -47,6 +48,15 @@ KeysValues KeyStore::in_order() const {
 
 std::int64_t KeyStore::bytes() const {
   return kept_ == 0 ? 0 : 2 * static_cast<std::int64_t>(in_any_order().keys.nbytes());
+}
+
+void KeyStore::cut(std::int64_t tokens) { seen_ = kept_ = std::min(kept_, tokens); }
+
+KeyStore KeyStore::cut_copy(std::int64_t tokens) const {
+  KeyStore copy;
+  if (const auto count = std::min(kept_, tokens); count > 0)
+    copy.append({slots_.keys.narrow(0, 0, count), slots_.values.narrow(0, 0, count)}, window_);
+  return copy;
 }
 
 KeysValues KeyStore::remember(const KeysValues& added, std::int64_t window) {

@@ -13,6 +13,12 @@ class KeyStore {
 
   [[nodiscard]] std::int64_t bytes() const;
 
+  [[nodiscard]] bool holds_all() const { return seen_ == kept_; }
+
+  /// For a store that holds all: each keeps the first `tokens` at most.
+  void cut(std::int64_t tokens);
+  [[nodiscard]] KeyStore cut_copy(std::int64_t tokens) const;
+
  private:
   void reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
   void append(const KeysValues& added, std::int64_t window);
@@ -21,6 +27,7 @@ class KeyStore {
   [[nodiscard]] KeysValues in_any_order() const;
 
   KeysValues slots_;
+  std::int64_t window_ = 0;
   std::int64_t seen_ = 0;
   std::int64_t kept_ = 0;
 };

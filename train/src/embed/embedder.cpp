@@ -28,20 +28,27 @@ void require_all_utf8(std::span<const std::string> texts) {
 Embedder::Embedder(const Checkpoint& base, const EmbedOptions& options, LoadOptions load,
                    const std::optional<AdapterFiles>& adapter)
     : opened_{base} {
-  std::int64_t width = 0;
   if (is_static_model(base)) {
     if (adapter || options.pooling.value_or(Pooling::mean) != Pooling::mean)
       fail(ErrorKind::usage, "A static model takes the mean of its rows, so `adapter` and `pooling` do not apply.");
     table_ = std::make_shared<StaticTable>(base, options);
-    head_ = read_sentence_head(base, nullptr, options);
-    width = table_->width();
   } else {
     load.head = false;
     opened_ = open_model(base, adapter, load);
-    tokenizer_ = std::make_shared<SentenceTokenizer>(opened_.checkpoint, model()->config().context, options);
-    head_ = read_sentence_head(opened_.checkpoint, tokenizer_.get(), options);
-    width = model()->config().hidden_size * std::ssize(head_.pooling);
   }
+  read_pipeline(options);
+}
+
+Embedder::Embedder(OpenModel open, const EmbedOptions& options, AdapterChoice adapter)
+    : opened_(std::move(open)), adapter_(std::move(adapter)) {
+  if (!opened_.model) fail(ErrorKind::usage, "The model is not loaded.");
+  read_pipeline(options);
+}
+
+void Embedder::read_pipeline(const EmbedOptions& options) {
+  if (!table_) tokenizer_ = std::make_shared<SentenceTokenizer>(opened_.checkpoint, model()->config().context, options);
+  head_ = read_sentence_head(opened_.checkpoint, tokenizer_.get(), options);
+  const auto width = table_ ? table_->width() : model()->config().hidden_size * std::ssize(head_.pooling);
   dims_ = head_.finish(at::zeros({1, width})).size(1);
 }
 
@@ -67,7 +74,7 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
   std::erase(tokens.lengths, 0);
   const detail::ProductChoice choice(model()->precision(), detail::Products::as_for_many);
   const auto made =
-      sentence_vectors(model(), head_, tokens, {},
+      sentence_vectors(model(), head_, tokens, {adapter_},
                        model()->device().is_cpu() ? kThreadChunkTokens * at::get_num_threads() : kDeviceChunkTokens);
   return vectors.index_copy_(0, at::tensor(places), made.to(at::kCPU, at::kFloat));
 }

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <deque>
 #include <numbers>
 
 #include <ATen/ATen.h>
 
-#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/loss.h"
+
+#include "objectives/predictions.h"
 
 namespace tokengraft {
 namespace {
@@ -27,17 +27,10 @@ struct Windows {
   std::vector<std::int64_t> labels;
 };
 
-double total_nats(const Decoder& model, const Windows& windows, const AdapterChoice& adapter) {
+void add_windows(Evaluation& total, const Decoder& model, const Windows& windows, const AdapterChoice& adapter) {
   Batch batch{PackedTokens::pack(windows.inputs), at::tensor(windows.labels)};
   batch.tokens.parts = windows.parts;
-  const std::shared_ptr<const Decoder> borrowed(std::shared_ptr<void>(), &model);
-  const detail::ProductChoice choice(model.precision(), detail::Products::as_for_many);
-  const auto losses = loss(borrowed, batch, {adapter}, Reduction::per_token);
-  const auto nats = losses.cpu().sum(at::kDouble).item<double>();
-  if (!std::isfinite(nats)) {
-    fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");
-  }
-  return nats;
+  add_predictions(total, {std::shared_ptr<void>(), &model}, batch, adapter);
 }
 
 /// Cuts the tokens of one document after another into windows, and scores them.
@@ -64,8 +57,7 @@ class WindowScorer {
 
   void run_batch() {
     if (batch_.labels.empty()) return;
-    result.nats += total_nats(model_, batch_, options_.adapter);
-    result.tokens += std::ssize(batch_.labels) - std::ranges::count(batch_.labels, kNoLabel);
+    add_windows(result, model_, batch_, options_.adapter);
     result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
     batch_ = {};
     if (options_.on_progress) options_.on_progress(progress_, result);

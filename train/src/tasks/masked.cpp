@@ -7,6 +7,9 @@
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "data/sentence_examples.h"
+#include "loop/stopwatch.h"
+#include "objectives/predictions.h"
+#include "scores/score_text.h"
 #include "tasks/task.h"
 
 namespace tokengraft {
@@ -93,6 +96,26 @@ struct MaskedTask final : TaskOn<MaskedExamples> {
   [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
     take_only(options, {"terms"});
     return options;
+  }
+
+  [[nodiscard]] TaskScores score(const OpenModel& open, const DataFiles& files,
+                                 const EvaluateOptions& options) const override {
+    take_only({.beta = options.beta}, {});
+    refuse_generate(options);
+    const auto data = read(files, open.checkpoint, open.model->config(), {.seq_len = options.seq_len});
+    const Stopwatch clock;
+    Evaluation result;
+    for (std::int64_t sequence = 0; sequence < data.size(); ++sequence) {
+      add_predictions(result, open.model, data.batch(std::span(&sequence, 1)), options.adapter);
+      result.seconds = clock.seconds();
+      if (options.on_progress)
+        options.on_progress(static_cast<double>(sequence + 1) / static_cast<double>(data.size()), result);
+    }
+    return prediction_scores(result);
+  }
+
+  [[nodiscard]] Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const override {
+    return held_out.prediction_scores(run.options.trainer.group, run.model->device());
   }
 };
 

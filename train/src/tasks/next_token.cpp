@@ -109,6 +109,12 @@ struct NextTokenTask final : TaskOn<NextTokenExamples> {
           with_copy_drills(run.data, {drills, run.model->config().context, run.new_ids, run.options.trainer.seed});
     return objective;
   }
+
+  [[nodiscard]] Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const override {
+    return held_out.prediction_scores(run.options.trainer.group, run.model->device());
+  }
+
+  [[nodiscard]] bool has_replies() const override { return true; }
 };
 
 }  // namespace

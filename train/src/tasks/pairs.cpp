@@ -8,6 +8,7 @@
 #include "tokengraft/train/contrastive.h"
 
 #include "data/sentence_examples.h"
+#include "scores/retrieval.h"
 #include "tasks/task.h"
 
 namespace tokengraft {
@@ -184,6 +185,41 @@ struct PairsTask final : TaskOn<PairExamples> {
   [[nodiscard]] PassSize pass_size(const TrainingRun& run) const override {
     const auto whole = run.options.trainer.pass_sequences() * run.data.store().lengths.rbegin()->first;
     return {std::min(run.options.chunk_tokens, whole), "Lower `chunk_tokens` or `max_len`."};
+  }
+
+  /// A static model has nothing to load.
+  [[nodiscard]] OpenModel open(const Checkpoint& base, const std::optional<AdapterFiles>& adapter,
+                               const LoadOptions& load, const LlopaChoice& llopa) const override {
+    if (is_static_model(base) && adapter) fail(ErrorKind::usage, "A static model takes no `adapter`.");
+    if (is_static_model(base)) return {base};
+    auto headless = load;
+    headless.head = false;
+    return open_model(base, adapter, headless, llopa);
+  }
+
+  [[nodiscard]] TaskScores score(const OpenModel& model, const DataFiles& data,
+                                 const EvaluateOptions& options) const override {
+    take_only({.beta = options.beta}, {});
+    refuse_generate(options);
+    return score_retrieval(model, data, options);
+  }
+
+  [[nodiscard]] Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const override {
+    const auto& options = run.options;
+    if (!options.eval_data || !can_be_read_again(*options.eval_data)) return Task::held_out_scores(run, held_out);
+    const auto tell = [&](double fraction) {
+      if (held_out.on_progress) held_out.on_progress(fraction);
+    };
+    const auto loss =
+        Task::held_out_scores(run, {held_out.trainer, held_out.data, [&](double part) { tell(part / 2); }});
+    auto scores = score_retrieval({run.base, run.model}, *options.eval_data,
+                                  {.seq_len = options.max_len ? options.max_len : options.seq_len,
+                                   .on_progress = [&](double part, const Evaluation&) { tell((1 + part) / 2); },
+                                   .adapter = run.adapter})
+                      .values;
+    for (const auto* key : {"queries", "documents", "seconds"}) scores.erase(key);
+    scores.update(loss);
+    return scores;
   }
 };
 

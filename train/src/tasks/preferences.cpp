@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <iomanip>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
 
+#include "loop/collectives.h"
 #include "loop/stopwatch.h"
+#include "scores/score_text.h"
 #include "tasks/task.h"
 
 namespace tokengraft {
@@ -139,6 +140,7 @@ struct PreferenceTask final : TaskOn<PreferenceExamples> {
 
   [[nodiscard]] TaskScores score(const OpenModel& open, const DataFiles& files,
                                  const EvaluateOptions& options) const override {
+    refuse_generate(options);
     const double beta = checked_beta(options.beta);
     const auto data = read(files, open.checkpoint, open.model->config(), {.seq_len = options.seq_len});
     data.require_fit(*open.model, options.adapter);
@@ -163,19 +165,30 @@ struct PreferenceTask final : TaskOn<PreferenceExamples> {
         options.on_progress(static_cast<double>(so_far.tokens) / static_cast<double>(data.size()), so_far);
     }
     const auto records = static_cast<double>(data.size());
-    const auto percent = [&](double count) {
-      return concat(std::fixed, std::setprecision(1), 100 * count / records, '%');
-    };
     return {{{"preference_accuracy", (has_adapter ? gained : likelier) / records},
              {"chosen_likelier", likelier / records},
              {"loss", so_far.loss()},
              {"preferences", data.size()},
              {"tokens", data.counts().labels},
              {"seconds", clock.seconds()}},
-            concat("The chosen answer is the likelier one in ", percent(likelier), " of ", data.size(), " records.\n",
-                   has_adapter ? concat("The adapter favours it in ", percent(gained), ", with a loss of ", std::fixed,
-                                        std::setprecision(4), so_far.loss(), ".\n")
+            concat("The chosen answer is the likelier one in ", as_percent(likelier / records), " of ", data.size(),
+                   " records.\n",
+                   has_adapter ? concat("The adapter favours it in ", as_percent(gained / records), ", with a loss of ",
+                                        as_figure(so_far.loss()), ".\n")
                                : "")};
+  }
+
+  [[nodiscard]] Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const override {
+    double gained = 0;
+    auto term = loss(run);
+    term.sum = [&, beta = checked_beta(run.options.beta)](const Pass& pass) {
+      const auto gains = leads(pass) - leads_without_adapter(pass);
+      gained += gains.gt(0).sum().item<double>();
+      return summed_dpo_loss(gains, beta);
+    };
+    const double mean = held_out.mean_of(term);
+    gained = Collectives{run.options.trainer.group, run.model->device()}.sums({gained}).front();
+    return {{"loss", mean}, {"preference_accuracy", gained / static_cast<double>(held_out.data.size())}};
   }
 };
 

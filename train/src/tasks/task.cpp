@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/sentence_pipeline.h"
+
+#include "scores/answers.h"
+#include "scores/score_text.h"
 
 namespace tokengraft {
 namespace {
@@ -13,7 +15,8 @@ namespace {
 /// A pipe cannot be read twice, so there the model decides.
 Document first_document(const Checkpoint& base, DataFiles data) {
   if (!data.paths.empty() && std::filesystem::is_other(data.paths.front())) {
-    const bool reads_text = !is_embedding_model(base) || (stored_config(base).encoder && stored_config(base).has_head);
+    const bool reads_text = !is_static_model(base) && (!is_embedding_model(base) ||
+                                                       (stored_config(base).encoder && stored_config(base).has_head));
     return {.form = reads_text ? DocumentForm::text : DocumentForm::pair};
   }
   data.may_hold_preferences = true;
@@ -42,7 +45,15 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
     : TrainingData(text_task(checkpoint)->read(files, checkpoint, model, options)) {}
 
 TaskScores evaluate(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
+  require_answer_options(options);
   return pick_task(model.checkpoint, data)->score(model, data, options);
+}
+
+TaskScores evaluate(const Checkpoint& base, const DataFiles& data, const EvaluateOptions& options,
+                    const std::optional<AdapterFiles>& adapter, const LoadOptions& load, const LlopaChoice& llopa) {
+  require_answer_options(options);
+  const auto task = pick_task(base, data);
+  return task->score(task->open(base, adapter, load, llopa), data, options);
 }
 
 Objective Task::objective(const TrainingRun& run) const {
@@ -61,17 +72,30 @@ Task::PassSize Task::pass_size(const TrainingRun& run) const {
 
 TaskScores Task::score(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) const {
   take_only({.beta = options.beta}, {});
+  if (options.generate) {
+    if (auto scores = score_answers(model, data, options)) return std::move(*scores);
+    fail(ErrorKind::usage, "The data has no reply to answer. `generate` needs chats, or prompts with completions.");
+  }
   ExampleReader examples(data, model.checkpoint, model.model->config().vocab_size);
   const auto result = evaluate(*model.model, examples, options);
   const auto bits = result.bits_per_byte();
-  const auto figure = [](double value) { return concat(std::fixed, std::setprecision(4), value); };
-  return {{{"bits_per_byte", bits ? Json(*bits) : Json()},
-           {"loss", result.loss()},
-           {"tokens", result.tokens},
-           {"bytes", result.bytes},
-           {"seconds", result.seconds}},
-          concat(bits ? concat(figure(*bits), " bits per byte over ", result.bytes, " bytes\n") : "",
-                 figure(result.loss()), " nats per token over ", result.tokens, " tokens\n")};
+  auto scores = prediction_scores(result);
+  scores.values.update({{"bits_per_byte", bits ? Json(*bits) : Json()}, {"bytes", result.bytes}});
+  if (bits) scores.summary.insert(0, concat(as_figure(*bits), " bits per byte over ", result.bytes, " bytes\n"));
+  return scores;
+}
+
+std::optional<TaskScores> Task::held_out_answers(const TrainingRun& run, EvaluateOptions options) const {
+  const auto& data = run.options.eval_data;
+  if (!has_replies() || !data || !can_be_read_again(*data)) return std::nullopt;
+  if (!options.adapter.hooks()) options.adapter = run.adapter;
+  return score_answers({run.base, run.model}, *data, options);
+}
+
+void Task::refuse_generate(const EvaluateOptions& options) const {
+  if (!options.generate) return;
+  fail(ErrorKind::unsupported, "`generate` does not apply to the task of this model and data, ", in_quotes(name),
+       ". It is for a decoder on chats or completions. Drop it.");
 }
 
 void Task::take_only(const TrainOptions& options, std::initializer_list<std::string_view> taken) const {

@@ -7,6 +7,7 @@
 #include "tokengraft/train/train.h"
 
 #include "data/example_store.h"
+#include "scores/held_out.h"
 
 namespace tokengraft {
 
@@ -55,13 +56,35 @@ class Task {
   /// By default, that of packed sequences.
   [[nodiscard]] virtual PassSize pass_size(const TrainingRun& run) const;
 
-  /// By default, how well the model predicts the next token.
+  /// Loads a model for `score`. By default as `open_model` does.
+  [[nodiscard]] virtual OpenModel open(const Checkpoint& base, const std::optional<AdapterFiles>& adapter,
+                                       const LoadOptions& load, const LlopaChoice& llopa) const {
+    return open_model(base, adapter, load, llopa);
+  }
+
+  /// By default, how well the model predicts the next token, or with `generate` its answers.
   [[nodiscard]] virtual TaskScores score(const OpenModel& model, const DataFiles& data,
                                          const EvaluateOptions& options) const;
+
+  /// Numbers by the names that `score` gives them, with the mean of `loss` as "loss". By default that alone. Every
+  /// process of a group must call it. Like the next, it changes nothing that the training depends on.
+  [[nodiscard]] virtual Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const {
+    return {{"loss", held_out.mean_of(loss(run))}};
+  }
+
+  /// The scores of greedy answers to the run's `eval_data`, by default through its adapter. Nothing if the model writes
+  /// none, or that data has no replies or cannot be read again.
+  [[nodiscard]] std::optional<TaskScores> held_out_answers(const TrainingRun& run, EvaluateOptions options) const;
 
  protected:
   /// Of the options that only some tasks take, refuses those that are set and not in `taken`.
   void take_only(const TrainOptions& options, std::initializer_list<std::string_view> taken) const;
+
+  /// For a task that scores no answers.
+  void refuse_generate(const EvaluateOptions& options) const;
+
+  /// Whether its data may hold replies for the model to answer in their place.
+  [[nodiscard]] virtual bool has_replies() const { return false; }
 };
 
 /// A task that reads its data into that kind of ExampleStore.

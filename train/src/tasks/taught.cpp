@@ -68,6 +68,8 @@ class TaughtTask final : public Task {
     return size;
   }
 
+  [[nodiscard]] bool has_replies() const override { return true; }
+
  private:
   [[nodiscard]] const Teacher& teacher_of(const TrainingRun& run) const {
     if (!teacher_) teacher_.emplace(*run.options.teacher, OpenModel{run.base, run.model}, dtype_);

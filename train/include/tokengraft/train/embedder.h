@@ -28,7 +28,10 @@ class Embedder {
   explicit Embedder(const Checkpoint& base, const EmbedOptions& options = {}, LoadOptions load = {},
                     const std::optional<AdapterFiles>& adapter = std::nullopt);
 
-  /// Through the adapter that is attached to `model()`, if any.
+  /// On a model that is loaded already.
+  Embedder(OpenModel open, const EmbedOptions& options, AdapterChoice adapter);
+
+  /// Through the adapter that was chosen, or else the one that is attached to `model()`, if any.
   [[nodiscard]] Embeddings embed(std::span<const std::string> texts) const;
 
   /// The same for ids that have their special tokens.
@@ -47,7 +50,10 @@ class Embedder {
   [[nodiscard]] std::vector<std::filesystem::path> sources() const { return opened_.checkpoint.sources(); }
 
  private:
+  void read_pipeline(const EmbedOptions& options);
+
   OpenModel opened_;
+  AdapterChoice adapter_;
   std::shared_ptr<const SentenceTokenizer> tokenizer_;
   std::shared_ptr<const StaticTable> table_;  ///< In place of those two.
   SentenceHead head_;
