@@ -79,6 +79,9 @@ class Command {
   /// Whether it makes and frees large tensors again and again: see MemoryReuse.
   [[nodiscard]] virtual bool reuses_memory() const { return false; }
 
+  /// Whether it writes to stdout as it goes, where a line of progress would cut into its text.
+  [[nodiscard]] virtual bool streams() const { return false; }
+
   bool json_output = false;  ///< If set, `run` must print nothing to stdout.
   std::optional<std::int64_t> threads;
   std::optional<std::string> config;

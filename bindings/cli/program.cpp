@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <iostream>
 #include <list>
 #include <new>
@@ -7,6 +8,7 @@
 
 #include <ATen/Parallel.h>
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
@@ -15,6 +17,8 @@
 #include "command.h"
 #include "config_file.h"
 #include "memory_reuse.h"
+#include "progress_bar.h"
+#include "progress_lines.h"
 #include "spelling.h"
 #include "stop_signals.h"
 
@@ -136,12 +140,24 @@ class Messages {
 
  private:
   static WarningHandler printer(const char* label) {
-    return [label](const std::string& message) { std::cerr << label << with_flags(message) << '\n'; };
+    return [label](const std::string& message) {
+      const char* over_any_bar = isatty(STDERR_FILENO) != 0 ? "\33[K" : "";
+      std::cerr << concat(over_any_bar, label, with_flags(message), '\n');
+    };
   }
 
   WarningHandler earlier_warnings_ = set_warning_handler(printer("warning: "));
   WarningHandler earlier_notices_ = set_notice_handler(printer("note: "));
 };
+
+/// A bar on a terminal, and else lines. Of torchrun's processes, only the first shows any.
+std::unique_ptr<ProgressDisplay> progress_display(const Subcommand& chosen) {
+  const double seconds = progress_seconds();
+  const char* rank = chosen.command->join_group ? std::getenv("RANK") : nullptr;
+  if (seconds == 0 || (rank != nullptr && std::string_view(rank) != "0")) return nullptr;
+  if (isatty(STDERR_FILENO) != 0) return terminal_bar();
+  return progress_lines(chosen.name, seconds, /*always=*/!chosen.command->streams());
+}
 
 int execute(const Subcommand& chosen) {
   const StopSignals signals;
@@ -158,7 +174,10 @@ int execute(const Subcommand& chosen) {
       fail(ErrorKind::usage, "Only 'train' runs in many processes. Start this command without torchrun.");
     std::optional<MemoryReuse> reuse;
     if (chosen.command->reuses_memory()) reuse.emplace();
-    const Result result = chosen.command->run();
+    const Result result = [&] {
+      const ProgressScope progress(progress_display(chosen));
+      return chosen.command->run();
+    }();
     if (result.silent) return result.exit_code;
     std::cout << (chosen.command->json_output ? dump_json(result.json) + '\n' : result.text) << std::flush;
     if (std::cout) return result.exit_code;

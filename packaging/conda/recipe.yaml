@@ -44,6 +44,7 @@ requirements:
     - ${{ pin_compatible('llama.cpp', lower_bound='x', upper_bound=None) }}
     - numpy
     - huggingface_hub >=1.0
+    - tqdm
 
 tests:
   - python:

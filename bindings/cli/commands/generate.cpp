@@ -88,6 +88,8 @@ class Generate final : public Command {
   }
 
  private:
+  [[nodiscard]] bool streams() const override { return !prompts_ && !json_output; }
+
   /// Prints the text as it grows, and leaves it in `text_`.
   Generation stream(const Decoder& model, const std::optional<Tokenizer>& tokenizer, const MarkedIds& prompt) {
     text_.clear();

@@ -11,6 +11,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/json.h"
+#include "tokengraft/core/progress.h"
 
 namespace tokengraft::python {
 
@@ -39,6 +40,12 @@ void attend_to_python();
 
 /// Does that now and then, however often it is called.
 std::function<void()> attendant();
+
+/// A bar or lines, as the package chooses. Null if the environment asks for neither.
+std::unique_ptr<ProgressDisplay> progress_display();
+
+/// What Python raised while this thread last drew a bar, as it does on Ctrl-C. Null if there is nothing.
+std::exception_ptr take_raised_in_bar();
 
 py::object from_json(const std::string& text);
 OrderedJson to_json(const py::handle& value);

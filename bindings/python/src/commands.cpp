@@ -245,7 +245,7 @@ py::object evaluate_command(const Arguments& given) {
   if (live && named == nullptr) refuse_loading(given, {"adapter"});
   if (live && named != nullptr) options.adapter = named->adapter;
   return run_for_json([&] {
-    cli::ProgressBar bar("eval");
+    ProgressBar bar("eval");
     options.on_progress = [&](double fraction, const Evaluation&) { bar.update(fraction); };
     if (live) return evaluate(live->open, data, options).values;
     return evaluate(source.base(), data, options, source.adapter_files(), load, llopa).values;

@@ -74,6 +74,7 @@ void translate(std::exception_ptr thrown) {
 
 void attend_to_python() {
   const py::gil_scoped_acquire gil;
+  if (const auto raised = take_raised_in_bar()) std::rethrow_exception(raised);
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   give_warnings();
 }
@@ -90,12 +91,15 @@ std::function<void()> attendant() {
 void run_released(const std::function<void()>& work) {
   const InterruptScope scope(attendant());
   try {
+    const ProgressScope progress(progress_display());
     const py::gil_scoped_release no_gil;
     work();
   } catch (...) {
+    take_raised_in_bar();
     give_warnings();
     throw;
   }
+  if (const auto raised = take_raised_in_bar()) std::rethrow_exception(raised);
   give_warnings();
 }
 

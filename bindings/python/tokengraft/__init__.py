@@ -35,6 +35,7 @@ from ._llopa import (
     write_backbone_ref,
 )
 from ._model import Model, load_model
+from ._progress import show_progress
 from ._teacher import Teacher, teacher_term
 from ._training import BatchSource, LossTerm, Objective, Trainer, cross_entropy_term, kl_term
 from ._types import StepReport
@@ -89,6 +90,7 @@ __all__ = [
     "save",
     "save_embedding_layer",
     "save_llopa_specials",
+    "show_progress",
     "teacher_term",
     "token_stats",
     "train",

@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/core/progress.h"
 #include "tokengraft/io/output.h"
 
 #include "bytes/descriptor.h"
@@ -26,13 +27,19 @@ struct Block {
 /// more of them than a process may have open.
 class BlockWriter {
  public:
-  BlockWriter(const std::vector<PlannedFile>& files, bool sync) : files_(files), sync_(sync) {}
+  BlockWriter(const std::vector<PlannedFile>& files, bool sync) : files_(files), sync_(sync) {
+    for (const auto& file : files) total_ += static_cast<double>(file.content.size());
+  }
 
-  /// Takes blocks from `next` until none is left, or a thread has failed.
-  void drain(const std::vector<Block>& blocks, std::atomic<std::size_t>& next) {
+  /// Takes blocks from `next` until none is left, or a thread has failed. Only the caller's thread has a `bar`.
+  void drain(const std::vector<Block>& blocks, std::atomic<std::size_t>& next, ProgressBar* bar) {
     std::vector<std::byte> buffer;
     try {
-      for (auto i = next++; i < blocks.size() && !failed_; i = next++) write(blocks[i], buffer);
+      for (auto i = next++; i < blocks.size() && !failed_; i = next++) {
+        write(blocks[i], buffer);
+        const auto written = written_ += blocks[i].from.size;
+        if (bar != nullptr) bar->update(static_cast<double>(written) / total_);
+      }
     } catch (...) {
       failed_ = true;
       throw;
@@ -77,6 +84,8 @@ class BlockWriter {
 
   const std::vector<PlannedFile>& files_;
   bool sync_;
+  double total_ = 0;
+  std::atomic<std::uint64_t> written_ = 0;
   std::atomic<bool> failed_ = false;
 };
 
@@ -111,9 +120,10 @@ void write_files(const std::vector<PlannedFile>& files, const WriteOptions& opti
   BlockWriter writer(files, options.sync);
   std::atomic<std::size_t> next_stored = 0;
   std::atomic<std::size_t> next_computed = 0;
-  auto copier = std::async(std::launch::async, [&] { writer.drain(stored, next_stored); });
-  writer.drain(computed, next_computed);
-  writer.drain(stored, next_stored);
+  ProgressBar bar("writing");
+  auto copier = std::async(std::launch::async, [&] { writer.drain(stored, next_stored, nullptr); });
+  writer.drain(computed, next_computed, &bar);
+  writer.drain(stored, next_stored, &bar);
   copier.get();
 }
 

@@ -3,6 +3,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/core/progress.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 
@@ -75,7 +76,9 @@ void visit_messages(const OrderedJson& messages, const Visit& visit) {
 void visit_files(const DataFiles& files, const Visit& visit) {
   DocumentReader reader(files);
   std::optional<PassageCutter> plain;
+  ProgressBar bar("reading the corpus");
   while (const auto document = reader.next()) {
+    bar.update(reader.progress());
     if (document->form == DocumentForm::input_ids)
       fail(ErrorKind::usage, reader.place(document->line), " has input_ids, but a corpus must be text.");
     if (document->form == DocumentForm::plain_text) {

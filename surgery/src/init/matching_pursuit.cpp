@@ -8,6 +8,7 @@
 #include <ATen/Parallel.h>
 
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/core/progress.h"
 
 namespace tokengraft {
 namespace {
@@ -125,7 +126,9 @@ std::vector<Mixture> matching_pursuit(const at::Tensor& targets, const at::Tenso
 
   std::vector<Mixture> mixtures;
   auto products = at::empty({0}, at::kFloat);
+  ProgressBar bar("fitting rows");
   for (const auto& batch : targets.split(kBatch)) {
+    bar.update(static_cast<double>(mixtures.size()) / static_cast<double>(targets.size(0)));
     auto residuals = batch.clone(at::MemoryFormat::Contiguous);
     std::vector<Pursuit> pursuits;
     for (std::int64_t i = 0; i < batch.size(0); ++i)

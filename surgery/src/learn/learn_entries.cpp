@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/core/progress.h"
 #include "tokengraft/core/text_pattern.h"
 #include "tokengraft/core/utf8.h"
 
@@ -146,8 +147,10 @@ Learned learn_entries(const TokenizerSpec& spec, const Passages& corpus, const E
   std::unordered_set<std::string> entries;
   for (const auto& entry : spec.vocab) entries.insert(entry.text);
   auto& learned = result.entries;
+  ProgressBar bar("learning tokens");
   for (auto pair = pairs.take_best(); std::ssize(learned) < options.count;) {
     check_interrupt();
+    bar.update(static_cast<double>(learned.size()) / static_cast<double>(options.count));
     const auto count = pair ? pair->count : 0;
     if (!missing.empty() && missing.back().gain >= std::max(count, kLeastCount)) {
       if (filter.admits_character(missing.back().text))
