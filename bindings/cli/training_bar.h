@@ -21,6 +21,7 @@ class TrainingBar {
 
  private:
   std::optional<ProgressBar> bar_;
+  std::string held_out_;                      ///< The latest scores, in words.
   std::optional<std::int64_t> steps_before_;  ///< The time left is judged from this process's steps.
 };
 

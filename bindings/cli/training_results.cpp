@@ -55,7 +55,33 @@ std::string text_of_plan(const Json& plan) {
   return text + '\n';
 }
 
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string text_of_held_out(const TrainResult& result) {
+  if (!result.eval_loss) return "";
+  const auto row = [](const std::string& name, std::optional<double> before, double after) {
+    return concat(std::fixed, std::setprecision(4), "  ", in_words(name), ' ',
+                  before ? concat(std::fixed, std::setprecision(4), *before, " to ") : "", after, '\n');
+  };
+  auto text = concat(result.out_of_patience ? "The held-out loss no longer fell, so the run ended there.\n" : "",
+                     "On the held-out data, ", result.first_eval_loss ? "from step 0 to" : "at", " step ",
+                     result.written_step, ", which is the ", result.best_step == result.written_step ? "best" : "last",
+                     " and was written:\n", row("loss", result.first_eval_loss, *result.eval_loss));
+  const auto& first = result.first_eval_scores;
+  for (const auto& [name, after] : result.eval_scores)
+    text += row(name, first.contains(name) ? std::optional(first.at(name)) : std::nullopt, after);
+  return text + (result.got_worse() ? "That is no better than before training.\n" : "");
+}
+
 }  // namespace
+
+std::string in_words(std::string score) {
+  std::ranges::replace(score, '_', ' ');
+  return printable(score);
+}
 
 Json json_of(const TrainResult& result) {
   const auto& run = result.summary;
@@ -65,7 +91,15 @@ Json json_of(const TrainResult& result) {
                {"tokens_per_second", run.tokens_per_second()},
                {"tokens", run.tokens},
                {"seconds", run.seconds},
-               {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
+               {"eval_loss", or_null(result.eval_loss)},
+               {"first_eval_loss", or_null(result.first_eval_loss)},
+               {"eval_scores", result.eval_scores},
+               {"first_eval_scores", result.first_eval_scores},
+               {"best_step", or_null(result.best_step)},
+               {"written_step", result.written_step},
+               {"worse", result.got_worse()},
+               {"out_of_patience", result.out_of_patience},
+               {"report", result.report_file.empty() ? Json() : Json(printable(result.report_file.string()))},
                {"examples", result.data.examples},
                {"truncated", result.data.truncated},
                {"skipped", result.data.skipped},
@@ -82,11 +116,9 @@ Json json_of(const TrainResult& result) {
 
 std::string text_of(const TrainResult& result) {
   const auto& run = result.summary;
-  const auto held_out =
-      result.eval_loss ? concat(std::fixed, std::setprecision(3), " (held out ", *result.eval_loss, ")") : "";
-  return concat(std::fixed, std::setprecision(3), "Loss ", run.first_loss, " to ", run.last_loss, held_out, " by step ",
+  return concat(std::fixed, std::setprecision(3), "Loss ", run.first_loss, " to ", run.last_loss, " by step ",
                 run.steps, ", at ", std::setprecision(0), run.tokens_per_second(), " tokens a second.\n",
-                text_of(result.new_tokens));
+                text_of_held_out(result), text_of(result.new_tokens));
 }
 
 Json json_of(const TrainingPreview& preview) {
@@ -168,7 +200,6 @@ Json json_of(const AdaptResult& result) {
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},
                {"findings", json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
-  const auto or_null = [](std::optional<double> bits) { return bits ? Json(*bits) : Json(); };
   const auto figure = [&](const HeldOutScore& score) {
     return or_null(score.cosine ? score.cosine : score.bits_per_byte);
   };

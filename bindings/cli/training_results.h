@@ -10,6 +10,9 @@ namespace tokengraft::cli {
 Json json_of(const TrainResult& result);
 std::string text_of(const TrainResult& result);
 
+/// "token accuracy" for "token_accuracy".
+std::string in_words(std::string score);
+
 Json json_of(const TrainingPreview& preview);
 std::string text_of(const TrainingPreview& preview);
 

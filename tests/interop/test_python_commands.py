@@ -50,7 +50,7 @@ def test_train_gives_and_writes_what_the_command_does(tg, tiny, tmp_path):
     lists = dict(rows=[5, "17-19"], lora_targets=["q_proj", "v_proj"], engram_layers=[0, 1])
     for model, spelled in (folder, {}), (tokengraft.Checkpoint.open(folder), lists):
         ours = tokengraft.train(model, data, tmp_path / "ours", eval_data=EXAMPLES, force=True, **options | spelled)
-        assert lasting(ours) == lasting(theirs)
+        assert lasting(ours) == lasting(theirs) | {"report": f"{tmp_path}/ours.report.html"}
     preview = tg.json("train", folder, "--data", data, "--dry-run", "--lora-rank", 2)
     assert tokengraft.train(folder, data, dry_run=True, lora_rank=2).keys() == preview.keys()
 

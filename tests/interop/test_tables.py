@@ -279,7 +279,7 @@ def test_columns_reach_a_runs_other_files_where_they_have_them(tg, tiny, tmp_pat
     plain = write(tmp_path / "e.txt", prose(lines=5))
 
     def weights(name, data, *flags):
-        size = ["--lora-rank", 1] if command == "train" else ["--count", 5]
+        size = ["--lora-rank", 1, "--keep-last"] if command == "train" else ["--count", 5]
         files = [flag, data, "--keep", data, "--eval-data", plain, "-o", tmp_path / name]
         tg.run(command, tiny("qwen3"), *size, "--steps", 2, *files, *flags)
         return next((tmp_path / name).glob("*model.safetensors")).read_bytes()

@@ -121,6 +121,7 @@ def test_train_has_the_gradient_of_that_sum(tg, pair, tmp_path):
     student, teacher = pair
     data = write_lines(tmp_path / "data.jsonl", [{"text": text} for text in TEXTS])
     flags = ["--rows", "256-262", "--steps", 1, "--lr", 0, "--clip", 0, "--batch-size", 1, "-o", tmp_path / "out"]
+    flags.append("--keep-last")
     result = tg.json("train", student.folder, "--teacher", teacher.folder, "--data", data, "--eval-data", data, *flags)
     model = load_peft(student.folder, tmp_path / "out", is_trainable=True)
     loss = torch.stack([loss for text in TEXTS for loss, _ in plain_losses(student, teacher, text, model)]).mean()

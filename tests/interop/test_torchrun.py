@@ -44,6 +44,19 @@ def test_two_processes_are_one_with_twice_the_batch(tg, train, tmp_path):
     torch.testing.assert_close(trained(tmp_path / "two"), trained(tmp_path / "one"), rtol=0, atol=2e-4)
 
 
+def test_two_processes_keep_the_same_best_and_stop_together(tg, train, tmp_path):
+    held_out = write_ids(tmp_path / "unlike.jsonl", [list(range(start, start + 30)) for start in range(100, 600, 100)])
+    command = [*train, "--steps", 60, "--eval-data", held_out, "--eval-every", 10, "--patience", 2]
+    alone = tg.json(*command, "--batch-size", 4, "-o", tmp_path / "one")
+    run = torchrun(*command, "--batch-size", 2, "-o", tmp_path / "two", "--json")
+    out, errors = run.communicate()
+    assert run.returncode == 0, errors
+    for key in "steps", "best_step", "first_eval_loss", "eval_loss", "eval_scores":
+        assert json.loads(out)[key] == pytest.approx(alone[key], rel=1e-4)
+    assert alone["best_step"] < alone["steps"] < 60 and (tmp_path / "two.report.html").exists()
+    torch.testing.assert_close(trained(tmp_path / "two"), trained(tmp_path / "one"), rtol=0, atol=2e-4)
+
+
 def test_a_killed_process_costs_only_the_steps_since_the_checkpoint(train, tmp_path):
     out, command = tmp_path / "run", [*train, "--batch-size", 1, "--save-every", 10]
     run = torchrun(*command, "--steps", 10**5, "-o", out)

@@ -71,6 +71,14 @@ def test_a_run_ends_on_the_released_weights(tg, runs, name):
         assert ours.equal(theirs) or distance(ours, theirs) < 1e-4, key
 
 
+@pytest.mark.parametrize("name", ["rows-and-lora", "pairs"])
+def test_a_run_that_kept_no_best_starts_to(tg, runs, name):
+    command = RUNS[name][1]
+    command = [*command, "--eval-data", command[command.index("--data") + 1]]
+    run = tg.json(*command, "--resume")
+    assert run["eval_loss"] < run["first_eval_loss"] == tg.json(*command, "--force")["first_eval_loss"]
+
+
 @pytest.mark.parametrize("name", ROUNDED_OTHERWISE)
 def test_a_run_whose_rounding_has_changed_ends_near_the_released_weights(tg, runs, name):
     resume(tg, runs, name)

@@ -76,8 +76,12 @@ class Train final : public Command {
     flags.add("--clip", &trainer.max_gradient_norm, "The largest gradient norm; 0 clips nothing");
     retention_.declare(flags, /*on_by_default=*/false);
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");
-    flags.add("--eval-data", &eval_data_, "Held-out data, scored at the end");
-    flags.add("--eval-every", &options_.eval_every, "Also score it every N steps");
+    flags.add("--eval-data", &eval_data_, "Held-out data; the step with the lowest loss on it is the one written");
+    flags.add("--eval-every", &options_.eval_every,
+              "Score it every N steps (default: 20 times in a run, or fewer where that would take long)");
+    flags.add("--patience", &options_.patience, "Stop after this many scores in a row with no gain");
+    flags.add("--keep-last", &options_.keep_last, "Write the last step's adapter, and exit with 0 whatever its score");
+    flags.add("--no-report", &no_report_, "Write no page beside the output");
     flags.add("--save-every", &options_.save_every, "Save a checkpoint every N steps, as well as at the end");
     flags.add("--save-minutes", &options_.save_minutes, "Also save one when this long has passed without");
     flags.add("--resume", &options_.resume, "Go on from the folder's checkpoint");
@@ -130,6 +134,7 @@ class Train final : public Command {
     if (eval_data_) options_.eval_data = data_.files().beside({*eval_data_});
     if (teacher_) options_.teacher = Checkpoint::open(*teacher_);
     options_.write = output_.write_options();
+    options_.writes_report = !no_report_;
     options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
@@ -142,8 +147,14 @@ class Train final : public Command {
     if (!result.stopped) progress.finish();
 
     const auto ending = result.stopped ? "Stopped early. Add --resume to the same command to go on.\n" : "";
-    return {json_of(result), concat(text_of(result), "Wrote ", printable(output_.path), ".\n", ending),
-            result.stopped ? TrainingProgress::stop_code() : 0, !reports};
+    const auto page = result.report_file.empty() ? "" : ", and its report to " + printable(result.report_file.string());
+    // torchrun kills the others when one process fails, so only the one that prints may fail.
+    const bool fails = reports && result.got_worse() && !options_.keep_last;
+    return {json_of(result), concat(text_of(result), "Wrote ", printable(output_.path), page, ".\n", ending),
+            result.stopped ? TrainingProgress::stop_code()
+            : fails        ? 1
+                           : 0,
+            !reports};
   }
 
   ModelFlags model_;
@@ -152,6 +163,7 @@ class Train final : public Command {
   std::optional<std::string> teacher_;
   std::string mix_;
   bool dry_run_ = false;
+  bool no_report_ = false;
   OutputFlags output_;
   std::optional<std::string> rows_;
   std::optional<std::int64_t> rank_;

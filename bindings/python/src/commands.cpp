@@ -165,6 +165,9 @@ py::object train_command(const Arguments& given) {
   given.take("chunk_tokens", options.chunk_tokens);
   given.take("beta", options.beta);
   given.take("eval_every", options.eval_every);
+  given.take("patience", options.patience);
+  options.keep_last = given.flag("keep_last");
+  options.writes_report = !given.flag("no_report");
   if (given.flag("ngram_guide")) options.ngram_guide = true;
   if (given.has("terms")) options.terms = terms_of(py::cast(given.get<std::vector<py::object>>("terms")));
   const auto output = given.maybe<Path>("output");

@@ -42,7 +42,8 @@ std::vector<LossTerm> terms_of(const py::handle& terms) {
 py::dict dict_of(const StepReport& step) {
   return py::dict("step"_a = step.step, "steps"_a = step.steps, "loss"_a = step.loss, "terms"_a = step.terms,
                   "learning_rate"_a = step.learning_rate, "gradient_norm"_a = step.gradient_norm,
-                  "tokens"_a = step.tokens, "seconds"_a = step.seconds, "eval_loss"_a = step.eval_loss);
+                  "tokens"_a = step.tokens, "seconds"_a = step.seconds, "eval_loss"_a = step.eval_loss,
+                  "eval_scores"_a = step.eval_scores);
 }
 
 void bind_training(py::module_& module) {

@@ -99,6 +99,9 @@ def train(
     mix: str | Sequence[float] | None = None,
     eval_data: Data | None = None,
     eval_every: int | None = None,
+    patience: int | None = None,
+    keep_last: bool = False,
+    no_report: bool = False,
     save_every: int | None = None,
     save_minutes: float | None = None,
     resume: bool = False,
@@ -143,8 +146,12 @@ def train(
         retain: The share of training that keeps what the model could do. By default 0, or 0.2 with `keep`.
         ngram_guide: Softens the labels with the data's own trigram counts, to learn a language sooner.
         drills: The share of each text that is repeated after it, so that the model learns to copy. By default 0.
-        eval_data: Held-out data, which is scored at the end. It is given as `data` is.
-        eval_every: Also scores it every so many steps.
+        eval_data: Held-out data, which is given as `data` is. The step with the lowest loss on it is written, and left
+            in a Model. If that is no better than step 0, there is a warning, and the result's "worse" is True.
+        eval_every: Scores it every so many steps. By default 20 times in a run, or fewer where that would take long.
+        patience: Ends the run after this many scores in a row with no gain.
+        keep_last: Writes the last step's adapter, in place of the best.
+        no_report: Writes no page beside `output`.
         resume: Goes on from the checkpoint in `output`.
         dry_run: Gives what would be learned and an estimate of the memory, and trains and writes nothing.
         adapter: An Adapter or its folder, to train further with a fresh optimiser.
@@ -154,7 +161,7 @@ def train(
     if output is not None or not isinstance(model, Model) or resume:
         return _core.train(given)
     with tempfile.TemporaryDirectory() as scratch:
-        return _core.train(given | {"output": scratch, "no_sync": True})
+        return _core.train(given | {"output": scratch, "no_sync": True, "no_report": True})
 
 
 @with_shared_arguments

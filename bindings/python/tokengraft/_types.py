@@ -32,6 +32,7 @@ class StepReport(TypedDict):
     tokens: int
     seconds: float
     eval_loss: float | None
+    eval_scores: dict[str, float]
 
 
 def tensor_of(values: Array) -> torch.Tensor:

@@ -93,19 +93,49 @@ Html bars(std::span<const double> values, const Axis& x) {
   return path;
 }
 
-}  // namespace
+Axis step_axis(std::int64_t steps) { return {0, static_cast<double>(std::max<std::int64_t>(steps, 1)), 44, kRight}; }
 
-Html loss_chart(std::span<const double> losses) {
-  const Axis x{0, static_cast<double>(losses.size()), 34, kRight};
-  const auto y = Axis::over({losses.begin(), losses.end()}, kBottom, kTop);
+/// The axes of a chart over the steps, and a line at the best one.
+Html step_grid(const Axis& x, const Axis& y, std::optional<std::int64_t> best_step) {
   auto html = bottom_axis(x, 1);
   for (const auto& [at, label] : y.ticks()) {
     html.add(R"(<path class="grid" d="M)", x.from, " ", at, "H", x.to, R"("/><text text-anchor="end" x=")", x.from - 6,
              R"(" y=")", at + 4, R"(">)", label, "</text>");
   }
-  html.add(R"(<polyline class="steps" points=")", curve(losses, 0, x, y), R"("/><polyline class="trend" points=")",
-           curve(losses, std::ssize(losses) / 30, x, y), R"("/>)");
-  return drawing("The training loss at each step", html);
+  if (best_step)
+    html.add(R"(<path class="best" d="M)", x(static_cast<double>(*best_step)), " ", kTop, "V", kBottom, R"("/>)");
+  return html;
+}
+
+}  // namespace
+
+Html loss_chart(std::span<const double> losses, std::optional<std::int64_t> best_step) {
+  const auto x = step_axis(std::ssize(losses));
+  const auto y = Axis::over({losses.begin(), losses.end()}, kBottom, kTop);
+  return drawing(
+      "The training loss at each step",
+      Html(step_grid(x, y, best_step), R"(<polyline class="steps" points=")", curve(losses, 0, x, y),
+           R"("/><polyline class="trend" points=")", curve(losses, std::ssize(losses) / 30, x, y), R"("/>)"));
+}
+
+Html curve_chart(const Curve& curve, std::int64_t steps, std::optional<std::int64_t> best_step) {
+  constexpr std::size_t kMostDots = 50;
+  std::vector<double> values;
+  for (const auto& point : curve.points) values.push_back(point.second);
+  const auto x = step_axis(std::max(steps, curve.points.empty() ? 0 : curve.points.back().first));
+  const auto y = Axis::over(std::move(values), kBottom, kTop);
+  Html line;
+  Html dots;
+  for (const auto& [step, value] : curve.points) {
+    if (!std::isfinite(value)) continue;
+    const double across = x(static_cast<double>(step));
+    line.add(across, ",", y(value), " ");
+    if (step != best_step && curve.points.size() > kMostDots) continue;
+    dots.add(R"(<circle cx=")", across, R"(" cy=")", y(value), R"(" r=")", step == best_step ? 5.0 : 2.5,
+             R"("><title>Step )", step, ": ", with_decimals(value, 4), "</title></circle>");
+  }
+  return drawing(curve.name + " over the steps", Html(step_grid(x, y, best_step), R"(<polyline points=")", line,
+                                                      R"("/><g class="marks">)", dots, "</g>"));
 }
 
 Html norm_chart(std::span<const double> old_norms, std::span<const double> new_norms) {

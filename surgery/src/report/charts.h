@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
+
+#include "tokengraft/surgery/report.h"
 
 #include "report/html.h"
 
@@ -10,7 +13,10 @@
 namespace tokengraft {
 
 /// Each step's loss, and a running mean.
-Html loss_chart(std::span<const double> losses);
+Html loss_chart(std::span<const double> losses, std::optional<std::int64_t> best_step);
+
+/// In a run of so many steps.
+Html curve_chart(const Curve& curve, std::int64_t steps, std::optional<std::int64_t> best_step);
 
 /// Two histograms, each scaled to its own tallest bar.
 Html norm_chart(std::span<const double> old_norms, std::span<const double> new_norms);

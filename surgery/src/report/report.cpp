@@ -11,8 +11,8 @@
 #include "doctor/row_survey.h"
 #include "plan/spelling.h"
 #include "report/charts.h"
+#include "report/page.h"
 #include "report/row_geometry.h"
-#include "report/style.h"
 
 namespace tokengraft {
 namespace {
@@ -60,20 +60,6 @@ TokenizerSpec without_ids_from(TokenizerSpec spec, std::int64_t first) {
   return spec;
 }
 
-Html figures_of(const std::vector<Figure>& figures) {
-  Html html;
-  for (const auto& [name, before, after, note] : figures) {
-    const auto number = [&](double value) {
-      return before >= 100 ? with_commas(std::llround(value)) : with_decimals(value, 2);
-    };
-    html.add("<section><h2>", name, R"(</h2><div class="figure"><span class="before">)", number(before), " →</span><b>",
-             number(after), R"(</b><span class="pill )", after <= before ? Html(R"(good">−)") : Html(R"(error">+)"),
-             with_decimals(100 * std::abs(after / before - 1), 0), R"(%</span></div><p class="note">)", note,
-             "</p></section>");
-  }
-  return html.empty() ? html : Html(R"(<div class="row">)", html, "</div>");
-}
-
 Html verdict_of(const std::vector<Finding>& findings) {
   const std::size_t errors = std::ranges::count(findings, Severity::error, &Finding::severity);
   const auto warnings = findings.size() - errors;
@@ -95,10 +81,6 @@ Html findings_of(const std::vector<Finding>& findings) {
              finding.fix ? Html(" <code>doctor --fix</code> mends this.") : Html(), "</p></div></div>");
   }
   return html.add("</section>");
-}
-
-Html card(const Html& title, const Html& note, const Html& content) {
-  return Html("<section><h2>", title, R"(</h2><p class="note">)", note, "</p>", content, "</section>");
 }
 
 /// The parts of the page that show the model itself. Each is empty if the model lacks what it needs.
@@ -238,41 +220,21 @@ class ModelViews {
   std::optional<RowSurvey> survey_;
 };
 
-Html answers_of(const Report& report) {
-  if (report.answers.empty()) return {};
-  Html table(R"(<table class="answers"><tr><th>Prompt</th><th>Before</th><th>After</th></tr>)");
-  for (const auto& [prompt, before, after] : report.answers)
-    table.add("<tr><td>", prompt, "</td><td>", before, "</td><td>", after, "</td></tr>");
-  return card(Html("The same prompts"), Html("The likeliest tokens, before and after."), table.add("</table>"));
-}
-
 }  // namespace
 
 std::string report_html(const Checkpoint& model, const Report& report) {
   require_utf8(report.sample, "The report's sample text");
   ModelViews views(model, report);
-  const auto& title = report.title.empty() ? model.name : report.title;
-  Html page(R"(<!DOCTYPE html>
-<html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="generator" content="tokengraft report, version 1">
-<title>)",
-            title, "</title><style>", kReportStyle, R"(</style>
-<body><header><div><div class="brand">tokengraft</div><h1>)",
-            title, "</h1><p>", report.summary.empty() ? views.outline() : report.summary, "</p></div>",
-            verdict_of(report.findings), "</header>\n", figures_of(report.figures));
+  auto page = figures_of(report.figures);
 
   // Findings lead unless there are results to show and nothing is wrong with them.
   const bool findings_first = report.figures.empty() || has_error(report.findings);
   if (findings_first) page.add(findings_of(report.findings));
   page.add(views.sentence(report.sample), answers_of(report), "\n", R"(<div class="row">)");
-  if (!report.losses.empty())
-    page.add(
-        card(Html("Training loss"), Html("Nats a token at each step, and a running mean."), loss_chart(report.losses)));
-  page.add(views.norms(), views.projection(), "</div>\n", views.neighbors());
+  page.add(curves_of(report), views.norms(), views.projection(), "</div>\n", views.neighbors());
   if (!findings_first) page.add(findings_of(report.findings));
-  return page.add("</body></html>\n").markup();
+  return whole_page(report.title.empty() ? model.name : report.title,
+                    report.summary.empty() ? views.outline() : report.summary, verdict_of(report.findings), page);
 }
 
 }  // namespace tokengraft

@@ -24,6 +24,7 @@ section { background: var(--card); border: 1px solid var(--line); border-radius:
 .row { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(280px, 100%), 1fr)); gap: 16px }
 .pill { padding: 2px 10px; border-radius: 99px; font-size: 13px; font-weight: 600; white-space: nowrap }
 .good { color: var(--new); background: var(--new-fill) }
+.same { color: var(--soft); background: var(--old-fill) }
 .error { color: var(--bad); background: var(--bad-fill) }
 .warning { color: var(--warn); background: var(--warn-fill) }
 .figure { display: flex; flex-wrap: wrap; gap: 0 10px; align-items: center; margin: 2px 0; font-size: 30px;
@@ -46,6 +47,8 @@ svg .dots { fill-opacity: .55 }
 .grid { stroke: var(--line) }
 polyline { fill: none; stroke: var(--new); stroke-linejoin: round; stroke-width: 2 }
 polyline.steps { stroke-width: 1; opacity: .3 }
+.marks { fill: var(--new) }
+.best { stroke: var(--soft); stroke-dasharray: 4 3 }
 .key::before { content: ""; display: inline-block; width: 9px; height: 9px; margin: 0 5px 0 10px; border-radius: 50%;
   background: var(--old) }
 .key.new::before { background: var(--new) }
@@ -58,11 +61,14 @@ table { width: 100%; margin-top: 10px; border-collapse: collapse; table-layout: 
 td { padding: 6px 8px 6px 0; border-top: 1px solid var(--line); vertical-align: baseline }
 td:first-child { width: 64px; color: var(--soft); font: 12px var(--mono) }
 .answers th { text-align: left; color: var(--soft); font-weight: 500 }
-.answers td, .answers td:first-child { width: auto; display: table-cell; white-space: pre-wrap }
+.answers td, .answers td:first-child { width: auto; display: table-cell; white-space: pre-wrap; padding-right: 20px }
 td sub { margin-left: 5px; color: var(--soft); font-size: 11px; vertical-align: baseline }
 summary { margin-top: 10px; color: var(--new); font-weight: 600; cursor: pointer }
 @media (max-width: 640px) { body { padding: 20px 12px } .line, .finding { grid-template-columns: minmax(0, 1fr); gap: 6px }
-  .finding .pill { justify-self: start } td:first-child, td:nth-child(n+5) { display: none } }
+  .finding .pill { justify-self: start } td:first-child, td:nth-child(n+5) { display: none }
+  .answers tr:first-child { display: none } .answers tr { display: block; padding: 6px 0; border-top: 1px solid var(--line) }
+  .answers td, .answers td:first-child { display: block; padding: 4px 0; border: 0 }
+  .answers td::before { content: attr(title); display: block; color: var(--soft); font: 600 12px Inter, system-ui, sans-serif } }
 )";
 
 }  // namespace tokengraft

@@ -40,13 +40,9 @@ class Adaptation {
         saving_{.force = training_.write.force, .sync = training_.write.sync} {
     choose_task();
     if (folder.empty()) fail(ErrorKind::usage, "The output path is empty.");
-    // As it was typed, since the run's files name it.
-    auto plain = folder.lexically_normal();
-    if (plain == "." || plain.string().ends_with("..") || plain.string().ends_with("../"))
-      plain = fs::absolute(plain).lexically_normal();
-    folder_ = plain.has_filename() ? plain : plain.parent_path();
+    folder_ = plain_folder(folder);  // Not the whole path, since the run's files name it.
     run_ = fs::path(folder_) += ".run";
-    report_ = fs::path(folder_) += ".report.html";
+    report_ = report_beside(folder_);
     for (const auto& read : {std::optional(corpus_), training_.keep, training_.eval_data}) {
       if (read) base_.other_sources.insert(base_.other_sources.end(), read->paths.begin(), read->paths.end());
     }
@@ -85,6 +81,7 @@ class Adaptation {
 
   void choose_task() {
     if (training_.teacher) fail(ErrorKind::usage, "adapt chooses its own teacher. `teacher` is for 'train'.");
+    if (training_.patience) fail(ErrorKind::usage, "adapt scores only before and after. `patience` is for 'train'.");
     if (options_.tokenizer) {
       task_ = swap_ = std::make_shared<SwapTask>(base_, corpus_, options_);
       return;
@@ -286,6 +283,7 @@ class Adaptation {
     if (options.rows->empty()) options.lora = task_->settled(options).lora;
     options.eval_data.reset();
     options.eval_every.reset();
+    options.writes_report = false;
     options.resume = resumes_ && !logged_losses(run_ / "adapter").empty();
     options.write.force = true;
     if (auto& minutes = options.trainer.minutes) {

@@ -54,6 +54,7 @@ std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
 std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std::int64_t tokens) {
   const auto& model = run.model->config();
   auto bytes = kProcessBytes + kBytesPerTrainedValue * trained_values;
+  if (run.options.eval_data) bytes += trained_values * std::int64_t{sizeof(float)};  // The best step's weights.
   for (const auto& weight : run.model->parameters()) bytes += static_cast<std::int64_t>(weight.nbytes());
   if (const auto& teacher = run.options.teacher) {
     const auto shared = common_matrices(*teacher, run.base);

@@ -39,6 +39,15 @@ bool is_our_log(const fs::path& path) {
 
 }  // namespace
 
+fs::path plain_folder(const fs::path& folder) {
+  auto plain = folder.lexically_normal();
+  if (plain == "." || plain.string().ends_with("..") || plain.string().ends_with("../"))
+    plain = fs::absolute(plain).lexically_normal();
+  return plain.has_filename() ? plain : plain.parent_path();
+}
+
+fs::path report_beside(const fs::path& folder) { return plain_folder(folder) += ".report.html"; }
+
 RunFolder::RunFolder(fs::path path, const WriteOptions& options) : path_(std::move(path)), options_(options) {
   if (path_.empty()) fail(ErrorKind::usage, "The output path is empty.");
   if (is_there(path_) && !fs::is_directory(path_))
@@ -112,15 +121,17 @@ void RunFolder::log(const StepReport& step) {
                {"tokens", step.tokens},
                {"seconds", step.seconds}};
   if (step.eval_loss) line["eval_loss"] = *step.eval_loss;
+  if (!step.eval_scores.empty()) line["eval_scores"] = step.eval_scores;
   if (!(metrics_ << dump_json(line) << '\n' << std::flush))
     fail(ErrorKind::io, "Cannot write ", path_ / kMetricsFile, ": ", std::strerror(errno), ".");
 }
 
-void RunFolder::save_checkpoint(const Safetensors& state, const AdapterFiles& adapter) const {
-  // The state holds the weights too, so that this one rename is the whole checkpoint.
-  const WriteOptions replacing{.force = true, .sync = options_.sync};
-  save_safetensors(state, path_ / kStateFile, replacing);
-  save(adapter, path_, replacing);
+void RunFolder::save_state(const Safetensors& state) const {
+  save_safetensors(state, path_ / kStateFile, {.force = true, .sync = options_.sync});
+}
+
+void RunFolder::save_adapter(const AdapterFiles& adapter) const {
+  save(adapter, path_, {.force = true, .sync = options_.sync});
 }
 
 std::vector<double> logged_losses(const fs::path& folder) {

@@ -20,6 +20,12 @@ struct SavedRun {
   Json plan;
 };
 
+/// A folder's path as it was typed, but ending in the folder's name.
+std::filesystem::path plain_folder(const std::filesystem::path& folder);
+
+/// Where the page about that output goes.
+std::filesystem::path report_beside(const std::filesystem::path& folder);
+
 /// The files of a training run.
 class RunFolder {
  public:
@@ -45,7 +51,10 @@ class RunFolder {
   void begin(std::int64_t steps_done);
 
   void log(const StepReport& step);
-  void save_checkpoint(const Safetensors& state, const AdapterFiles& adapter) const;
+
+  /// The state holds the weights too, so that its one rename is the whole checkpoint. The adapter follows it.
+  void save_state(const Safetensors& state) const;
+  void save_adapter(const AdapterFiles& adapter) const;
 
  private:
   std::filesystem::path path_;

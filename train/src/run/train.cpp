@@ -1,5 +1,6 @@
 #include "tokengraft/train/train.h"
 
+#include <iomanip>
 #include <new>
 
 #include <c10/util/Exception.h>
@@ -9,8 +10,10 @@
 #include "loop/collectives.h"
 #include "loop/stopwatch.h"
 #include "peft/peft_files.h"
+#include "run/best_keeper.h"
 #include "run/new_rows.h"
 #include "run/run_folder.h"
+#include "run/run_page.h"
 #include "run/set_up.h"
 
 namespace tokengraft {
@@ -49,13 +52,18 @@ AdapterFiles adapter_files(const TrainingRun& run) {
 struct Loop {
   const TrainingRun& run;
   Trainer& trainer;
-  std::function<double()> held_out_loss;  ///< Null without `eval_data`.
-  RunFolder* files;                       ///< Null in all but the first process of a group.
+  BestKeeper& best;
+  RunFolder* files;  ///< Null in all but the first process of a group.
   Stopwatch since_checkpoint;
 
   void save_checkpoint() {
     trainer.require_finite();
-    if (files != nullptr) files->save_checkpoint(trainer.state(), adapter_files(run));
+    if (files != nullptr) {
+      auto state = trainer.state();
+      best.store(state);
+      files->save_state(state);
+      best.at_chosen_step([&] { files->save_adapter(adapter_files(run)); });
+    }
     if (const auto& tell = run.options.callbacks.on_checkpoint) tell(trainer.summary().steps);
     since_checkpoint = {};
   }
@@ -65,26 +73,36 @@ struct Loop {
     const auto& callbacks = options.callbacks;
     const Collectives world{options.trainer.group, run.model->device()};
     TrainResult result{.data = run.data.counts(), .plan = trainer.plan()};
-    while (!trainer.done() && !result.stopped) {
+    const auto has_ended = [&] { return trainer.done() || best.is_out_of_patience(); };
+    while (!has_ended() && !result.stopped) {
       auto step = trainer.step();
-      const auto is_due = [&](std::optional<std::int64_t> every) { return every && step.step % *every == 0; };
-      if (held_out_loss && (trainer.done() || is_due(options.eval_every))) step.eval_loss = held_out_loss();
-      result.eval_loss = step.eval_loss;
+      best.after(step);
       if (files != nullptr) files->log(step);
       if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
-      if (trainer.done()) break;
+      if (has_ended()) break;
       result.stopped = world.any(callbacks.should_stop && callbacks.should_stop());
       const bool is_late = world.any(since_checkpoint.seconds() >= 60 * options.save_minutes);
-      if (!result.stopped && (is_late || is_due(options.save_every))) save_checkpoint();
+      const bool is_due = options.save_every && step.step % *options.save_every == 0;
+      if (!result.stopped && (is_late || is_due)) save_checkpoint();
     }
+    if (!result.stopped) best.finish();
     save_checkpoint();
     result.summary = trainer.summary();
-    if (result.stopped) return result;
-    if (held_out_loss && !result.eval_loss) result.eval_loss = held_out_loss();
-    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(run, result.summary.steps);
+    result.out_of_patience = !result.stopped && !trainer.done();
+    best.hand_over(result);
+    if (!result.stopped && options.scores_new_tokens) result.new_tokens = score_new_tokens(run, result.summary.steps);
     return result;
   }
 };
+
+void warn_of_no_gain(const TrainResult& result) {
+  const bool is_best = result.best_step == result.written_step;
+  warn(concat(is_best ? "No step that was scored did better on the held-out data than step 0, whose loss is "
+                      : "The last step does no better on the held-out data than step 0, whose loss is ",
+              std::fixed, std::setprecision(4), *result.first_eval_loss, ". The adapter is that of step ",
+              result.written_step, ", with ", *result.eval_loss,
+              is_best ? ". Try a lower `learning_rate`, or more data." : ". Drop `keep_last` for the best."));
+}
 
 }  // namespace
 
@@ -100,6 +118,8 @@ void TrainOptions::validate() const {
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");
   if (chunk_tokens < 1) fail(ErrorKind::usage, "`chunk_tokens` must be at least 1.");
   if (eval_every && !eval_data) fail(ErrorKind::usage, "`eval_every` needs `eval_data`.");
+  if (patience.value_or(1) < 1) fail(ErrorKind::usage, "`patience` must be at least 1.");
+  if (patience && !eval_data) fail(ErrorKind::usage, "`patience` needs `eval_data`.");
 }
 
 std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const RunStart& start, const DataFiles& data,
@@ -116,27 +136,29 @@ std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const R
   }
   if (given.teacher) std::ranges::copy(given.teacher->sources(), std::back_inserter(sources));
   if (writes) files.check(start.open.checkpoint, sources, given.resume);
+  std::optional<RunPage> page;
+  if (writes && given.writes_report) page.emplace(folder, given.write, sources);
 
   const auto run = with_memory_advice(kStartAdvice, [&] { return set_up(task, start, data, folder, saved); });
   const auto& options = run.options;
   auto trainer =
       with_memory_advice(kStartAdvice, [&] { return Trainer(run.adapter, objectives_of(task, run), options.trainer); });
-  Loop loop{.run = run, .trainer = trainer, .files = writes ? &files : nullptr};
-  if (options.eval_data) {
-    const auto held_out = task.read(*options.eval_data, run.base, run.model->config(), reading_of(options));
-    held_out.require_fit(*run.model, run.adapter, options.trainer.pass_sequences());
-    loop.held_out_loss = [&trainer, held_out, term = task.loss(run)] { return trainer.validate(held_out, term); };
-  }
+  auto best = with_memory_advice(kStartAdvice,
+                                 [&] { return BestKeeper(task, run, trainer, saved, start.open.adapter != nullptr); });
   // What the adapter's files cannot hold is refused now, not after the work.
   const auto planned = adapter_files(run);
   if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
   if (saved) trainer.restore(saved->state);
 
+  const auto advice = task.pass_size(run).advice + " `dry_run` estimates the need.";
+  with_memory_advice(advice, [&] { best.begin(saved); });
   if (options.callbacks.on_start) options.callbacks.on_start(*run.adapter, run.data);
   if (writes) files.begin(trainer.summary().steps);
-  loop.since_checkpoint = {};
-  const auto advice = task.pass_size(run).advice + " `dry_run` estimates the need.";
-  return {with_memory_advice(advice, [&] { return loop.to_the_end(); }), run.adapter};
+  Loop loop{.run = run, .trainer = trainer, .best = best, .files = writes ? &files : nullptr};
+  auto result = with_memory_advice(advice, [&] { return loop.to_the_end(); });
+  if (page) result.report_file = page->write(run, data, result, best.scores());
+  if (writes && result.got_worse()) warn_of_no_gain(result);
+  return {std::move(result), run.adapter};
 }
 
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
@@ -148,7 +170,9 @@ TrainResult train(const Checkpoint& base, const DataFiles& data, const std::file
 TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
   const auto start = RunStart::of(model, options);
+  const bool has_dropout_on = model.adapter && model.adapter->is_training();
   const auto [result, adapter] = train(*pick_task(model.checkpoint, data, options), start, data, folder);
+  adapter->train(has_dropout_on);
   if (!model.adapter) adapter->attach();
   model.adapter = adapter;
   return result;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -63,8 +64,13 @@ struct TrainOptions {
 
   TrainerOptions trainer;  ///< Its seed is that of all that is drawn: the adapter, the order of the data and dropout.
 
-  std::optional<DataFiles> eval_data;  ///< Scored at the end, and every `eval_every` steps. See `DataFiles::beside`.
-  std::optional<std::int64_t> eval_every;
+  /// Scored at step 0, every `eval_every` steps and at the end. The adapter that is written is that of the step, after
+  /// step 0, with the lowest loss on it. See `DataFiles::beside`.
+  std::optional<DataFiles> eval_data;
+  std::optional<std::int64_t> eval_every;  ///< By default 20 times in a run, or fewer where that would take long.
+  std::optional<std::int64_t> patience;    ///< The run ends after so many scores in a row with no new lowest loss.
+  bool keep_last = false;                  ///< Writes the last step's adapter, and not the best.
+  bool writes_report = true;               ///< FOLDER.report.html, with the curves, the scores and a few answers.
   std::optional<std::int64_t> save_every;  ///< The end and a stop are always saved.
   double save_minutes = 3;                 ///< The longest time without a checkpoint, to the next step.
   bool scores_new_tokens = true;           ///< At the end: see TrainResult::new_tokens.
@@ -104,21 +110,36 @@ struct NewTokenScore {
 struct TrainResult {
   TrainingSummary summary;  ///< Of the whole run, with what came before a resume.
   DataCounts data;
-  std::optional<double> eval_loss;        ///< Of the final weights.
-  bool stopped = false;                   ///< Before its last step.
+  std::optional<double> eval_loss;        ///< Of the adapter that was written, if its step was scored.
+  bool stopped = false;                   ///< By `should_stop`, before its last step.
   Json plan;                              ///< See `Trainer::plan`.
   std::vector<NewTokenScore> new_tokens;  ///< Those that the data holds, by id. Empty if the run was stopped.
+
+  std::int64_t written_step = 0;          ///< The step whose adapter the folder holds.
+  std::optional<std::int64_t> best_step;  ///< Of those after step 0, the one with the lowest held-out loss.
+  std::optional<double> first_eval_loss;  ///< At step 0.
+  /// The task's own, such as "token_accuracy", beside `first_eval_loss` and beside `eval_loss`. Higher is better.
+  std::map<std::string, double> first_eval_scores;
+  std::map<std::string, double> eval_scores;
+  bool out_of_patience = false;       ///< `patience` ended the run before its last step.
+  std::filesystem::path report_file;  ///< Empty if none was written.
+
+  /// Whether the run has ended with an adapter that is no better on the held-out data than it was at step 0.
+  [[nodiscard]] bool got_worse() const {
+    return !stopped && first_eval_loss && eval_loss && !(*eval_loss < *first_eval_loss);
+  }
 };
 
 /// Trains an adapter for `base`. The model and the data decide what is learned: see docs/training.md. Writes the
 /// adapter, metrics.jsonl and training_state.safetensors into `folder`, which must not hold a model, and whose other
-/// files are untouched. Nothing is written until all input is checked. In a group the first process writes, and to
-/// resume all must see its folder.
+/// files are untouched, and the report beside it. Nothing is written until all input is checked. In a group the first
+/// process writes, and to resume all must see its folder. A result that `got_worse` is written too, with a warning.
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
 
 /// The same for a model that is loaded, so `options.load` is not read. If it has an adapter, that trains in place, and
 /// the options must name no part. Otherwise it gets the one that they name, once the run has ended or stopped.
+/// Either way it is left with the weights that were written.
 TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options);
 

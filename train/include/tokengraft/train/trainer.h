@@ -78,6 +78,7 @@ struct StepReport {
   double seconds = 0;
   std::optional<double> eval_loss;      ///< After the update, where `train` validated.
   std::map<std::string, double> terms;  ///< Each one's mean, without its weight. One with nothing to count is absent.
+  std::map<std::string, double> eval_scores;  ///< The task's own, beside `eval_loss`, by the names that `eval` gives.
 };
 
 struct TrainingSummary {
