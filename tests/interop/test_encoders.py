@@ -78,7 +78,6 @@ def test_what_needs_a_next_token_refuses_an_encoder(tg, encoder, tmp_path):
     text.write_text("zebra zebra\n" * 9)
     for command in (
         ["generate", base, "--prompt", "a"],
-        ["convert", base, "-o", tmp_path / "out.gguf"],
         ["extend", base, "--corpus", text, "--init", "distill", "-o", out],
         ["train", base, "--data", text, "--lora-rank", 2, "--retain", 0.2, "-o", out],
         ["train", base, "--data", text, "--engram-layers", 1, "-o", out],

@@ -11,7 +11,7 @@ from folders import copy_of, update_weights, weights
 from make_checkpoint import make
 from test_gguf import llama_cpp, llama_logits, varied
 
-NUMBERS = {4: "I", 5: "i", 6: "f", 7: "?", 10: "Q"}
+NUMBERS = {0: "B", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q"}
 # llama.cpp's quantiser refuses a row that is no multiple of 32.
 WIDENED = {
     "gemma4-text": dict(hidden_size_per_layer_input=32),

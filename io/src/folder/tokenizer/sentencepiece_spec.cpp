@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "tokengraft/core/base64.h"
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
@@ -17,22 +18,9 @@ namespace {
 using Kind = SentencePieceModel::Kind;
 using Pieces = std::vector<SentencePieceModel::Piece>;
 
-std::string base64(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    const auto group = bytes.substr(at, 3);
-    std::uint32_t bits = 0;
-    for (std::size_t i = 0; i < 3; ++i)
-      bits = bits << 8 | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0);
-    for (std::size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
-}
-
 OrderedJson step(const char* type) { return {{"type", type}}; }
 OrderedJson character_map_step(const SentencePieceModel& model) {
-  return {{"type", "Precompiled"}, {"precompiled_charsmap", base64(model.character_map)}};
+  return {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}};
 }
 
 /// SentencePiece joins whichever neighbours make the best piece, so every cut of a piece into two is a merge.

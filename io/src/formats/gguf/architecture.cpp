@@ -19,7 +19,12 @@ const std::map<std::string, GgufArchitecture>& architectures() {
                             .output_bias = true,
                             .mlp_bias = true};
   };
+  const GgufArchitecture bert{
+      .name = "bert", .own_head_dim = false, .qkv_bias = true, .output_bias = true, .mlp_bias = true};
   static const std::map<std::string, GgufArchitecture> all = {
+      {"bert", bert},
+      {"camembert", bert},
+      {"distilbert", bert},
       {"gemma2", {.name = "gemma2", .windows = true}},
       {"gemma3_text", {.name = "gemma3", .windows = true}},
       {"gemma4_text", {.name = "gemma4", .rope_divisors = true, .windows = true}},
@@ -43,6 +48,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"ministral3", like_llama("mistral3")},
       {"mistral", like_llama("llama")},
       {"mixtral", like_llama("llama")},
+      {"modernbert", {.name = "modern-bert", .own_head_dim = false, .windows = true}},
       {"olmo2", {.name = "olmo2", .own_head_dim = false, .needs_head = true}},
       {"olmo3", {.name = "olmo2", .own_head_dim = false, .windows = true, .needs_head = true}},
       {"phi3", {.name = "phi3", .partial_rope = true, .longrope = true, .own_head_dim = false}},
@@ -50,7 +56,9 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"qwen3", {.name = "qwen3"}},
       {"qwen3_5_text", {.name = "qwen35", .partial_rope = true}},
       {"qwen3_moe", {.name = "qwen3moe"}},
+      {"roberta", bert},
       {"smollm3", {.name = "smollm3", .turns_pairs = true}},
+      {"xlm-roberta", bert},
   };
   return all;
 }
@@ -66,7 +74,7 @@ std::optional<Rope> exported_rope(const GgufArchitecture& to, const DecoderConfi
   Rope rope{.dims = to.partial_rope ? source.dims : own.head_dim, .theta = source.theta, .layout = source.layout};
   if (sliding && to.is("olmo2")) rope.theta = attention_of(model).rope->theta;
   const bool scaled_apart = to.is("gemma3") || to.is("gemma4");
-  if (sliding && (scaled_apart || to.is("olmo2"))) return rope;
+  if (model.encoder || (sliding && (scaled_apart || to.is("olmo2")))) return rope;
 
   const bool usual_yarn = source.low_turns == 1 && source.high_turns == 32 && (source.whole_bounds || to.is("gpt-oss"));
   const bool carried = source.scaling == RopeScaling::longrope ? to.longrope
@@ -94,7 +102,8 @@ AttentionConfig exported(const AttentionConfig& own, const GgufArchitecture& to,
           .score_cap = to.is("gemma2") && own.score_cap == 0 ? 50 : own.score_cap,
           .query_growth = own.query_growth,
           .qkv_bias = needs_biases || (own.qkv_bias && to.qkv_bias),
-          .output_bias = needs_biases || (own.output_bias && to.output_bias)};
+          .output_bias = needs_biases || (own.output_bias && to.output_bias),
+          .causal = !model.encoder};
 }
 
 ConvolutionConfig exported(const ConvolutionConfig& own, const GgufArchitecture&, const DecoderConfig&, std::int64_t) {
@@ -109,11 +118,11 @@ DeltaNetConfig exported(const DeltaNetConfig& own, const GgufArchitecture&, cons
           .taps = own.taps};
 }
 
-MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const DecoderConfig&, std::int64_t) {
+MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const DecoderConfig& model, std::int64_t) {
   // llama.cpp's GELU is a table in f16, which is coarser than the difference between the two kinds.
   const auto gelu = own.activation == Activation::gelu ? Activation::gelu : Activation::gelu_tanh;
   return {.intermediate_size = own.intermediate_size,
-          .activation = !own.gated || to.name.starts_with("gemma") ? gelu : Activation::silu,
+          .activation = !own.gated || model.encoder || to.name.starts_with("gemma") ? gelu : Activation::silu,
           .gated = own.gated,
           .bias = own.bias && to.mlp_bias};
 }
@@ -131,7 +140,7 @@ DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to
                        .vocab_size = model.vocab_size,
                        .hidden_size = model.hidden_size,
                        .context = model.context,
-                       .norm = model.norm,
+                       .norm = to.is("modern-bert") ? NormKind::layer_unbiased : model.norm,
                        .norm_epsilon = model.norm_epsilon,
                        .learned_positions = model.learned_positions,
                        .tied_head = model.tied_head,
@@ -140,6 +149,7 @@ DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to
                        .logit_cap = to.is("gemma2") && model.logit_cap == 0 ? 30 : model.logit_cap,
                        .logit_scale = model.logit_scale,
                        .layer_input_size = model.layer_input_size,
+                       .encoder = model.encoder,
                        .has_head = model.has_head,
                        .names = model.names};
   for (std::int64_t i = 0; i < model.layer_count(); ++i) {
@@ -160,7 +170,8 @@ std::optional<std::string> irregular_layer(const DecoderConfig& model, const Ggu
   const auto period = full_attention_period(model);
   for (std::int64_t i = 0; i < model.layer_count(); ++i) {
     const auto& layer = model.layers[i];
-    if (periodic && is_short_sighted(layer) != ((i + 1) % period != 0)) return "its layer_types, which do not repeat";
+    const auto place = model.encoder ? i : i + 1;
+    if (periodic && is_short_sighted(layer) != (place % period != 0)) return "its layer_types, which do not repeat";
     if (to.is("qwen3moe") && std::holds_alternative<MlpConfig>(layer.feed_forward))
       return "its dense layers (mlp_only_layers, decoder_sparse_step)";
     // It lends the keys of the last two layers that have any, by their place alone.
@@ -215,7 +226,8 @@ bool is_short_sighted(const LayerConfig& layer) {
 }
 
 std::int64_t full_attention_period(const DecoderConfig& model) {
-  return std::ranges::find_if_not(model.layers, is_short_sighted) - model.layers.begin() + 1;
+  const auto first = model.layers.begin() + (model.encoder ? 1 : 0);
+  return std::find_if_not(first, model.layers.end(), is_short_sighted) - first + 1;
 }
 
 }  // namespace tokengraft

@@ -36,7 +36,7 @@ double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig
 /// Whether a layer has a window, or is recurrent.
 bool is_short_sighted(const LayerConfig& layer);
 
-/// llama.cpp takes all layers for short-sighted but each so many'th.
+/// llama.cpp takes all layers for short-sighted but each so many'th. In an encoder, the first is one of those.
 std::int64_t full_attention_period(const DecoderConfig& model);
 
 }  // namespace tokengraft

@@ -15,7 +15,7 @@ namespace tokengraft {
 /// The GGUF container, version 3: typed settings, then tensors.
 class GgufFile {
  public:
-  /// `Value` is std::uint32_t, std::int32_t, float, bool, std::string, or a vector of one of them.
+  /// `Value` is std::uint8_t, std::uint32_t, std::int32_t, float, bool, std::string, or a vector of one of them.
   template <class Value>
   void set(const std::string& key, const Value& value) {
     put(settings_, key);
@@ -35,6 +35,7 @@ class GgufFile {
  private:
   template <class Value>
   static constexpr std::uint32_t type_code() {
+    if (std::is_same_v<Value, std::uint8_t>) return 0;
     if (std::is_same_v<Value, std::uint32_t>) return 4;
     if (std::is_same_v<Value, std::int32_t>) return 5;
     if (std::is_same_v<Value, float>) return 6;

@@ -43,11 +43,12 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuant
   if (has_own_adapter(checkpoint))
     fail(ErrorKind::unsupported,
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");
+  // First, as not every encoder can be built without its weights.
+  if (is_encoder_family(checkpoint.config())) gguf_architecture(read_decoder_config(checkpoint.config()));
   const auto model = whole_model_config(checkpoint);
-  model.require_next_token("A GGUF file");
+  const auto architecture = gguf_architecture(model);
   const auto pooling = gguf_pooling(checkpoint, model.context);
   if (!model.has_head && !pooling) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
-  const auto architecture = gguf_architecture(model);
   const auto& names = model.names;
   const auto type = dtype.value_or(checkpoint.tensor(names.stored_prefix + names.table + ".weight").dtype());
   if (type != DType::F32 && type != DType::F16 && type != DType::BF16)
@@ -65,7 +66,8 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuant
   const auto tensors = gguf_weights(architecture, model, checkpoint, type);
   const auto types = mixed_types(tensors, quantization, architecture, model);
   for (std::size_t i = 0; i < tensors.size(); ++i) file.add(tensors[i].name, tensors[i].values, types[i]);
-  if (std::ranges::any_of(checkpoint.tensors, [&](const auto& entry) { return names.is_in_tower(entry.first); }))
+  const auto is_in_tower = [&](const auto& entry) { return names.is_in_tower(entry.first); };
+  if (!model.encoder && std::ranges::any_of(checkpoint.tensors, is_in_tower))
     warn("The GGUF file holds the text model alone, without the towers beside it.");
   return file.bytes();
 }

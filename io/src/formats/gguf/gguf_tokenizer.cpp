@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <regex>
+#include <unordered_set>
 
+#include "tokengraft/core/base64.h"
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
@@ -132,11 +134,76 @@ void set_byte_fallback(GgufFile& file, const TokenizerSpec& spec, const Tokenize
   file.set("tokenizer.ggml.add_space_prefix", adds_space_prefix(spec));
 }
 
+/// llama.cpp runs the steps of an uncased BERT, and marks the first piece of a word where WordPiece marks the others.
+void set_word_piece(GgufFile& file, const TokenizerSpec& spec, const Tokenizer& tokenizer,
+                    std::vector<std::string>& tokens, const std::vector<std::int32_t>& types) {
+  if (const auto steps = outline(spec, "normalizer"); steps != "BertNormalizer")
+    refuse("its normalizer, " + in_quotes(steps));
+  if (const auto steps = outline(spec, "pre_tokenizer"); steps != "BertPreTokenizer")
+    refuse("its pre-tokenizer, " + in_quotes(steps));
+  const auto& normalizer = *find_step(spec, "normalizer", "BertNormalizer");
+  for (const char* key : {"lowercase", "strip_accents", "handle_chinese_chars", "clean_text"}) {
+    if (normalizer.value(key, OrderedJson()) == false) refuse(concat("its normalizer, in which ", key, " is false"));
+  }
+  const auto [before, after] = tokenizer.frame();
+  if (before.size() != 1 || after.size() != 1) refuse("the tokens around a text, which are not one on each side");
+
+  const auto mark = spec.pipeline["model"].value("continuing_subword_prefix", "##");
+  std::unordered_set<std::string_view> written;
+  for (std::size_t id = 0; id < tokens.size(); ++id) {
+    auto& text = tokens[id];
+    if (types[id] == kNormal && text.starts_with(mark) && text != mark) {
+      text.erase(0, mark.size());
+    } else if (types[id] == kNormal) {
+      text.insert(0, "▁");
+    }
+    if (!written.insert(text).second) refuse("two tokens that it would both spell " + in_quotes(text));
+  }
+  file.set<std::string>("tokenizer.ggml.model", "bert");
+  file.set_size("tokenizer.ggml.seperator_token_id", after.front());  // So llama.cpp spells it.
+  warn("llama.cpp gives other ids than WordPiece for Korean, for combining marks, and for very long words.");
+}
+
+/// Whether its steps are SentencePiece's, in one of the forms that tokenizer.json has for them: a character map, then
+/// one space before each word.
+bool has_sentencepiece_steps(const TokenizerSpec& spec) {
+  const auto normalizer = outline(spec, "normalizer");
+  const auto splitter = outline(spec, "pre_tokenizer");
+  const bool splits_words = splitter == "WhitespaceSplit, Metaspace ▁";
+  if (!splits_words && splitter != "Metaspace ▁") return false;
+  // As adding a token leaves them.
+  if (normalizer.starts_with(R"(Precompiled, Replace \s+  , Strip, Prepend ▁, Replace   ▁)")) return true;
+  const bool joins_spaces =
+      normalizer == "Precompiled, Replace  {2,}  " || normalizer == "Precompiled, Strip, Replace  {2,} ▁";
+  const auto& metaspace = *find_step(spec, "pre_tokenizer", "Metaspace");
+  return (joins_spaces || (splits_words && normalizer == "Precompiled")) &&
+         metaspace.value("prepend_scheme", "always") == "always" &&
+         metaspace.value("add_prefix_space", OrderedJson()) != false;
+}
+
+void set_unigram(GgufFile& file, const TokenizerSpec& spec, std::int64_t rows) {
+  if (spec.pipeline["model"].value("byte_fallback", OrderedJson()) == true) refuse("byte fallback in a Unigram model");
+  if (!has_sentencepiece_steps(spec)) {
+    refuse(concat("its normalizer, ", in_quotes(outline(spec, "normalizer")), ", and pre-tokenizer, ",
+                  in_quotes(outline(spec, "pre_tokenizer"))));
+  }
+  constexpr float kNever = -1e9;  // llama.cpp also matches the names of spare rows.
+  std::vector<float> scores(rows, kNever);
+  for (const auto& entry : spec.vocab) scores[entry.id] = static_cast<float>(entry.score);
+  const auto map = from_base64(find_step(spec, "normalizer", "Precompiled")->value("precompiled_charsmap", "")).value();
+  file.set<std::string>("tokenizer.ggml.model", "t5");
+  file.set("tokenizer.ggml.scores", scores);
+  file.set("tokenizer.ggml.add_space_prefix", true);
+  file.set("tokenizer.ggml.remove_extra_whitespaces", true);
+  file.set("tokenizer.ggml.precompiled_charsmap", std::vector<std::uint8_t>(map.begin(), map.end()));
+}
+
 void warn_of_matching_rules(const TokenizerSpec& spec) {
   const bool prepends = find_step(spec, "normalizer", "Prepend") != nullptr;
   const bool marks_spaces = find_step(spec, "pre_tokenizer", "Metaspace") != nullptr;
+  const bool folds_case = find_step(spec, "normalizer", "BertNormalizer") != nullptr;
   const auto has_rule = [&](const AddedToken& token) {
-    return token.single_word || token.lstrip || token.rstrip || (token.normalized && prepends) ||
+    return token.single_word || token.lstrip || token.rstrip || (token.normalized && (prepends || folds_case)) ||
            (marks_spaces && !token.special);
   };
   const auto first = std::ranges::find_if(spec.added_tokens, has_rule);
@@ -243,7 +310,8 @@ void set_chat_templates(GgufFile& file, const Checkpoint& checkpoint, const Toke
   }
 }
 
-void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t rows) {
+void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t rows,
+                     std::optional<std::int64_t> unknown) {
   const auto set_id = [&](const char* role, std::optional<std::int64_t> id) {
     if (!id) return;
     if (*id >= rows)
@@ -267,7 +335,8 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
   set_chat_templates(file, checkpoint, tokenizer, bos, *eos);
 
   const auto roles = special_token_roles(checkpoint);
-  if (roles.contains("unk")) set_id("unknown", tokenizer.id_of(roles.at("unk")));
+  set_id("unknown", unknown || !roles.contains("unk") ? unknown : tokenizer.id_of(roles.at("unk")));
+  if (roles.contains("mask")) set_id("mask", tokenizer.id_of(roles.at("mask")));
   if (roles.contains("pad")) set_id("padding", tokenizer.id_of(roles.at("pad")));
 }
 
@@ -287,9 +356,13 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderCo
          " rows. See 'tokengraft doctor MODEL'.");
   }
   const auto& model = spec->pipeline["model"];
-  if (model["type"] != "BPE") refuse("its model, " + model["type"].dump());
+  const bool is_bpe = model["type"] == "BPE";
+  const bool is_unigram = model["type"] == "Unigram";
+  if (!is_bpe && (!network.encoder || (!is_unigram && model["type"] != "WordPiece")))
+    refuse("its model, " + model["type"].dump());
   for (const char* mark : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (const auto value = model.value(mark, OrderedJson()); value.is_string() && !value.get<std::string>().empty())
+    if (const auto value = model.value(mark, OrderedJson());
+        is_bpe && value.is_string() && !value.get<std::string>().empty())
       refuse(mark);
   }
 
@@ -303,10 +376,14 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderCo
     while (tokenizer.id_of(tokens[id])) tokens[id] += '_';  // llama.cpp aborts on two tokens with one text.
   }
   const bool falls_back = model.value("byte_fallback", OrderedJson()) == true;
-  if (const auto id = spec->unknown_id(); id && falls_back) types[*id] = kUnknown;
+  if (const auto id = spec->unknown_id(); id && (falls_back || is_unigram)) types[*id] = kUnknown;
   const bool goes_by_looks = network.family != "gemma4_text" && !(network.family == "phi3" && falls_back);
   for (const auto& token : spec->added_tokens) types[token.id] = type_of_added(token, goes_by_looks);
-  if (falls_back) {
+  if (is_unigram) {
+    set_unigram(file, *spec, rows);
+  } else if (!is_bpe) {
+    set_word_piece(file, *spec, tokenizer, tokens, types);
+  } else if (falls_back) {
     set_byte_fallback(file, *spec, tokenizer, types);
     spell_out_added_tokens(tokens, *spec, tokenizer);
   } else {
@@ -314,7 +391,7 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderCo
   }
   file.set("tokenizer.ggml.tokens", tokens);
   file.set("tokenizer.ggml.token_type", types);
-  set_special_ids(file, checkpoint, tokenizer, rows);
+  set_special_ids(file, checkpoint, tokenizer, rows, spec->unknown_id());
   file.set("general.name", name_that_fits(name, *spec));
   warn_of_matching_rules(*spec);
 }

@@ -29,7 +29,8 @@ const Mix& mix_of(GgufQuantization quantization) {
 /// "attn_v" of "blk.3.attn_v.weight". Empty for what is never quantised.
 std::string_view matrix_role(const GgufTensor& tensor) {
   constexpr std::string_view kEnding = ".weight";
-  constexpr std::array kExact = {"ffn_gate_inp", "per_layer_model_proj", "position_embd", "ssm_conv1d", "conv"};
+  constexpr std::array kExact = {"ffn_gate_inp", "per_layer_model_proj", "position_embd",
+                                 "token_types",  "ssm_conv1d",           "conv"};
   std::string_view role = tensor.name;
   if (!role.ends_with(kEnding) || tensor.values.numel() == tensor.values.shape().back()) return {};
   role.remove_suffix(kEnding.size());

@@ -57,8 +57,8 @@ struct SettingsWriter {
     });
     size("attention.key_length", full.head_dim);
     size("attention.value_length", full.head_dim);
-    number(model.norm == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
-           model.norm_epsilon);
+    const bool centres = model.norm == NormKind::layer || model.norm == NormKind::layer_unbiased;
+    number(centres ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", model.norm_epsilon);
     if (model.logit_cap > 0 || to.is("gemma4")) number("final_logit_softcapping", model.logit_cap);
     if (full.score_cap > 0) number("attn_logit_softcapping", full.score_cap);
     if (full.query_growth > 0) number("attention.temperature_scale", full.query_growth);
@@ -103,7 +103,9 @@ struct SettingsWriter {
 
   void set_windows() const {
     const auto& sliding = attention_of(model, /*sliding=*/true);
-    size("attention.sliding_window", sliding.window > 0 ? sliding.window : model.context);
+    // An encoder's is the reach to both sides together.
+    const auto window = model.encoder ? std::max<std::int64_t>(2 * (sliding.window - 1), 1) : sliding.window;
+    size("attention.sliding_window", sliding.window > 0 ? window : model.context);
     number("rope.freq_base_swa", sliding.rope.value_or(Rope()).theta);
     if (!to.is("gemma4")) return size("attention.sliding_window_pattern", full_attention_period(model));
     std::vector<bool> pattern;
@@ -126,6 +128,9 @@ struct SettingsWriter {
   }
 
   void set_other_kinds() const {
+    if (model.encoder) file.set(key("attention.causal"), false);
+    if (to.is("bert"))  // llama.cpp asks for a count even where there is no table.
+      file.set_size("tokenizer.ggml.token_type_count", std::max<std::int64_t>(model.encoder->token_types, 1));
     if (const auto experts = first<ExpertsConfig>(&LayerConfig::feed_forward); experts.experts > 0) {
       size("expert_count", experts.experts);
       size("expert_used_count", experts.chosen);

@@ -3,6 +3,8 @@
 
 #include <utf8proc.h>
 
+#include "tokengraft/core/base64.h"
+
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/stages/normalizers.h"
 
@@ -11,26 +13,13 @@ namespace {
 
 constexpr const char* kKey = "precompiled_charsmap";
 
-std::string from_base64(const Component& component) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  const auto text = component.text(kKey);
-  std::string bytes;
-  std::uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : std::string_view(text).substr(0, text.find_last_not_of('=') + 1)) {
-    const auto value = kDigits.find(digit);
-    if (value == std::string_view::npos) component.refuse(kKey, "base64");
-    bits = bits << 6 | static_cast<std::uint32_t>(value);
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
-  return bytes;
-}
-
 /// Stored as the trie's size in bytes, a Darts double-array trie, then the replacements, each ended by a zero byte.
 class CharacterMap {
  public:
   explicit CharacterMap(const Component& component) {
-    const auto bytes = from_base64(component);
+    const auto decoded = from_base64(component.text(kKey));
+    if (!decoded) component.refuse(kKey, "base64");
+    const auto& bytes = *decoded;
     const auto word = [&](std::size_t at) {
       std::uint32_t value = 0;
       for (std::size_t i = 4; i-- > 0;) value = value << 8 | static_cast<unsigned char>(bytes[at + i]);

@@ -1,0 +1,106 @@
+"""Encoders as GGUF files, judged by llama.cpp against sentence-transformers."""
+
+import json
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from edit_cases import prose, write
+from embedding_models import SIZES, assert_close, make_pipeline, theirs
+from folders import copy_of, read_json, update_json
+from sample_texts import CODE, SCRIPTS
+from test_gguf import llama_cpp, llama_ids
+from test_gguf_quantized import read_gguf
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LONG = "The Cat sat on a mat, and zebras quietly vex the dog that ran far. " * 2
+
+
+def llama_vector(file, text):
+    """From a file, as llama-embedding can exit before it has printed all."""
+    flags = ["--save-logits", "--logits-output-dir", file.parent, "-fa", "off", "-t", 1]
+    llama_cpp("debug", "--embedding", "-m", file, "-p", text, *flags)
+    vector = bytearray((file.parent / f"llamacpp-{file.stem}-embeddings.bin").read_bytes())
+    return torch.frombuffer(vector, dtype=torch.float32)[None]
+
+
+def ids_of(folder, text):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer.encode(text).ids
+
+
+def uncased(base, folder):
+    normalizer = read_json(copy_of(base, folder) / "tokenizer.json")["normalizer"]
+    update_json(folder / "tokenizer.json", normalizer=normalizer | dict(lowercase=True))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("family", "pooling"),
+    [("bert", None), ("distilbert", "cls"), ("xlm-roberta", "mean"), ("roberta", "lasttoken"), ("modernbert", "mean")],
+)
+def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, family, pooling):
+    model = uncased(encoder(family), tmp_path / "base")
+    if pooling:
+        model = make_pipeline(model, tmp_path / "model", pooling)
+    tg.run("convert", model, "-o", file := tmp_path / "m.gguf")
+    # llama.cpp's GELU is a table in f16.
+    assert_close(llama_vector(file, LONG), theirs(model, [LONG], normalize_embeddings=True), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "cause"), [("mpnet", "does not run mpnet"), ("bert-untied", "activation"), ("modernbert-biased", "bias")]
+)
+def test_what_llama_cpp_would_run_otherwise_is_refused(tg, encoder, tmp_path, family, cause):
+    assert cause in tg.fails("convert", uncased(encoder(family), tmp_path / "base"), "-o", tmp_path / "m.gguf")
+
+
+def test_a_cased_word_piece_tokenizer_is_refused(tg, encoder, tmp_path):
+    assert "lowercase is false" in tg.fails("convert", encoder("bert"), "-o", tmp_path / "m.gguf")
+
+
+def test_minilm_has_its_ids_and_vectors_and_is_quantised_as_by_llama_cpp(tg, real, tmp_path):
+    plain, ours, other = (tmp_path / f"{name}.gguf" for name in ("plain", "ours", "other"))
+    tg.run("convert", real(MINILM), "-o", plain)
+    text = "\n".join([*CODE, prose(seed=1, lines=10), "Café naïve Ελληνικά Русский 漢字 [MASK] 🙂"])
+    assert llama_ids(plain, text) == ids_of(real(MINILM), text)
+    assert_close(llama_vector(plain, LONG), theirs(real(MINILM), [LONG]), 2e-3)
+
+    tg.run("convert", real(MINILM), "-o", ours, "--dtype", "q4_k_m")
+    llama_cpp("quantize", plain, other, "q4_k_m", 1)
+    stored = [{name: (kind, bytes(part)) for name, (_, kind, part) in read_gguf(f)[1].items()} for f in (ours, other)]
+    assert stored[0] == stored[1]
+
+
+def with_unigram(source, folder):
+    """A tiny XLM-R with the steps and the commonest pieces of a real tokenizer."""
+    spec = read_json(source / "tokenizer.json")
+    spec["model"]["vocab"], spec["added_tokens"] = spec["model"]["vocab"][:8000], spec["added_tokens"][:4]
+    roles = dict(bos_token="<s>", pad_token="<pad>", eos_token="</s>", unk_token="<unk>")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(json.dumps(spec)), **roles)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    transformers.XLMRobertaModel(transformers.XLMRobertaConfig(vocab_size=8008, **SIZES)).save_pretrained(folder)
+    return folder
+
+
+def test_an_extended_unigram_model_has_its_ids_and_vectors(tg, real, tmp_path):
+    base = with_unigram(real(MULTILINGUAL, weights=False), tmp_path / "base")
+    grown, marked, file = tmp_path / "grown", tmp_path / "marked", tmp_path / "m.gguf"
+    added = tg.json("extend", base, "--corpus", write(tmp_path / "c.txt", prose()), "--count", 40, "-o", grown)["added"]
+    tg.run("convert", grown, "-o", file)
+    # llama.cpp composes a letter with its mark, as SentencePiece does, where `tokenizers` does not.
+    scripts = [text for name, text in SCRIPTS.items() if name not in ("Hangul", "Kana")]
+    text = "\n".join([*scripts, *CODE, prose(seed=1, lines=10), "ｆｕｌｌ ﬁ  \t x "])
+    ids = ids_of(grown, text)
+    assert len(set(ids) & set(added.values())) > 10 and llama_ids(file, text) == ids
+    assert_close(llama_vector(file, LONG), theirs(grown, [LONG], normalize_embeddings=True), 2e-3)
+
+    tg.run("add-tokens", grown, "--token", "zorblat", "-o", marked)
+    assert "zorblat" in tg.run("convert", marked, "-o", file, "--force").stderr
+    assert llama_ids(file, "a zorblat  is " + text) == ids_of(marked, "a zorblat  is " + text)
