@@ -69,7 +69,7 @@ def test_a_static_model_searches_many_blocks_from_a_file_or_a_pipe(tg, encoder, 
 def test_an_adapter_scores_as_its_merge_does(encoder, tmp_path):
     base, records = make_pipeline(encoder("bert"), tmp_path / "m"), pairs(40)
     tokengraft.train(base, records, tmp_path / "run", lora_rank=4, steps=10, lr=0.01)
-    tokengraft.merge(base, tmp_path / "merged", adapter=tmp_path / "run")
+    tokengraft.merge(base, adapter=tmp_path / "run", output=tmp_path / "merged")
     ours = tokengraft.evaluate(base, records, adapter=tmp_path / "run")
     assert lasting(ours) == their_scores(tmp_path / "merged", records)
     assert ours["ndcg_at_10"] > tokengraft.evaluate(base, records)["ndcg_at_10"]
