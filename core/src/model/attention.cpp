@@ -10,7 +10,8 @@ namespace {
 
 struct AttentionCache final : MixerCache {
   KeyStore own;
-  KeyStore shared;  ///< Only in a layer that projects shared keys.
+  KeyStore shared;          ///< Only in a layer that projects shared keys.
+  bool may_borrow = false;  ///< Whether its layer can take `own` in two parts without joining them at each step.
 
   [[nodiscard]] std::int64_t bytes() const override { return own.bytes() + shared.bytes(); }
 };
@@ -109,7 +110,22 @@ class Attention final : public Sublayer {
       inputs.push_back({queries, own[inputs.size()],
                         config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks_,
                         run.plan.relative_bias});
+    if (config_.borrows_keys_from || config_.shared_keys_from || lends_keys_) return inputs;
+    for (std::size_t i = 0; i < run.caches.size(); ++i)
+      add_borrowed(inputs[i], *run.mixer_cache<AttentionCache>(layer_, i));
     return inputs;
+  }
+
+  /// Texts that begin alike then read one copy of those keys, which stays in the CPU's cache.
+  static void add_borrowed(AttentionInput& input, AttentionCache& cache) {
+    cache.may_borrow = input.queries.is_cpu();
+    const auto& earlier = cache.own.borrowed();
+    if (!earlier.keys.defined()) return;
+    if (input.queries.size(0) == 1) {
+      input.shared = earlier;
+    } else {
+      input.own = {at::cat({earlier.keys, input.own.keys}), at::cat({earlier.values, input.own.values})};
+    }
   }
 
   AttentionConfig config_;
@@ -151,8 +167,8 @@ KvCache cut_copy(const KvCache& cache, std::int64_t tokens) {
   for (const auto& [index, layer] : cache.layers) {
     const auto& keys = dynamic_cast<const AttentionCache&>(*layer.mixer);
     auto own = std::make_unique<AttentionCache>();
-    own->own = keys.own.cut_copy(tokens);
-    own->shared = keys.shared.cut_copy(tokens);
+    own->own = keys.own.cut_copy(tokens, keys.may_borrow);
+    own->shared = keys.shared.cut_copy(tokens, /*may_borrow=*/false);
     copy.layers[index].mixer = std::move(own);
   }
   return copy;

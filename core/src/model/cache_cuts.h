@@ -8,7 +8,8 @@ namespace tokengraft {
 /// recurrent mixer and an addition's state cannot go back.
 bool can_be_cut(const KvCache& cache);
 
-/// Each leaves what the first `tokens` alone would have: in place, or in a copy.
+/// Each leaves what the first `tokens` alone would have: in place, or in a copy, which may share memory
+/// with `cache`: that must not be cut shorter afterwards.
 void cut_cache(KvCache& cache, std::int64_t tokens);
 KvCache cut_copy(const KvCache& cache, std::int64_t tokens);
 

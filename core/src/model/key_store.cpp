@@ -5,6 +5,16 @@
 #include <ATen/ATen.h>
 
 namespace tokengraft {
+namespace {
+
+/// A store that has borrowed cannot lend its own tokens, so it copies a few rather than borrow them.
+constexpr std::int64_t kLeastBorrowed = 16;
+
+KeysValues first_of(const KeysValues& set, std::int64_t tokens) {
+  return {set.keys.narrow(0, 0, tokens), set.values.narrow(0, 0, tokens)};
+}
+
+}  // namespace
 
 void KeyStore::reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window) {
   if (slots_.keys.defined() && slots_.keys.size(0) >= tokens) return;
@@ -37,7 +47,7 @@ void KeyStore::append(const KeysValues& added, std::int64_t window) {
 
 KeysValues KeyStore::in_any_order() const {
   if (kept_ == 0) return {};
-  return {slots_.keys.narrow(0, 0, kept_), slots_.values.narrow(0, 0, kept_)};
+  return first_of(slots_, kept_);
 }
 
 KeysValues KeyStore::in_order() const {
@@ -47,15 +57,26 @@ KeysValues KeyStore::in_order() const {
 }
 
 std::int64_t KeyStore::bytes() const {
-  return kept_ == 0 ? 0 : 2 * static_cast<std::int64_t>(in_any_order().keys.nbytes());
+  const auto bytes_of = [](const at::Tensor& keys) { return keys.defined() ? keys.nbytes() : 0; };
+  return 2 * static_cast<std::int64_t>(bytes_of(borrowed_.keys) + bytes_of(in_any_order().keys));
 }
 
-void KeyStore::cut(std::int64_t tokens) { seen_ = kept_ = std::min(kept_, tokens); }
+void KeyStore::cut(std::int64_t tokens) {
+  if (tokens < borrowed_count()) borrowed_ = first_of(borrowed_, tokens);
+  seen_ = kept_ = std::min(kept_, tokens - borrowed_count());
+}
 
-KeyStore KeyStore::cut_copy(std::int64_t tokens) const {
+KeyStore KeyStore::cut_copy(std::int64_t tokens, bool may_borrow) const {
+  auto view = *this;
+  view.cut(tokens);
   KeyStore copy;
-  if (const auto count = std::min(kept_, tokens); count > 0)
-    copy.append({slots_.keys.narrow(0, 0, count), slots_.values.narrow(0, 0, count)}, window_);
+  copy.borrowed_ = view.borrowed_;
+  // A ring would write over what it has lent.
+  if (may_borrow && window_ == 0 && borrowed_count() == 0 && view.kept_ >= kLeastBorrowed) {
+    copy.borrowed_ = view.in_any_order();
+  } else if (view.kept_ > 0) {
+    copy.append(view.in_any_order(), window_);
+  }
   return copy;
 }
 

@@ -15,9 +15,13 @@ class KeyStore {
 
   [[nodiscard]] bool holds_all() const { return seen_ == kept_; }
 
-  /// For a store that holds all: each keeps the first `tokens` at most.
+  /// For a store that holds all: each keeps the first `tokens` at most. With
+  /// `may_borrow`, the copy may refer to some instead of holding them.
   void cut(std::int64_t tokens);
-  [[nodiscard]] KeyStore cut_copy(std::int64_t tokens) const;
+  [[nodiscard]] KeyStore cut_copy(std::int64_t tokens, bool may_borrow) const;
+
+  /// The first tokens, if another store holds them; else undefined. `remember` leaves them out.
+  [[nodiscard]] const KeysValues& borrowed() const { return borrowed_; }
 
  private:
   void reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
@@ -26,6 +30,9 @@ class KeyStore {
   /// As it lies in the ring: never a copy.
   [[nodiscard]] KeysValues in_any_order() const;
 
+  [[nodiscard]] std::int64_t borrowed_count() const { return borrowed_.keys.defined() ? borrowed_.keys.size(0) : 0; }
+
+  KeysValues borrowed_;
   KeysValues slots_;
   std::int64_t window_ = 0;
   std::int64_t seen_ = 0;
