@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <optional>
 
 #include "model/cache_cuts.h"
 #include "model/key_store.h"
@@ -58,10 +57,12 @@ class Attention final : public Sublayer {
  private:
   [[nodiscard]] bool shares_keys() const { return config_.shared_keys_from == layer_; }
 
-  [[nodiscard]] at::Tensor placed(const at::Tensor& heads, const std::optional<Norm>& norm, PassPlan& plan) const {
-    const auto normed = !norm                                   ? heads
-                        : config_.norms == QueryKeyNorms::whole ? (*norm)(heads.flatten(1)).values.view_as(heads)
-                                                                : (*norm)(heads).values;
+  [[nodiscard]] at::Tensor placed(const at::Tensor& heads, const std::shared_ptr<const FrozenNorm>& norm,
+                                  PassPlan& plan) const {
+    const auto normed = !norm ? heads
+                        : config_.norms == QueryKeyNorms::whole
+                            ? plan.run(*norm, heads.flatten(1)).values.view_as(heads)
+                            : plan.run(*norm, heads).values;
     return config_.rope ? plan.rope_table(*config_.rope).apply(normed, plan.ops) : normed;
   }
 
@@ -92,7 +93,7 @@ class Attention final : public Sublayer {
     const auto keys_values = [&](std::size_t first, KeyStore AttentionCache::* store, std::int64_t window) {
       const auto& raw = parts[config_.values_are_keys ? first : first + 1];
       const auto keys = run.parts_of(placed(parts[first], key_norm_, run.plan));
-      const auto values = run.parts_of(value_norm_ ? (*value_norm_)(raw).values : raw);
+      const auto values = run.parts_of(value_norm_ ? value_norm_->forward(raw).values : raw);
       std::vector<KeysValues> seen;
       for (std::size_t i = 0; i < keys.size(); ++i) {
         auto* cache = run.mixer_cache<AttentionCache>(layer_, i);
@@ -134,9 +135,9 @@ class Attention final : public Sublayer {
   bool lends_keys_ = false;
   std::shared_ptr<const FrozenLinear> qkv_;
   std::shared_ptr<const FrozenLinear> output_;
-  std::optional<Norm> query_norm_;
-  std::optional<Norm> key_norm_;
-  std::optional<Norm> value_norm_;
+  std::shared_ptr<const FrozenNorm> query_norm_;
+  std::shared_ptr<const FrozenNorm> key_norm_;
+  std::shared_ptr<const FrozenNorm> value_norm_;
   at::Tensor sinks_;
 };
 

@@ -73,7 +73,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
   const bool int8 = precision.is_int8();
   const auto& names = config_.names;
   const auto width = config_.hidden_size;
-  const ModuleReader top{*this, config_, read, dtype, ops, ""};
+  const ModuleReader top{*this, norms_, config_, read, dtype, ops, ""};
   table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
   if (config_.encoder) {
     encoder_ = std::make_shared<EncoderParts>(top);
@@ -101,10 +101,11 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
 
   if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
-    const ModuleReader layer{*this, config_, read, dtype, ops, concat(names.layers, '.', i, '.'), weights, int8};
+    const ModuleReader layer{*this,   norms_, config_, read, dtype, ops, concat(names.layers, '.', i, '.'),
+                             weights, int8};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
   }
-  if (!encoder_ || !names.final_norm.empty()) final_norm_ = std::make_shared<Norm>(top.norm(names.final_norm, width));
+  if (!encoder_ || !names.final_norm.empty()) final_norm_ = top.norm(names.final_norm, width);
 }
 
 std::shared_ptr<const Hooks> Decoder::hooks_of(const PassOptions& pass) const {
@@ -148,10 +149,11 @@ at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) c
     fail(ErrorKind::limit, "The input has ", tokens.size(), " tokens and reaches position ", *position,
          ", but the model's context holds ", config_.context, ". Shorten it; 'eval' takes longer text in windows.");
   }
-  auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks_of(pass).get());
-  if (encoder_) return encoder_->embed(std::move(hidden), tokens);
+  const auto hooks = hooks_of(pass);
+  auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks.get());
+  if (encoder_) return encoder_->embed(std::move(hidden), tokens, hooks.get());
   if (embedding_scale_ != 1) hidden = hidden * embedding_scale_;
-  return positions_ ? hidden + positions_->forward(tokens.positions.to(device())) : hidden;
+  return positions_ ? hidden + run_hooked(*positions_, tokens.positions.to(device()), hooks.get()) : hidden;
 }
 
 at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, KvCache* cache,
@@ -162,7 +164,7 @@ at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, La
 at::Tensor Decoder::forward_each(const PackedTokens& tokens, Caches caches, const PassOptions& pass) const {
   if (caches.empty() || std::ranges::count(caches, nullptr) > 0) fail(ErrorKind::usage, "Each document needs a cache.");
   const at::NoGradGuard no_grad;
-  return final_norm(run_range(embed(tokens, pass), tokens, {0, config_.layer_count()}, caches, pass));
+  return final_norm(run_range(embed(tokens, pass), tokens, {0, config_.layer_count()}, caches, pass), pass);
 }
 
 at::Tensor Decoder::run_range(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, Caches caches,
@@ -213,12 +215,12 @@ at::Tensor Decoder::forward(const PackedTokens& tokens, KvCache* cache, const Pa
   require_consistent(tokens);
   const at::AutoGradMode grad_mode(cache == nullptr && at::GradMode::is_enabled());
   const auto fixed = pinned(pass);
-  if (const auto followed = schedule(fixed)) return final_norm(followed->run(*this, tokens, cache, fixed));
-  return final_norm(run_layers(embed(tokens, fixed), tokens, {0, config_.layer_count()}, cache, fixed));
+  if (const auto followed = schedule(fixed)) return final_norm(followed->run(*this, tokens, cache, fixed), fixed);
+  return final_norm(run_layers(embed(tokens, fixed), tokens, {0, config_.layer_count()}, cache, fixed), fixed);
 }
 
-at::Tensor Decoder::final_norm(const at::Tensor& hidden) const {
-  return final_norm_ ? (*final_norm_)(hidden).values : hidden;
+at::Tensor Decoder::final_norm(const at::Tensor& hidden, const PassOptions& pass) const {
+  return final_norm_ ? run_hooked(*final_norm_, hidden, hooks_of(pass).get()).values : hidden;
 }
 
 at::Tensor Decoder::logits(const at::Tensor& hidden, const PassOptions& pass) const {
@@ -252,7 +254,20 @@ std::vector<const FrozenExperts*> Decoder::experts() const {
   return all;
 }
 
+std::vector<const FrozenLinear*> Decoder::routers() const {
+  std::vector<const FrozenLinear*> all;
+  for (const auto& layer : layers_) all.push_back(layer->router());
+  std::erase(all, nullptr);
+  return all;
+}
+
 const FrozenTable* Decoder::per_layer_table() const { return layer_inputs_ ? &layer_inputs_->table : nullptr; }
+
+std::vector<const FrozenTable*> Decoder::tables() const {
+  std::vector all{table_.get(), per_layer_table(), positions_.get()};
+  std::erase(all, nullptr);
+  return all;
+}
 
 Additions& Decoder::additions(std::int64_t layer) {
   (void)layer_at(layer);

@@ -40,9 +40,9 @@ class DeltaNet final : public Sublayer {
     // Keys get the length 1, and queries the length 1 / sqrt(key_dim).
     const auto size = static_cast<double>(config.key_dim);
     const auto to_length = [&](double length) {
-      return Norm{.epsilon = 1e-6 / size,
-                  .weight = rates_.new_full({config.key_dim}, length / std::sqrt(size)),
-                  .ops = reader.ops};
+      return FrozenNorm{.epsilon = 1e-6 / size,
+                        .weight = rates_.new_full({config.key_dim}, length / std::sqrt(size)),
+                        .ops = reader.ops};
     };
     key_norm_ = to_length(1);
     query_norm_ = to_length(1 / std::sqrt(size));
@@ -64,14 +64,14 @@ class DeltaNet final : public Sublayer {
       const auto own = activate(convolved, config_.activation)
                            .to(wide)
                            .split_with_sizes({keys_width(), keys_width(), values_width()}, 1);
-      const DeltaInput steps{.queries = query_norm_(own[0].unflatten(1, {config_.key_heads, -1})).values,
-                             .keys = key_norm_(own[1].unflatten(1, {config_.key_heads, -1})).values,
+      const DeltaInput steps{.queries = query_norm_.forward(own[0].unflatten(1, {config_.key_heads, -1})).values,
+                             .keys = key_norm_.forward(own[1].unflatten(1, {config_.key_heads, -1})).values,
                              .values = own[2].unflatten(1, {heads, -1}),
                              .log_decays = log_decays[part],
                              .strengths = strengths[part]};
       return delta_rule(steps, documents, cache != nullptr ? &cache->state : nullptr, plan.ops);
     });
-    const auto normed = output_norm_(read).values.flatten(1).to(projected[1].dtype());
+    const auto normed = plan.run(*output_norm_, read).values.flatten(1).to(projected[1].dtype());
     return plan.run(*output_, activate_gated(at::cat({projected[1], normed}, 1), Activation::silu, plan.ops));
   }
 
@@ -87,9 +87,9 @@ class DeltaNet final : public Sublayer {
   at::Tensor taps_;
   at::Tensor rates_;  ///< A head's log decay in a step of size 1.
   at::Tensor step_bias_;
-  Norm query_norm_;
-  Norm key_norm_;
-  Norm output_norm_;
+  FrozenNorm query_norm_;
+  FrozenNorm key_norm_;
+  std::shared_ptr<const FrozenNorm> output_norm_;
   std::shared_ptr<const FrozenLinear> output_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "model/pass_plan.h"
 #include "ops/activation.h"
 
 namespace tokengraft {
@@ -51,22 +52,23 @@ EncoderParts::EncoderParts(const ModuleReader& top)
   if (!top.config.has_head) return;
   auto unprefixed = top.config;
   unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
-  const ModuleReader head{top.owner, unprefixed, top.read, top.dtype, top.ops, ""};
+  std::vector<const FrozenNorm*> unhooked;
+  const ModuleReader head{top.owner, unhooked, unprefixed, top.read, top.dtype, top.ops, ""};
   transform_ = head.linear({{names.transform, width}}, width, config_.transform_bias);
   transform_norm_ = head.norm(names.transform_norm, width);
 }
 
-at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens) const {
+at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens, const Hooks* hooks) const {
   if (token_type_.defined()) rows = rows + token_type_;
   if (positions_) {
     const auto places = config_.padding_id ? counted_past(*config_.padding_id, tokens) : tokens.positions;
     rows = rows + positions_->forward(places.to(rows.device()));
   }
-  return norm_(rows).values;
+  return run_hooked(*norm_, rows, hooks).values;
 }
 
 at::Tensor EncoderParts::transform(const at::Tensor& hidden) const {
-  return transform_norm_(activate(transform_->forward(hidden), config_.head_activation)).values;
+  return transform_norm_->forward(activate(transform_->forward(hidden), config_.head_activation)).values;
 }
 
 }  // namespace tokengraft

@@ -10,7 +10,7 @@ class EncoderParts {
   explicit EncoderParts(const ModuleReader& top);
 
   /// The residual stream, from the tokens' rows.
-  [[nodiscard]] at::Tensor embed(at::Tensor rows, const PackedTokens& tokens) const;
+  [[nodiscard]] at::Tensor embed(at::Tensor rows, const PackedTokens& tokens, const Hooks* hooks) const;
 
   /// What the head takes.
   [[nodiscard]] at::Tensor transform(const at::Tensor& hidden) const;
@@ -22,10 +22,10 @@ class EncoderParts {
   EncoderConfig config_;
   std::optional<FrozenTable> positions_;
   at::Tensor token_type_;
-  Norm norm_;
+  std::shared_ptr<const FrozenNorm> norm_;
   at::Tensor relative_bias_;
   std::shared_ptr<const FrozenLinear> transform_;
-  Norm transform_norm_;
+  std::shared_ptr<const FrozenNorm> transform_norm_;
 };
 
 }  // namespace tokengraft

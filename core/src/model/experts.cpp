@@ -42,8 +42,11 @@ class Experts final : public Sublayer {
     // A small error in the router would choose other experts.
     auto exact = reader;
     exact.quantization = Quantization::none;
-    exact.int8 = false;
-    router_ = exact.linear({{names.router, config.experts}}, width, config.bias);
+    const auto module = names.prefix + reader.scope + names.experts;
+    auto router = exact.linear({{names.router, config.experts}}, width, config.bias)->projections();
+    // transformers has it beside the experts, whatever the files call their parent.
+    router.front().module = module.substr(0, module.rfind('.')) + names.router.substr(names.router.rfind('.'));
+    router_ = std::make_shared<FrozenLinear>(std::move(router), reader.ops);
     Linears inputs;
     Linears outputs;
     if (names.experts_apart.empty()) {
@@ -57,14 +60,13 @@ class Experts final : public Sublayer {
       inputs.push_back(reader.linear({{name(0), inner}, {name(1), inner}}, width, config.bias));
       outputs.push_back(reader.linear({{name(2), width}}, inner, config.bias));
     }
-    const auto module = names.prefix + reader.scope + names.experts;
     input_ = std::make_unique<FrozenExperts>(module + ".gate_up_proj", std::move(inputs));
     output_ = std::make_unique<FrozenExperts>(module + ".down_proj", std::move(outputs));
   }
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     const auto& x = input.values;
-    const auto scores = router_->forward(x).to(at::promote_types(x.scalar_type(), at::kFloat));
+    const auto scores = run.plan.run(*router_, input).to(at::promote_types(x.scalar_type(), at::kFloat));
     const auto [best, chosen] = scores.topk(config_.chosen, 1);
     const auto weights = config_.normalized ? best.softmax(1) : scores.softmax(1).gather(1, chosen);
 
@@ -81,9 +83,9 @@ class Experts final : public Sublayer {
                                         results * weights.flatten().index_select(0, order).unsqueeze(1).to(x.dtype()));
   }
 
-  /// The router is none for transformers, and so takes no LoRA.
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const override { return {}; }
   [[nodiscard]] std::vector<const FrozenExperts*> experts() const override { return {input_.get(), output_.get()}; }
+  [[nodiscard]] const FrozenLinear* router() const override { return router_.get(); }
 
  private:
   ExpertsConfig config_;

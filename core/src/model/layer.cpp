@@ -10,7 +10,7 @@ DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
   const auto& config = reader.config.layers[index];
   const auto& names = reader.config.names;
   const auto norm_if = [&](bool present, const std::string& name) {
-    return present ? std::optional(reader.norm(name, reader.config.hidden_size)) : std::nullopt;
+    return present ? reader.norm(name, reader.config.hidden_size) : nullptr;
   };
   const auto make = [&](const auto& kind) { return make_sublayer(kind, reader, index); };
   mixer_ = {norm_if(config.mixer_norms.input, names.mixer_norm), std::visit(make, config.mixer),
@@ -26,11 +26,11 @@ DecoderLayer::DecoderLayer(const ModuleReader& reader, std::int64_t index)
 
 at::Tensor DecoderLayer::Branch::add_to(const at::Tensor& stream, double scale, const at::Tensor& input,
                                         LayerRun& run) const {
-  const auto output = sublayer->forward(input_norm ? (*input_norm)(input) : input, run);
-  const auto branch = output_norm ? (*output_norm)(output).values : output;
+  const auto output = sublayer->forward(input_norm ? run.plan.run(*input_norm, input) : input, run);
+  const auto branch = output_norm ? run.plan.run(*output_norm, output).values : output;
   // In bf16, add's own factor rounds a tensor's last elements otherwise than the rest, so the batch would matter.
   const auto sum = stream + (scale == 1 ? branch : branch * scale);
-  return sum_norm ? (*sum_norm)(sum).values : sum;
+  return sum_norm ? run.plan.run(*sum_norm, sum).values : sum;
 }
 
 at::Tensor DecoderLayer::with_additions(at::Tensor hidden, const LayerRun& run) const {

@@ -17,14 +17,15 @@ class DecoderLayer {
   [[nodiscard]] at::Tensor forward(at::Tensor hidden, const at::Tensor& own_input, LayerRun& run) const;
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
   [[nodiscard]] std::vector<const FrozenExperts*> experts() const { return feed_forward_.sublayer->experts(); }
+  [[nodiscard]] const FrozenLinear* router() const { return feed_forward_.sublayer->router(); }
 
  private:
   /// A sublayer between its norms.
   struct Branch {
-    std::optional<Norm> input_norm;
+    std::shared_ptr<const FrozenNorm> input_norm;
     std::unique_ptr<Sublayer> sublayer;
-    std::optional<Norm> output_norm;
-    std::optional<Norm> sum_norm;
+    std::shared_ptr<const FrozenNorm> output_norm;
+    std::shared_ptr<const FrozenNorm> sum_norm;
 
     /// `stream`, plus `scale` times what it makes of `input`.
     [[nodiscard]] at::Tensor add_to(const at::Tensor& stream, double scale, const at::Tensor& input,

@@ -20,10 +20,10 @@ LayerInputs::LayerInputs(const ModuleReader& reader)
       norm_(reader.norm("per_layer_projection_norm", reader.config.layer_input_size)) {}
 
 std::vector<at::Tensor> LayerInputs::forward(const at::Tensor& embedded, const PassPlan& plan) const {
-  const auto size = norm_.weight.size(0);
+  const auto size = norm_->weight.size(0);
   const auto rows = run_hooked(table, plan.tokens.ids.to(embedded.device()), plan.hooks()).unflatten(1, {-1, size});
   const auto projected = (plan.run(*projection, embedded) / std::sqrt(embedded.size(1))).unflatten(1, {-1, size});
-  return ((norm_(projected).values + rows * std::sqrt(size)) * std::sqrt(0.5)).unbind(1);
+  return ((plan.run(*norm_, projected).values + rows * std::sqrt(size)) * std::sqrt(0.5)).unbind(1);
 }
 
 LayerInputStep::LayerInputStep(const ModuleReader& reader, Activation activation)
@@ -36,7 +36,7 @@ LayerInputStep::LayerInputStep(const ModuleReader& reader, Activation activation
 
 at::Tensor LayerInputStep::forward(const at::Tensor& hidden, const at::Tensor& layer_input,
                                    const PassPlan& plan) const {
-  return norm_(plan.run(*output, activate(plan.run(*gate, hidden), activation_) * layer_input)).values;
+  return plan.run(*norm_, plan.run(*output, activate(plan.run(*gate, hidden), activation_) * layer_input)).values;
 }
 
 }  // namespace tokengraft

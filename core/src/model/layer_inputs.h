@@ -21,7 +21,7 @@ class LayerInputs {
   const std::shared_ptr<const FrozenLinear> projection;
 
  private:
-  Norm norm_;
+  std::shared_ptr<const FrozenNorm> norm_;
 };
 
 /// The last step of a layer, which its input gates.
@@ -36,7 +36,7 @@ class LayerInputStep {
   const std::shared_ptr<const FrozenLinear> output;
 
  private:
-  Norm norm_;
+  std::shared_ptr<const FrozenNorm> norm_;
   Activation activation_;
 };
 

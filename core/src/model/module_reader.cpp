@@ -62,18 +62,23 @@ at::Tensor ModuleReader::taps(const std::string& name, std::int64_t channels, st
   return numbers(name + ".weight", {channels, 1, count}).squeeze(1).t().contiguous();
 }
 
-Norm ModuleReader::norm(const std::string& name, std::int64_t size, std::optional<NormKind> kind) const {
+std::shared_ptr<const FrozenNorm> ModuleReader::norm(const std::string& name, std::int64_t size,
+                                                     std::optional<NormKind> kind) const {
   kind = kind.value_or(config.norm);
   const auto vector = [&](const char* ending, bool offset) {
     const auto values = read(stored_name(name, ending), {size}).to(at::promote_types(dtype, at::kFloat));
     return keep(stored_name(name, ending), offset ? values + 1 : values);
   };
-  Norm result{.centred = kind == NormKind::layer || kind == NormKind::layer_unbiased,
-              .epsilon = config.norm_epsilon,
-              .ops = ops};
-  if (kind != NormKind::rms)
-    result.weight = vector(config.names.gamma_and_beta ? ".gamma" : ".weight", kind == NormKind::rms_offset);
-  if (kind == NormKind::layer) result.bias = vector(config.names.gamma_and_beta ? ".beta" : ".bias", false);
+  auto result =
+      std::make_shared<FrozenNorm>(FrozenNorm{.centred = kind == NormKind::layer || kind == NormKind::layer_unbiased,
+                                              .epsilon = config.norm_epsilon,
+                                              .offset = kind == NormKind::rms_offset,
+                                              .ops = ops});
+  if (kind == NormKind::rms) return result;
+  result->module = config.names.prefix + scope + name;
+  result->weight = vector(config.names.gamma_and_beta ? ".gamma" : ".weight", result->offset);
+  if (kind == NormKind::layer) result->bias = vector(config.names.gamma_and_beta ? ".beta" : ".bias", false);
+  norms.push_back(result.get());
   return result;
 }
 

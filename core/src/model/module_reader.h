@@ -6,8 +6,6 @@
 
 #include "tokengraft/core/decoder.h"
 
-#include "ops/norm.h"
-
 namespace tokengraft {
 
 /// A matrix to read: its name in TensorNames, and its outputs.
@@ -19,6 +17,7 @@ struct WantedMatrix {
 /// Reads the modules that TensorNames lists under one scope, "" or "layers.3.", and makes them parameters of `owner`.
 struct ModuleReader {
   torch::nn::Module& owner;
+  std::vector<const FrozenNorm*>& norms;  ///< Gains each that has a weight.
   const DecoderConfig& config;
   const WeightReader& read;
   at::ScalarType dtype;
@@ -35,7 +34,8 @@ struct ModuleReader {
                                                            std::int64_t inputs, bool bias) const;
 
   /// Of the model's kind, unless another is given.
-  [[nodiscard]] Norm norm(const std::string& name, std::int64_t size, std::optional<NormKind> kind = {}) const;
+  [[nodiscard]] std::shared_ptr<const FrozenNorm> norm(const std::string& name, std::int64_t size,
+                                                       std::optional<NormKind> kind = {}) const;
 
   /// A tensor by its whole name within the scope, in the dtype that the model computes in, but at least f32.
   [[nodiscard]] at::Tensor numbers(const std::string& name, const std::vector<std::int64_t>& shape) const;

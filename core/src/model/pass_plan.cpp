@@ -15,6 +15,10 @@ at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hoo
                                                              : hooks->tables.at(&table)(table, ids);
 }
 
+LinearInput run_hooked(const FrozenNorm& norm, const at::Tensor& input, const Hooks* hooks) {
+  return hooks == nullptr || !hooks->norms.contains(&norm) ? norm.forward(input) : hooks->norms.at(&norm)(norm, input);
+}
+
 PassPlan::PassPlan(PackedTokens packed, PassOptions options, std::shared_ptr<const Hooks> own, Ops chosen,
                    const at::Tensor& like, Caches caches)
     : tokens(std::move(packed)),

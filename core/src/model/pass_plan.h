@@ -17,6 +17,7 @@ namespace tokengraft {
 at::Tensor run_hooked(const FrozenLinear& linear, const LinearInput& input, const Hooks* hooks,
                       const PassOptions& pass);
 at::Tensor run_hooked(const FrozenTable& table, const at::Tensor& ids, const Hooks* hooks);
+LinearInput run_hooked(const FrozenNorm& norm, const at::Tensor& input, const Hooks* hooks);
 
 /// What the layers of a pass share. A layer that is run again in the backward pass finds it as it was.
 class PassPlan {
@@ -29,6 +30,10 @@ class PassPlan {
 
   [[nodiscard]] at::Tensor run(const FrozenLinear& linear, const LinearInput& input) const {
     return run_hooked(linear, input, hooks(), options_);
+  }
+
+  [[nodiscard]] LinearInput run(const FrozenNorm& norm, const at::Tensor& input) const {
+    return run_hooked(norm, input, hooks());
   }
 
   [[nodiscard]] at::Tensor run(const FrozenExperts& experts, const at::Tensor& input, at::IntArrayRef counts) const;

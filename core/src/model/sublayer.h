@@ -19,6 +19,7 @@ class Sublayer {
   /// In the order in which it runs them.
   [[nodiscard]] virtual std::vector<const FrozenLinear*> linears() const = 0;
   [[nodiscard]] virtual std::vector<const FrozenExperts*> experts() const { return {}; }
+  [[nodiscard]] virtual const FrozenLinear* router() const { return nullptr; }
 };
 
 /// One for each kind that a LayerConfig can name, in a file of that name.

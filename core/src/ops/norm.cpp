@@ -1,12 +1,16 @@
-#include "ops/norm.h"
+#include "tokengraft/core/frozen_layers.h"
 
 #include "ops/cpu/token_kernels.h"
 #include "ops/gpu/gpu_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 
-LinearInput Norm::operator()(const at::Tensor& x) const {
-  if (widens_for_kernels(ops, x)) return (*this)(x.to(at::kFloat)).values.to(at::kBFloat16);
+LinearInput FrozenNorm::forward(const at::Tensor& x) const {
+  if (widens_for_kernels(ops, x)) return forward(x.to(at::kFloat)).values.to(at::kBFloat16);
+  // The kernels give their weight no gradient.
+  if (!centred && weight.defined() && needs_gradient(weight))
+    return (FrozenNorm{.epsilon = epsilon, .ops = ops}.forward(x.to(weight.dtype())).values * weight).to(x.dtype());
   if (!centred && suits_kernels(ops, x)) return cpu_rms_norm(x, weight, epsilon);
   if (!centred && suits_gpu_kernels(ops, x)) return gpu_rms_norm(x, weight, epsilon);
 

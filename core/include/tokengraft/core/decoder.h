@@ -77,7 +77,6 @@ class EncoderParts;
 class LayerInputs;
 class Llopa;
 struct Hooks;
-struct Norm;
 
 /// For `PassOptions::adapter`: the model alone.
 inline constexpr struct NoAdapter {
@@ -128,6 +127,9 @@ struct LinearHook {
 using ExpertsHook =
     std::function<at::Tensor(const FrozenExperts& base, const at::Tensor& input, at::IntArrayRef counts)>;
 
+/// Stands in for a norm, which it may call.
+using NormHook = std::function<LinearInput(const FrozenNorm& base, const at::Tensor& input)>;
+
 /// Stands in for a table, which it may call.
 using TableHook = std::function<at::Tensor(const FrozenTable& base, const at::Tensor& ids)>;
 
@@ -159,6 +161,7 @@ struct Hooks {
   std::map<const FrozenTable*, TableHook> tables;
   std::map<std::int64_t, Additions> additions;  ///< By layer. One stands in for the model's own of that name.
   std::shared_ptr<const Schedule> schedule;     ///< Stands in for the model's own.
+  std::map<const FrozenNorm*, NormHook> norms;
 };
 
 /// Returns the tensor that a checkpoint holds under `name`, on the model's device, or throws if it has not `shape`.
@@ -202,7 +205,7 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] at::Tensor run_layers(at::Tensor hidden, const PackedTokens& tokens, LayerRange range,
                                       KvCache* cache = nullptr, const PassOptions& pass = {}) const;
 
-  [[nodiscard]] at::Tensor final_norm(const at::Tensor& hidden) const;
+  [[nodiscard]] at::Tensor final_norm(const at::Tensor& hidden, const PassOptions& pass = {}) const;
 
   /// `pass` as it would run now, in a form that can be repeated: it names its adapter, and has a seed for dropout just
   /// if gradients are recorded.
@@ -222,6 +225,8 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] const FrozenTable& input_table() const { return *table_; }
   /// The second table of a model with per-layer embeddings, else null.
   [[nodiscard]] const FrozenTable* per_layer_table() const;
+  /// Those two, and a decoder's table of positions, if it has one.
+  [[nodiscard]] std::vector<const FrozenTable*> tables() const;
   [[nodiscard]] const FrozenLinear& head() const { return *head_; }
   /// The head's rows as they are stored, where `head()` may run on quantised ones.
   [[nodiscard]] const Projection& head_table() const { return head_table_; }
@@ -232,8 +237,12 @@ class Decoder : public torch::nn::Module {
   /// All of them, any head last.
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const;
 
-  /// The experts' layers, which are not among those.
+  /// The experts' layers and their routers, which are not among those.
   [[nodiscard]] std::vector<const FrozenExperts*> experts() const;
+  [[nodiscard]] std::vector<const FrozenLinear*> routers() const;
+
+  /// The norms that have a weight, but for that in an encoder's head.
+  [[nodiscard]] const std::vector<const FrozenNorm*>& norms() const { return norms_; }
 
   /// The model's own, which every pass applies on entry to the layer, whatever its adapter.
   [[nodiscard]] Additions& additions(std::int64_t layer);
@@ -258,12 +267,13 @@ class Decoder : public torch::nn::Module {
   Ops ops_;
   Quantization quantization_;
   double embedding_scale_;
+  std::vector<const FrozenNorm*> norms_;
   std::shared_ptr<const FrozenTable> table_;
   std::shared_ptr<const FrozenTable> positions_;
   std::shared_ptr<const LayerInputs> layer_inputs_;
   std::shared_ptr<const EncoderParts> encoder_;
   std::vector<std::shared_ptr<DecoderLayer>> layers_;
-  std::shared_ptr<const Norm> final_norm_;
+  std::shared_ptr<const FrozenNorm> final_norm_;
   std::shared_ptr<const FrozenLinear> head_;
   Projection head_table_;
   std::shared_ptr<const Hooks> default_hooks_;

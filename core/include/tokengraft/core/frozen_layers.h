@@ -163,6 +163,20 @@ class FrozenExperts {
   std::vector<std::shared_ptr<const FrozenLinear>> experts_;
 };
 
+/// An RMS norm, or a layer norm if it is `centred`. An adapter runs a copy that has its own weight and bias.
+struct FrozenNorm {
+  std::string module;  ///< As transformers and PEFT call it. Empty if it has no weight there.
+  bool centred = false;
+  double epsilon = 0;
+  at::Tensor weight;  ///< At least f32, or undefined.
+  at::Tensor bias;
+  bool offset = false;  ///< `weight` is one more than what the checkpoint holds, as in Gemma.
+  Ops ops = Ops::tuned;
+
+  /// Over the last axis of [T, d] or [T, heads, head_dim]. Differentiable in the input, the weight and the bias.
+  [[nodiscard]] LinearInput forward(const at::Tensor& x) const;
+};
+
 /// A table with a row for each id.
 class FrozenTable {
  public:
