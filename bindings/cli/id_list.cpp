@@ -1,7 +1,10 @@
 #include "id_list.h"
 
+#include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string_view>
 
 #include "tokengraft/core/error.h"
@@ -69,6 +72,12 @@ RowList parse_rows(const std::string& list) {
   if (rows.none && (rows.recorded || rows.all || !rows.ids.empty()))
     fail(ErrorKind::usage, "`rows=none` goes with no other rows.");
   return rows.all ? RowList{.all = true} : rows;
+}
+
+std::vector<std::string> parse_names(std::string list) {
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words(list);
+  return {std::istream_iterator<std::string>(words), {}};
 }
 
 std::vector<double> parse_shares(const std::string& list) {

@@ -20,6 +20,9 @@ struct RowList {
 /// Reads "new,2,10-19", in any letter case. A range has both its ends.
 RowList parse_rows(const std::string& list);
 
+/// Reads "q_proj,v_proj", with commas or spaces.
+std::vector<std::string> parse_names(std::string list);
+
 /// Reads "3,1" or "0.75, 0.25".
 std::vector<double> parse_shares(const std::string& list);
 

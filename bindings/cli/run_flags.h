@@ -17,6 +17,8 @@ inline constexpr const char* kDtypeHelp =
 inline constexpr const char* kDeviceHelp = "cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one";
 inline constexpr const char* kWeightsHelp =
     "q8 or q4 quantises the frozen matrices while loading, and none does not (default: as any adapter was trained)";
+inline constexpr const char* kModulesHelp =
+    "Train these whole: norms, bias, or parts of names, as in norms,layers.0,o_proj";
 inline constexpr const char* kOpsHelp = "reference runs the plain ATen version of every op";
 
 /// The flags of every command that runs a model.

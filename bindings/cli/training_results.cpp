@@ -49,7 +49,8 @@ std::string text_of_plan(const Json& plan) {
     const auto& key = item.key();
     if (key == "data" || key == "model" || key == "model_checksum" || key == "teacher") continue;
     auto value = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
-    if (key.ends_with("rows") || key == "lora.targets") value = value.substr(0, value.rfind(' '));
+    if (key.ends_with("rows") || key == "lora.targets" || key == "lora.patterns" || key == "modules")
+      value = value.substr(0, value.rfind(' '));
     text += concat("  ", std::left, std::setw(22), key, printable(value), '\n');
   }
   return text + '\n';

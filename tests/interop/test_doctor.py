@@ -274,7 +274,7 @@ def test_untrained_chat_tokens_are_found_before_training_and_its_fix_clears_them
 
 def save_peft(model, folder, fill=0.01, **options):
     torch.manual_seed(0)
-    peft = get_peft_model(load(model), LoraConfig(r=2, target_modules=["q_proj"], **options))
+    peft = get_peft_model(load(model), LoraConfig(r=2, **{"target_modules": ["q_proj"]} | options))
     with torch.no_grad():
         for name, parameter in peft.named_parameters():
             if "lora_B" in name:
@@ -292,7 +292,9 @@ def save_peft(model, folder, fill=0.01, **options):
         ("llama", {"fill": 0}, [], ["adapter-untrained"]),
         ("llama", {"fill": float("nan")}, ["adapter-non-finite"], []),
         ("llama", {"modules_to_save": ["embed_tokens"]}, [], ["adapter-breaks-tie"]),
-        ("llama", {"use_dora": True}, [], ["not-checked"]),
+        ("llama", {"use_dora": True, "modules_to_save": ["norm"]}, [], []),
+        ("qwen3", {"target_modules": ["embed_tokens"]}, [], []),
+        ("llama", {"init_lora_weights": "olora"}, [], ["not-checked"]),
         ("qwen3", {"trainable_token_indices": [5]}, [], ["adapter-skips-head"]),
         (
             "phi-head-bias",

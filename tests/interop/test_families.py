@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import embedding_models
 from edit_cases import prose, write
 from families import CASES, EXAMPLES, FAMILIES, ROWS, TOWER, random_adapter
-from folders import read_json, weights
+from folders import read_json, update_json, weights
 from make_checkpoint import KINDS
 from training import (
     commas,
@@ -111,17 +111,23 @@ def test_distilling_and_adapting_train_every_table(tg, tiny, corpus, tmp_path, k
 
 
 @pytest.mark.parametrize("kind", ["mixtral", "qwen3-moe"])
-def test_experts_merge_into_stacks_too_and_later_peft_gets_its_own_form(tg, tiny, data, tmp_path, kind):
+def test_experts_merge_into_stacks_too_also_from_the_form_of_peft_0_18(tg, tiny, data, tmp_path, kind):
     base, adapter = tmp_path / "stacked", tmp_path / "adapter"
     load(tiny(kind)).save_pretrained(base, save_original_format=False)
     flags = ["--lora-rank", 2, "--lora-targets", "gate_up_proj", "--steps", 3, "--lr", 0.02]
     tg.run("train", base, "--data", data, *flags, "-o", adapter, *FAST)
     ours = our_logits(tg, base, adapter)
     assert distance(ours, their_logits(load_peft(base, adapter))) < 1e-4
-    tg.run("merge", base, "--adapter", adapter / "peft-0.19", "-o", tmp_path / "merged")
+
+    # That release takes a stack for [experts, in, out], so A and B change places.
+    tensors = {name: tensor.clone() for name, tensor in load_file(adapter / "adapter_model.safetensors").items()}
+    for a, b in [(name, name.replace("lora_A", "lora_B")) for name in tensors if "lora_A" in name]:
+        down, up = tensors[a].unflatten(0, (-1, 2)), tensors[b].unflatten(1, (2, -1))
+        tensors[a], tensors[b] = up.permute(2, 1, 0).flatten(0, 1), down.permute(2, 1, 0).flatten(1)
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, adapter / "adapter_model.safetensors")
+    update_json(adapter / "adapter_config.json", peft_version="0.18.1")
+    tg.run("merge", base, "--adapter", adapter, "-o", tmp_path / "merged")
     assert distance(ours, their_logits(load(tmp_path / "merged"))) < 1e-4
-    newer = load_file(adapter / "peft-0.19/adapter_model.safetensors")
-    assert {t.shape[1] for name, t in newer.items() if "lora_A" in name} == {64}
     assert "dropout" in tg.fails("train", base, "--data", data, *flags, "--lora-dropout", 0.1, "-o", tmp_path / "no")
 
 

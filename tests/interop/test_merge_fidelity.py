@@ -69,7 +69,7 @@ def test_a_merge_has_pefts_logits_whatever_is_tied_or_renamed(tg, tmp_path, mode
     assert distance(ours["logits"], theirs["logits"]) < 1e-4
 
 
-def test_a_copied_module_runs_only_merged_and_needs_its_place(tg, encoder, tmp_path):
+def test_a_copied_classifier_needs_its_place_and_is_no_part_of_a_vector(tg, encoder, tmp_path):
     base, adapter = tmp_path / "base", tmp_path / "a"
     model = transformers.AutoModelForSequenceClassification.from_pretrained(encoder("bert"))
     model.save_pretrained(base)
@@ -81,7 +81,7 @@ def test_a_copied_module_runs_only_merged_and_needs_its_place(tg, encoder, tmp_p
     ids = torch.tensor([[40, 41, 42]])
     assert distance(type(model).from_pretrained(tmp_path / "m")(ids).logits, tuned(ids).logits) < 1e-4
     assert "'classifier.bias'" in tg.fails("merge", encoder("bert"), "--adapter", adapter, "-o", tmp_path / "n")
-    assert "tokengraft merge" in tg.fails("embed", encoder("bert"), "--adapter", adapter, "--text", "a")
+    assert "is left out" in tg.run("embed", encoder("bert"), "--adapter", adapter, "--text", "a").stderr
 
 
 def test_a_model_without_a_head_gains_none(tg, encoder, tmp_path):

@@ -157,10 +157,7 @@ def test_what_peft_writes_runs_and_merges(tg, tiny, tmp_path, kind, config):
     assert_all_agree(tg, tiny(kind), tmp_path / "adapter", tmp_path / "merged")
 
 
-@pytest.mark.parametrize(
-    "option",
-    [{"use_dora": True}, {"bias": "all"}, {"rank_pattern": {"q_proj": 2}}, {"init_lora_weights": "pissa"}, {"new": 1}],
-)
+@pytest.mark.parametrize("option", [{"init_lora_weights": "pissa"}, {"new": 1}])
 def test_an_option_that_we_lack_is_refused_by_name(tg, tiny, trained, tmp_path, option):
     adapter = copy_of(trained("llama"), tmp_path / "adapter")
     update_json(adapter / "adapter_config.json", **option)

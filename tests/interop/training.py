@@ -5,9 +5,7 @@ import random
 import tempfile
 from pathlib import Path
 
-import peft
 import torch
-from packaging.version import Version
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -70,9 +68,6 @@ def load(folder):
 
 
 def load_peft(base, adapter, **options):
-    """From the subfolder that is meant for the PEFT that is installed, if the adapter has one."""
-    if Version(peft.__version__) >= Version("0.19") and Path(adapter, "peft-0.19").exists():
-        adapter = Path(adapter, "peft-0.19")
     return PeftModel.from_pretrained(load(base), adapter, **options).eval()
 
 

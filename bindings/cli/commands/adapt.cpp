@@ -7,6 +7,7 @@
 #include "tokengraft/surgery/doctor.h"
 
 #include "data_flags.h"
+#include "id_list.h"
 #include "model_flags.h"
 #include "output_flags.h"
 #include "retention_flags.h"
@@ -87,6 +88,7 @@ class Adapt final : public Command {
     flags.add("--prune", &options_.prune, "Drop the tokens that neither the corpus nor the kept text uses");
     flags.add("--lora-rank", &rank_,
               "LoRA's rank; 0 trains the new rows alone (default: 32, or 0 for an embedding model)");
+    flags.add_list("--train-modules", &modules_, kModulesHelp);
     flags.add("--lr", &trainer.learning_rate, "LoRA's peak learning rate (default: by the weights' spread)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "That of the new rows (default: up to 0.07 of the table's spread)");
@@ -117,6 +119,7 @@ class Adapt final : public Command {
     if (tokenizer_)
       open_tokenizer_donor(options_, [&](bool weights) { return Checkpoint::open(*tokenizer_, {.weights = weights}); });
     if (rank_) training.lora = Lora{.rank = *rank_};
+    training.modules = parse_names(modules_);
     if (count_) options_.extend.count = *count_;
     if (!eval_data_.empty())
       training.eval_data =
@@ -157,6 +160,7 @@ class Adapt final : public Command {
   std::vector<std::string> eval_data_;
   std::optional<std::int64_t> count_;
   std::optional<std::int64_t> rank_;
+  std::string modules_;
   std::optional<std::string> donor_;
   std::optional<std::string> tokenizer_;
   std::optional<std::string> stored_dtype_;

@@ -1,9 +1,5 @@
 #include "tokengraft/train/train.h"
 
-#include <algorithm>
-#include <iterator>
-#include <sstream>
-
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 
@@ -18,12 +14,6 @@
 
 namespace tokengraft::cli {
 namespace {
-
-std::vector<std::string> names_in(std::string list) {
-  std::ranges::replace(list, ',', ' ');
-  std::istringstream words(list);
-  return {std::istream_iterator<std::string>(words), {}};
-}
 
 class Train final : public Command {
   void declare(Flags& flags) override {
@@ -44,6 +34,8 @@ class Train final : public Command {
     flags.add("--lora-dropout", &lora_.dropout, "Dropout on LoRA's input");
     flags.add_list("--lora-targets", &targets_, "Comma-separated layers, as in q_proj,v_proj (default: all-linear)");
     flags.add("--rslora", &lora_.rank_stabilized, "Divide alpha by the root of the rank");
+    flags.add("--dora", &lora_.dora, "Also train the length of each row of LoRA's layers (DoRA)");
+    flags.add_list("--train-modules", &modules_, kModulesHelp);
     flags.add_list("--engram-layers", &engram_layers_,
                    "Train an Engram memory at these layers, counted from 0, as in 2,15");
     flags.add_list("--engram-orders", &engram_orders_, "The lengths of its n-grams (default: 2,3)");
@@ -68,6 +60,8 @@ class Train final : public Command {
     flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005, or 0.00005 on preferences)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "The same for token rows (default: --lr, or one that teaches new tokens)");
+    flags.add("--modules-lr", &trainer.module_learning_rate,
+              "The same for the matrices of --train-modules (default: a tenth of --lr, which norms and biases take)");
     flags.add("--engram-lr", &trainer.engram_learning_rate,
               "The same for Engram; its tables take five times it (default: 10 times --lr)");
     flags.add("--warmup", &trainer.warmup, "The share of the steps in which the rate rises");
@@ -99,11 +93,12 @@ class Train final : public Command {
     }
     if (rank_) {
       lora_.rank = *rank_;
-      if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = names_in(*targets_);
+      if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = parse_names(*targets_);
       options_.lora = lora_;
-    } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized) {
+    } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized || lora_.dora) {
       fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
     }
+    options_.modules = parse_names(modules_);
     options_.start_from = run_.adapter_files();
   }
 
@@ -169,6 +164,7 @@ class Train final : public Command {
   std::optional<std::int64_t> rank_;
   std::optional<std::string> targets_;
   Lora lora_;
+  std::string modules_;
   std::optional<std::string> engram_layers_;
   std::optional<std::string> engram_orders_;
   EngramRecipe engram_;

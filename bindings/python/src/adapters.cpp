@@ -18,6 +18,8 @@ py::dict parts_of_adapter(const BoundAdapter& self) {
   if (const auto& rows = adapter.table_rows() ? adapter.table_rows() : adapter.head_rows())
     parts["rows"] = rows->ids.size();
   if (adapter.options().lora) parts["lora_rank"] = adapter.options().lora->rank;
+  if (adapter.options().lora && adapter.options().lora->dora) parts["dora"] = true;
+  if (!adapter.weights().empty()) parts["whole_tensors"] = adapter.weights().size();
   if (!adapter.engrams().empty()) {
     py::list layers;
     for (const auto& engram : adapter.engrams()) layers.append(engram.first);
@@ -43,6 +45,7 @@ AdamW make_optimizer(const Arguments& given) {
   given.take("lr", rates.learning_rate);
   given.take("rows_lr", rates.row_learning_rate);
   given.take("engram_lr", rates.engram_learning_rate);
+  given.take("modules_lr", rates.module_learning_rate);
   given.take("weight_decay", rates.weight_decay);
   const auto [beta1, beta2] = given.get<std::pair<double, double>>("betas");
   return AdamW(*given.get<BoundAdapter>("adapter").adapter, rates, {beta1, beta2, given.get<double>("eps")});

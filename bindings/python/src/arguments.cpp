@@ -1,8 +1,6 @@
 #include "arguments.h"
 
 #include <algorithm>
-#include <iterator>
-#include <sstream>
 
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
@@ -118,18 +116,20 @@ LlopaChoice Arguments::llopa() const {
   return choice;
 }
 
+std::vector<std::string> Arguments::names(const char* name) const {
+  std::string all;
+  for (const auto& some : list<std::string>(name)) all += some + ',';
+  return cli::parse_names(all);
+}
+
 std::optional<Lora> Arguments::lora() const {
-  Lora lora{.alpha = maybe<double>("lora_alpha"), .rank_stabilized = flag("rslora")};
+  Lora lora{.alpha = maybe<double>("lora_alpha"), .rank_stabilized = flag("rslora"), .dora = flag("dora")};
   take("lora_rank", lora.rank);
   take("lora_dropout", lora.dropout);
-  for (auto names : list<std::string>("lora_targets")) {
-    if (lower_case(names) == "all-linear") continue;
-    std::ranges::replace(names, ',', ' ');
-    std::istringstream words(names);
-    lora.targets.insert(lora.targets.end(), std::istream_iterator<std::string>(words), {});
-  }
+  lora.targets = names("lora_targets");
+  std::erase_if(lora.targets, [](const std::string& name) { return lower_case(name) == "all-linear"; });
   if (has("lora_rank")) return lora;
-  if (lora.alpha || lora.dropout != 0 || !lora.targets.empty() || lora.rank_stabilized)
+  if (lora.alpha || lora.dropout != 0 || !lora.targets.empty() || lora.rank_stabilized || lora.dora)
     fail(ErrorKind::usage, "The other LoRA options need `lora.rank`.");
   return std::nullopt;
 }
@@ -165,6 +165,7 @@ void Arguments::fill(TrainerOptions& options) const {
   for (const auto* name : {"learning_rate", "lr"}) take(name, options.learning_rate);
   for (const auto* name : {"row_learning_rate", "rows_lr"}) take(name, options.row_learning_rate);
   for (const auto* name : {"engram_learning_rate", "engram_lr"}) take(name, options.engram_learning_rate);
+  for (const auto* name : {"module_learning_rate", "modules_lr"}) take(name, options.module_learning_rate);
   for (const auto* name : {"max_gradient_norm", "clip"}) take(name, options.max_gradient_norm);
   take("head_learning_rate", options.head_learning_rate);
   take("warmup", options.warmup);

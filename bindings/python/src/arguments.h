@@ -89,6 +89,8 @@ class Arguments {
   /// Each of these reads the arguments that several functions share.
   [[nodiscard]] LoadOptions load_options(const std::string& default_dtype = "") const;
   [[nodiscard]] LlopaChoice llopa() const;
+  /// From a list, or a text with commas.
+  [[nodiscard]] std::vector<std::string> names(const char* name) const;
   [[nodiscard]] std::optional<Lora> lora() const;
   [[nodiscard]] std::optional<EngramRecipe> engram() const;
   [[nodiscard]] EmbedOptions embed_options() const;

@@ -61,6 +61,7 @@ std::optional<RowChoice> row_choice_of(const Arguments& given) {
 /// What `train` and `adapt` share.
 void fill_training(TrainOptions& options, const Arguments& given, const DataFiles& data) {
   given.fill(options.trainer);
+  options.modules = given.names("train_modules");
   given.take("seq_len", options.seq_len);
   given.take("retain", options.retain);
   given.take("drills", options.drills);

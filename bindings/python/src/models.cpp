@@ -37,7 +37,8 @@ BoundAdapter attach_to(const SharedModel& self, const Arguments& given) {
   AdapterOptions options{.rows = given.list<std::int64_t>("rows"),
                          .all_rows = given.flag("all_rows"),
                          .lora = given.lora(),
-                         .seed = given.get<std::uint64_t>("seed")};
+                         .seed = given.get<std::uint64_t>("seed"),
+                         .modules = given.names("train_modules")};
   auto recipe = given.engram();
   const auto llopa = given.llopa();
   const auto specials = given.maybe<std::int64_t>("specials");

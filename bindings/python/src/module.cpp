@@ -21,6 +21,8 @@ py::object ours(const char* name) { return py::module_::import("tokengraft._erro
 
 std::optional<std::string> own_keyword(std::string option) {
   if (option == "blzt.vocab") return "vocab";
+  if (option == "lora.dora") return "dora";
+  if (option == "modules") return "train_modules";
   if (option == "hints.input") return "table";
   if (option == "hints.axes") return "vocab_axis";
   std::ranges::replace(option, '.', '_');

@@ -117,6 +117,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         lr: float = 5e-4,
         *,
         rows_lr: float | None = None,
+        modules_lr: float | None = None,
         engram_lr: float | None = None,
         weight_decay: float = 0.0,
         clip: float = 0.0,
@@ -127,7 +128,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
         Args:
             adapter: The adapter itself, not its parameters.
-            lr: The learning rate of LoRA and of LLoPA's specials.
+            lr: The learning rate of LoRA, norms, biases and LLoPA's specials.
             clip: The largest norm of all gradients together. 0 clips nothing.
             betas: How slowly the means of the gradient and of its square change.
             eps: Is added to the root of the latter.

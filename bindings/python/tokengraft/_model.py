@@ -219,6 +219,8 @@ class Model:
         lora_dropout: float = 0.0,
         lora_targets: Sequence[str] = (),
         rslora: bool = False,
+        dora: bool = False,
+        train_modules: str | Sequence[str] = (),
         engram_layers: Sequence[int] = (),
         engram_orders: Sequence[int] | None = None,
         engram_heads: int | None = None,
@@ -229,7 +231,7 @@ class Model:
         specials: int | None = None,
         seed: int = 0,
     ) -> Adapter:
-        """A new adapter of token rows, LoRA, Engram and LLoPA in any mix, for every pass that names no other.
+        """A new adapter of token rows, LoRA, modules, Engram and LLoPA in any mix, for passes that name no other.
 
         Args:
             rows: The ids of the tokens whose rows train, such as an edit's `new_ids`.

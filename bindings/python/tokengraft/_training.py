@@ -97,6 +97,7 @@ class Trainer:
         row_learning_rate: float | None = None,
         head_learning_rate: float | None = None,
         engram_learning_rate: float | None = None,
+        module_learning_rate: float | None = None,
         warmup: float | None = None,
         decay: str | None = None,
         weight_decay: float | None = None,
@@ -115,6 +116,7 @@ class Trainer:
             row_learning_rate: That of token rows. By default `learning_rate`.
             head_learning_rate: That of an untied head's rows. By default `row_learning_rate`.
             engram_learning_rate: That of Engram, whose tables take five times this. By default 10 times the first.
+            module_learning_rate: That of the matrices of whole modules. By default a tenth of the first.
             max_gradient_norm: Gradients are clipped to this norm. By default 1, and 0 clips nothing.
         """
         options = dict(locals())

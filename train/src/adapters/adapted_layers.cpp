@@ -24,6 +24,7 @@ void freeze(const torch::nn::Module& layer) {
 LoraLinearImpl::LoraLinearImpl(torch::nn::Linear base, Lora lora, std::uint64_t seed)
     : base_(std::move(base)), lora_(std::move(lora)) {
   validate(lora_);
+  if (lora_.dora || lora_.bias) fail(ErrorKind::unsupported, "LoraLinear is plain LoRA, without DoRA or a bias.");
   auto generator = at::detail::createCPUGenerator(seed);
   const auto factors =
       initial_factors({.weight = base_->weight}, lora_, trained_dtype(base_->weight.scalar_type()), generator);
@@ -33,7 +34,7 @@ LoraLinearImpl::LoraLinearImpl(torch::nn::Linear base, Lora lora, std::uint64_t 
 }
 
 at::Tensor LoraLinearImpl::forward(const at::Tensor& input) {
-  return base_(input) + low_rank_update(input, a, b, lora_, is_training(), {});
+  return base_(input) + low_rank_update(dropped(input, is_training() ? lora_.dropout : 0, {}), a, b, lora_.scale());
 }
 
 TokenRowsImpl::TokenRowsImpl(torch::nn::Embedding table, const std::vector<std::int64_t>& ids, torch::nn::Linear head)

@@ -9,6 +9,35 @@
 #include "adapters/parts.h"
 
 namespace tokengraft {
+namespace {
+
+/// Rows are laid over what the other parts give, which is right only for plain LoRA on the head.
+void require_rows_apart_from_lora(const Adapter& adapter) {
+  if (adapter.table_rows() && has_lora_tables(adapter))
+    fail(ErrorKind::unsupported,
+         "The input table cannot have both LoRA and token rows. Drop it from `lora.targets`, or pass `rows=none`.");
+  if (head_has_rows(adapter) && head_has_lora(adapter) && adapter.options().lora->dora)
+    fail(ErrorKind::unsupported, "The head cannot have both DoRA and token rows. Drop it from `lora.targets`.");
+}
+
+}  // namespace
+
+bool head_has_rows(const Adapter& adapter) {
+  return adapter.head_rows() ||
+         (adapter.table_rows() && adapter.model()->config().tied_head && !adapter.options().head_rows);
+}
+
+bool head_has_lora(const Adapter& adapter) {
+  return !adapter.lora().empty() && adapter.lora().back().base.module == adapter.model()->config().names.head;
+}
+
+bool has_lora_tables(const Adapter& adapter) {
+  const auto& model = *adapter.model();
+  return adapter.options().frozen_table.defined() || std::ranges::any_of(adapter.lora(), [&](const LoraFactors& each) {
+           return each.base.module == model.input_table().table().module ||
+                  (model.per_layer_table() != nullptr && each.base.module == model.per_layer_table()->table().module);
+         });
+}
 
 Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
     : model_(std::move(model)), options_(std::move(options)) {
@@ -16,11 +45,14 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
     if (part) parts_.push_back(register_module(name, part));
   };
   add("rows", make_rows_part(*model_, options_, rows_));
-  add("lora", make_lora_part(*model_, options_, lora_));
+  add("weights", make_weights_part(*model_, options_, weights_));
+  add("lora", make_lora_part(*model_, options_, weights_, lora_));
+  require_rows_apart_from_lora(*this);
   add("engram", make_engram_part(*model_, options_));
   add("llopa", make_llopa_part(*model_, options_));
   if (parts_.empty())
-    fail(ErrorKind::usage, "There is nothing to train. Name some rows, a LoRA rank, Engram layers or specials.");
+    fail(ErrorKind::usage,
+         "There is nothing to train. Name some rows, a LoRA rank, modules, Engram layers or specials.");
 
   Hooks hooks{model_.get()};
   for (const auto& part : parts_ | std::views::reverse) part->hook_into(hooks);

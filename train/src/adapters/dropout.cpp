@@ -26,4 +26,12 @@ at::Tensor kept_mask(const at::Tensor& input, double probability, const DropoutD
   return at::empty(input.sizes(), input.options().dtype(at::kBool)).bernoulli_(1 - probability, std::move(generator));
 }
 
+bool drops(double probability, std::optional<std::uint64_t> seed) {
+  return probability > 0 && (seed || at::GradMode::is_enabled());
+}
+
+at::Tensor dropped(const at::Tensor& input, double probability, const DropoutDraw& draw) {
+  return drops(probability, draw.seed) ? input * kept_mask(input, probability, draw) / (1 - probability) : input;
+}
+
 }  // namespace tokengraft

@@ -17,4 +17,10 @@ struct DropoutDraw {
 /// Bool, of the input's shape: true where dropout keeps an element.
 at::Tensor kept_mask(const at::Tensor& input, double probability, const DropoutDraw& draw);
 
+/// Dropout applies while gradients are recorded. A pass with a seed trains too, even where it is run without a graph.
+bool drops(double probability, std::optional<std::uint64_t> seed);
+
+/// `input` after dropout, if that applies.
+at::Tensor dropped(const at::Tensor& input, double probability, const DropoutDraw& draw);
+
 }  // namespace tokengraft

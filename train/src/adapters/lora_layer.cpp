@@ -1,5 +1,6 @@
 #include "adapters/lora_layer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <span>
@@ -22,12 +23,18 @@ using detail::Tensors;
 constexpr std::int64_t kMaxRank = 4096;
 
 at::Tensor columns_of(const at::Tensor& output, const LoraFactors& factors) {
-  return output.narrow(1, factors.base.offset, factors.b.size(0));
+  return output.narrow(-1, factors.base.offset, factors.base.weight.outputs());
 }
 
-/// A pass with a seed is one that trains, even where it is being run without a graph.
-bool drops(const Lora& lora, bool training, std::optional<std::uint64_t> seed) {
-  return lora.dropout > 0 && training && (seed || at::GradMode::is_enabled());
+/// The value of the longest ending of `module`, after a dot, that is among `values`.
+template <class Value>
+std::optional<Value> by_ending(const std::map<std::string, Value>& values, const std::string& module) {
+  for (auto dot = std::string::npos; !values.empty();) {
+    if (const auto found = values.find(module.substr(dot + 1)); found != values.end()) return found->second;
+    dot = module.find('.', dot + 1);
+    if (dot == std::string::npos) break;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -37,7 +44,18 @@ double Lora::scale() const {
   return alpha_or_default() / (rank_stabilized ? std::sqrt(size) : size);
 }
 
+Lora Lora::for_module(const std::string& module) const {
+  const auto own_alpha = by_ending(alphas, module);
+  return {.rank = by_ending(ranks, module).value_or(rank),
+          .alpha = own_alpha ? own_alpha : alpha,
+          .dropout = dropout,
+          .rank_stabilized = rank_stabilized,
+          .dora = dora,
+          .bias = bias};
+}
+
 void validate(const Lora& lora) {
+  if (lora.dora && lora.bias) fail(ErrorKind::unsupported, "DoRA takes no bias on B, as in PEFT.");
   if (lora.rank < 1 || lora.rank > kMaxRank) {
     fail(ErrorKind::usage, "LoRA's rank must be from 1 to ", kMaxRank, ", not ", lora.rank, ".");
   }
@@ -54,34 +72,79 @@ LoraFactors initial_factors(const Projection& base, const Lora& lora, at::Scalar
   const auto in = base.weight.inputs();
   const double bound = 1 / std::sqrt(static_cast<double>(in));
   return {base, at::empty({lora.rank, in}, at::kFloat).uniform_(-bound, bound, generator).to(options),
-          at::zeros({base.weight.outputs(), lora.rank}, options)};
+          at::zeros({base.weight.outputs(), lora.rank}, options), lora.scale()};
 }
 
-at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, const Lora& lora,
-                           bool training, const DropoutDraw& draw) {
-  const auto kept =
-      drops(lora, training, draw.seed) ? input * kept_mask(input, lora.dropout, draw) / (1 - lora.dropout) : input;
-  return detail::chosen_linear(detail::chosen_linear(kept, a.to(input.dtype())) * lora.scale(), b.to(input.dtype()));
+at::Tensor low_rank_update(const at::Tensor& input, const at::Tensor& a, const at::Tensor& b, double scale) {
+  return detail::chosen_linear(detail::chosen_linear(input, a.to(input.dtype())) * scale, b.to(input.dtype()));
 }
 
-LoraLayer::LoraLayer(std::vector<LoraFactors> factors, Lora lora, std::uint64_t first_stream)
-    : factors_(std::move(factors)), lora_(std::move(lora)), first_stream_(first_stream) {
-  for (std::size_t i = 0; i < factors_.size(); ++i) {
-    register_parameter(concat('a', i), factors_[i].a);
-    register_parameter(concat('b', i), factors_[i].b);
-  }
+at::Tensor down_of(const LoraFactors& factors) {
+  return factors.kind == LoraKind::tied_head ? factors.b.t() : factors.a;
+}
+
+at::Tensor up_of(const LoraFactors& factors) { return factors.kind == LoraKind::tied_head ? factors.a.t() : factors.b; }
+
+LoraLayer::LoraLayer(std::vector<LoraFactors> factors, std::vector<std::shared_ptr<const DoraGains>> gains,
+                     double dropout, std::uint64_t first_stream)
+    : factors_(std::move(factors)), gains_(std::move(gains)), dropout_(dropout), first_stream_(first_stream) {
+  for (const auto& each : factors_) starts_.push_back(starts_.back() + each.a.size(0));
 }
 
 at::Tensor LoraLayer::forward(const FrozenLinear& base, const LinearInput& input, const PassOptions& pass) const {
-  if (base.is_tuned_for(input.values)) return fused(base, input, pass);
+  if (!gains_.empty() && drops(dropout(), pass.dropout_seed)) return plain(base, input.values, pass);
+  auto output = base.is_tuned_for(input.values) ? fused(base, input, pass) : plain(base, input.values, pass);
+  if (!gains_.empty()) return with_gains(base, output);
+  if (!factors_.front().bias.defined()) return output;
+  const auto biases = factors_.front().bias.new_zeros({base.outputs()});
+  for (const auto& factors : factors_) columns_of(biases, factors).add_(factors.bias, factors.scale);
+  return output + biases.to(output.dtype());
+}
 
-  const auto output = base.forward(input.values);
-  DropoutDraw draw{pass.dropout_seed, first_stream_};
-  for (const auto& factors : factors_) {
-    columns_of(output, factors).add_(low_rank_update(input.values, factors.a, factors.b, lora_, is_training(), draw));
-    ++draw.stream;
+at::Tensor LoraLayer::gain(std::size_t index) const {
+  const auto& factors = factors_[index];
+  return gains_[index]->of(factors.magnitude, down_of(factors), up_of(factors));
+}
+
+/// The frozen bias is not scaled. A gain is too near 1 for bf16, so it is applied as a difference.
+at::Tensor LoraLayer::with_gains(const FrozenLinear& base, const at::Tensor& output) const {
+  Tensors excesses;
+  Tensors biases;
+  std::size_t next = 0;
+  for (const auto& projection : base.projections()) {
+    const bool is_adapted = next < factors_.size() && factors_[next].base.offset == projection.offset;
+    excesses.push_back(is_adapted ? (gain(next++) - 1).to(output.dtype())
+                                  : output.new_zeros({projection.weight.outputs()}));
+    if (projection.bias.defined()) biases.push_back(projection.bias);
+  }
+  return at::addcmul(output, biases.empty() ? output : output - at::cat(biases), at::cat(excesses));
+}
+
+at::Tensor LoraLayer::plain(const FrozenLinear& base, const at::Tensor& input, const PassOptions& pass) const {
+  const auto output = base.forward(input);
+  for (std::size_t i = 0; i < factors_.size(); ++i) {
+    const auto& factors = factors_[i];
+    const auto kept = dropped(input, dropout(), {pass.dropout_seed, first_stream_ + i});
+    auto update = low_rank_update(kept, down_of(factors), up_of(factors), factors.scale);
+    // All that DoRA adds is of the input after dropout, so the frozen matrix runs again on that.
+    if (!gains_.empty() && !kept.is_same(input))
+      update = at::addcmul(update, update + gains_[i]->matrix().forward(kept), (gain(i) - 1).to(input.dtype()));
+    columns_of(output, factors).add_(update);
   }
   return output;
+}
+
+at::Tensor LoraLayer::part_of(const at::Tensor& stacked, std::int64_t axis, std::size_t index) const {
+  return stacked.narrow(axis, starts_[index], starts_[index + 1] - starts_[index]);
+}
+
+void LoraLayer::scale_rows(const at::Tensor& stacked, double kept) const {
+  const auto first = factors_.front().scale;
+  if (std::ranges::all_of(factors_, [&](const LoraFactors& each) { return each.scale == first; })) {
+    stacked.mul_(first / kept);
+    return;
+  }
+  for (std::size_t i = 0; i < factors_.size(); ++i) part_of(stacked, 0, i).mul_(factors_[i].scale / kept);
 }
 
 /// Without dropout, all the projections' A make one product. Every product with a B adds into the base's result.
@@ -91,31 +154,32 @@ at::Tensor LoraLayer::fused(const FrozenLinear& base, const LinearInput& given, 
   Tensors as;
   Tensors masks;
   for (const auto& factors : factors_) {
-    inputs.insert(inputs.end(), {factors.a, factors.b});
-    as.push_back(factors.a);
-    if (drops(lora_, is_training(), pass.dropout_seed))
-      masks.push_back(kept_mask(input, lora_.dropout, {pass.dropout_seed, first_stream_ + masks.size()}));
+    as.push_back(down_of(factors));
+    inputs.insert(inputs.end(), {as.back(), up_of(factors)});
+    if (drops(dropout(), pass.dropout_seed))
+      masks.push_back(kept_mask(input, dropout_, {pass.dropout_seed, first_stream_ + masks.size()}));
   }
-  const auto rank = lora_.rank;
-  const auto scale = masks.empty() ? lora_.scale() : lora_.scale() / (1 - lora_.dropout);
+  const double kept = masks.empty() ? 1 : 1 - dropout_;
   at::Tensor output;
   Tensors saved;
   {
     const at::NoGradGuard no_grad;
     output = base.forward(input);
-    const auto scaled_a = at::cat(as).mul_(scale).to(input.dtype());
+    auto scaled_a = at::cat(as);
+    scale_rows(scaled_a, kept);
+    scaled_a = scaled_a.to(input.dtype());
     const auto low = at::empty({input.size(0), scaled_a.size(0)}, input.options());
     if (masks.empty()) matmul_into(low, input, scaled_a.t());
-    for (std::int64_t i = 0; i < std::ssize(factors_); ++i) {
-      const auto own = low.narrow(1, i * rank, rank);
-      if (!masks.empty()) matmul_into(own, input * masks[i], scaled_a.narrow(0, i * rank, rank).t());
-      add_matmul(columns_of(output, factors_[i]), own, factors_[i].b.to(input.dtype()).t());
+    for (std::size_t i = 0; i < factors_.size(); ++i) {
+      const auto own = part_of(low, 1, i);
+      if (!masks.empty()) matmul_into(own, input * masks[i], part_of(scaled_a, 0, i).t());
+      add_matmul(columns_of(output, factors_[i]), own, inputs[2 + 2 * i].to(input.dtype()).t());
     }
     saved = {given.remake ? given.source : input, scaled_a, low};
   }
   saved.insert(saved.end(), masks.begin(), masks.end());
   const auto self = std::static_pointer_cast<const LoraLayer>(shared_from_this());
-  const Step step{base.shared_from_this(), scale, input.requires_grad(), given.remake};
+  const Step step{base.shared_from_this(), kept, input.requires_grad(), given.remake};
   return detail::with_backward(std::move(output), inputs, std::move(saved),
                                std::bind_front(&LoraLayer::gradients, self, step));
 }
@@ -125,15 +189,14 @@ Tensors LoraLayer::gradients(const Step& step, const at::Tensor& gradient, const
   const auto& scaled_a = saved[1];
   const auto& low = saved[2];
   const auto masks = std::span(saved).subspan(3);
-  const auto rank = lora_.rank;
-  const auto count = std::ssize(factors_);
+  const auto count = factors_.size();
 
   Tensors results(1 + 2 * count);
   const auto low_gradient = at::empty_like(low);
-  for (std::int64_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < count; ++i) {
     const auto part = columns_of(gradient, factors_[i]);
-    matmul_into(low_gradient.narrow(1, i * rank, rank), part, factors_[i].b.to(x.dtype()));
-    results[2 + 2 * i] = detail::matmul(low.narrow(1, i * rank, rank).t(), part).t();
+    matmul_into(part_of(low_gradient, 1, i), part, up_of(factors_[i]).to(x.dtype()));
+    results[2 + 2 * i] = detail::matmul(part_of(low, 1, i).t(), part).t();
   }
   if (step.input_needs_gradient) results[0] = step.base->input_gradient(gradient);
   const auto a_gradient = at::empty_like(scaled_a);
@@ -141,14 +204,14 @@ Tensors LoraLayer::gradients(const Step& step, const at::Tensor& gradient, const
     matmul_into(a_gradient, low_gradient.t(), x);
     if (step.input_needs_gradient) add_matmul(results[0], low_gradient, scaled_a);
   }
-  for (std::int64_t i = 0; i < std::ssize(masks); ++i) {
-    const auto own = low_gradient.narrow(1, i * rank, rank);
+  for (std::size_t i = 0; i < masks.size(); ++i) {
+    const auto own = part_of(low_gradient, 1, i);
     const auto mask = masks[i].to(x.dtype());
-    matmul_into(a_gradient.narrow(0, i * rank, rank), own.t(), x * mask);
-    if (step.input_needs_gradient) results[0].addcmul_(detail::matmul(own, scaled_a.narrow(0, i * rank, rank)), mask);
+    matmul_into(part_of(a_gradient, 0, i), own.t(), x * mask);
+    if (step.input_needs_gradient) results[0].addcmul_(detail::matmul(own, part_of(scaled_a, 0, i)), mask);
   }
-  a_gradient.mul_(step.scale);
-  for (std::int64_t i = 0; i < count; ++i) results[1 + 2 * i] = a_gradient.narrow(0, i * rank, rank);
+  scale_rows(a_gradient, step.kept);
+  for (std::size_t i = 0; i < count; ++i) results[1 + 2 * i] = part_of(a_gradient, 0, i);
   return results;
 }
 

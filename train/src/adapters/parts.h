@@ -23,12 +23,25 @@ std::shared_ptr<AdapterPart> make_rows_part(const Decoder& model, const AdapterO
 /// The rows that such a part put among `hooks`. A head that follows the table has the table's.
 RowsByTable rows_in(const Hooks& hooks);
 
-/// Lists its matrices in `factors`.
+/// Lists its tensors in `weights`. It builds on LoRA's hooks.
+std::shared_ptr<AdapterPart> make_weights_part(const Decoder& model, const AdapterOptions& options,
+                                               std::vector<TrainedWeight>& weights);
+
+/// The names of all the tensors that such a part can train.
+std::vector<std::string> trainable_weights(const Decoder& model);
+
+/// Lists its matrices in `factors`, and leaves out the modules whose matrices are among `whole`.
 std::shared_ptr<AdapterPart> make_lora_part(const Decoder& model, const AdapterOptions& options,
-                                            std::vector<LoraFactors>& factors);
+                                            const std::vector<TrainedWeight>& whole, std::vector<LoraFactors>& factors);
 
 std::shared_ptr<AdapterPart> make_engram_part(const Decoder& model, const AdapterOptions& options);
 std::shared_ptr<AdapterPart> make_llopa_part(const Decoder& model, const AdapterOptions& options);
+
+bool head_has_rows(const Adapter& adapter);
+bool head_has_lora(const Adapter& adapter);
+
+/// Whether LoRA, or the frozen table that came with it, has the tokens' input rows, which then cannot train.
+bool has_lora_tables(const Adapter& adapter);
 
 /// What trains is at least f32.
 inline at::ScalarType trained_dtype(at::ScalarType computed) { return at::promote_types(computed, at::kFloat); }

@@ -20,7 +20,6 @@
 #include "folder/is_there.h"
 #include "folder/trained_tables.h"
 #include "migrations/training_state.h"
-#include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 
@@ -31,7 +30,8 @@ namespace fs = std::filesystem;
 
 std::string in_lora(const char* name) { return concat("lora/", name); }
 
-std::string in_newer(const char* name) { return concat(kNewerPeftFolder, '/', name); }
+/// An adapter that is replaced may have a second copy there, which would go stale.
+std::string in_copy(const char* name) { return concat("peft-0.19/", name); }
 
 /// Whether an adapter was saved there, and not just embeddings or specials.
 bool holds_adapter(const fs::path& folder) {
@@ -40,8 +40,8 @@ bool holds_adapter(const fs::path& folder) {
 
 /// The files of `folder` that say what its adapter computes.
 std::set<std::string> adapter_files_in(const fs::path& folder) {
-  std::set<std::string> names = {kPeftConfigFile,           kPeftWeightsFile,           kEngramFile,       kTriInfoFile,
-                                 in_newer(kPeftConfigFile), in_newer(kPeftWeightsFile), kAdapterRecordFile};
+  std::set<std::string> names = {kPeftConfigFile,          kPeftWeightsFile,          kEngramFile,       kTriInfoFile,
+                                 in_copy(kPeftConfigFile), in_copy(kPeftWeightsFile), kAdapterRecordFile};
   const bool has_info = is_there(folder / kTriInfoFile);
   const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
   if (has_info || !holds_adapter(folder)) {
@@ -184,9 +184,12 @@ AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
 std::string AdapterFiles::description() const {
   const auto is_set = [&](const char* key) { return config.contains(key) && !config[key].empty(); };
   std::string parts;
-  if (is_set("r") && config["r"].is_number()) parts += ", LoRA of rank " + config["r"].dump();
+  if (is_set("r") && config["r"].is_number())
+    parts +=
+        concat(is_set("use_dora") && config["use_dora"] == true ? ", DoRA" : ", LoRA", " of rank ", config["r"].dump());
   if (tables || is_set("token_indices") || is_set("trainable_token_indices")) parts += ", token rows";
   if (is_set("modules_to_save")) parts += ", whole modules";
+  if (is_set("bias") && config["bias"].is_string() && config["bias"].get<std::string>() != "none") parts += ", biases";
   if (engram) parts += ", Engram";
   if (llopa) parts += ", LLoPA";
   return parts.empty() ? "an adapter" : concat("an adapter (", parts.substr(2), ")");
@@ -199,14 +202,6 @@ std::map<std::string, Bytes> AdapterFiles::contents() const {
     files[llopa_folder ? in_lora(kPeftConfigFile) : kPeftConfigFile] = Bytes::of_text(dump_config(config));
     files[llopa_folder ? in_lora(kPeftWeightsFile) : kPeftWeightsFile] =
         safetensors_bytes({tensors, {{"format", "pt"}}});
-  }
-  if (!newer_tensors.empty() && !llopa_folder) {
-    auto newer_config = config;
-    newer_config["peft_version"] = "0.19.1";
-    auto all = newer_tensors;
-    all.insert(tensors.begin(), tensors.end());
-    files[in_newer(kPeftConfigFile)] = Bytes::of_text(dump_config(newer_config));
-    files[in_newer(kPeftWeightsFile)] = safetensors_bytes({all, {{"format", "pt"}}});
   }
   files.insert(pipeline_files.begin(), pipeline_files.end());
   if (engram) files[kEngramFile] = safetensors_bytes(*engram);

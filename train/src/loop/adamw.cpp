@@ -16,11 +16,13 @@ std::vector<ParameterGroup> groups_of(const Adapter& adapter, const AdapterRates
   const double rows = rates.row_learning_rate.value_or(rates.learning_rate);
   const double engram = rates.engram_learning_rate.value_or(kEngramRateFactor * rates.learning_rate);
   std::vector<ParameterGroup> groups;
-  for (const auto& [wanted, rate] : {std::pair{RateGroup::table_rows, rows},
-                                     {RateGroup::head_rows, rates.head_learning_rate.value_or(rows)},
-                                     {RateGroup::general, rates.learning_rate},
-                                     {RateGroup::engram, engram},
-                                     {RateGroup::engram_tables, kTableRateFactor * engram}}) {
+  for (const auto& [wanted, rate] :
+       {std::pair{RateGroup::table_rows, rows},
+        {RateGroup::head_rows, rates.head_learning_rate.value_or(rows)},
+        {RateGroup::general, rates.learning_rate},
+        {RateGroup::engram, engram},
+        {RateGroup::engram_tables, kTableRateFactor * engram},
+        {RateGroup::matrices, rates.module_learning_rate.value_or(kModuleRateFactor * rates.learning_rate)}}) {
     groups.push_back({{}, rate, rates.weight_decay, {}, wanted == RateGroup::engram_tables});
     for (const auto& tensor : adapter.trained_tensors()) {
       if (tensor.group != wanted) continue;

@@ -28,12 +28,10 @@ std::string fingerprint_of(const Decoder& model) {
   return concat(std::hex, fingerprint.value);
 }
 
-std::string fingerprint_of(const std::vector<LoraFactors>& lora) {
-  std::set<std::string> modules;
-  for (const auto& factors : lora) modules.insert(factors.base.module);
+std::string fingerprint_of(const std::set<std::string>& names, const char* unit) {
   Fingerprint fingerprint;
-  for (const auto& module : modules) fingerprint.add(std::as_bytes(std::span(module)));
-  return concat(modules.size(), " layers ", std::hex, fingerprint.value);
+  for (const auto& name : names) fingerprint.add(std::as_bytes(std::span(name)));
+  return concat(names.size(), ' ', unit, ' ', std::hex, fingerprint.value);
 }
 
 std::string fingerprint_of(const std::map<std::int64_t, Engram>& engrams) {
@@ -51,6 +49,8 @@ std::string setting_name(const std::string& key) {
       {"engrams", "`engram.layers` and their sizes"},
       {"head_learning_rate", "rate of the head's rows"},
       {"head_rows", "head rows"},
+      {"lora.bias", "bias on LoRA's B"},
+      {"lora.patterns", "ranks and alphas of single layers"},
       {"lora.scale", "LoRA scale (`lora.alpha`, `lora.rank_stabilized`)"},
       {"model", "model"},
       {"model_checksum", "model's weights"},
@@ -63,6 +63,22 @@ std::string setting_name(const std::string& key) {
   return phrases.contains(key) ? phrases.at(key) : '`' + printable(key) + '`';
 }
 
+void add_lora(Json& plan, const Lora& lora, const std::vector<LoraFactors>& factors) {
+  std::set<std::string> modules;
+  std::set<std::string> unusual;
+  for (const auto& each : factors) {
+    modules.insert(each.base.module);
+    if (each.a.size(-2) != lora.rank || each.scale != lora.scale())
+      unusual.insert(concat(each.base.module, ' ', each.a.size(-2), ' ', each.scale));
+  }
+  plan.update({{"lora.dropout", lora.dropout},
+               {"lora.targets", fingerprint_of(modules, "layers")},
+               {"lora.scale", lora.scale()}});
+  if (lora.dora) plan["lora.dora"] = true;
+  if (lora.bias) plan["lora.bias"] = true;
+  if (!unusual.empty()) plan["lora.patterns"] = fingerprint_of(unusual, "layers");
+}
+
 void add_parts(Json& plan, const Adapter& adapter, const TrainerOptions& options) {
   const auto& lora = adapter.options().lora;
   plan.update({{"rows", fingerprint_of(adapter.table_rows())},
@@ -70,11 +86,11 @@ void add_parts(Json& plan, const Adapter& adapter, const TrainerOptions& options
                {"lora.rank", lora ? lora->rank : 0},
                {"engrams", fingerprint_of(adapter.engrams())},
                {"lower_k", "none"}});
-  if (lora) {
-    plan.update({{"lora.dropout", lora->dropout},
-                 {"lora.targets", fingerprint_of(adapter.lora())},
-                 {"lora.scale", lora->scale()}});
-  }
+  if (lora) add_lora(plan, *lora, adapter.lora());
+  std::set<std::string> weights;
+  for (const auto& weight : adapter.weights()) weights.insert(weight.name);
+  if (!weights.empty())
+    plan.update({{"modules", fingerprint_of(weights, "tensors")}, {"module_learning_rate", options.module_rate()}});
   if (!adapter.engrams().empty()) plan["engram_learning_rate"] = options.engram_rate();
   if (const auto llopa = adapter.llopa()) {
     plan.update({{"lower_k", llopa->lower_k()},
@@ -122,6 +138,7 @@ void require_same_plan(const Json& saved, const Json& own) {
   std::string differences;
   auto compared = own;
   if (saved.contains("drills")) compared.emplace("drills", 0);  // A plan without drills has no such key.
+  for (const char* part : {"lora.dora", "lora.bias", "lora.patterns", "modules"}) compared.emplace(part, nullptr);
   for (const auto& item : compared.items()) {
     const auto before = saved.value(item.key(), Json());
     if (before == item.value() || may_change.contains(item.key())) continue;

@@ -27,7 +27,8 @@ Collectives world_of(const TrainerOptions& options, const Adapter& adapter) {
 AdamW optimizer_for(const Adapter& adapter, const TrainerOptions& options) {
   options.validate();
   return AdamW(adapter,
-               {options.rate(), options.row_rate(), options.head_rate(), options.engram_rate(), options.weight_decay},
+               {options.rate(), options.row_rate(), options.head_rate(), options.engram_rate(), options.weight_decay,
+                options.module_rate()},
                options.adamw.value_or(AdamWOptions()));
 }
 
@@ -129,7 +130,7 @@ StepReport Trainer::step() {
   if (options_.minutes && losses_.empty())  // No step has ended yet, so this one sets the pace.
     steps = std::llround(std::clamp(*options_.minutes * 60 / seconds(), 1.0, static_cast<double>(steps)));
   const double factor = rate_factor(options_, std::ssize(losses_), steps);
-  const double rate = adapter_->lora().empty() ? options_.row_rate() : options_.rate();
+  const double rate = adapter_->lora().empty() && adapter_->weights().empty() ? options_.row_rate() : options_.rate();
   report.learning_rate = rate * factor;
   report.gradient_norm = optimizer_.gradient_norm() / divisor;
 

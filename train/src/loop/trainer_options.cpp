@@ -43,6 +43,7 @@ void TrainerOptions::validate() const {
   require(from_zero(rate()), "`learning_rate` must be 0 or more");
   require(from_zero(row_rate()) && from_zero(head_rate()), "`row_learning_rate` must be 0 or more");
   require(from_zero(engram_rate()), "`engram_learning_rate` must be 0 or more");
+  require(from_zero(module_rate()), "`module_learning_rate` must be 0 or more");
   require(warmup >= 0 && warmup <= 1, "`warmup` is a share of the steps, from 0 to 1");
   require(decay == "cosine" || decay == "linear" || decay == "constant", "Unknown `decay` ", in_quotes(decay),
           ". Supported: cosine, linear, constant");

@@ -41,7 +41,7 @@ bool check_finite(const AdapterFiles& adapter, std::vector<Finding>& findings) {
 void check_what_trained(const Checkpoint& base, const BaseTables& tables, const StoredWeights& stored,
                         std::vector<Finding>& findings) {
   if (!stored.factors.empty() && std::ranges::all_of(stored.factors, [](const auto& item) {
-        return value_range(item.second.b) == std::pair(0.0, 0.0);
+        return value_range(item.second.on_table ? item.second.a : item.second.b) == std::pair(0.0, 0.0);
       })) {
     findings.push_back({"adapter-untrained", Severity::warning, "Every lora_B is zero, so the LoRA changes nothing.",
                         "It was saved before its first step, or no gradient reached it. Train it again."});
@@ -52,7 +52,7 @@ void check_what_trained(const Checkpoint& base, const BaseTables& tables, const 
          "The model's head is tied, but the adapter gives the table and the head different rows. A merge "
          "that keeps the tie loses one of them.",
          "Merge with 'tokengraft merge', which stores both."});
-  } else if (const auto ids = without(stored.table.ids, stored.head.ids); !ids.empty()) {
+  } else if (const auto ids = without(stored.table.ids, stored.head.ids); !ids.empty() && !stored.table.frozen) {
     findings.push_back(
         {"adapter-skips-head", Severity::warning,
          concat("The adapter trains ", ids.size(), " of the input table's rows but not the untied head's, ",
@@ -95,7 +95,10 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
       merger.split_off(files, rest);
       result.model = std::move(merger.result);
       const auto trained = without(stored.table.ids, files.record.unseen_ids);
-      record_new_ids(result.model, without(recorded_new_ids(fitted), trained));
+      record_new_ids(result.model, without(stored.table_lora(tables) != nullptr
+                                               ? still_untrained(fitted, tables, stored, files.record)
+                                               : recorded_new_ids(fitted),
+                                           stored.table.frozen ? Ids() : trained));
       if (std::ssize(stored.table.ids) < tables.rows) result.trained_ids = trained;
       if (!options.quick) check_what_trained(fitted, tables, stored, result.findings);
     }

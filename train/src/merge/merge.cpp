@@ -36,9 +36,11 @@ constexpr double kNotableError = 0.05;
 constexpr double kRoomyActivation = 16376;
 
 AdapterFiles lora_alone(const AdapterFiles& adapter, const std::filesystem::path& new_base) {
-  AdapterFiles lora{.config = adapter.config, .tensors = adapter.tensors, .newer_tensors = adapter.newer_tensors};
+  AdapterFiles lora{.config = adapter.config, .tensors = adapter.tensors};
   std::erase_if(lora.tensors, [](const auto& item) { return item.first.find(".lora_") == std::string::npos; });
-  for (const char* key : {"trainable_token_indices", "modules_to_save", "ensure_weight_tying"}) lora.config.erase(key);
+  for (const char* key : {"trainable_token_indices", "modules_to_save", "bias"}) lora.config.erase(key);
+  if (std::ranges::none_of(lora.tensors, [](const auto& item) { return item.first.ends_with(".lora_embedding_A"); }))
+    lora.config.erase("ensure_weight_tying");
   lora.config["base_model_name_or_path"] = printable(new_base.string());
   return lora;
 }
@@ -108,7 +110,7 @@ class Merging {
     if (probe_) {
       auto folded = stored_;
       if (leaves_lora_) folded.factors.clear();
-      probe_->with_layers = !folded.factors.empty();
+      probe_->with_layers = !folded.factors.empty() || !folded.copies.empty();
       auto tuned = trained_.model;
       for (const auto& [name, values] : placed_copies(tuned, names_, stored_)) tuned.tensors[name] = values;
       wanted_ = ShortPass::of(tuned, *probe_, folded, trained_.head);

@@ -14,7 +14,9 @@
 #include "tokengraft/surgery/vocabulary.h"
 #include "tokengraft/train/engram_adapter.h"
 
+#include "merge/folded_lora.h"
 #include "merge/tied_head.h"
+#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -23,6 +25,35 @@ RowChange replaced_by(const LazyTensor& values) {
   return [values](const at::Tensor& before, std::int64_t begin) {
     return values.rows(begin, before.size(0)).load().to(at::kFloat);
   };
+}
+
+bool stores_stacks(const Checkpoint& model) {
+  return std::ranges::any_of(model.tensors,
+                             [](const auto& item) { return item.first.ends_with(".experts.gate_up_proj"); });
+}
+
+/// A whole stack of experts as the matrices of a model that stores them apart. Empty if it is no such stack.
+TensorMap unstacked(const Checkpoint& model, const std::string& name, const LazyTensor& stack) {
+  TensorMap matrices;
+  const bool is_input = name.ends_with(".experts.gate_up_proj");
+  if ((!is_input && !name.ends_with(".experts.down_proj")) || stack.shape().size() != 3 || stores_stacks(model))
+    return matrices;
+  const auto own = stored_config(model).names;
+  const auto layer = name.substr(0, name.rfind(own.experts));
+  const auto parts = is_input ? 2 : 1;
+  const auto rows = stack.shape()[1] / parts;
+  const auto flat = stack.reshape({stack.shape()[0] * stack.shape()[1], stack.shape()[2]});
+  for (std::int64_t i = 0; i < stack.shape()[0] * parts; ++i) {
+    const auto& matrix = own.expert_matrices.at(is_input ? i % 2 : 2);
+    matrices[concat(layer, own.experts_apart, '.', i / parts, '.', matrix, ".weight")] = flat.rows(i * rows, rows);
+  }
+  return matrices;
+}
+
+/// An old checkpoint of BERT's kind has these for a norm's weight and bias.
+bool is_leaf(const std::string& tensor, const std::string& leaf) {
+  return tensor.ends_with(leaf) || (leaf == ".weight" && tensor.ends_with("LayerNorm.gamma")) ||
+         (leaf == ".bias" && tensor.ends_with("LayerNorm.beta"));
 }
 
 }  // namespace
@@ -74,7 +105,8 @@ void Merger::merge_copies() {
     const auto rows = values.shape().size() < 2 ? 1 : values.shape()[0];
     const Shape matrix = {rows, values.numel() / rows};
     const auto old = (base.tensors.contains(name) ? base.tensor(name) : tensor).reshape(matrix);
-    tensor = meter.changed(name, old, tensor.dtype(), replaced_by(values.reshape(matrix))).reshape(values.shape());
+    tensor = meter.changed(name, old, tensor.dtype(), replaced_by(values.reshape(matrix)), ChangeKind::modules)
+                 .reshape(values.shape());
   }
 }
 
@@ -146,12 +178,12 @@ std::string Merger::weight_of(const std::string& module) const {
 
 /// Adds to each matrix of a stack, or to a lone one, its part of left right: [count, rows, rank] [count, rank,
 /// columns].
-void Merger::add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
+void Merger::add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right, double scale) {
   const auto& stack = base.tensor(name);
   const auto rows = left.size(1);
   if (!is_plain_float(stack.dtype()) || stack.numel() != left.size(0) * rows * right.size(2))
     fail(ErrorKind::mismatch, in_quotes(name), " is quantised, or has another shape than the config calls for.");
-  const auto change = [=, scale = stored.lora.scale()](const at::Tensor& before, std::int64_t begin) {
+  const auto change = [=](const at::Tensor& before, std::int64_t begin) {
     auto after = before.clone();
     for (auto row = begin, end = begin + before.size(0); row < end; row += rows - row % rows) {
       const auto count = std::min(end - row, rows - row % rows);
@@ -162,7 +194,7 @@ void Merger::add_products(const std::string& name, const at::Tensor& left, const
   };
   result.tensors[name] = meter
                              .changed(name, stack.reshape({left.size(0) * rows, right.size(2)}),
-                                      result.tensor(name).dtype(), change, /*is_lora=*/true)
+                                      result.tensor(name).dtype(), change, ChangeKind::lora)
                              .reshape(stack.shape());
 }
 
@@ -182,14 +214,15 @@ void Merger::merge_experts(const std::string& module, const StoredFactors& facto
     const auto b = factors.b.map().to(at::kFloat);
     if (own.experts_apart.empty()) {
       const auto name = concat(own.stored_prefix, scope, own.experts, stack);
-      return own.experts_transposed ? add_products(name, a.mT(), b.mT()) : add_products(name, b, a);
+      return own.experts_transposed ? add_products(name, a.mT(), b.mT(), factors.scale)
+                                    : add_products(name, b, a, factors.scale);
     }
     for (std::int64_t i = 0; i < experts->experts; ++i) {
       std::size_t matrix = is_input ? 0 : 2;
       for (const auto& part : b.narrow(0, i, 1).chunk(is_input ? 2 : 1, 1))
         add_products(concat(own.stored_prefix, scope, own.experts_apart, '.', i, '.', own.expert_matrices.at(matrix++),
                             ".weight"),
-                     part, a.narrow(0, i, 1));
+                     part, a.narrow(0, i, 1), factors.scale);
     }
     return;
   }
@@ -197,43 +230,84 @@ void Merger::merge_experts(const std::string& module, const StoredFactors& facto
        ", but this model has no such experts. Use the model that it was trained on.");
 }
 
-void Merger::merge_lora() {
-  // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says.
-  const bool layers_transposed =
-      has_trait({{"model_type", names.config.value("model_type", OrderedJson())}}, Trait::transposes_layers);
+/// The stored matrix `name`, with any rows that the adapter has for it, and then with the LoRA.
+LazyTensor Merger::folded(const std::string& name, const std::string& module, const StoredFactors& factors) {
+  const bool is_head = name == names.head;
+  const bool transposed = factors.on_table || (names.layers_transposed && !is_head);
+  const auto& weight = unchanged(name);
+  factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
+  const auto& rows = is_head ? stored.head : name == names.table ? stored.table : stored.per_layer;
+  const bool has_rows = !rows.ids.empty() && (is_head || name == names.table || name == names.per_layer);
+  const auto under = has_rows ? replace_rows(weight.to(DType::F32), rows.ids, rows.values) : weight;
+  return meter.changed(name, weight, result.tensor(source_of(name)).dtype(),
+                       with_lora(factors, under, transposed, /*is_given=*/!has_rows), ChangeKind::lora);
+}
 
-  for (const auto& [module, factors] : stored.factors) {
+void Merger::merge_lora_bias(const std::string& weight, const std::string& module, const StoredFactors& factors) {
+  const auto name = weight.substr(0, weight.rfind('.')) + ".bias";
+  if (!base.tensors.contains(name) || base.tensor(name).shape() != factors.bias->shape()) {
+    fail(ErrorKind::unsupported, "The adapter has lora_bias, and the model's ", in_quotes(module),
+         " has no bias to add that to. Run the two as they are, with `adapter`.");
+  }
+  const auto trained = stored.copies.find(module + ".bias");
+  const auto start = trained == stored.copies.end() ? base.tensor(name) : trained->second;
+  const Shape row = {1, start.numel()};
+  const LazyTensor sum(start.load().to(at::kFloat).add(factors.bias->load().to(at::kFloat), factors.scale).view(row));
+  result.tensors[name] = meter
+                             .changed(name, base.tensor(name).reshape(row), result.tensor(name).dtype(),
+                                      replaced_by(sum), ChangeKind::modules)
+                             .reshape(start.shape());
+}
+
+/// A tied head that does not follow the table keeps what it has so far.
+void Merger::set_table_with_lora(const LazyTensor& table, bool keeps_tie) {
+  if (names.config.value("is_encoder_decoder", OrderedJson()) == true)
+    fail(ErrorKind::unsupported,
+         "The adapter has LoRA on a table that an encoder and a decoder share. Merge with PEFT.");
+  if (names.tied && !keeps_tie && !untied && !is_headless(base, names, stored)) set_head(result.tensor(names.table));
+  const auto tables = find_tables(base);
+  for (const auto& other : tables.all) {
+    if (other.name == names.table || (are_tied(base, tables.input(), other) && !(untied && other.name == names.head)))
+      result.tensors[other.name] = table;
+  }
+}
+
+void Merger::merge_lora() {
+  auto all = stored.factors;
+  const auto is_of_one_expert = [](const auto& item) {
+    return item.second.a.shape().size() == 2 && item.first.find(".experts.") != std::string::npos;
+  };
+  if (std::ranges::any_of(all, is_of_one_expert) && stores_stacks(base)) stack_expert_factors(all, stored_config(base));
+  // DoRA scales the table's columns and the head's rows.
+  const bool keeps_tie = stored.head_shares_lora && !stored.lora.dora && !untied;
+  std::optional<LazyTensor> table;
+  for (const auto& [module, factors] : all) {
     if (factors.a.shape().size() == 3) {
       merge_experts(module, factors);
       continue;
     }
     const auto name = weight_of(module);
-    const bool is_head = name == names.head;
-    const bool transposed = layers_transposed && !is_head;
-    const auto& weight = unchanged(name);
-    factors.require_shape(module, weight.shape()[transposed ? 1 : 0], weight.shape()[transposed ? 0 : 1]);
-    std::optional<LazyTensor> under;  // LoRA on a head adds to the adapter's rows.
-    if (is_head && !stored.head.ids.empty())
-      under = replace_rows(weight.to(DType::F32), stored.head.ids, stored.head.values);
-    const auto change = [=, pair = factors, scale = stored.lora.scale()](const at::Tensor& before, std::int64_t begin) {
-      const auto count = before.size(0);
-      const auto a = pair.a.map().to(at::kFloat);
-      const auto b = pair.b.map().to(at::kFloat);
-      return at::addmm(under ? under->rows(begin, count).load() : before,
-                       (transposed ? a.t() : b).narrow(0, begin, count), transposed ? b.t() : a, 1, scale);
-    };
-    auto merged = meter.changed(name, weight, result.tensor(source_of(name)).dtype(), change, /*is_lora=*/true);
-    if (is_head) {
-      set_head(std::move(merged));
-    } else {
-      result.tensors[name] = std::move(merged);
+    if (factors.bias) merge_lora_bias(name, module, factors);
+    if (name == names.table) {
+      table = folded(name, module, factors);
+    } else if (name != names.head) {
+      result.tensors[name] = folded(name, module, factors);
+    } else if (!keeps_tie) {
+      set_head(folded(name, module, factors));
     }
   }
+  if (table) set_table_with_lora(*table, keeps_tie);
 }
 
 TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored) {
-  TensorMap placed;
+  TensorMap copies;
   for (const auto& [name, values] : stored.copies) {
+    auto matrices = unstacked(model, name, values);
+    if (matrices.empty()) copies[name] = values;
+    copies.merge(matrices);
+  }
+  TensorMap placed;
+  for (const auto& [name, values] : copies) {
     const auto module = name.substr(0, name.rfind('.'));
     const auto leaf = name.substr(module.size());
     std::vector<std::string> places;
@@ -241,13 +315,15 @@ TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const 
       for (const auto& table : find_tables(model).all) {
         if (table.role == TableRole::bias && table.name.ends_with(leaf)) places.push_back(table.name);
       }
+    } else if (model.tensors.contains(name)) {
+      places.push_back(name);
     } else {
       for (const auto& item : model.tensors) {
         const auto& own = item.first;
-        if (own.ends_with(leaf) && is_weight_of(own.substr(0, own.rfind('.')) + ".weight", module, names.config))
+        if (is_leaf(own, leaf) && is_weight_of(own.substr(0, own.rfind('.')) + ".weight", module, names.config))
           places.push_back(own);
       }
-      if (places.size() > 1) std::erase_if(places, [&](const std::string& own) { return own != name; });
+      if (places.size() > 1) places.clear();
     }
     const auto fits = [&](const std::string& own) {
       return model.tensor(own).shape() == values.shape() && is_plain_float(model.tensor(own).dtype());
@@ -267,7 +343,12 @@ std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTabl
   for (const auto id : stored.table.ids) places.emplace(id, std::ssize(places));
   for (const auto id : record.unseen_ids) places.erase(id);
   auto ids = recorded_new_ids(base);
+  const auto* lora = stored.table_lora(names);
+  const auto moved = lora != nullptr ? lora->a.map().ne(0).any(0) : at::Tensor();
   std::erase_if(ids, [&](std::int64_t id) {
+    if (lora != nullptr && !std::ranges::binary_search(record.unseen_ids, id) && id < moved.size(0) &&
+        moved[id].item<bool>())
+      return true;
     const auto& table = base.tensor(names.table);
     return places.contains(id) && !same_bytes(stored.table.values.rows(places.at(id), 1).to(DType::F32).bytes(),
                                               table.rows(id, 1).to(DType::F32).bytes());

@@ -32,8 +32,11 @@ struct Merger {
   void merge_copies();
   void set_head(LazyTensor head);
   LazyTensor with_rows(const std::string& name, const StoredRows& rows);
-  void add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right);
+  void add_products(const std::string& name, const at::Tensor& left, const at::Tensor& right, double scale);
   void merge_experts(const std::string& module, const StoredFactors& factors);
+  LazyTensor folded(const std::string& name, const std::string& module, const StoredFactors& factors);
+  void merge_lora_bias(const std::string& weight, const std::string& module, const StoredFactors& factors);
+  void set_table_with_lora(const LazyTensor& table, bool keeps_tie);
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
   [[nodiscard]] std::string weight_of(const std::string& module) const;
 };
@@ -41,7 +44,7 @@ struct Merger {
 /// The adapter's `copies`, under the names that `model` stores them by. Throws if it has no place for one.
 TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored);
 
-/// The recorded ids whose input rows the adapter lacks, has as they were, or never met in its data.
+/// The recorded ids whose input rows the adapter and its LoRA leave as they were, or that it never met in its data.
 std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,
                                           const AdapterRecord& record);
 

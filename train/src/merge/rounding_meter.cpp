@@ -9,7 +9,7 @@
 namespace tokengraft {
 
 LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
-                                  bool is_lora) {
+                                  ChangeKind kind) {
   // Kept by row, as a row on the border of two blocks is computed twice.
   const auto sizes = at::zeros({before.shape()[0], 4});
   const auto read = [=, change = std::move(change)](std::int64_t begin, std::int64_t count) {
@@ -27,7 +27,7 @@ LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& bef
     row_sizes.select(1, 3).fill_(1);
     return rounded;
   };
-  return (entries_[name] = {LazyTensor::from_rows(dtype, before.shape(), read), sizes, is_lora}).values;
+  return (entries_[name] = {LazyTensor::from_rows(dtype, before.shape(), read), sizes, kind}).values;
 }
 
 double RoundingMeter::measure() const {
@@ -40,8 +40,10 @@ double RoundingMeter::measure() const {
         (void)entry.values.rows(begin, count).load();
     }
   }
-  return std::max(report_of([](const Entry& entry) { return entry.is_lora; }).relative_rounding,
-                  report_of([](const Entry& entry) { return !entry.is_lora; }).relative_rounding);
+  double worst = 0;
+  for (const auto kind : {ChangeKind::rows, ChangeKind::lora, ChangeKind::modules})
+    worst = std::max(worst, report_of([=](const Entry& entry) { return entry.kind == kind; }).relative_rounding);
+  return worst;
 }
 
 MergeReport RoundingMeter::report() const {

@@ -11,15 +11,16 @@ namespace tokengraft {
 /// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
 using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
 
+/// A change is judged with others of its kind: new rows move so far that they would hide the loss of the rest.
+enum class ChangeKind : std::uint8_t { rows, lora, modules };
+
 /// Makes changed tensors that measure their own rounding as they are read.
 class RoundingMeter {
  public:
-  /// `is_lora` or not, the change is judged with others of its kind: new rows move so far that they would hide LoRA's
-  /// loss.
   LazyTensor changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
-                     bool is_lora = false);
+                     ChangeKind kind = ChangeKind::rows);
 
-  /// Reads what has not been read of the changed tensors, and gives the worse of the two kinds' relative rounding.
+  /// Reads what has not been read of the changed tensors, and gives the worst of the kinds' relative rounding.
   [[nodiscard]] double measure() const;
 
   [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
@@ -32,7 +33,7 @@ class RoundingMeter {
     LazyTensor values;
     /// For each row: the norms of the change and of the rounding, the largest rounding, and whether it has been read.
     at::Tensor sizes;
-    bool is_lora = false;
+    ChangeKind kind = ChangeKind::rows;
   };
 
   [[nodiscard]] MergeReport report_of(const std::function<bool(const Entry&)>& counts) const;

@@ -11,7 +11,9 @@
 #include "tokengraft/io/layer_matrices.h"
 #include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/row_splice.h"
-#include "tokengraft/surgery/architecture.h"
+
+#include "merge/folded_lora.h"
+#include "peft/expert_factors.h"
 
 namespace tokengraft {
 namespace {
@@ -42,30 +44,34 @@ class StreamedModel {
  public:
   StreamedModel(const Checkpoint& checkpoint, const Probe& probe)
       : checkpoint_(checkpoint), probe_(probe), model_(without_matrices(checkpoint, probe.with_head)) {
-    for (const auto* table : {&model_->input_table(), model_->per_layer_table()}) {
-      if (table != nullptr) tables_[table] = checkpoint.tensor(table->table().tensor);
-    }
+    for (const auto* table : model_->tables()) tables_[table] = checkpoint.tensor(table->table().tensor);
     head_ = checkpoint.tensor(model_->head_table().tensor);
   }
 
   /// False if some of its LoRA has no place.
   bool add(const StoredWeights& adapter, const std::optional<LazyTensor>& head) {
-    for (auto& [table, values] : tables_)
-      values = overlaid(values, table == &model_->input_table() ? adapter.table : adapter.per_layer);
-    if (model_->config().has_head) head_ = overlaid(head.value_or(head_), adapter.head);
-    scale_ = adapter.factors.empty() ? 0 : adapter.lora.scale();
     std::set<std::string> modules;
-    for (const auto* linear : model_->linears()) {
+    for (auto& [table, values] : tables_) {
+      if (table == &model_->input_table()) values = overlaid(values, adapter.table);
+      if (table == model_->per_layer_table()) values = overlaid(values, adapter.per_layer);
+      modules.insert(table->table().module);
+    }
+    if (model_->config().has_head) head_ = overlaid(head.value_or(head_), adapter.head);
+    auto all = adapter.factors;
+    if (model_->config().names.experts_apart.empty()) stack_expert_factors(all, model_->config());
+    auto layers = linears();
+    for (const auto* experts : model_->experts()) {
+      modules.insert(experts->module());
+      for (const auto& expert : experts->experts()) layers.push_back(expert.get());
+    }
+    for (const auto* linear : layers) {
       for (const auto& projection : linear->projections()) modules.insert(projection.module);
     }
-    for (const auto* experts : model_->experts()) modules.insert(experts->module());
-    for (const auto& [module, factors] : adapter.factors) {
+    for (const auto& [module, factors] : all) {
       if (model_->config().names.is_in_tower(module)) continue;
-      auto found = modules.find(module);
-      if (found == modules.end())
-        found = std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own + ".weight", module); });
-      if (found == modules.end()) return false;
-      factors_[*found] = factors;
+      const auto* own = own_name(modules, module);
+      if (own == nullptr) return false;
+      factors_[*own] = factors;
     }
     return true;
   }
@@ -77,7 +83,7 @@ class StreamedModel {
     auto stream = model_->embed(tokens, pass);
     if (probe_.with_layers)
       stream = model_->run_layers(stream, tokens, {0, model_->config().layer_count()}, nullptr, pass);
-    std::vector outputs{seen(model_->final_norm(seen(stream)))};
+    std::vector outputs{seen(model_->final_norm(seen(stream), pass))};
     if (model_->config().has_head) {
       const auto step = std::max<std::int64_t>(1, tokens.size() / kProbeSpread);
       const auto logits = model_->logits(outputs[0].slice(0, 0, tokens.size(), step).contiguous(), pass);
@@ -106,6 +112,12 @@ class StreamedModel {
     return std::make_shared<Decoder>(config, read, at::kFloat, Ops::reference);
   }
 
+  [[nodiscard]] std::vector<const FrozenLinear*> linears() const {
+    auto all = model_->linears();
+    std::ranges::copy(model_->routers(), std::back_inserter(all));
+    return all;
+  }
+
   at::Tensor seen(const at::Tensor& values) {
     if (values.numel() > 0) largest_ = largest_.maximum(values.abs().max());
     return values;
@@ -119,8 +131,9 @@ class StreamedModel {
       if (const auto shape = matrix.shape(); shape.size() == 3)
         matrix = matrix.rows(expert, 1).reshape({shape[1], shape[2]});
       parts.push_back(streamed_product(seen(input), matrix, projection.transposed));
-      if (projection.bias.defined()) parts.back() += projection.bias;
       add_lora(parts.back(), input, projection.module, expert);
+      apply_dora(parts.back(), projection.module, matrix, projection.transposed);
+      if (projection.bias.defined()) parts.back() += projection.bias;
     }
     return seen(at::cat(parts, 1));
   }
@@ -131,18 +144,29 @@ class StreamedModel {
     const auto read = [&](const LazyTensor& factor) {
       return (factor.shape().size() == 3 ? factor.rows(expert, 1).load()[0] : factor.load()).to(at::kFloat);
     };
-    output.addmm_(input.mm(read(found->second.a).t()), read(found->second.b).t(), 1, scale_);
+    output.addmm_(input.mm(read(found->second.a).t()), read(found->second.b).t(), 1, found->second.scale);
+    if (found->second.bias) output.add_(read(*found->second.bias), found->second.scale);
+  }
+
+  void apply_dora(at::Tensor& output, const std::string& module, const LazyTensor& matrix, bool transposed) const {
+    const auto found = factors_.find(module);
+    if (found != factors_.end() && found->second.magnitude) output *= dora_gains(found->second, matrix, transposed);
+  }
+
+  [[nodiscard]] at::Tensor look_up(const FrozenTable& table, const at::Tensor& ids) const {
+    const auto* first = ids.const_data_ptr<std::int64_t>();
+    auto rows = take_rows(tables_.at(&table), std::vector(first, first + ids.numel())).load().to(at::kFloat);
+    const auto& module = table.table().module;
+    if (!factors_.contains(module)) return rows;
+    add_lora(rows, at::one_hot(ids, tables_.at(&table).shape()[0]).to(at::kFloat), module, 0);
+    apply_dora(rows, module, tables_.at(&table), /*transposed=*/true);
+    return rows;
   }
 
   std::shared_ptr<const Hooks> hooks() {
     Hooks hooks{model_.get()};
-    for (const auto& item : tables_) {
-      hooks.tables[item.first] = [this](const FrozenTable& table, const at::Tensor& ids) {
-        const auto* first = ids.const_data_ptr<std::int64_t>();
-        return take_rows(tables_.at(&table), std::vector(first, first + ids.numel())).load().to(at::kFloat);
-      };
-    }
-    for (const auto* linear : model_->linears()) {
+    for (const auto& item : tables_) hooks.tables[item.first] = std::bind_front(&StreamedModel::look_up, this);
+    for (const auto* linear : linears()) {
       hooks.linears[linear].forward = [this](const FrozenLinear& base, const LinearInput& input, const PassOptions&) {
         return project(base, input.values);
       };
@@ -173,7 +197,6 @@ class StreamedModel {
   std::map<const FrozenTable*, LazyTensor> tables_;
   LazyTensor head_;
   std::map<std::string, StoredFactors> factors_;  ///< By the decoder's names.
-  double scale_ = 0;
   at::Tensor largest_ = at::zeros({}, at::kFloat);
 };
 

@@ -1,6 +1,8 @@
 #include "peft/expert_factors.h"
 
 #include <algorithm>
+#include <array>
+#include <regex>
 
 #include <ATen/ATen.h>
 
@@ -26,22 +28,86 @@ StoredFactors unpacked(const std::string& module, const StoredFactors& packed, s
   }
   const auto a = packed.a.load().unflatten(0, {-1, rank});
   const auto b = packed.b.load().unflatten(1, {rank, -1}).permute({2, 0, 1});
-  return {LazyTensor(swapped ? b.mT() : a), LazyTensor(swapped ? a.mT() : b)};
+  auto result = packed;
+  result.a = LazyTensor(swapped ? b.mT() : a);
+  result.b = LazyTensor(swapped ? a.mT() : b);
+  return result;
+}
+
+/// The LoRA of one matrix of one expert.
+struct ExpertPiece {
+  std::int64_t expert = 0;
+  std::int64_t place = 0;  ///< Among the stack's matrices of that expert: 1 for an up, else 0.
+  StoredFactors factors;
+};
+
+/// It has the scale of the first piece. A matrix that has no piece gets zeros.
+StoredFactors stacked(const std::vector<ExpertPiece>& pieces, std::int64_t experts, std::int64_t matrices) {
+  std::array<std::int64_t, 2> ranks{};
+  for (const auto& piece : pieces) ranks.at(piece.place) = std::max(ranks.at(piece.place), piece.factors.a.shape()[0]);
+  const auto& first = pieces.front().factors;
+  const auto outputs = first.b.shape()[0];
+  const auto a = at::zeros({experts, ranks[0] + ranks[1], first.a.shape()[1]}, at::kFloat);
+  const auto b = at::zeros({experts, matrices * outputs, a.size(1)}, at::kFloat);
+  for (const auto& [expert, place, factors] : pieces) {
+    const auto rank = factors.a.shape()[0];
+    a[expert].narrow(0, place * ranks[0], rank).copy_(factors.a.map());
+    b[expert]
+        .narrow(0, place * outputs, outputs)
+        .narrow(1, place * ranks[0], rank)
+        .copy_(factors.b.map())
+        .mul_(factors.scale / first.scale);
+  }
+  return {.a = LazyTensor(a), .b = LazyTensor(b), .scale = first.scale};
 }
 
 }  // namespace
 
-void add_expert_factors(AdapterFiles& files, const std::vector<LoraFactors>& lora, bool transposed) {
-  for (const auto& [base, a, b] : lora) {
-    if (a.dim() != 3) continue;
-    auto wrapper = base.module.substr(0, base.module.rfind('.'));
+void add_expert_factors(AdapterFiles& files, const std::vector<LoraFactors>& lora) {
+  for (const auto& factors : lora) {
+    if (factors.kind != LoraKind::experts) continue;
+    const auto& module = factors.base.module;
+    auto wrapper = module.substr(0, module.rfind('.'));
     const auto is_outer = [&](const LoraFactors& other) { return other.base.module == wrapper + kOutputStack; };
-    if (base.module.ends_with(kInputStack) && std::ranges::any_of(lora, is_outer)) wrapper += kInnerWrapper;
-    files.config["target_parameters"].push_back(base.module);
-    pack(transposed ? files.tensors : files.newer_tensors, wrapper, a, b);
-    if (transposed) continue;
-    pack(files.tensors, wrapper, b.mT(), a.mT());
-    files.config["peft_version"] = "0.18.1";
+    if (module.ends_with(kInputStack) && std::ranges::any_of(lora, is_outer)) wrapper += kInnerWrapper;
+    files.config["target_parameters"].push_back(module);
+    files.config["peft_version"] = "0.19.1";
+    pack(files.tensors, wrapper, factors.a, factors.b);
+  }
+}
+
+void stack_expert_factors(std::map<std::string, StoredFactors>& factors, const DecoderConfig& model) {
+  const auto& names = model.names;
+  // The layer, the expert and the matrix: "model.layers.0.block_sparse_moe.experts.3.w1".
+  static const std::regex of_one(R"((?:^|\.)(\d{1,5})\.\w+\.experts\.(\d{1,5})\.(\w+)$)");
+  std::map<std::pair<std::int64_t, bool>, std::vector<ExpertPiece>> stacks;  // By layer, and whether it is the input.
+  std::erase_if(factors, [&](const auto& item) {
+    const auto& [module, own] = item;
+    std::smatch parts;
+    if (own.a.shape().size() != 2 || !std::regex_search(module, parts, of_one)) return false;
+    const std::int64_t layer = std::stoi(parts[1]);
+    const std::int64_t expert = std::stoi(parts[2]);
+    const auto matrix = std::ranges::find(names.expert_matrices, parts[3].str()) - names.expert_matrices.begin();
+    const auto* experts =
+        layer < model.layer_count() ? std::get_if<ExpertsConfig>(&model.layers[layer].feed_forward) : nullptr;
+    if (experts == nullptr || expert >= experts->experts || matrix > 2) return false;
+    if (own.magnitude || own.bias) {
+      fail(ErrorKind::unsupported, "The adapter has ", own.bias ? "lora_bias" : "DoRA", " on ", in_quotes(module),
+           ", which stacked experts cannot take. Merge it into the model as published, which stores them apart.");
+    }
+    const auto inner = experts->intermediate_size;
+    own.require_shape(module, matrix < 2 ? inner : model.hidden_size, matrix < 2 ? model.hidden_size : inner);
+    stacks[{layer, matrix < 2}].push_back({expert, matrix == 1 ? 1 : 0, own});
+    return true;
+  });
+  for (const auto& [key, pieces] : stacks) {
+    const auto& [layer, is_input] = key;
+    const auto module =
+        concat(names.prefix, names.layers, '.', layer, '.', names.experts, is_input ? kInputStack : kOutputStack);
+    const auto experts = std::get<ExpertsConfig>(model.layers[layer].feed_forward).experts;
+    if (!factors.emplace(module, stacked(pieces, experts, is_input ? 2 : 1)).second)
+      fail(ErrorKind::damaged, "The adapter has LoRA for ", in_quotes(module),
+           " both as a stack and expert by expert.");
   }
 }
 
@@ -56,7 +122,7 @@ void unpack_expert_factors(std::map<std::string, StoredFactors>& factors, const 
     const auto parent = inner ? wrapper.substr(0, wrapper.rfind('.')) : wrapper;
     const auto module =
         parent + (inner || !config.targets_parameter(parent + kOutputStack) ? kInputStack : kOutputStack);
-    result[module] = unpacked(module, pair, config.lora().rank, !transposed && !config.is_from(0, 19));
+    result[module] = unpacked(module, pair, config.lora_of(module).rank, !transposed && !config.is_from(0, 19));
   }
   factors = std::move(result);
 }

@@ -8,13 +8,14 @@
 // that is not, its A is our B.
 namespace tokengraft {
 
-/// Holds the adapter again, for the PEFT that reads the experts' factors the other way round.
-inline constexpr const char* kNewerPeftFolder = "peft-0.19";
-
-/// Adds the tensors and settings for those of `lora` that belong to experts. `transposed` is TensorNames'.
-void add_expert_factors(AdapterFiles& files, const std::vector<LoraFactors>& lora, bool transposed);
+/// Adds the tensors and settings for those of `lora` that belong to experts.
+void add_expert_factors(AdapterFiles& files, const std::vector<LoraFactors>& lora);
 
 /// Renames and reshapes the entries of `factors` that belong to experts, to the form of LoraFactors.
 void unpack_expert_factors(std::map<std::string, StoredFactors>& factors, const PeftConfig& config, bool transposed);
+
+/// Before transformers 5 each expert's matrices were modules, with LoRA of their own. Makes such entries one for each
+/// stack, as PEFT does: a gate's and an up's factors lie side by side, at the sum of their ranks. Throws for DoRA.
+void stack_expert_factors(std::map<std::string, StoredFactors>& factors, const DecoderConfig& model);
 
 }  // namespace tokengraft

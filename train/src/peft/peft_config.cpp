@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 namespace tokengraft {
@@ -21,15 +22,36 @@ bool is_understood(const std::string& key, const OrderedJson& value) {
                                              "trainable_token_indices",
                                              "token_indices",
                                              "ensure_weight_tying",
-                                             "target_parameters"};
-  static const std::set<std::string> harmless = {
-      "task_type",      "auto_mapping",   "peft_version",      "base_model_name_or_path", "revision",
-      "inference_mode", "target_modules", "exclude_modules",   "layers_to_transform",     "layers_pattern",
-      "megatron_core",  "eva_config",     "qalora_group_size", "runtime_config",          "init_weights",
-      "corda_config",   "loftq_config",   "fan_in_fan_out"};
+                                             "target_parameters",
+                                             "use_dora",
+                                             "lora_bias",
+                                             "rank_pattern",
+                                             "alpha_pattern"};
+  static const std::set<std::string> harmless = {"task_type",
+                                                 "auto_mapping",
+                                                 "peft_version",
+                                                 "base_model_name_or_path",
+                                                 "revision",
+                                                 "inference_mode",
+                                                 "target_modules",
+                                                 "exclude_modules",
+                                                 "layers_to_transform",
+                                                 "layers_pattern",
+                                                 "megatron_core",
+                                                 "eva_config",
+                                                 "qalora_group_size",
+                                                 "runtime_config",
+                                                 "init_weights",
+                                                 "corda_config",
+                                                 "loftq_config",
+                                                 "fan_in_fan_out",
+                                                 "astra_config",
+                                                 "lora_ga_config"};
   // The other initialisers, such as PiSSA, also change the base's weights.
   if (key == "init_lora_weights")
-    return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";
+    return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal" || value == "nora" ||
+           value == "mica";
+  if (key == "bias") return value == "all" || value == "lora_only";
   return used.contains(key) || harmless.contains(key);
 }
 
@@ -48,6 +70,25 @@ std::vector<std::int64_t> id_list(const OrderedJson& list, const char* key) {
   return list;
 }
 
+bool is_rank(const OrderedJson& value) { return value.is_number_integer() && value.get<std::int64_t>() >= 1; }
+
+bool is_alpha(const OrderedJson& value) { return value.is_number() && std::isfinite(value.get<double>()); }
+
+template <class Value>
+std::vector<std::pair<TextPattern, Value>> patterns_in(const OrderedJson& config, const char* key,
+                                                       bool (*is_valid)(const OrderedJson&), const char* expected) {
+  const auto given = config.value(key, OrderedJson());
+  if (!given.is_null() && (!given.is_object() || !std::ranges::all_of(given, is_valid))) fail_value(key, expected);
+  std::vector<std::pair<TextPattern, Value>> patterns;
+  for (const auto& item : given.items()) {
+    auto pattern = unless_refused([&] { return text_pattern(concat(R"(^(.*\.)?()", item.key(), ")$")); });
+    if (!pattern)
+      fail_value(key, concat("keyed by regular expressions, which ", in_quotes(item.key()), " is not").c_str());
+    patterns.emplace_back(std::move(*pattern), item.value().get<Value>());
+  }
+  return patterns;
+}
+
 }  // namespace
 
 PeftConfig::PeftConfig(OrderedJson json) : json_(std::move(json)) {
@@ -61,6 +102,8 @@ PeftConfig::PeftConfig(OrderedJson json) : json_(std::move(json)) {
     fail(ErrorKind::unsupported, kPeftConfigFile, " sets ", in_quotes(item.key()), " to ",
          in_quotes(item.value().dump()), ", which is not supported. Merge this adapter with PEFT instead.");
   }
+  ranks_ = patterns_in<std::int64_t>(json_, "rank_pattern", is_rank, "a map from names to positive whole numbers");
+  alphas_ = patterns_in<double>(json_, "alpha_pattern", is_alpha, "a map from names to numbers");
 }
 
 bool PeftConfig::is_on(const char* key) const {
@@ -73,14 +116,27 @@ Lora PeftConfig::lora() const {
   const auto rank = json_.value("r", OrderedJson(8));
   const auto alpha = json_.value("lora_alpha", OrderedJson(8));
   const auto dropout = json_.value("lora_dropout", OrderedJson(0));
-  if (!rank.is_number_integer() || rank.get<std::int64_t>() < 1) fail_value("r", "a positive whole number");
-  if (!alpha.is_number() || !std::isfinite(alpha.get<double>())) fail_value("lora_alpha", "a number");
+  if (!is_rank(rank)) fail_value("r", "a positive whole number");
+  if (!is_alpha(alpha)) fail_value("lora_alpha", "a number");
   if (!dropout.is_number()) fail_value("lora_dropout", "a number");
   return {.rank = rank.get<std::int64_t>(),
           .alpha = alpha.get<double>(),
           .dropout = dropout.get<double>(),
-          .rank_stabilized = is_on("use_rslora")};
+          .rank_stabilized = is_on("use_rslora"),
+          .dora = is_on("use_dora"),
+          .bias = is_on("lora_bias")};
 }
+
+Lora PeftConfig::lora_of(const std::string& module) const {
+  auto own = lora();
+  const auto name = printable(targets_parameter(module + ".weight") ? module + ".weight" : module);
+  const auto fits = [&](const auto& pattern) { return pattern.first(name); };
+  if (const auto rank = std::ranges::find_if(ranks_, fits); rank != ranks_.end()) own.rank = rank->second;
+  if (const auto alpha = std::ranges::find_if(alphas_, fits); alpha != alphas_.end()) own.alpha = alpha->second;
+  return own;
+}
+
+bool PeftConfig::trains_biases() const { return !is_off(json_.value("bias", OrderedJson())); }
 
 bool PeftConfig::is_for_language_model() const {
   const auto task = json_.value("task_type", OrderedJson());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tokengraft/core/json.h"
+#include "tokengraft/core/text_pattern.h"
 #include "tokengraft/train/adapter.h"
 
 namespace tokengraft {
@@ -20,6 +21,12 @@ class PeftConfig {
 
   /// Without targets: the stored tensors say which modules PEFT's patterns matched.
   [[nodiscard]] Lora lora() const;
+
+  /// The same with the rank and the alpha that the patterns give a module, or a stack of experts.
+  [[nodiscard]] Lora lora_of(const std::string& module) const;
+
+  /// Whether `bias` has some of the model's own biases train.
+  [[nodiscard]] bool trains_biases() const;
 
   /// The ids of `module`'s rows, in the order in which they are stored; nothing if the config gives it none.
   [[nodiscard]] std::optional<std::vector<std::int64_t>> token_ids(const std::string& module) const;
@@ -41,6 +48,9 @@ class PeftConfig {
   [[nodiscard]] bool is_on(const char* key) const;
 
   OrderedJson json_;
+  /// In the file's order, in which the first that matches decides.
+  std::vector<std::pair<TextPattern, std::int64_t>> ranks_;
+  std::vector<std::pair<TextPattern, double>> alphas_;
 };
 
 /// `ensure_weight_tying` acts only on a table with this name, and only on a head that `modules_to_save` does not list.

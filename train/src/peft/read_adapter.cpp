@@ -1,15 +1,17 @@
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <utility>
 
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tokenizer_update.h"
-#include "tokengraft/surgery/architecture.h"
 #include "tokengraft/train/adapter_files.h"
 
+#include "adapters/parts.h"
+#include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
 #include "peft/stored_weights.h"
@@ -17,42 +19,102 @@
 namespace tokengraft {
 namespace {
 
-/// The model's name for each module that may have LoRA, with its outputs, inputs and experts.
-std::map<std::string, std::array<std::int64_t, 3>> lora_modules(const Decoder& model) {
-  std::map<std::string, std::array<std::int64_t, 3>> modules;
-  for (const auto* linear : model.linears()) {
-    for (const auto& projection : linear->projections())
-      modules[projection.module] = {projection.weight.outputs(), linear->inputs(), 0};
+[[noreturn]] void fail_not_finite() {
+  fail(ErrorKind::damaged, "The adapter holds NaN or infinity. Use an earlier checkpoint of its training.");
+}
+
+/// An alpha that was worked back from a scale is a whole number again, if it was one.
+double rounded_alpha(double alpha) {
+  return std::abs(alpha - std::round(alpha)) < 1e-12 * alpha ? std::round(alpha) : alpha;
+}
+
+struct LoraPlace {
+  std::int64_t outputs = 0;
+  std::int64_t inputs = 0;
+  std::int64_t experts = 0;
+  LoraKind kind = LoraKind::linear;
+};
+
+/// By the model's name for each module that may have LoRA.
+std::map<std::string, LoraPlace> lora_places(const Decoder& model) {
+  std::map<std::string, LoraPlace> places;
+  for (const auto& [linears, kind] :
+       {std::pair(model.linears(), LoraKind::linear), {model.routers(), LoraKind::router}}) {
+    for (const auto* linear : linears) {
+      for (const auto& projection : linear->projections())
+        places[projection.module] = {projection.weight.outputs(), linear->inputs(), 0, kind};
+    }
   }
   for (const auto* layer : model.experts()) {
     const auto& first = *layer->experts().front();
-    modules[layer->module()] = {first.outputs(), first.inputs(), std::ssize(layer->experts())};
+    places[layer->module()] = {first.outputs(), first.inputs(), std::ssize(layer->experts()), LoraKind::experts};
   }
-  return modules;
+  for (const auto* table : model.tables()) {
+    const auto& weight = table->table().weight;
+    places[table->table().module] = {weight.inputs(), weight.outputs(), 0, LoraKind::table};
+  }
+  return places;
 }
 
-/// Gives the factors the model's names, which depend on the release and the class of transformers that loaded it.
+/// Gives the factors the model's names, and `lora` their targets, ranks and alphas.
 void fit_factors(const Decoder& model, StoredWeights& stored) {
-  const auto modules = lora_modules(model);
-  const auto given = std::exchange(stored.factors, {});
-  stored.lora.targets.clear();
-  for (const auto& [module, factors] : given) {
-    if (model.config().names.is_in_tower(module)) continue;
-    auto found = modules.find(module);
-    if (found == modules.end())
-      found =
-          std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own.first + ".weight", module); });
-    if (found == modules.end() || !stored.factors.emplace(found->first, factors).second) {
-      fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module),
-           ", which is not a linear layer of this model. Use the model that it was trained on.");
+  const auto places = lora_places(model);
+  std::set<std::string> modules;
+  for (const auto& item : places) modules.insert(item.first);
+  stack_expert_factors(stored.factors, model.config());
+  auto& lora = stored.lora;
+  lora.keeps_tie = stored.head_shares_lora;
+  for (const auto& [module, factors] : std::exchange(stored.factors, {})) {
+    const auto* own = own_name(modules, module);
+    if (own == nullptr || factors.on_table != (places.at(*own).kind == LoraKind::table) ||
+        !stored.factors.emplace(*own, factors).second) {
+      fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(module), ", which is not a ",
+           factors.on_table ? "table that takes it in" : "linear layer of",
+           " this model. Use the model that it was trained on.");
     }
-    factors.require_shape(module, found->second[0], found->second[1], found->second[2]);
-    stored.lora.targets.push_back(found->first);
+    const auto& place = places.at(*own);
+    factors.require_shape(module, place.outputs, place.inputs, place.experts);
+    // Older adapters have dropout there, but PEFT no longer loads one that does.
+    if (place.kind == LoraKind::experts || place.kind == LoraKind::router) lora.dropout = 0;
+    if (stored.head_shares_lora && *own == model.config().names.head) continue;
+    lora.targets.push_back(*own);
+    const Lora unit{.rank = factors.b.shape().back(), .alpha = 1, .rank_stabilized = lora.rank_stabilized};
+    if (unit.rank != lora.rank) lora.ranks[*own] = unit.rank;
+    if (lora.for_module(*own).scale() != factors.scale) lora.alphas[*own] = rounded_alpha(factors.scale / unit.scale());
   }
-  if (stored.factors.size() < given.size())
-    warn(
-        "The adapter's LoRA for a tower, a pooler or a head is left out, as this pass does not go through it. 'merge' "
-        "keeps it.");
+}
+
+/// Gives the copies the model's names.
+void fit_copies(const Decoder& model, StoredWeights& stored) {
+  if (stored.copies.empty()) return;
+  const auto listed = trainable_weights(model);
+  const std::set<std::string> names(listed.begin(), listed.end());
+  std::set<std::string> modules;
+  for (const auto& name : names) modules.insert(name.substr(0, name.rfind('.')));
+  for (const auto& [name, values] : std::exchange(stored.copies, {})) {
+    const auto dot = std::min(name.rfind('.'), name.size());
+    const auto* module = own_name(modules, name.substr(0, dot));
+    if (module == nullptr || !names.contains(*module + name.substr(dot))) {
+      fail(ErrorKind::unsupported, "The adapter replaces the model's ", in_quotes(name),
+           ", which no pass can take from an adapter. Merge it with 'tokengraft merge', and run the result.");
+    }
+    stored.copies[*module + name.substr(dot)] = values;
+  }
+}
+
+void drop_towers(const TensorNames& names, StoredWeights& stored) {
+  const auto is_in_tower = [&](const auto& item) { return names.is_in_tower(item.first); };
+  if (std::erase_if(stored.factors, is_in_tower) + std::erase_if(stored.copies, is_in_tower) == 0) return;
+  warn(
+      "What the adapter has for a tower, a pooler or a head is left out, as this pass does not go through it. 'merge' "
+      "keeps it.");
+}
+
+/// As the model keeps its own: the CPU's products widen bf16 as they read it.
+at::Tensor frozen_matrix(const LazyTensor& stored, const Decoder& model) {
+  if (const auto [least, greatest] = value_range(stored); !std::isfinite(least + greatest)) fail_not_finite();
+  const bool as_stored = stored.dtype() == DType::BF16 && model.device().is_cpu() && model.ops() == Ops::tuned;
+  return as_stored ? stored.map() : stored.map().to(model.device(), model.dtype());
 }
 
 /// Where the adapter's stored per-layer rows lie among those that train.
@@ -69,12 +131,19 @@ at::Tensor per_layer_places(const StoredWeights& stored) {
   return at::tensor(places, at::kLong);
 }
 
-AdapterOptions options_of(const StoredWeights& stored, const BaseTables& base) {
+AdapterOptions options_of(const StoredWeights& stored, const BaseTables& base, const Decoder& model) {
   AdapterOptions options;
-  options.all_rows = std::ssize(stored.table.ids) == base.rows && std::ranges::is_sorted(stored.table.ids);
-  if (!options.all_rows) options.rows = stored.table.ids;
-  if (base.tied ? !stored.tied : stored.head.ids != stored.table.ids) options.head_rows = stored.head.ids;
+  if (stored.table.frozen) options.frozen_table = frozen_matrix(stored.table.values, model);
+  if (stored.head.frozen)
+    options.frozen_head =
+        base.tied && stored.table.frozen ? options.frozen_table : frozen_matrix(stored.head.values, model);
+  const auto table = stored.table.frozen ? std::vector<std::int64_t>() : stored.table.ids;
+  const auto head = stored.head.frozen ? std::vector<std::int64_t>() : stored.head.ids;
+  options.all_rows = std::ssize(table) == base.rows && std::ranges::is_sorted(table);
+  if (!options.all_rows) options.rows = table;
+  if (head != table || (base.tied && !stored.tied)) options.head_rows = head;
   if (!stored.factors.empty()) options.lora = stored.lora;
+  for (const auto& item : stored.copies) options.modules.push_back(item.first);
   return options;
 }
 
@@ -97,11 +166,9 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
                                       const Checkpoint& base, const LoadOptions& options) {
   const auto tables = BaseTables::of(*model);
   StoredWeights stored(adapter, tables);
-  if (!stored.copies.empty()) {
-    fail(ErrorKind::unsupported, "The adapter replaces the model's ", in_quotes(stored.copies.begin()->first),
-         ", which is no table. Merge it with 'tokengraft merge', and run the result.");
-  }
   stored.require_rows_within(tables.rows);
+  drop_towers(model->config().names, stored);
+  fit_copies(*model, stored);
   fit_factors(*model, stored);
   const auto places = per_layer_places(stored);
   if (const auto trained = adapter.record.weights; trained != Quantization::none && trained != model->quantization()) {
@@ -109,14 +176,13 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
                 weights_name(model->quantization()), ". open_model loads the one that trained."));
   }
 
-  auto parts = options_of(stored, tables);
+  auto parts = options_of(stored, tables, *model);
   parts.engrams = load_engrams(adapter.engram, adapter.tokenizer_files, *model, base, options);
   parts.llopa = adapter.llopa;
   auto loaded = std::make_shared<Adapter>(model, std::move(parts));
   const auto fill = [](const at::Tensor& parameter, const LazyTensor& values) {
     const at::NoGradGuard no_grad;
-    if (!parameter.copy_(values.map()).isfinite().all().item<bool>())
-      fail(ErrorKind::damaged, "The adapter holds NaN or infinity. Use an earlier checkpoint of its training.");
+    if (!parameter.copy_(values.map()).isfinite().all().item<bool>()) fail_not_finite();
   };
   if (loaded->table_rows()) fill(loaded->table_rows()->values, stored.table.values);
   if (places.numel() > 0) {
@@ -125,8 +191,21 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
   }
   if (loaded->head_rows()) fill(loaded->head_rows()->values, stored.head.values);
   for (const auto& factors : loaded->lora()) {
-    fill(factors.a, stored.factors.at(factors.base.module).a);
-    fill(factors.b, stored.factors.at(factors.base.module).b);
+    const auto& own = stored.factors.at(factors.base.module);
+    if (own.magnitude) fill(factors.magnitude, *own.magnitude);
+    if (own.bias) fill(factors.bias, *own.bias);
+    if (factors.kind == LoraKind::tied_head) continue;
+    fill(factors.a, own.a);
+    fill(factors.b, own.b);
+  }
+  for (const auto& [name, values] : loaded->weights()) {
+    const auto own = stored.copies.find(name);
+    if (own == stored.copies.end()) continue;
+    if (own->second.shape() != values.sizes().vec()) {
+      fail(ErrorKind::mismatch, "The adapter's ", in_quotes(name), " has shape ", shape_text(own->second.shape()),
+           ", but the model's has ", values.sizes(), ". Use the model that it was trained on.");
+    }
+    fill(values, own->second);
   }
   loaded->eval();
   loaded->attach();

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/row_splice.h"
@@ -16,12 +17,17 @@
 namespace tokengraft {
 namespace {
 
-enum class Part : std::uint8_t { a, b, rows, base, copy, weight, unused };
+enum class Part : std::uint8_t { a, b, table_a, table_b, magnitude, bias, rows, base, copy, weight, unused };
 
 /// What may follow a module's name. The first that matches counts.
 constexpr auto kEndings = std::to_array<std::pair<std::string_view, Part>>({
     {".lora_A.weight", Part::a},
     {".lora_B.weight", Part::b},
+    {".lora_embedding_A", Part::table_a},
+    {".lora_embedding_B", Part::table_b},
+    {".lora_magnitude_vector", Part::magnitude},
+    {".lora_magnitude_vector.weight", Part::magnitude},
+    {".lora_B.bias", Part::bias},
     {".token_adapter.trainable_tokens_delta", Part::rows},
     {".trainable_tokens_delta", Part::rows},
     {".token_adapter.trainable_tokens_original", Part::unused},
@@ -39,6 +45,10 @@ struct TableParts {
   std::optional<LazyTensor> copy;  ///< From `modules_to_save`.
   std::optional<LazyTensor> rows;
   std::optional<std::vector<std::int64_t>> ids;
+
+  [[nodiscard]] bool is_frozen(std::int64_t model_rows) const {
+    return base && !copy && !rows && base->shape()[0] == model_rows;
+  }
 
   [[nodiscard]] StoredRows resolve() const {
     if (rows && (!ids || std::ssize(*ids) != rows->shape()[0])) {
@@ -61,7 +71,8 @@ struct TableParts {
 
 [[noreturn]] void fail_tensor(const std::string& name) {
   fail(ErrorKind::unsupported, "The adapter's tensor ", in_quotes(name),
-       " is not supported: only LoRA on linear layers, rows of the input table and head, and modules_to_save are.");
+       " is not supported: only LoRA on linear layers, experts and tables, token rows, trained biases and "
+       "modules_to_save are.");
 }
 
 void require_width(const LazyTensor& rows, std::int64_t width) {
@@ -83,14 +94,18 @@ std::string copied_tensor(std::string_view name, const PeftConfig& config, const
   const auto dot = std::min(name.size(), name.rfind('.'));
   const auto leaf = name.substr(dot);
   std::string module(name.substr(0, dot));
-  for (const std::string_view wrapper : {".base_layer", ".token_adapter", ".modules_to_save", ".original_module"}) {
-    if (module.ends_with(wrapper)) module.resize(module.size() - wrapper.size());
+  for (const std::string_view wrapper :
+       {".base_layer", ".token_adapter", ".modules_to_save.default", ".modules_to_save", ".original_module"}) {
+    for (auto at = module.find(wrapper); at != std::string::npos; at = module.find(wrapper))
+      module.erase(at, wrapper.size());
   }
+  if (name.find(".lora_") != std::string::npos || leaf.starts_with(".trainable_tokens")) return "";
   if (leaf == ".bias" && base.is_head(module)) return concat(module, leaf);
+  // Older releases of PEFT take every tensor with the word in its name.
+  if (config.trains_biases() && name.find("bias") != std::string::npos) return concat(module, leaf);
   const bool is_table =
       base.is_table(module) || base.is_head(module) || base.is_per_layer(module) || is_side_table(module, base);
-  const bool is_added = module.find(".lora_") != std::string::npos || leaf.starts_with(".trainable_tokens");
-  return (is_table && leaf == ".weight") || is_added || !config.saves_copy_of(module) ? "" : concat(module, leaf);
+  return (is_table && leaf == ".weight") || !config.saves_copy_of(module) ? "" : concat(module, leaf);
 }
 
 bool same_rows(const StoredRows& a, const StoredRows& b) {
@@ -122,6 +137,52 @@ void store(TableParts& of_table, TableParts& of_head, const StoredEmbeddings& ta
   if (tables.head && !base.tied) of_head = parts(*tables.head);
 }
 
+void store(StoredFactors& factors, Part part, const LazyTensor& tensor) {
+  if (part == Part::table_a || part == Part::table_b) factors.on_table = true;
+  if (part == Part::magnitude || part == Part::bias) {
+    (part == Part::bias ? factors.bias : factors.magnitude) = tensor;
+  } else {
+    (part == Part::a || part == Part::table_a ? factors.a : factors.b) = tensor;
+  }
+}
+
+void require_vector(const std::optional<LazyTensor>& vector, bool wanted, const char* key, const std::string& module,
+                    std::int64_t size) {
+  if (vector.has_value() == wanted && (!vector || vector->shape() == Shape{size})) return;
+  fail(ErrorKind::damaged, kPeftConfigFile, wanted ? " sets " : " does not set ", key, ", but the adapter has ",
+       vector ? concat("a vector of ", vector->numel()) : "no vector", " for the ", size, " outputs of ",
+       in_quotes(module), ".");
+}
+
+/// Gives each its scale, and the form that StoredFactors has.
+void settle(std::map<std::string, StoredFactors>& factors, const PeftConfig& config, const BaseTables& base) {
+  for (const auto& [module, pair] : factors) {
+    if (pair.a.shape().size() != 2 || pair.b.shape().size() != 2)
+      fail(ErrorKind::damaged, "The adapter has only one of lora_A and lora_B for ", in_quotes(module), ".");
+  }
+  unpack_expert_factors(factors, config, base.experts_transposed);
+  for (auto& [module, pair] : factors) {
+    const auto lora = config.lora_of(module);
+    if (pair.a.shape().end()[-2] != lora.rank || pair.b.shape().back() != lora.rank) {
+      fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", lora.rank, ", but the factors of ", in_quotes(module),
+           " have shapes ", shape_text(pair.a.shape()), " and ", shape_text(pair.b.shape()), ".");
+    }
+    pair.scale = lora.scale();
+    require_vector(pair.magnitude, lora.dora, "use_dora", module, pair.b.shape().end()[-2]);
+    require_vector(pair.bias, lora.bias, "lora_bias", module, pair.b.shape().end()[-2]);
+    // PEFT takes a parameter for [out, in], whatever its module does with it.
+    const bool is_turned = base.is_table(module) || (base.layers_transposed && !base.is_head(module));
+    if (is_turned && config.targets_parameter(module + ".weight")) {
+      if (base.is_table(module)) fail_tensor(module + ".lora_A.weight");
+      pair.b = LazyTensor(std::exchange(pair.a, LazyTensor(pair.b.load().t())).load().t());
+    }
+  }
+}
+
+bool is_transpose(const LazyTensor& one, const LazyTensor& other) {
+  return one.dtype() == other.dtype() && one.map().equal(other.map().t());
+}
+
 }  // namespace
 
 bool BaseTables::is_table(const std::string& module) const { return is_weight_of(table, module, config); }
@@ -149,7 +210,10 @@ BaseTables BaseTables::of(const Checkpoint& base) {
           .config = base.config(),
           .per_layer = has_second ? second->name : "",
           .per_layer_width = has_second ? base.tensor(second->name).shape().back() : 0,
-          .experts_transposed = has_trait(base.config(), Trait::transposes_experts)};
+          .experts_transposed = has_trait(base.config(), Trait::transposes_experts),
+          // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says.
+          .layers_transposed =
+              has_trait({{"model_type", base.config().value("model_type", OrderedJson())}}, Trait::transposes_layers)};
 }
 
 BaseTables BaseTables::of(const Decoder& model) {
@@ -161,7 +225,8 @@ BaseTables BaseTables::of(const Decoder& model) {
           .width = config.hidden_size,
           .per_layer = model.per_layer_table() != nullptr ? model.per_layer_table()->table().tensor : "",
           .per_layer_width = config.layer_count() * config.layer_input_size,
-          .experts_transposed = config.names.experts_transposed};
+          .experts_transposed = config.names.experts_transposed,
+          .layers_transposed = config.names.transposed};
 }
 
 std::int64_t StoredRows::end() const { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }
@@ -192,11 +257,13 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
       continue;
     }
     const auto ending = std::ranges::find_if(kEndings, [&](const auto& known) { return rest.ends_with(known.first); });
-    if (ending == kEndings.end() || tensor.shape().size() != 2 || !is_plain_float(tensor.dtype())) fail_tensor(name);
+    if (ending == kEndings.end() || !is_plain_float(tensor.dtype())) fail_tensor(name);
+    const bool is_vector = ending->second == Part::magnitude || ending->second == Part::bias;
+    if (tensor.shape().size() != (is_vector ? 1 : 2)) fail_tensor(name);
     const std::string module(rest.substr(0, rest.size() - ending->first.size()));
     if (base.is_head(module)) head_module = module;
-    if (ending->second == Part::a || ending->second == Part::b) {
-      (ending->second == Part::a ? factors[module].a : factors[module].b) = tensor;
+    if (ending->first.starts_with(".lora_")) {
+      store(factors[module], ending->second, tensor);
       continue;
     }
     const bool is_table = base.is_table(module);
@@ -230,19 +297,34 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty() && copies.empty())
     fail(ErrorKind::damaged, "The adapter holds no tensors.");
 
-  if (!factors.empty()) lora = config.lora();
-  for (const auto& [module, pair] : factors) {
-    if (pair.a.shape().size() != 2 || pair.b.shape().size() != 2)
-      fail(ErrorKind::damaged, "The adapter has only one of lora_A and lora_B for ", in_quotes(module), ".");
-  }
-  unpack_expert_factors(factors, config, base.experts_transposed);
-  for (const auto& [module, pair] : factors) {
-    if (pair.a.shape().end()[-2] != lora.rank || pair.b.shape().back() != lora.rank) {
-      fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", lora.rank, ", but the factors of ", in_quotes(module),
-           " have shapes ", shape_text(pair.a.shape()), " and ", shape_text(pair.b.shape()), ".");
-    }
-    lora.targets.push_back(module);
-  }
+  if (factors.empty()) return;
+  lora = config.lora();
+  settle(factors, config, base);
+  const auto* on_table = table_lora(base);
+  const auto* on_head = head_lora();
+  if (on_table == nullptr && on_head == nullptr) return;
+  table.frozen = of_table.is_frozen(base.rows);
+  head.frozen = of_head.is_frozen(base.rows);
+  head_shares_lora = base.tied && config.keeps_tie() && on_table != nullptr && on_head != nullptr &&
+                     on_table->scale == on_head->scale && is_transpose(on_table->a, on_head->b) &&
+                     is_transpose(on_table->b, on_head->a);
+}
+
+const StoredFactors* StoredWeights::table_lora(const BaseTables& base) const {
+  const auto found = std::ranges::find_if(
+      factors, [&](const auto& item) { return item.second.on_table && base.is_table(item.first); });
+  return found == factors.end() ? nullptr : &found->second;
+}
+
+const StoredFactors* StoredWeights::head_lora() const {
+  return factors.contains(head_module) ? &factors.at(head_module) : nullptr;
+}
+
+const std::string* own_name(const std::set<std::string>& modules, const std::string& module) {
+  auto found = modules.find(module);
+  if (found == modules.end())
+    found = std::ranges::find_if(modules, [&](const auto& own) { return is_weight_of(own + ".weight", module); });
+  return found == modules.end() ? nullptr : &*found;
 }
 
 void StoredWeights::require_rows_within(std::int64_t rows) const {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +26,7 @@ struct BaseTables {
   std::string per_layer;  ///< Empty unless the model has per-layer embeddings.
   std::int64_t per_layer_width = 0;
   bool experts_transposed = false;
+  bool layers_transposed = false;
 
   /// Of a module as an adapter names it.
   [[nodiscard]] bool is_table(const std::string& module) const;
@@ -36,7 +39,8 @@ struct BaseTables {
 
 struct StoredRows {
   std::vector<std::int64_t> ids;
-  LazyTensor values;  ///< [ids.size(), d]
+  LazyTensor values;    ///< [ids.size(), d]
+  bool frozen = false;  ///< A whole table that did not train. PEFT saves it beside LoRA on the table or the head.
 
   /// The largest id, plus one.
   [[nodiscard]] std::int64_t end() const;
@@ -46,6 +50,10 @@ struct StoredRows {
 struct StoredFactors {
   LazyTensor a;  ///< [rank, in]
   LazyTensor b;  ///< [out, rank]
+  double scale = 1;
+  bool on_table = false;
+  std::optional<LazyTensor> magnitude;
+  std::optional<LazyTensor> bias;
 
   /// Throws unless they update a matrix that maps `in` to `out`, or so many `experts`' if that is not 0.
   void require_shape(const std::string& module, std::int64_t out, std::int64_t in, std::int64_t experts = 0) const;
@@ -60,10 +68,12 @@ struct StoredWeights {
   std::string head_module;  ///< As the adapter names it, if it does.
   /// PEFT's copies of an encoder's and a decoder's own input tables, by module.
   std::map<std::string, LazyTensor> sides;
-  /// Other tensors that stand in for the model's, by name: a head's bias, and those of `modules_to_save`.
+  /// Other tensors that stand in for the model's, by name: trained biases, a head's bias, and those of
+  /// `modules_to_save`.
   std::map<std::string, LazyTensor> copies;
   bool for_language_model = false;  ///< By its task type.
-  Lora lora;
+  Lora lora;                        ///< Each of `factors` has a rank and a scale of its own.
+  bool head_shares_lora = false;    ///< A tied head's factors are the table's, transposed, and it has their scale.
   std::map<std::string, StoredFactors> factors;  ///< By module.
 
   /// Checks all but the number of rows, since a base may yet grow.
@@ -71,6 +81,14 @@ struct StoredWeights {
 
   /// Throws, giving both sizes, if a row lies past the table's end.
   void require_rows_within(std::int64_t rows) const;
+
+  /// The LoRA of the input table, or else of the head. Null if it has none.
+  [[nodiscard]] const StoredFactors* table_lora(const BaseTables& base) const;
+  [[nodiscard]] const StoredFactors* head_lora() const;
 };
+
+/// The one of a model's `modules` that an adapter calls `module`, or null. Names depend on the release and the class of
+/// transformers that loaded the model.
+const std::string* own_name(const std::set<std::string>& modules, const std::string& module);
 
 }  // namespace tokengraft

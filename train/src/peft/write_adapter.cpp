@@ -6,6 +6,8 @@
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/train/adapter_files.h"
 
+#include "adapters/lora_layer.h"
+#include "adapters/parts.h"
 #include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
@@ -20,31 +22,94 @@ void add_tensor(AdapterFiles& files, const std::string& module, const char* endi
   files.tensors[concat(kPeftPrefix, module, ending)] = LazyTensor(values.detach());
 }
 
+/// Some servers take no alpha but a whole number.
+OrderedJson alpha_json(const Lora& lora) {
+  const double alpha = lora.alpha_or_default();
+  return alpha == std::trunc(alpha) && std::abs(alpha) < 1e9 ? OrderedJson(std::llround(alpha)) : OrderedJson(alpha);
+}
+
+/// `name` is a module's or a parameter's, whichever PEFT targets.
+void add_patterns(OrderedJson& config, const std::string& name, const Lora& own) {
+  if (config["r"] != own.rank) config["rank_pattern"][name] = own.rank;
+  if (config["lora_alpha"] != alpha_json(own)) config["alpha_pattern"][name] = alpha_json(own);
+}
+
+void add_factors(AdapterFiles& files, const LoraFactors& factors) {
+  const auto& module = factors.base.module;
+  const bool is_table = factors.kind == LoraKind::table;
+  add_tensor(files, module, is_table ? ".lora_embedding_A" : ".lora_A.weight", down_of(factors));
+  add_tensor(files, module, is_table ? ".lora_embedding_B" : ".lora_B.weight", up_of(factors));
+  if (factors.magnitude.defined()) add_tensor(files, module, ".lora_magnitude_vector", factors.magnitude);
+  if (factors.bias.defined()) add_tensor(files, module, ".lora_B.bias", factors.bias);
+}
+
 void add_lora(AdapterFiles& files, const Adapter& adapter) {
   const Lora& lora = *adapter.options().lora;
   const auto& model = *adapter.model();
+  auto& config = files.config;
+  config.update({{"peft_type", "LORA"},
+                 {"r", lora.rank},
+                 {"lora_alpha", alpha_json(lora)},
+                 {"lora_dropout", lora.dropout},
+                 {"use_rslora", lora.rank_stabilized},
+                 {"target_modules", nullptr},
+                 {"fan_in_fan_out", model.config().names.transposed},
+                 {"bias", "none"}});
+  if (lora.dora) config["use_dora"] = true;
+  if (lora.bias) config["lora_bias"] = true;
   // An ending could also match a layer of a tower, or the experts.
   const bool whole_names = !model.config().names.towers.empty() || !model.experts().empty();
   std::set<std::string> targets;
   if (!whole_names) targets.insert(lora.targets.begin(), lora.targets.end());
   for (const auto& factors : adapter.lora()) {
-    if (factors.a.dim() == 3) continue;
-    if (whole_names || lora.targets.empty())
-      targets.insert(whole_names ? factors.base.module : last_part(factors.base.module));
-    add_tensor(files, factors.base.module, ".lora_A.weight", factors.a);
-    add_tensor(files, factors.base.module, ".lora_B.weight", factors.b);
+    const auto& module = factors.base.module;
+    const bool is_shared = factors.kind == LoraKind::tied_head;
+    const auto name = factors.kind == LoraKind::router ? module + ".weight" : module;
+    add_patterns(config, name, lora.for_module(is_shared ? model.input_table().table().module : module));
+    if (factors.kind == LoraKind::experts) continue;
+    add_factors(files, factors);
+    if (is_shared) config["ensure_weight_tying"] = true;
+    if (factors.kind == LoraKind::router) {
+      config["target_parameters"].push_back(name);
+    } else if (whole_names || is_shared || lora.targets.empty()) {
+      targets.insert(whole_names ? module : last_part(module));
+    }
   }
-  const double alpha = lora.alpha_or_default();
-  const bool whole_alpha = alpha == std::trunc(alpha) && std::abs(alpha) < 1e9;  // Some servers take no other.
-  files.config.update({{"peft_type", "LORA"},
-                       {"r", lora.rank},
-                       {"lora_alpha", whole_alpha ? OrderedJson(std::llround(alpha)) : OrderedJson(alpha)},
-                       {"lora_dropout", lora.dropout},
-                       {"use_rslora", lora.rank_stabilized},
-                       {"target_modules", targets},
-                       {"fan_in_fan_out", adapter.model()->config().names.transposed},
-                       {"bias", "none"}});
-  add_expert_factors(files, adapter.lora(), model.config().names.experts_transposed);
+  config["target_modules"] = targets;
+  add_expert_factors(files, adapter.lora());
+}
+
+/// PEFT puts a layer that has LoRA inside a wrapper.
+std::string frozen_layer(const Adapter& adapter, const std::string& module) {
+  const auto is_it = [&](const LoraFactors& factors) { return factors.base.module == module; };
+  return std::ranges::any_of(adapter.lora(), is_it) ? module + ".base_layer" : module;
+}
+
+void add_frozen_tables(AdapterFiles& files, const Adapter& adapter) {
+  const auto& model = *adapter.model();
+  const auto& table = adapter.options().frozen_table;
+  const auto& head = adapter.options().frozen_head;
+  if (table.defined()) add_tensor(files, frozen_layer(adapter, model.input_table().table().module), ".weight", table);
+  if (head.defined() && !head.is_same(table))
+    add_tensor(files, frozen_layer(adapter, model.config().names.head), ".weight", head);
+}
+
+void add_weights(AdapterFiles& files, const Adapter& adapter) {
+  // PEFT's LoRA needs a target, and has this name for none.
+  if (!adapter.options().lora) files.config.update({{"peft_type", "LORA"}, {"target_modules", "dummy-target-modules"}});
+  std::set<std::string> whole;
+  for (const auto& weight : adapter.weights()) {
+    if (!weight.name.ends_with(".bias")) whole.insert(weight.name.substr(0, weight.name.rfind('.')));
+  }
+  for (const auto& module : whole) files.config["modules_to_save"].push_back(module);
+  std::set<std::string> kinds;
+  for (const auto& [name, values] : adapter.weights()) {
+    const auto module = name.substr(0, name.rfind('.'));
+    const auto layer = frozen_layer(adapter, module);
+    add_tensor(files, layer, name.substr(module.size()).c_str(), values);
+    if (!whole.contains(module)) kinds.insert(layer == module ? "all" : "lora_only");
+  }
+  if (!kinds.empty()) files.config["bias"] = kinds.contains("all") ? "all" : "lora_only";
 }
 
 void add_rows_beside_lora(AdapterFiles& files, const std::string& module, const TrainedRows& rows) {
@@ -71,9 +136,8 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
   const auto& table = adapter.table_rows();
   const auto& head = adapter.head_rows();
   const auto& model = adapter.model()->config();
-  const bool with_lora = adapter.options().lora.has_value();
-  const bool head_has_rows = head || (table && model.tied_head && !adapter.options().head_rows);
-  if (head_has_rows && !adapter.lora().empty() && adapter.lora().back().base.module == model.names.head) {
+  const bool with_lora = adapter.options().lora || !adapter.weights().empty();
+  if (head_has_rows(adapter) && head_has_lora(adapter)) {
     fail(ErrorKind::unsupported, "PEFT's files cannot give the head both LoRA and token rows. Leave ", model.names.head,
          " out of `lora.targets`.");
   }
@@ -112,24 +176,42 @@ AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool 
     files.config["revision"] = printable(base.name.substr(at + 1));
   }
   if (adapter.options().lora) add_lora(files, adapter);
+  add_frozen_tables(files, adapter);
+  if (!adapter.weights().empty()) add_weights(files, adapter);
   if (with_rows) add_rows(files, adapter);
   if (files.tensors.empty()) files.config = nullptr;
   files.tokenizer_files = tokenizer_files_of(base);
   return files;
 }
 
-void keep_tower_lora(AdapterFiles& files, const AdapterFiles& start, const DecoderConfig& model) {
+void keep_tower_tensors(AdapterFiles& files, const AdapterFiles& start, const DecoderConfig& model) {
   // Under other names, the adapter is now for a class of transformers that may have no such tower.
-  const bool keeps_names = std::ranges::any_of(files.tensors, [&](const auto& item) {
-    return item.first.ends_with(".lora_A.weight") && start.tensors.contains(item.first);
-  });
+  if (start.config.is_null() ||
+      std::ranges::none_of(files.tensors, [&](const auto& item) { return start.tensors.contains(item.first); }))
+    return;
+  const PeftConfig config(start.config);
   for (const auto& [name, tensor] : start.tensors) {
-    const auto end = name.find(".lora_");
-    if (!keeps_names || end == std::string::npos || !name.starts_with(kPeftPrefix)) continue;
+    if (!name.starts_with(kPeftPrefix)) continue;
+    const auto end = std::min(name.find(".lora_"), name.rfind('.'));
     const auto module = name.substr(kPeftPrefix.size(), end - kPeftPrefix.size());
-    if (!model.names.is_in_tower(module)) continue;
+    const bool is_lora = name.find(".lora_") != std::string::npos;
+    if (!model.names.is_in_tower(is_lora ? module : module + '.') || module.starts_with(model.names.head) ||
+        (is_lora && !files.config.contains("r")))
+      continue;
     files.tensors[name] = tensor;
-    if (name.ends_with(".lora_A.weight")) files.config["target_modules"].push_back(module);
+    if (name.ends_with(".lora_A.weight") || name.ends_with(".lora_embedding_A")) {
+      files.config["target_modules"].push_back(module);
+      add_patterns(files.config, module, config.lora_of(module));
+    } else if (!is_lora && config.trains_biases()) {
+      files.config["bias"] = start.config["bias"];
+    }
+  }
+  for (const auto& name : start.config.value("modules_to_save", OrderedJson())) {
+    const auto is_its = [&](const auto& item) {
+      return item.first.find(concat('.', name.get<std::string>(), '.')) != std::string::npos &&
+             model.names.is_in_tower(item.first.substr(std::min(kPeftPrefix.size(), item.first.size())));
+    };
+    if (name.is_string() && std::ranges::any_of(start.tensors, is_its)) files.config["modules_to_save"].push_back(name);
   }
 }
 

@@ -11,7 +11,7 @@ namespace tokengraft {
 namespace {
 
 bool names_rows_or_lora(const TrainOptions& options) {
-  return (options.rows && !options.rows->empty()) || options.lora;
+  return (options.rows && !options.rows->empty()) || options.lora || !options.modules.empty();
 }
 
 void add_new_rows(AdapterOptions& adapter, const Checkpoint& base) {
@@ -60,7 +60,8 @@ bool names_something(const TrainOptions& options) {
 void require_distinct_parts(const TrainOptions& options) {
   const auto& stored = options.start_from;
   if (stored && stored->has_rows_or_lora() && names_rows_or_lora(options))
-    fail(ErrorKind::usage, "`adapter` trains what that adapter holds. Drop `rows` and LoRA's options, or drop it.");
+    fail(ErrorKind::usage,
+         "`adapter` trains what that adapter holds. Drop `rows`, `modules` and LoRA's options, or drop it.");
   if (stored && stored->engram && options.engram)
     fail(ErrorKind::usage, "`adapter` trains the Engram layers that it holds. Drop Engram's options, or drop it.");
 }
@@ -68,7 +69,11 @@ void require_distinct_parts(const TrainOptions& options) {
 std::shared_ptr<Adapter> choose_adapter(const std::shared_ptr<Decoder>& model, const Checkpoint& base,
                                         const std::filesystem::path& folder, const TrainOptions& options) {
   const auto rows = options.rows.value_or(RowChoice());
-  AdapterOptions chosen{.rows = rows.ids, .all_rows = rows.all, .lora = options.lora, .seed = options.trainer.seed};
+  AdapterOptions chosen{.rows = rows.ids,
+                        .all_rows = rows.all,
+                        .lora = options.lora,
+                        .seed = options.trainer.seed,
+                        .modules = options.modules};
   if (rows.added) add_new_rows(chosen, base);
   if (auto recipe = options.engram) {
     recipe->seed = options.trainer.seed;

@@ -10,6 +10,7 @@
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
+#include "adapters/parts.h"
 #include "peft/stored_weights.h"
 
 namespace tokengraft {
@@ -39,7 +40,8 @@ NewRows::NewRows(const Checkpoint& base, const TrainingData& data)
 Ids frozen_among(Ids ids, const Adapter& adapter) {
   const auto& options = adapter.options();
   const std::set<std::int64_t> trained(options.rows.begin(), options.rows.end());
-  std::erase_if(ids, [&](std::int64_t id) { return options.all_rows || trained.contains(id); });
+  const bool all = options.all_rows || has_lora_tables(adapter);
+  std::erase_if(ids, [&](std::int64_t id) { return all || trained.contains(id); });
   return ids;
 }
 
@@ -61,10 +63,11 @@ Ids unseen_rows(const Checkpoint& base, const Adapter& adapter, const TrainingDa
 std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std::span<const std::int64_t> ids) {
   auto options = adapter->options();
   const auto& model = adapter->model()->config();
-  const bool head_has_lora = !adapter->lora().empty() && adapter->lora().back().base.module == model.names.head;
-  if (ids.empty() || options.all_rows || (head_has_lora && model.tied_head)) return adapter;
-  if (head_has_lora) options.head_rows = options.head_rows.value_or(options.rows);
-  if (options.head_rows && !head_has_lora) append_missing(*options.head_rows, ids);
+  const bool head_is_taken = head_has_lora(*adapter) || options.frozen_head.defined();
+  if (ids.empty() || options.all_rows || has_lora_tables(*adapter) || (head_is_taken && model.tied_head))
+    return adapter;
+  if (head_is_taken) options.head_rows = options.head_rows.value_or(options.rows);
+  if (options.head_rows && !head_is_taken) append_missing(*options.head_rows, ids);
   append_missing(options.rows, ids);
 
   auto wider = std::make_shared<Adapter>(adapter->model(), std::move(options));
@@ -73,14 +76,17 @@ std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std:
   copy_rows(adapter->per_layer_rows(), wider->per_layer_rows());
   copy_rows(adapter->head_rows(), wider->head_rows());
   for (std::size_t i = 0; i < adapter->lora().size(); ++i) {
-    wider->lora()[i].a.copy_(adapter->lora()[i].a);
-    wider->lora()[i].b.copy_(adapter->lora()[i].b);
+    for (const auto part : {&LoraFactors::a, &LoraFactors::b, &LoraFactors::magnitude, &LoraFactors::bias}) {
+      if (const auto& values = adapter->lora()[i].*part; values.defined()) (wider->lora()[i].*part).copy_(values);
+    }
   }
+  for (std::size_t i = 0; i < adapter->weights().size(); ++i)
+    wider->weights()[i].values.copy_(adapter->weights()[i].values);
   return wider;
 }
 
 void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter, const NewRows& rows) {
-  if (rows.chat.empty() || adapter.options().all_rows) return;
+  if (rows.chat.empty() || adapter.options().all_rows || has_lora_tables(adapter)) return;
   const auto& trained = adapter.options().rows;
   auto ids = untrained_chat_ids(base, {trained, adapter.options().head_rows.value_or(trained)});
   std::erase_if(ids, [&](std::int64_t id) { return !std::ranges::binary_search(rows.chat, id); });

@@ -20,6 +20,7 @@ TrainOptions SavedRun::filled(TrainOptions options) const try {
   take("row_learning_rate", trainer.row_learning_rate);
   take("head_learning_rate", trainer.head_learning_rate);
   take("engram_learning_rate", trainer.engram_learning_rate);
+  take("module_learning_rate", trainer.module_learning_rate);
   take("seq_len", options.seq_len);
   take("beta", options.beta);
   if (!trainer.steps && !trainer.epochs && !trainer.minutes) {

@@ -64,7 +64,8 @@ RunStart RunStart::of(const OpenModel& live, TrainOptions options) {
 
 void RunStart::require_something_to_train() const {
   if (open.adapter || names_something(options)) return;
-  fail(ErrorKind::usage, "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `engram.layers=I`; ",
+  fail(ErrorKind::usage,
+       "Name something to train: `rows=new`, all or ids; `lora.rank=R`; `modules=norms`; `engram.layers=I`; ",
        "`specials=N`; or any mix.");
 }
 

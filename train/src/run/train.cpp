@@ -44,7 +44,7 @@ AdapterFiles adapter_files(const TrainingRun& run) {
   const auto& start = run.options.start_from;
   auto files = AdapterFiles::of(*run.adapter, run.base);
   files.record.unseen_ids = unseen_rows(run.base, *run.adapter, run.data, start);
-  if (start) keep_tower_lora(files, *start, run.model->config());
+  if (start) keep_tower_tensors(files, *start, run.model->config());
   return files;
 }
 

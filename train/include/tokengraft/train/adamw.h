@@ -16,6 +16,7 @@ class Adapter;
 
 inline constexpr double kDefaultLearningRate = 5e-4;
 inline constexpr double kEngramRateFactor = 10;
+inline constexpr double kModuleRateFactor = 0.1;
 
 struct ParameterGroup {
   std::vector<at::Tensor> parameters;  ///< Unless `sparse`: contiguous, and of one dtype and device in all groups.
@@ -35,6 +36,9 @@ struct AdapterRates {
   /// For Engram's projections; by default kEngramRateFactor times `learning_rate`. Its tables take five times that.
   std::optional<double> engram_learning_rate;
   double weight_decay = 0;
+  /// For the matrices of whole modules; by default kModuleRateFactor times `learning_rate`, which norms and biases
+  /// take.
+  std::optional<double> module_learning_rate;
 };
 
 struct AdamWOptions {

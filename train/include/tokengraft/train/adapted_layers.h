@@ -18,7 +18,7 @@ class RowOverlay;
 
 class LoraLinearImpl : public torch::nn::Module {
  public:
-  /// `lora.targets` play no part. Give each layer its own seed.
+  /// Plain LoRA, of `lora`'s rank, scale and dropout. Give each layer its own seed.
   LoraLinearImpl(torch::nn::Linear base, Lora lora, std::uint64_t seed = 0);
 
   /// [..., in] to [..., out].

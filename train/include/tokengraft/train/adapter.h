@@ -21,15 +21,24 @@ struct Lora {
   std::optional<double> alpha;  ///< Twice the rank if unset.
   double dropout = 0;           ///< Applies in training mode, while gradients are recorded.
   /// As PEFT's list: a module's whole name, or its ending after a dot ("q_proj", "attn.c_proj").
-  /// With none, every linear layer but the head. Experts take LoRA only if named: "gate_up_proj", "down_proj", or
-  /// "experts" for both.
+  /// With none, every linear layer but the head. Tables, routers and experts take LoRA only if named; for the experts,
+  /// "gate_up_proj", "down_proj", or "experts" for both.
   std::vector<std::string> targets;
   bool rank_stabilized = false;  ///< rsLoRA.
+  bool dora = false;             ///< Also trains the length of each output's row of W + scale * B A.
+  bool bias = false;             ///< Gives B a bias: PEFT's `lora_bias`.
+  /// For modules that are to have others, by names such as `targets` has. The longest name that fits decides.
+  std::map<std::string, std::int64_t> ranks;
+  std::map<std::string, double> alphas;
+  bool keeps_tie = true;  ///< A tied head that is no target shares the input table's LoRA.
 
   [[nodiscard]] double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }
 
   /// alpha / rank, or alpha / sqrt(rank) if rank-stabilised.
   [[nodiscard]] double scale() const;
+
+  /// With the rank and the alpha that `module` has, and no targets, `ranks` or `alphas`.
+  [[nodiscard]] Lora for_module(const std::string& module) const;
 };
 
 struct AdapterOptions {
@@ -42,6 +51,12 @@ struct AdapterOptions {
   std::map<std::int64_t, Engram> engrams;
   std::optional<LlopaOptions> llopa;  ///< Its specials train: see `draw_specials`.
   std::uint64_t seed = 0;             ///< Of LoRA's A. B starts at zero, and rows at their stored values.
+  /// Norms, linear layers, routers, experts and tables of positions that train whole, and so take no LoRA. Each name is
+  /// a run of the parts of a tensor's name: "layers.0", "o_proj", "bias". "norms" stands for every norm.
+  std::vector<std::string> modules;
+  /// Frozen matrices [V, d] in place of the input table and the head, which PEFT saves beside LoRA on either.
+  at::Tensor frozen_table;
+  at::Tensor frozen_head;
 };
 
 /// The rows that stand in for some of a table's.
@@ -54,12 +69,30 @@ struct TrainedRows {
   [[nodiscard]] bool whole() const;
 };
 
+enum class LoraKind : std::uint8_t {
+  linear,
+  router,
+  experts,
+  table,      ///< A map from the V ids to d numbers, so the table gains the transpose of B A. Here A starts at zero.
+  tied_head,  ///< Its `a` and `b` are the input table's very tensors.
+};
+
 /// LoRA's two matrices for one matrix of the checkpoint. Their shapes do not depend on `base.transposed`.
 /// For a layer of the experts, each has a first axis of the experts, and `base` has only its module.
 struct LoraFactors {
   Projection base;
   at::Tensor a;  ///< [rank, in]
   at::Tensor b;  ///< [out, rank]
+  double scale = 1;
+  LoraKind kind = LoraKind::linear;
+  at::Tensor magnitude;  ///< [out] with DoRA, else undefined.
+  at::Tensor bias;       ///< [out] with `Lora::bias`, else undefined. It is scaled too.
+};
+
+/// A tensor that stands in for one of the model's, under transformers' name and in its shape.
+struct TrainedWeight {
+  std::string name;  ///< "model.norm.weight"
+  at::Tensor values;
 };
 
 /// An adapter's rows in each table that has any of its own.
@@ -73,9 +106,10 @@ struct RowsByTable {
 enum class RateGroup : std::uint8_t {
   table_rows,
   head_rows,
-  general,  ///< LoRA and specials.
+  general,  ///< LoRA, specials, norms and biases.
   engram,
   engram_tables,  ///< Their gradients are sparse.
+  matrices,       ///< Of whole modules.
 };
 
 struct TrainedTensor {
@@ -106,8 +140,11 @@ class Adapter : public torch::nn::Module {
   /// Those that belong to the head alone.
   [[nodiscard]] const std::optional<TrainedRows>& head_rows() const { return rows_.head; }
 
-  /// The experts', and then the others in the order in which the model runs them.
+  /// The experts', the tables' and the routers', and then the others in the order in which the model runs them.
   [[nodiscard]] const std::vector<LoraFactors>& lora() const { return lora_; }
+
+  /// Those of `options().modules`.
+  [[nodiscard]] const std::vector<TrainedWeight>& weights() const { return weights_; }
 
   /// By layer.
   [[nodiscard]] const std::map<std::int64_t, Engram>& engrams() const { return options_.engrams; }
@@ -133,12 +170,13 @@ class Adapter : public torch::nn::Module {
   std::shared_ptr<const Hooks> hooks_;
   RowsByTable rows_;
   std::vector<LoraFactors> lora_;
+  std::vector<TrainedWeight> weights_;
 };
 
 /// From now until `detach`, a pass of `model` that names no adapter goes through this one, whether or not the result is
-/// kept. New rows, LoRA and Engram change no logit. Naming nothing, a target that matches no layer, a repeated or
-/// absent id, a shape that does not fit and a model that has an adapter already are errors, which leave the model as it
-/// was.
+/// kept. New rows, LoRA, modules and Engram change no logit. Naming nothing, a target that matches no layer, a repeated
+/// or absent id, a shape that does not fit and a model that has an adapter already are errors, which leave the model as
+/// it was.
 std::shared_ptr<Adapter> attach(std::shared_ptr<Decoder> model, AdapterOptions options);
 
 }  // namespace tokengraft

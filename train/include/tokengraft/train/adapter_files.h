@@ -47,9 +47,6 @@ struct AdapterFiles {
   /// The stages that make a text's vector, as sentence-transformers reads them. A base that has none takes these.
   std::map<std::string, Bytes> pipeline_files;
 
-  /// Those of `tensors` that PEFT 0.19 and later read in another form, for a copy of the adapter in a subfolder.
-  TensorMap newer_tensors;
-
   std::optional<Safetensors> engram;  ///< engram.safetensors
   std::optional<LlopaOptions> llopa;  ///< tri_info.txt and llopa_specials.pt
   std::optional<StoredEmbeddings> tables;

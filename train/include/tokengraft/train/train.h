@@ -50,6 +50,7 @@ struct LlopaRecipe {
 struct TrainOptions {
   std::optional<RowChoice> rows;  ///< By default, the tokens that edits added and the data holds.
   std::optional<Lora> lora;
+  std::vector<std::string> modules;  ///< As in AdapterOptions.
   std::optional<EngramRecipe> engram;
   LlopaRecipe llopa;
   std::optional<AdapterFiles> start_from;  ///< An adapter to train further, with a fresh optimiser.

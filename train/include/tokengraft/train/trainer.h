@@ -33,6 +33,9 @@ struct TrainerOptions {
   std::optional<double> head_learning_rate;  ///< For an untied head's rows, if it is to differ from the table's.
   /// For Engram's projections; by default kEngramRateFactor times `learning_rate`. Its tables take five times that.
   std::optional<double> engram_learning_rate;
+  /// For the matrices of whole modules; by default kModuleRateFactor times `learning_rate`, which norms and biases
+  /// take.
+  std::optional<double> module_learning_rate;
   double warmup = 0.05;          ///< The share of the steps in which the rate rises.
   std::string decay = "cosine";  ///< From then on, toward 0: "cosine", "linear" or "constant".
   double weight_decay = 0;
@@ -55,6 +58,7 @@ struct TrainerOptions {
   [[nodiscard]] double row_rate() const { return row_learning_rate.value_or(rate()); }
   [[nodiscard]] double head_rate() const { return head_learning_rate.value_or(row_rate()); }
   [[nodiscard]] double engram_rate() const { return engram_learning_rate.value_or(kEngramRateFactor * rate()); }
+  [[nodiscard]] double module_rate() const { return module_learning_rate.value_or(kModuleRateFactor * rate()); }
 
   /// The sequences in one update, of all the members together.
   [[nodiscard]] std::int64_t step_sequences() const;
