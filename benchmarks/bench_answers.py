@@ -11,7 +11,7 @@ from pathlib import Path
 from held_out import MODEL
 from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
 
-SETTINGS = [f"{dtype}:{batch}" for dtype in ("bfloat16", "float32") for batch in (25, 50, 100, 200)]
+SETTINGS = ["bfloat16:13", "bfloat16:25", "bfloat16:50", "float32:25", "float32:50"]
 TOOLS = {
     "book_table": ("Books a table at a restaurant", ["city", "day", "people"]),
     "find_train": ("Finds trains between two cities", ["from", "to", "day"]),
