@@ -60,7 +60,8 @@ at::Tensor run_through(std::span<const std::shared_ptr<DecoderLayer>> layers, de
 
 }  // namespace
 
-Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision precision, Ops ops, Quantization weights)
+Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision precision, Ops ops, Quantization weights,
+                 const QuantizedReader& read_quantized)
     : config_(std::move(config)),
       precision_(precision),
       ops_(ops),
@@ -73,7 +74,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
   const bool int8 = precision.is_int8();
   const auto& names = config_.names;
   const auto width = config_.hidden_size;
-  const ModuleReader top{*this, norms_, config_, read, dtype, ops, ""};
+  const ModuleReader top{*this, norms_, config_, read, read_quantized, dtype, ops, ""};
   table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
   if (config_.encoder) {
     encoder_ = std::make_shared<EncoderParts>(top);
@@ -85,7 +86,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
   head.module = names.head;
   if (!config_.tied_head) {
     head.tensor = names.stored_head + ".weight";
-    head.weight = top.keep(head.tensor, read(head.tensor, {config_.vocab_size, width}));
+    head.weight = top.rows(head.tensor, config_.vocab_size, width);
   }
   if (encoder_ && config_.has_head && config_.encoder->head_bias)
     head.bias = top.keep(names.head_bias, read(names.head_bias, {config_.vocab_size}).to(dtype));
@@ -96,13 +97,15 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
     auto narrow = top;
     narrow.quantization = Quantization::q8;
     head.weight = narrow.keep_matrix(head.tensor, read(head.tensor, {config_.vocab_size, width}));
+  } else if (config_.has_head && head.weight.is_quantized()) {
+    head.weight = top.quantized({head.tensor, {config_.vocab_size, width}}).value_or(head.weight);
   }
   head_ = std::make_shared<FrozenLinear>(std::vector{head}, ops, int8);
 
   if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
-    const ModuleReader layer{*this,   norms_, config_, read, dtype, ops, concat(names.layers, '.', i, '.'),
-                             weights, int8};
+    const ModuleReader layer{
+        *this, norms_, config_, read, read_quantized, dtype, ops, concat(names.layers, '.', i, '.'), weights, int8};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
   }
   if (!encoder_ || !names.final_norm.empty()) final_norm_ = top.norm(names.final_norm, width);

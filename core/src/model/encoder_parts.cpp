@@ -53,7 +53,7 @@ EncoderParts::EncoderParts(const ModuleReader& top)
   auto unprefixed = top.config;
   unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
   std::vector<const FrozenNorm*> unhooked;
-  const ModuleReader head{top.owner, unhooked, unprefixed, top.read, top.dtype, top.ops, ""};
+  const ModuleReader head{top.owner, unhooked, unprefixed, top.read, top.read_quantized, top.dtype, top.ops, ""};
   transform_ = head.linear({{names.transform, width}}, width, config_.transform_bias);
   transform_norm_ = head.norm(names.transform_norm, width);
 }

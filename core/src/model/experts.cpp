@@ -15,19 +15,22 @@ Linears read_stack(const ExpertsConfig& config, const ModuleReader& reader, cons
                    std::int64_t outputs, std::int64_t inputs) {
   const bool transposed = reader.config.names.experts_transposed;
   const auto stored = reader.stored_name(name, "");
-  const auto stack =
-      reader.read(stored, {config.experts, transposed ? inputs : outputs, transposed ? outputs : inputs});
+  const std::vector shape{config.experts, transposed ? inputs : outputs, transposed ? outputs : inputs};
   const bool quantized = reader.quantization != Quantization::none;
-  if (!quantized) reader.keep(stored, stack);
+  at::Tensor stack;
+  const auto weight_of = [&](std::int64_t i) {
+    if (auto own = reader.quantized({stored, shape, i})) return *own;
+    if (!stack.defined())
+      stack = quantized ? reader.read(stored, shape) : reader.keep(stored, reader.read(stored, shape));
+    const auto matrix = transposed ? stack[i].t() : stack[i];
+    return quantized ? reader.keep_matrix(concat(stored, '.', i), matrix) : Weight(matrix);
+  };
   const auto biases =
       config.bias ? reader.numbers(name + "_bias", {config.experts, outputs}).to(reader.dtype) : at::Tensor();
   Linears experts;
   for (std::int64_t i = 0; i < config.experts; ++i) {
-    const auto matrix = transposed ? stack[i].t() : stack[i];
-    const Projection one{.tensor = stored,
-                         .weight = quantized ? reader.keep_matrix(concat(stored, '.', i), matrix) : Weight(matrix),
-                         .bias = config.bias ? biases[i] : biases,
-                         .transposed = transposed};
+    const Projection one{
+        .tensor = stored, .weight = weight_of(i), .bias = config.bias ? biases[i] : biases, .transposed = transposed};
     experts.push_back(std::make_shared<FrozenLinear>(std::vector{one}, reader.ops, reader.int8));
   }
   return experts;

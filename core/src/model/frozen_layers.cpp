@@ -13,8 +13,6 @@ FrozenLinear::FrozenLinear(std::vector<Projection> projections, Ops ops, bool in
   LinearWeights weights{.int8 = int8};
   std::int64_t offset = 0;
   for (auto& projection : projections_) {
-    if (projection.weight.quantization() != projections_.front().weight.quantization())
-      fail(ErrorKind::usage, projection.module, " is not quantised as the projections beside it are.");
     projection.offset = offset;
     offset += projection.weight.outputs();
     weights.matrices.push_back(projection.weight);

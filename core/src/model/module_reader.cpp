@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tokengraft/core/error.h"
+
 namespace tokengraft {
 
 std::string ModuleReader::stored_name(const std::string& name, const char* ending) const {
@@ -13,16 +15,34 @@ at::Tensor ModuleReader::keep(std::string name, const at::Tensor& values) const 
   return owner.register_parameter(std::move(name), values, /*requires_grad=*/false);
 }
 
+void ModuleReader::keep_parts(const std::string& name, const Weight& weight) const {
+  if (!weight.is_quantized()) keep(name, weight.stored());
+  if (weight.bits() == 0) return;
+  keep(name + ".codes", weight.stored());
+  keep(name + ".scales", weight.scales());
+  if (weight.offsets().defined()) keep(name + ".offsets", weight.offsets());
+}
+
 Weight ModuleReader::keep_matrix(const std::string& name, const at::Tensor& matrix) const {
   Weight weight(matrix, quantization);
-  keep(weight.is_quantized() ? name + ".codes" : name, weight.stored());
-  if (weight.is_quantized()) keep(name + ".scales", weight.scales());
+  keep_parts(name, weight);
   return weight;
+}
+
+std::optional<Weight> ModuleReader::quantized(const WeightRequest& request) const {
+  auto weight = read_quantized ? read_quantized(request) : std::nullopt;
+  if (weight) keep_parts(request.shape.size() > 2 ? concat(request.name, '.', request.index) : request.name, *weight);
+  return weight;
+}
+
+Weight ModuleReader::rows(const std::string& tensor, std::int64_t rows, std::int64_t columns) const {
+  if (auto weight = quantized({.name = tensor, .shape = {rows, columns}, .is_table = true})) return *weight;
+  return keep(tensor, read(tensor, {rows, columns}));
 }
 
 Projection ModuleReader::table(const std::string& name, std::int64_t rows, std::int64_t columns) const {
   const auto tensor = stored_name(name, ".weight");
-  return {config.names.prefix + scope + name, tensor, keep(tensor, read(tensor, {rows, columns}))};
+  return {config.names.prefix + scope + name, tensor, this->rows(tensor, rows, columns)};
 }
 
 std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<WantedMatrix>& matrices, std::int64_t inputs,
@@ -34,12 +54,16 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
     if (name.empty()) continue;
     Projection projection{config.names.prefix + scope + name, stored_name(name, ".weight")};
     projection.transposed = config.names.transposed;
-    auto weight = projection.transposed ? read(projection.tensor, {inputs, outputs}).t().detach()
-                                        : read(projection.tensor, {outputs, inputs});
-    // A weight that must be converted each time it is used is read by rows, so it is worth turning once.
-    if (weight.scalar_type() != at::kFloat) weight = weight.contiguous();
-    weights.push_back(weight);
-    sizes.push_back(outputs);
+    const auto shape = projection.transposed ? std::vector{inputs, outputs} : std::vector{outputs, inputs};
+    if (const auto own = quantized({projection.tensor, shape})) {
+      projection.weight = *own;
+    } else {
+      auto weight = read(projection.tensor, shape);
+      if (projection.transposed) weight = weight.t().detach();
+      // A weight that must be converted each time it is used is read by rows, so it is worth turning once.
+      weights.push_back(weight.scalar_type() != at::kFloat ? weight.contiguous() : weight);
+      sizes.push_back(outputs);
+    }
     if (const auto stored = stored_name(name, ".bias"); bias)
       projection.bias = keep(stored, read(stored, {outputs}).to(dtype));
     projections.push_back(std::move(projection));
@@ -48,8 +72,10 @@ std::shared_ptr<const FrozenLinear> ModuleReader::linear(const std::vector<Wante
   if (weights.size() > 1 && !weights.front().is_cpu() && !weights.front().is_alias_of(weights.back()) &&
       quantization == Quantization::none)
     weights = at::cat(weights).split_with_sizes(sizes);
-  for (std::size_t i = 0; i < weights.size(); ++i)
-    projections[i].weight = keep_matrix(projections[i].tensor, weights[i]);
+  auto next = weights.begin();
+  for (auto& projection : projections) {
+    if (!projection.weight.is_quantized()) projection.weight = keep_matrix(projection.tensor, *next++);
+  }
   return std::make_shared<FrozenLinear>(std::move(projections), ops, int8);
 }
 

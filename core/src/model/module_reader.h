@@ -20,6 +20,7 @@ struct ModuleReader {
   std::vector<const FrozenNorm*>& norms;  ///< Gains each that has a weight.
   const DecoderConfig& config;
   const WeightReader& read;
+  const QuantizedReader& read_quantized;  ///< May be empty.
   at::ScalarType dtype;
   Ops ops;
   std::string scope;
@@ -28,6 +29,12 @@ struct ModuleReader {
 
   /// A matrix stored as [rows, columns].
   [[nodiscard]] Projection table(const std::string& name, std::int64_t rows, std::int64_t columns) const;
+
+  /// The same, by the tensor's whole name.
+  [[nodiscard]] Weight rows(const std::string& tensor, std::int64_t rows, std::int64_t columns) const;
+
+  /// A matrix that its file holds quantised, made a parameter. Nothing for any other.
+  [[nodiscard]] std::optional<Weight> quantized(const WeightRequest& request) const;
 
   /// A layer's matrices of one input, which the family may store transposed. Those without a name are left out.
   [[nodiscard]] std::shared_ptr<const FrozenLinear> linear(const std::vector<WantedMatrix>& matrices,
@@ -48,6 +55,9 @@ struct ModuleReader {
 
   /// The same for a linear layer's matrix, which it quantises.
   [[nodiscard]] Weight keep_matrix(const std::string& name, const at::Tensor& matrix) const;
+
+  /// Makes parameters of what `weight` holds.
+  void keep_parts(const std::string& name, const Weight& weight) const;
 
   [[nodiscard]] std::string stored_name(const std::string& name, const char* ending) const;
 };

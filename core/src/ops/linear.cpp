@@ -28,9 +28,44 @@ at::Tensor plain_linear(const at::Tensor& x, const LinearWeights& weights) {
   return outputs.size() == 1 ? outputs.front() : at::cat(outputs, 1);
 }
 
+/// Whether one of the CPU's products takes them all: they are plain, or all hold codes.
+bool suits_one_product(const LinearWeights& weights) {
+  return !weights.is_quantized() ||
+         std::ranges::all_of(weights.matrices, [](const auto& one) { return one.bits() > 0; });
+}
+
+/// Calls `use(first output, part)` with parts that each suit one product. A matrix that holds nothing is read a few
+/// megabytes at a time.
+template <class Use>
+void for_each_part(const LinearWeights& weights, const Use& use) {
+  std::int64_t first = 0;
+  for (std::size_t i = 0; i < weights.matrices.size(); first += weights.matrices[i++].outputs()) {
+    const auto& weight = weights.matrices[i];
+    const auto& bias = weights.biases[i];
+    if (weight.bits() > 0 || !weight.is_quantized()) {
+      use(first, LinearWeights{{weight}, {bias}, weights.int8});
+      continue;
+    }
+    const auto step = std::max<std::int64_t>(256, (1 << 20) / weight.inputs());
+    for (std::int64_t row = 0; row < weight.outputs(); row += step) {
+      const auto end = std::min(row + step, weight.outputs());
+      use(first + row, LinearWeights{{weight.rows(at::arange(row, end, at::kLong))},
+                                     {bias.defined() ? bias.slice(0, row, end) : bias},
+                                     weights.int8});
+    }
+  }
+}
+
 at::Tensor unrecorded_linear(const at::Tensor& x, const LinearWeights& weights, Ops ops) {
   if (!suits_tuned_linear(ops, x)) return plain_linear(x, weights);
   if (x.is_cuda()) return gpu_linear(x, weights);
+  if (!suits_one_product(weights)) {
+    auto output = at::empty({x.size(0), weights.outputs()}, x.options());
+    for_each_part(weights, [&](std::int64_t first, const LinearWeights& part) {
+      output.narrow(1, first, part.outputs()).copy_(unrecorded_linear(x, part, ops));
+    });
+    return output;
+  }
   if (suits_int8(x, weights)) return int8_linear(x, weights);
   return weights.is_quantized() ? quantized_linear(x, weights) : cpu_linear(x, matrices_of(weights), weights.biases);
 }
@@ -71,6 +106,14 @@ at::Tensor linear(const at::Tensor& x, const LinearWeights& weights, Ops ops) {
 at::Tensor linear_gradient(const at::Tensor& gradient, const LinearWeights& weights, Ops ops) {
   if (!suits_tuned_linear(ops, gradient)) return gradient.mm(at::cat(matrices_of(weights)).to(gradient.dtype()));
   if (gradient.is_cuda()) return gpu_linear_gradient(gradient, weights);
+  if (!suits_one_product(weights)) {
+    auto sum = at::zeros({gradient.size(0), weights.matrices.front().inputs()},
+                         gradient.options().dtype(at::promote_types(gradient.scalar_type(), at::kFloat)));
+    for_each_part(weights, [&](std::int64_t first, const LinearWeights& part) {
+      sum += linear_gradient(gradient.narrow(1, first, part.outputs()).contiguous(), part, ops);
+    });
+    return sum.to(gradient.dtype());
+  }
   if (suits_int8(gradient, weights)) return int8_linear_gradient(gradient, weights);
   return weights.is_quantized() ? quantized_linear_gradient(gradient, weights)
                                 : cpu_linear_gradient(gradient, matrices_of(weights));

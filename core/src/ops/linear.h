@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "tokengraft/core/frozen_layers.h"
@@ -13,7 +14,9 @@ struct LinearWeights {
   bool int8 = false;  ///< See FrozenLinear.
 
   [[nodiscard]] std::int64_t outputs() const;
-  [[nodiscard]] bool is_quantized() const { return matrices.front().is_quantized(); }
+
+  /// Whether any of them is.
+  [[nodiscard]] bool is_quantized() const { return std::ranges::any_of(matrices, &Weight::is_quantized); }
 
   /// The same as one matrix, if they lie one after another in memory.
   [[nodiscard]] LinearWeights joined() const;

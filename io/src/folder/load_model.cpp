@@ -19,6 +19,8 @@
 
 #include "folder/moth.h"
 #include "folder/whole_model.h"
+#include "formats/gguf/read/gguf_source.h"
+#include "formats/gguf/read/linked_tensor.h"
 
 namespace tokengraft {
 namespace {
@@ -129,7 +131,14 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions&
     if (held.contains(name)) return held.at(name);
     return quantised.contains(name) ? tensor.map().to(options.device) : read_weight(tensor, options);
   };
-  auto model = std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights);
+  const auto read_quantized = [&](const WeightRequest& request) -> std::optional<Weight> {
+    const auto* tensor = quantized_tensor(checkpoint, request.name);
+    if (tensor == nullptr || (quantised.contains(request.name) && !request.is_table)) return std::nullopt;
+    ledger.take(request.name, request.shape);
+    return tensor->weight(request.index, /*holds_codes=*/!request.is_table, options.device);
+  };
+  auto model =
+      std::make_shared<Decoder>(std::move(config), read, options.dtype, options.ops, options.weights, read_quantized);
   for (const auto layer : model->config().engrams.layers) {
     install_engram(*model, layer, read_engram(take_engram(ledger, model->config(), layer), options));
   }
@@ -150,7 +159,9 @@ std::shared_ptr<Decoder> read_in_chosen_dtype(const Checkpoint& checkpoint, cons
   auto chosen = options;
   chosen.dtype = options.ops == Ops::tuned ? fastest_precision(options.device) : faster_dtype(options.device);
   // The CPU has no products of quantised weights in bf16.
-  if (options.weights != Quantization::none && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
+  const bool is_quantized =
+      options.weights != Quantization::none || (checkpoint.gguf && !checkpoint.gguf->quantized.empty());
+  if (is_quantized && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
     chosen.dtype = options.ops == Ops::tuned ? Precision::int8() : at::kFloat;
   auto model = read_model(checkpoint, chosen);
   if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;
@@ -196,9 +207,9 @@ std::set<std::string> common_matrices(const Checkpoint& one, const Checkpoint& o
   std::set<std::string> names;
   for (const auto& [name, tensor] : one.tensors) {
     const auto twin = other.tensors.find(name);
-    if (tensor.shape().size() > 1 && twin != other.tensors.end() && is_plain_float(tensor.dtype()) &&
-        tensor.dtype() == twin->second.dtype() && tensor.shape() == twin->second.shape() &&
-        same_bytes(tensor.bytes(), twin->second.bytes()))
+    if (tensor.shape().size() > 1 && quantized_tensor(one, name) == nullptr && twin != other.tensors.end() &&
+        is_plain_float(tensor.dtype()) && tensor.dtype() == twin->second.dtype() &&
+        tensor.shape() == twin->second.shape() && same_bytes(tensor.bytes(), twin->second.bytes()))
       names.insert(name);
   }
   return names;

@@ -60,12 +60,15 @@ std::string find_weights(const fs::path& folder) {
     if (fs::exists(fs::symlink_status(folder / name))) return name;
   }
   std::vector<std::string> candidates;
+  std::set<fs::path> ggufs;
   for (const auto& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() == ".safetensors") candidates.push_back(entry.path().filename());
+    if (entry.path().extension() == ".gguf") ggufs.insert(entry.path());
   }
   if (candidates.size() == 1) return candidates.front();
   fail(ErrorKind::not_found, folder,
-       " holds no weights: expected model.safetensors, pytorch_model.bin, or the index of either's shards.");
+       " holds no weights: expected model.safetensors, pytorch_model.bin, or the index of either's shards.",
+       ggufs.empty() ? "" : concat(" To open a GGUF file, name the file itself, as ", *ggufs.begin(), "."));
 }
 
 }  // namespace

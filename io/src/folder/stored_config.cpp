@@ -5,6 +5,7 @@
 #include "tokengraft/io/text_config.h"
 
 #include "folder/moth.h"
+#include "formats/gguf/read/gguf_source.h"
 
 namespace tokengraft {
 namespace {
@@ -53,6 +54,7 @@ bool is_moth(const Checkpoint& checkpoint) {
 }
 
 DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head) {
+  require_runnable(checkpoint);
   if (!checkpoint.files.contains("config.json")) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name),
          " has no config.json, so it cannot be run. Name a model folder.");

@@ -15,6 +15,7 @@
 
 #include "folder/moth.h"
 #include "formats/blzt/open_blzt.h"
+#include "formats/gguf/read/gguf_source.h"
 
 namespace tokengraft {
 namespace {
@@ -127,6 +128,7 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (options.quantization != GgufQuantization::none && format != "gguf")
     fail(ErrorKind::usage, "Only a GGUF file is quantised. Name an output that ends in .gguf.");
   if (!flat || format == "gguf") {
+    require_folder_form(checkpoint);
     require_llama_arithmetic(checkpoint);
     require_whole_if_moth(checkpoint);
   }

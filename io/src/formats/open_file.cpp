@@ -6,6 +6,7 @@
 
 #include "formats/blzt/header.h"
 #include "formats/blzt/open_blzt.h"
+#include "formats/gguf/read/gguf_source.h"
 #include "formats/open.h"
 #include "formats/pt/container.h"
 
@@ -25,7 +26,7 @@ bool starts_like_safetensors(std::string_view head) {
   found << (head.empty() ? "it is empty" : "it starts with the bytes") << std::hex << std::setfill('0');
   for (const unsigned char byte : head.substr(0, 4)) found << ' ' << std::setw(2) << int{byte};
   fail(ErrorKind::damaged, path, " has no known magic number: ", found.str(),
-       ". Expected safetensors, a PyTorch file, or BLZT (54 5a 4c 42).");
+       ". Expected safetensors, GGUF, a PyTorch file, or BLZT (54 5a 4c 42).");
 }
 
 }  // namespace
@@ -35,6 +36,7 @@ Checkpoint open_file(const std::filesystem::path& path, const OpenOptions& optio
   const std::string head = file.slice(0, std::min<std::uint64_t>(file.size(), kHeadBytes)).text();
   if (!starts_like_safetensors(head)) {
     if (head.starts_with(kBlztMagic)) return open_blzt(file, options, concat(path));
+    if (head.starts_with(kGgufMagic)) return open_gguf(GgufHeader::open(path));
     if (starts_like_pt(head)) return open_pt_checkpoint(path);
     if (path.extension() != ".safetensors") refuse_unknown(path, head);
   }

@@ -5,6 +5,9 @@
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
+
+#include "formats/gguf/read/gguf_source.h"
 
 namespace tokengraft {
 namespace {
@@ -86,9 +89,58 @@ Totals totals(const Checkpoint& checkpoint) {
   Totals sum;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sum.elements += tensor.numel();
-    sum.bytes += tensor.bytes().size();
+    sum.bytes += checkpoint.gguf ? 0 : tensor.bytes().size();
+  }
+  if (checkpoint.gguf) {
+    for (const auto& stored : checkpoint.gguf->header.tensors) sum.bytes += stored.bytes.size();
   }
   return sum;
+}
+
+/// What a GGUF file holds a tensor as.
+struct StoredForm {
+  std::string name;
+  std::string type;
+};
+
+/// By our names. A tensor that is joined from several has them all, between commas.
+std::map<std::string, StoredForm> stored_forms(const Checkpoint& checkpoint) {
+  std::map<std::string, StoredForm> forms;
+  if (!checkpoint.gguf) return forms;
+  const auto join = [](std::string& list, const std::string& item) {
+    if (!list.ends_with(item)) list += (list.empty() ? "" : ",") + item;
+  };
+  for (const auto& link : checkpoint.gguf->links) {
+    if (link.own_is_stack && link.expert != 0) continue;
+    auto type = block_type_name(checkpoint.gguf->header.tensor(link.stored)->type);
+    std::ranges::transform(type, type.begin(), [](unsigned char c) { return static_cast<char>(std::toupper(c)); });
+    join(forms[link.own].name, link.stored);
+    join(forms[link.own].type, type);
+  }
+  return forms;
+}
+
+/// A long array is given by its length.
+Json stored_keys(const GgufHeader& header) {
+  constexpr std::uint64_t kLongestShown = 256;
+  Json keys = Json::object();
+  for (const auto& key : header.keys) {
+    auto& value = keys[printable(key.name)] = Json::array();
+    if (key.count > kLongestShown) {
+      value = {{"length", key.count}};
+    } else if (key.item_type == GgufType::string) {
+      for (const auto text : header.texts(key.name))
+        value.push_back(is_utf8(text) ? std::string(text) : printable(text));
+    } else if (key.item_type == GgufType::f32 || key.item_type == GgufType::f64) {
+      value = header.numbers(key.name);
+      if (key.type != GgufType::array && std::isfinite(value[0].get<double>())) value[0] = *header.number(key.name);
+    } else {
+      for (const auto number : header.integers(key.name))
+        value.push_back(key.item_type == GgufType::boolean ? Json(number != 0) : Json(number));
+    }
+    if (key.type != GgufType::array) value = Json(value[0]);
+  }
+  return keys;
 }
 
 struct Listed {
@@ -123,6 +175,14 @@ Json inspect(const Checkpoint& checkpoint) {
     report["tensor_dtypes"][name] = dtype_name(tensor.dtype());
     report["tensor_shapes"][name] = tensor.shape();
   }
+  for (const auto& [name, form] : stored_forms(checkpoint)) {
+    report["stored_names"][name] = form.name;
+    report["tensor_dtypes"][name] = form.type;
+  }
+  if (checkpoint.gguf) {
+    report["metadata"] = stored_keys(checkpoint.gguf->header);
+    if (const auto& why = checkpoint.gguf->why_not_run; !why.empty()) report["why_not_run"] = why;
+  }
   if (checkpoint.format == "safetensors") {
     report.update(reframr_defaults());
     report.update(stated_reframr_keys(checkpoint));
@@ -145,14 +205,28 @@ std::string describe(const Checkpoint& checkpoint) {
     for (const auto& [key, value] : checkpoint.metadata) out << printable(key) << ": " << printable(value) << '\n';
   }
 
+  if (checkpoint.gguf) {
+    const auto keys = stored_keys(checkpoint.gguf->header);
+    for (const auto& [key, value] : keys.items()) {
+      out << key << ": "
+          << (value.is_string()   ? in_quotes(value.get<std::string>())
+              : value.is_object() ? concat(value["length"].get<std::uint64_t>(), " items")
+                                  : printable(dump_json(value)))
+          << '\n';
+    }
+    if (const auto& why = checkpoint.gguf->why_not_run; !why.empty()) out << "It cannot be run. " << why << '\n';
+  }
+
+  const auto forms = stored_forms(checkpoint);
   const auto names = listing(checkpoint);
   std::size_t width = 0;
   for (const auto& item : names) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
   out << '\n' << std::left;
   for (const auto& [name, listed] : names) {
     const LazyTensor& tensor = *listed.tensor;
-    out << std::setw(static_cast<int>(width)) << printable(name) << "  " << std::setw(4) << dtype_name(tensor.dtype())
-        << "  " << shape_text(tensor.shape())
+    const auto form = forms.contains(name) ? forms.at(name) : StoredForm{name, std::string(dtype_name(tensor.dtype()))};
+    out << std::setw(static_cast<int>(width)) << printable(name) << "  " << std::setw(4) << form.type << "  "
+        << shape_text(tensor.shape()) << (form.name != name ? "  from " + form.name : "")
         << (listed.is_alias ? "  alias of " + printable(checkpoint.bank->tensor) : "") << '\n';
   }
   return out.str();

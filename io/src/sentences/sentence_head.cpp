@@ -74,6 +74,10 @@ void require_plain_first_stage(const Checkpoint& checkpoint) {
   }
 }
 
+/// In the order of Pooling.
+constexpr std::array kSwitches = {"cls_token",           "max_tokens", "mean_tokens", "mean_sqrt_len_tokens",
+                                  "weightedmean_tokens", "lasttoken"};
+
 std::vector<Pooling> pooling_of(const Checkpoint& checkpoint, const std::string& file) {
   if (!checkpoint.files.contains(file))
     fail(ErrorKind::not_found, "The model lacks ", in_quotes(file), ", which says how it pools.");
@@ -81,9 +85,6 @@ std::vector<Pooling> pooling_of(const Checkpoint& checkpoint, const std::string&
   const auto named = checkpoint.config(file).value("pooling_mode", OrderedJson());
   for (const auto& name : named)
     modes.push_back(parse_pooling(name.is_string() ? name.get<std::string>() : name.dump()));
-  // In the order of Pooling.
-  constexpr std::array kSwitches = {"cls_token",           "max_tokens", "mean_tokens", "mean_sqrt_len_tokens",
-                                    "weightedmean_tokens", "lasttoken"};
   for (std::size_t i = 0; named.empty() && i < kSwitches.size(); ++i) {
     if (setting_in<bool>(checkpoint, file, concat("pooling_mode_", kSwitches[i])) == true)
       modes.push_back(static_cast<Pooling>(i));
@@ -159,6 +160,18 @@ void cut_after_stages(SentenceHead& head, std::int64_t dims) {
   head.stages.emplace_back([dims](const at::Tensor& vectors) { return vectors.slice(1, 0, dims); });
 }
 
+Bytes stage_list(const char* first_folder, const std::vector<const char*>& kinds) {
+  auto stages = OrderedJson::array();
+  for (const char* kind : kinds) {
+    const auto index = stages.size();
+    stages.push_back({{"idx", index},
+                      {"name", concat(index)},
+                      {"path", index == 0 ? first_folder : concat(index, '_', kind)},
+                      {"type", concat("sentence_transformers.models.", kind)}});
+  }
+  return Bytes::of_text(dump_config(stages));
+}
+
 }  // namespace
 
 bool is_embedding_model(const Checkpoint& checkpoint) {
@@ -185,22 +198,18 @@ std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint) {
 }
 
 Bytes two_stages(const char* first_folder, const char* first, const char* second) {
-  const auto stage = [](int index, const std::string& path, const char* kind) {
-    return OrderedJson{{"idx", index},
-                       {"name", concat(index)},
-                       {"path", path},
-                       {"type", concat("sentence_transformers.models.", kind)}};
-  };
-  return Bytes::of_text(dump_config({stage(0, first_folder, first), stage(1, concat("1_", second), second)}));
+  return stage_list(first_folder, {first, second});
 }
 
-std::map<std::string, Bytes> last_token_pipeline(std::int64_t width) {
+std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes) {
   const auto file = [](const OrderedJson& content) { return Bytes::of_text(dump_config(content)); };
-  return {{kModulesFile, two_stages("", "Transformer", "Pooling")},
+  std::vector<const char*> kinds = {"Transformer", "Pooling"};
+  if (normalizes) kinds.push_back("Normalize");
+  OrderedJson settings = {{"word_embedding_dimension", width}, {"pooling_mode_mean_tokens", false}};
+  settings[concat("pooling_mode_", kSwitches.at(static_cast<std::size_t>(pooling)))] = true;
+  return {{kModulesFile, stage_list("", kinds)},
           {"sentence_bert_config.json", file({{"do_lower_case", false}})},
-          {"1_Pooling/config.json", file({{"word_embedding_dimension", width},
-                                          {"pooling_mode_mean_tokens", false},
-                                          {"pooling_mode_lasttoken", true}})}};
+          {"1_Pooling/config.json", file(settings)}};
 }
 
 SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceTokenizer* tokenizer,

@@ -15,12 +15,12 @@ bool TrainedRows::whole() const {
 
 RowOverlay::RowOverlay(Projection base, std::vector<std::int64_t> ids, at::ScalarType dtype)
     : rows_{std::move(base), std::move(ids), {}}, whole_(rows_.whole()) {
-  const auto table = rows_.base.weight.matrix().detach();
-  std::vector<std::int64_t> slots(table.size(0), -1);
+  const auto& table = rows_.base.weight;
+  std::vector<std::int64_t> slots(table.outputs(), -1);
   std::int64_t next = 0;
   for (const auto id : rows_.ids) {
-    if (id < 0 || id >= table.size(0)) {
-      fail(ErrorKind::usage, "There is no row ", id, " to train: the model has ids from 0 to ", table.size(0) - 1,
+    if (id < 0 || id >= table.outputs()) {
+      fail(ErrorKind::usage, "There is no row ", id, " to train: the model has ids from 0 to ", table.outputs() - 1,
            ". Add the token to the model first.");
     }
     if (slots[id] >= 0) fail(ErrorKind::usage, "Row ", id, " is listed twice among those to train. List it once.");
@@ -28,7 +28,7 @@ RowOverlay::RowOverlay(Projection base, std::vector<std::int64_t> ids, at::Scala
   }
   ids_ = at::tensor(rows_.ids, at::kLong).to(table.device());
   slots_ = at::tensor(slots, at::kLong).to(table.device());
-  rows_.values = register_parameter("values", table.index_select(0, ids_).to(dtype));
+  rows_.values = register_parameter("values", table.rows(ids_).detach().to(dtype));
 }
 
 at::Tensor RowOverlay::embed(const at::Tensor& ids, const at::Tensor& stored) const {

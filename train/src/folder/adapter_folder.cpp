@@ -163,7 +163,7 @@ AdapterFiles AdapterFiles::of(const Adapter& adapter, const Checkpoint& base) {
   auto files = peft_files_of(adapter, base, /*with_rows=*/!llopa);
   files.pipeline_files = pipeline_files_of(base);
   if (const auto& model = adapter.model()->config(); files.pipeline_files.empty() && !model.has_head && !model.encoder)
-    files.pipeline_files = last_token_pipeline(model.hidden_size);
+    files.pipeline_files = pooling_pipeline(model.hidden_size, Pooling::last, /*normalizes=*/false);
   files.backbone = printable(base.name);
   const auto& model = *adapter.model();
   files.record = {model.quantization(), !model.head().projections().front().weight.is_quantized()};

@@ -86,6 +86,11 @@ bool load_embeddings(Decoder& model, const std::filesystem::path& folder, const 
          ". A loaded model keeps its size: load the file before any adapter is attached, or use 'tokengraft embeddings "
          "import'.");
   }
+  if (model.input_table().table().weight.is_quantized() || model.head_table().weight.is_quantized()) {
+    fail(ErrorKind::unsupported,
+         "This model's tables stay in the blocks of its GGUF file, so they cannot take the rows of ",
+         folder / kEmbeddingsFile, ". Use 'tokengraft embeddings import'.");
+  }
   const auto rows = rows_in_use(model, adapter);
   const auto tables = tables_in_use(model, adapter);
   load_embeddings(tables, folder);

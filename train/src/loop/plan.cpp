@@ -20,6 +20,15 @@ std::string fingerprint_of(const Decoder& model) {
   for (const auto& named : model.named_parameters()) {
     if (named.value().dim() == 2) matrices[named.key()] = named.value();
   }
+  // What came quantised is no such parameter.
+  const auto add_start = [&](const Projection& matrix) {
+    const auto& weight = matrix.weight;
+    if (!weight.is_quantized() || weight.quantization() != Quantization::none) return;
+    matrices[matrix.tensor] =
+        weight.rows(at::arange(std::min(kValues, weight.outputs()), at::kLong).to(weight.device()));
+  };
+  add_start(model.input_table().table());
+  for (const auto* linear : model.linears()) std::ranges::for_each(linear->projections(), add_start);
   Fingerprint fingerprint;
   for (const auto& [name, matrix] : matrices) {
     const auto some = matrix.detach().diagonal().slice(0, 0, kValues).to(at::kCPU, at::kBFloat16).contiguous();

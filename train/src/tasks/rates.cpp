@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include <ATen/ATen.h>
 
@@ -31,9 +32,11 @@ constexpr double kRowStep = 0.07;
 constexpr double kLogitStep = 4;
 
 /// The root mean square of a matrix's values about its mean row.
-double spread_of(const at::Tensor& table) {
-  const auto stride = std::max<std::int64_t>(1, table.size(0) / kSampledRows);
-  const auto rows = table.slice(0, 0, table.size(0), stride).to(at::kFloat);
+double spread_of(const Weight& table, std::int64_t most_rows = std::numeric_limits<std::int64_t>::max()) {
+  const auto count = std::min(table.outputs(), most_rows);
+  const auto stride = std::max<std::int64_t>(1, count / kSampledRows);
+  const auto rows =
+      table.rows(at::arange(0, count, stride, at::dtype(at::kLong).device(table.device()))).to(at::kFloat);
   return (rows - rows.mean(0)).square().mean().sqrt().item<double>();
 }
 
@@ -45,14 +48,13 @@ double rounded_rate(double rate) {
 }
 
 double rate_for(const TrainedRows& rows, std::int64_t steps) {
-  return rounded_rate(kDrift / std::sqrt(std::max(steps, kLeastSteps)) * spread_of(rows.base.weight.matrix()));
+  return rounded_rate(kDrift / std::sqrt(std::max(steps, kLeastSteps)) * spread_of(rows.base.weight));
 }
 
 double median_spread(const Decoder& model) {
   std::vector<double> spreads;
   for (const auto* linear : model.linears()) {
-    for (const auto& projection : linear->projections())
-      spreads.push_back(spread_of(projection.weight.matrix().slice(0, 0, 256)));
+    for (const auto& projection : linear->projections()) spreads.push_back(spread_of(projection.weight, 256));
   }
   std::ranges::sort(spreads);
   return spreads[spreads.size() / 2];
@@ -63,7 +65,7 @@ double head_rate(const Decoder& model, std::vector<std::int64_t> sample) {
   sample.resize(std::clamp<std::int64_t>(std::ssize(sample), 1, model.config().context));
   const auto states = model.forward(PackedTokens::of(sample), {none});
   const double reach = states.abs().sum(1).median().item<double>() * model.config().logit_scale;
-  return rounded_rate(std::min(kRowStep * spread_of(model.head_table().weight.matrix()), kLogitStep / reach));
+  return rounded_rate(std::min(kRowStep * spread_of(model.head_table().weight), kLogitStep / reach));
 }
 
 TrainerOptions by_spread(const TrainingRun& run, double lora_step, double row_step) {
@@ -71,9 +73,9 @@ TrainerOptions by_spread(const TrainingRun& run, double lora_step, double row_st
   const auto& model = *run.model;
   if (!options.learning_rate) options.learning_rate = rounded_rate(lora_step * median_spread(model));
   if (options.row_learning_rate) return options;
-  options.row_learning_rate = rounded_rate(row_step * spread_of(model.input_table().table().weight.matrix()));
+  options.row_learning_rate = rounded_rate(row_step * spread_of(model.input_table().table().weight));
   if (!options.head_learning_rate)
-    options.head_learning_rate = rounded_rate(row_step * spread_of(model.head_table().weight.matrix()));
+    options.head_learning_rate = rounded_rate(row_step * spread_of(model.head_table().weight));
   return options;
 }
 
@@ -114,7 +116,7 @@ TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::
   const bool has_head = model.config().has_head;
   const bool tied = has_head && model.config().tied_head;
   options.row_learning_rate =
-      tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight.matrix()));
+      tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight));
   if (has_head && !tied && !options.head_learning_rate) options.head_learning_rate = head_rate(model, sample);
   return options;
 }

@@ -167,6 +167,17 @@ struct Hooks {
 /// Returns the tensor that a checkpoint holds under `name`, on the model's device, or throws if it has not `shape`.
 using WeightReader = std::function<at::Tensor(const std::string& name, const std::vector<std::int64_t>& shape)>;
 
+/// A matrix of a checkpoint, or one of a stack.
+struct WeightRequest {
+  std::string name;
+  std::vector<std::int64_t> shape;  ///< As a WeightReader is given it.
+  std::int64_t index = 0;           ///< In a stack.
+  bool is_table = false;            ///< Only a few rows are read at a time, and no product takes it.
+};
+
+/// Gives it as [outputs, inputs] if its file holds it quantised. Else the WeightReader is asked.
+using QuantizedReader = std::function<std::optional<Weight>(const WeightRequest& request)>;
+
 /// Layers [begin, end).
 struct LayerRange {
   std::int64_t begin = 0;
@@ -181,7 +192,7 @@ class Decoder : public torch::nn::Module {
   /// Keeps the matrices that `read` returns as they are, unless `weights` quantises the layers'. The CPU then runs the
   /// head in q8; tables and routers stay as they are.
   Decoder(DecoderConfig config, const WeightReader& read, Precision precision, Ops ops = Ops::tuned,
-          Quantization weights = Quantization::none);
+          Quantization weights = Quantization::none, const QuantizedReader& read_quantized = {});
 
   /// The last hidden states, [T, d]. Under a NoGradGuard there is no dropout.
   [[nodiscard]] at::Tensor forward(const PackedTokens& tokens, const PassOptions& pass = {}) const {

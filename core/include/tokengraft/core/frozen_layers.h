@@ -72,33 +72,57 @@ enum class Quantization : std::uint8_t { none = 0, q4 = 4, q8 = 8 };
 /// "q8" or "q4", which may end in "_0" as GGUF's types do, in any letter case.
 Quantization parse_quantization(std::string_view name);
 
+namespace detail {
+struct CodedRows;
+}
+
 /// A frozen matrix [outputs, inputs], however it is stored. Copies share the storage.
 class Weight {
  public:
+  /// Gives the rows with those ids, in f32.
+  using RowReader = std::function<at::Tensor(const at::Tensor& ids)>;
+
   Weight() = default;
 
   /// With no quantization it shares `matrix`, which may be bf16 in a model that computes in f32.
   Weight(at::Tensor matrix, Quantization quantization = Quantization::none);
 
+  /// Keeps the values that a file's quantiser gave.
+  Weight(const detail::CodedRows& rows, at::Device device);
+
+  /// Holds nothing, and reads rows each time that they are needed. On the CPU.
+  Weight(std::int64_t outputs, std::int64_t inputs, RowReader read);
+
   [[nodiscard]] std::int64_t outputs() const { return outputs_; }
   [[nodiscard]] std::int64_t inputs() const { return inputs_; }
   [[nodiscard]] at::Device device() const { return stored_.device(); }
+
+  /// How it was rounded here. None for a matrix that came quantised.
   [[nodiscard]] Quantization quantization() const { return quantization_; }
-  [[nodiscard]] bool is_quantized() const { return quantization_ != Quantization::none; }
+
+  /// Here or in its file.
+  [[nodiscard]] bool is_quantized() const { return bits_ > 0 || read_; }
+
+  /// Of each code that it holds; 0 if it holds none.
+  [[nodiscard]] int bits() const { return bits_; }
 
   /// The values that products use. If they are quantised, each call makes them anew, in f32.
   [[nodiscard]] at::Tensor matrix() const;
   [[nodiscard]] at::Tensor rows(const at::Tensor& ids) const;
 
-  /// The matrix, or else its codes, in the layout of the CPU's kernels; and their scales.
+  /// The matrix, or else its codes, in the layout of the CPU's kernels; their scales; and any offsets.
   [[nodiscard]] const at::Tensor& stored() const { return stored_; }
   [[nodiscard]] const at::Tensor& scales() const { return scales_; }
+  [[nodiscard]] const at::Tensor& offsets() const { return offsets_; }
 
  private:
-  [[nodiscard]] at::Tensor widened(const at::Tensor& codes, const at::Tensor& scales) const;
+  [[nodiscard]] at::Tensor widened(const std::function<at::Tensor(const at::Tensor&)>& by_row) const;
 
   at::Tensor stored_;
   at::Tensor scales_;
+  at::Tensor offsets_;
+  RowReader read_;
+  int bits_ = 0;
   std::int64_t outputs_ = 0;
   std::int64_t inputs_ = 0;
   Quantization quantization_ = Quantization::none;
@@ -119,8 +143,7 @@ struct Projection {
 /// Projections of one input with their outputs side by side: q, k and v, or gate and up, or just one.
 class FrozenLinear : public std::enable_shared_from_this<FrozenLinear> {
  public:
-  /// Sets the offsets. All must be quantised alike. With `int8`, the CPU rounds both sides of a product of many tokens
-  /// to 8 bits.
+  /// Sets the offsets. With `int8`, the CPU rounds both sides of a product of many tokens to 8 bits.
   explicit FrozenLinear(std::vector<Projection> projections, Ops ops = Ops::tuned, bool int8 = false);
 
   /// input W^T + b: [T, in] to [T, out], in a new tensor of the input's dtype. Differentiable in the input.

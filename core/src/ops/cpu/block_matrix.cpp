@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/cpu/lanes.h"
+#include "ops/cpu/block_lanes.h"
 
 namespace tokengraft::kernels {
 namespace {
 
-using WideWords = std::uint32_t __attribute__((vector_size(64)));
-using WideIntegers = std::int32_t __attribute__((vector_size(64)));
-using WideHalves = std::uint16_t __attribute__((vector_size(32)));
+using WideWords = WideLanes::Unsigned;
+using WideIntegers = WideLanes::Signed;
+using WideHalves = WideLanes::Halves;
 using BlockWeights = WideFloats[kBlockInputs];
 
 /// Codes come from main memory, faster when they are asked for this many words early.
@@ -98,35 +98,44 @@ TOKENGRAFT_INLINE void gather_block(const Matrix& part, BlockWeights& weights) {
 template <int Bits, int Tokens>
 TOKENGRAFT_INLINE void multiply_tokens(const BlockInput* inputs, const BlockMatrix& matrix, std::int64_t output,
                                        const Rows<float>& out) {
-  constexpr int kInWord = 32 / Bits;
+  constexpr int kWidth = code_width(Bits);
+  constexpr int kInWord = 32 / kWidth;
+  constexpr int kHalf = kBlockInputs / 2;
   constexpr int kChains = 4 / Tokens;  // So that no sum waits for the one before.
   const std::uint32_t* codes = matrix.word(output, 0);
-  const std::uint16_t* scales = matrix.scale(output, 0);
+  const auto bias = static_cast<float>(matrix.bias());
+  const std::int64_t scale_bytes = matrix.scale_type == ScaleType::f32 ? 4 : 2;
+  auto group = matrix.group(output, 0);
   WideFloats totals[Tokens] = {};
-  for (std::int64_t block = 0; block < matrix.blocks; ++block, scales += kPanelOutputs) {
+  for (std::int64_t block = 0; block < matrix.blocks; ++block) {
     WideFloats sums[Tokens][kChains] = {};
-#pragma GCC unroll 8
-    for (int w = 0; w < Bits; ++w, codes += kPanelOutputs) {
-      __builtin_prefetch(codes + kPrefetchWords);
-      WideWords word;
-      std::memcpy(&word, codes, sizeof word);
-#pragma GCC unroll 8
-      for (int j = 0; j < kInWord; ++j) {
-        const WideWords code = j + 1 < kInWord ? word & (((1U << Bits) - 1) << (Bits * j)) : word >> (32 - Bits);
-        const WideFloats values = __builtin_convertvector(reinterpret_cast<WideIntegers>(code), WideFloats);
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; ++half, codes += Bits / 2 * kPanelOutputs) {
+      for (int w = 0; w < Bits / 2; ++w) __builtin_prefetch(codes + w * kPanelOutputs + kPrefetchWords);
 #pragma GCC unroll 4
-        for (int t = 0; t < Tokens; ++t)
-          sums[t][j % kChains] += inputs[t * matrix.blocks + block].values[w * kInWord + j] * values;
+      for (int w = 0; w < kHalf / kInWord; ++w) {
+        const WideWords word = code_word<WideLanes, Bits>(codes, w);
+#pragma GCC unroll 8
+        for (int j = 0; j < kInWord; ++j) {
+          const WideWords code =
+              j + 1 < kInWord ? word & (((1U << kWidth) - 1) << (kWidth * j)) : word >> (32 - kWidth);
+          const WideFloats values = __builtin_convertvector(reinterpret_cast<WideIntegers>(code), WideFloats);
+          for (int t = 0; t < Tokens; ++t)
+            sums[t][j % kChains] += inputs[t * matrix.blocks + block].values[half * kHalf + w * kInWord + j] * values;
+        }
       }
-    }
-    __builtin_prefetch(scales + kPrefetchWords / 2);
-    WideHalves halves;
-    std::memcpy(&halves, scales, sizeof halves);
-    const auto scale = reinterpret_cast<WideFloats>(__builtin_convertvector(halves, WideWords) << 16);
-#pragma GCC unroll 4
-    for (int t = 0; t < Tokens; ++t) {
-      for (int chain = 1; chain < kChains; ++chain) sums[t][0] += sums[t][chain];
-      totals[t] += (sums[t][0] - inputs[t * matrix.blocks + block].offset) * scale;
+      if (half == 0 && matrix.groups == 1) continue;
+      __builtin_prefetch(static_cast<const std::byte*>(matrix.scales) + (group + kPrefetchWords / 2) * scale_bytes);
+      const auto scale = scales_at<WideLanes>(matrix, group);
+      for (int t = 0; t < Tokens; ++t) {
+        const float input_sum = inputs[t * matrix.blocks + block].sums[matrix.groups == 1 ? 0 : 1 + half];
+        for (int chain = 1; chain < kChains; ++chain) sums[t][0] += sums[t][chain];
+        totals[t] += (sums[t][0] - input_sum * bias) * scale;
+        if (matrix.offsets != nullptr) totals[t] += input_sum * lanes_at<WideFloats>(matrix.offsets + group);
+        for (auto& sum : sums[t]) sum = WideFloats{};
+      }
+      if (matrix.offsets != nullptr) __builtin_prefetch(matrix.offsets + group + kPrefetchWords / 2);
+      group += kPanelOutputs;
     }
   }
   for (int t = 0; t < Tokens; ++t) std::memcpy(out[t], &totals[t], out.width * sizeof(float));
@@ -159,30 +168,53 @@ void quantize_panel(const Matrix& rows, int bits, std::uint32_t* codes, std::uin
   });
 }
 
+void pack_codes(std::span<const std::uint8_t> codes, int bits, std::uint32_t* lane) {
+  for (std::size_t first = 0; first < codes.size(); first += 16, lane += bits / 2 * kPanelOutputs) {
+    std::uint32_t words[4];
+    std::memcpy(words, &codes[first], sizeof words);
+    const auto halved = [](std::uint32_t word) {
+      word = (word | word >> 4) & 0x00ff00ffU;
+      return (word | word >> 8) & 0xffffU;
+    };
+    if (bits == 4) {
+      for (std::int64_t i = 0; i < 2; ++i)
+        lane[i * kPanelOutputs] = halved(words[2 * i]) | halved(words[2 * i + 1]) << 16;
+    } else if (bits == 6) {
+      for (int i = 0; i < 3; ++i) lane[i * kPanelOutputs] = words[i] | (words[3] >> 2 * i & 0x03030303U) << 6;
+    } else {
+      for (int i = 0; i < 4; ++i) lane[i * kPanelOutputs] = words[i];
+    }
+  }
+}
+
 void prepare_inputs(std::span<const float> token, int bits, BlockInput* blocks) {
+  const int width = code_width(bits);
   float factors[kBlockInputs];
   for (int i = 0; i < kBlockInputs; ++i) {
-    const int shift = i * bits % 32;
-    factors[i] = shift + bits == 32 ? 1 : 1 / static_cast<float>(1 << shift);
+    const int shift = i * width % 32;
+    factors[i] = shift + width == 32 ? 1 : 1 / static_cast<float>(1 << shift);
   }
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
     for (std::int64_t first = 0; first < std::ssize(token); first += kBlockInputs, ++blocks) {
       *blocks = {};
       std::copy_n(token.begin() + first, std::min(kBlockInputs, std::ssize(token) - first), blocks->values);
-      Floats total = {};
-      for (std::int64_t i = 0; i < kBlockInputs; i += kLanes) {
-        total += load(blocks->values + i);
-        store(blocks->values + i, load(blocks->values + i) * load(factors + i));
-      }
-      blocks->offset = sum(total) * static_cast<float>(1 << (bits - 1));
+      const float* const values = blocks->values;
+      const Floats low = load(values) + load(values + kLanes);
+      const Floats high = load(values + 2 * kLanes) + load(values + 3 * kLanes);
+      blocks->sums[0] = sum(low + high);
+      blocks->sums[1] = sum(low);
+      blocks->sums[2] = sum(high);
+      for (std::int64_t i = 0; i < kBlockInputs; i += kLanes)
+        store(blocks->values + i, load(values + i) * load(factors + i));
     }
   });
 }
 
 void multiply_blocks(const BlockInput* inputs, const BlockMatrix& matrix, std::int64_t output, const Rows<float>& out) {
   run_on_panels([&]() TOKENGRAFT_INLINE_LAMBDA {
-    matrix.bits == 8 ? multiply_all_tokens<8>(inputs, matrix, output, out)
-                     : multiply_all_tokens<4>(inputs, matrix, output, out);
+    if (matrix.bits == 4) multiply_all_tokens<4>(inputs, matrix, output, out);
+    if (matrix.bits == 6) multiply_all_tokens<6>(inputs, matrix, output, out);
+    if (matrix.bits == 8) multiply_all_tokens<8>(inputs, matrix, output, out);
   });
 }
 

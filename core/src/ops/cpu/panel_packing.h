@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/cpu/block_lanes.h"
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/panel_product.h"
 
@@ -65,23 +66,27 @@ TOKENGRAFT_INLINE void pack(const Matrix factor, float* panels) {
 /// The same for quantised weights, 8 outputs by 8 inputs at a time.
 template <std::int64_t Width, int Bits>
 TOKENGRAFT_INLINE void unpack(const BlockFactor factor, float* panels) {
-  using Integers = std::int32_t __attribute__((vector_size(32)));
+  constexpr int kWidth = code_width(Bits);
+  const auto& matrix = factor.matrix;
+  const int bias = matrix.bias();
   const bool down = factor.transposed;
   const auto padded = (factor.columns + kStripColumns - 1) / kStripColumns * kStripColumns;
   for (std::int64_t o = 0; o < (down ? padded : factor.rows); o += kLanes) {
     const auto output = o + (down ? factor.first_column : factor.first_row);
     for (std::int64_t i = 0; i < (down ? factor.rows : padded); i += kLanes) {
       const auto input = i + (down ? factor.first_row : factor.first_column);
-      const auto* const words = factor.matrix.word(output, input);
-      __builtin_prefetch(factor.matrix.word(output + kPanelOutputs, input + o % kPanelOutputs / 2));
-      const Floats scale = load(factor.matrix.scale(output, input));
+      const auto* const words = matrix.word(output, input / 16 * 16);
+      __builtin_prefetch(matrix.word(output + kPanelOutputs, input + o % kPanelOutputs / 2));
+      const auto group = matrix.group(output, input);
+      const Floats scale = scales_at<NarrowLanes>(matrix, group);
+      const Floats offset = matrix.offsets != nullptr ? load(matrix.offsets + group) : Floats{};
+      const auto first_word = input % 16 * kWidth / 32;
+      const Words low = code_word<NarrowLanes, Bits>(words, first_word);
+      const Words high = Bits == 4 ? low : code_word<NarrowLanes, Bits>(words, first_word + 1);
       Floats tile[kLanes];
-#pragma GCC unroll 8
       for (int r = 0; r < kLanes; ++r) {
-        Words word;
-        std::memcpy(&word, words + r * Bits / 32 * kPanelOutputs, sizeof word);
-        const auto code = reinterpret_cast<Integers>((word >> (r * Bits % 32)) & ((1U << Bits) - 1));
-        tile[r] = __builtin_convertvector(code - (1 << (Bits - 1)), Floats) * scale;
+        const Words code = ((r < 4 ? low : high) >> (r * kWidth % 32)) & ((1U << kWidth) - 1);
+        tile[r] = __builtin_convertvector(reinterpret_cast<NarrowLanes::Signed>(code) - bias, Floats) * scale + offset;
       }
       if (!down) transpose(tile);
       const auto k = down ? i : o;
@@ -101,7 +106,9 @@ TOKENGRAFT_INLINE void fill_panels(const Matrix& factor, float* panels) {
 
 template <std::int64_t Width>
 TOKENGRAFT_INLINE void fill_panels(const BlockFactor& factor, float* panels) {
-  factor.matrix.bits == 8 ? unpack<Width, 8>(factor, panels) : unpack<Width, 4>(factor, panels);
+  if (factor.matrix.bits == 4) unpack<Width, 4>(factor, panels);
+  if (factor.matrix.bits == 6) unpack<Width, 6>(factor, panels);
+  if (factor.matrix.bits == 8) unpack<Width, 8>(factor, panels);
 }
 
 }  // namespace tokengraft::kernels

@@ -15,11 +15,16 @@ using kernels::kPanelOutputs;
 constexpr std::int64_t kUnpackedTokens = 16;
 
 void multiply_few_tokens(const at::Tensor& x, const std::vector<Weight>& weights, const at::Tensor& output) {
-  const auto layout = blocks_of(weights.front());
-  std::vector<kernels::BlockInput> inputs(x.size(0) * layout.blocks);
-  for (std::int64_t t = 0; t < x.size(0); ++t)
-    kernels::prepare_inputs(std::span(x.const_data_ptr<float>() + t * x.size(1), x.size(1)), layout.bits,
-                            &inputs[t * layout.blocks]);
+  const auto blocks = at::divup(x.size(1), kernels::kBlockInputs);
+  std::array<std::vector<kernels::BlockInput>, 2> inputs;  // For codes of 4 bits, and for wider ones.
+  for (const auto& weight : weights) {
+    auto& own = inputs.at(weight.bits() > 4);
+    if (!own.empty()) continue;
+    own.resize(x.size(0) * blocks);
+    for (std::int64_t t = 0; t < x.size(0); ++t)
+      kernels::prepare_inputs(std::span(x.const_data_ptr<float>() + t * x.size(1), x.size(1)), weight.bits(),
+                              &own[t * blocks]);
+  }
   const kernels::Rows<float> all{output.data_ptr<float>(), output.size(0), output.size(1), output.size(1)};
   // A panel goes to the thread that has its first output.
   at::parallel_for(
@@ -30,7 +35,7 @@ void multiply_few_tokens(const at::Tensor& x, const std::vector<Weight>& weights
           const auto start = at::divup(std::max<std::int64_t>(begin - first, 0), kPanelOutputs) * kPanelOutputs;
           for (auto row = start; row < std::min(weight.outputs(), end - first); row += kPanelOutputs)
             kernels::multiply_blocks(
-                inputs.data(), matrix, row,
+                inputs.at(matrix.bits > 4).data(), matrix, row,
                 {all.data + first + row, all.count, std::min(kPanelOutputs, weight.outputs() - row), all.stride});
           first += weight.outputs();
         }

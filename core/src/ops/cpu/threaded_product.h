@@ -19,9 +19,18 @@ inline kernels::Matrix matrix_of(const at::Tensor& x) {
 }
 
 inline kernels::BlockMatrix blocks_of(const Weight& weight) {
-  return {static_cast<const std::uint32_t*>(weight.stored().const_data_ptr()),
-          static_cast<const std::uint16_t*>(weight.scales().const_data_ptr()), static_cast<int>(weight.quantization()),
-          weight.scales().size(1)};
+  using kernels::ScaleType;
+  const auto& scales = weight.scales();
+  const auto blocks = weight.stored().size(1) / weight.bits();
+  return {.codes = static_cast<const std::uint32_t*>(weight.stored().const_data_ptr()),
+          .scales = scales.const_data_ptr(),
+          .offsets = weight.offsets().defined() ? weight.offsets().const_data_ptr<float>() : nullptr,
+          .scale_type = scales.scalar_type() == at::kBFloat16 ? ScaleType::bf16
+                        : scales.scalar_type() == at::kHalf   ? ScaleType::f16
+                                                              : ScaleType::f32,
+          .bits = weight.bits(),
+          .blocks = blocks,
+          .groups = scales.size(1) > blocks ? 2 : 1};
 }
 
 inline kernels::BlockFactor factor_of(const Weight& weight, bool transposed) {

@@ -107,7 +107,7 @@ at::Tensor gpu_softmax_loss(const at::Tensor& logits, const at::Tensor& targets,
 }
 
 at::Tensor gpu_matrix(const Weight& weight, const at::Tensor& like) {
-  if (!weight.is_quantized() || weight.inputs() % kPacket != 0 || !gpu::has_kernels(like))
+  if (weight.quantization() == Quantization::none || weight.inputs() % kPacket != 0 || !gpu::has_kernels(like))
     return weight.matrix().to(like.dtype());
   return fill_rows("widen_blocks", like, {weight.outputs(), weight.inputs()}, weight.inputs(), kWarp,
                    weight.stored().const_data_ptr(), weight.scales().const_data_ptr(),

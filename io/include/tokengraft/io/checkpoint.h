@@ -39,6 +39,8 @@ struct SharedBank {
   std::set<std::string> aliases;
 };
 
+struct GgufSource;
+
 /// Any stored model or tensor file: named lazy tensors, and the files that travel with them.
 /// It is a value: change a copy and `save` it. Nothing ever writes to the source.
 struct Checkpoint {
@@ -47,7 +49,7 @@ struct Checkpoint {
 
   std::string name;            ///< As it was named to `open`.
   std::filesystem::path path;  ///< Absolute.
-  std::string format;          ///< Of the weights: "safetensors", "pt" or "blzt".
+  std::string format;          ///< Of the weights: "safetensors", "pt", "gguf" or "blzt".
   TensorMap tensors;
   Metadata metadata;                            ///< Of the safetensors files.
   std::map<std::string, std::string> shard_of;  ///< Tensor to file name; empty unless the weights are sharded.
@@ -59,6 +61,10 @@ struct Checkpoint {
       foreign_files;  ///< The files and subfolders that are no part of the model, and are not saved.
   std::vector<std::string>
       marked_files;  ///< Those of `files` that are stored with a byte-order mark, which `files` lacks.
+
+  /// Null unless it was opened from a GGUF file. `tensors` and `files` are then the model as transformers would hold
+  /// it, and a quantised tensor is widened to F32 as it is read.
+  std::shared_ptr<const GgufSource> gguf;
 
   /// `path` and `other_sources`.
   [[nodiscard]] std::vector<std::filesystem::path> sources() const;

@@ -26,6 +26,7 @@ struct LoadOptions {
 };
 
 /// On the CPU, weights are mapped from their files where they are stored in bf16 or in the dtype to compute in.
+/// A GGUF file's quantised matrices keep their values and are not widened, unless `weights` rounds them again.
 /// A tensor that is missing, misshapen or not part of the model is an error. An Engram or LLoPA part that a merge left
 /// in the folder becomes a frozen part of the model.
 std::shared_ptr<Decoder> load_model(const Checkpoint& checkpoint, const LoadOptions& options = {});

@@ -26,8 +26,8 @@ bool is_static_model(const Checkpoint& checkpoint);
 /// Empty if it is none.
 std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
 
-/// Such files for a decoder of that width, which say that a text's vector is the state of its last token.
-std::map<std::string, Bytes> last_token_pipeline(std::int64_t width);
+/// Such files for a model of that width, whose states are pooled and perhaps scaled to length 1.
+std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes);
 
 /// The modules.json of a pipeline with stages of those two kinds.
 Bytes two_stages(const char* first_folder, const char* first, const char* second);

@@ -19,10 +19,6 @@ using Kind = SentencePieceModel::Kind;
 using Pieces = std::vector<SentencePieceModel::Piece>;
 
 OrderedJson step(const char* type) { return {{"type", type}}; }
-OrderedJson character_map_step(const SentencePieceModel& model) {
-  return {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}};
-}
-
 /// SentencePiece joins whichever neighbours make the best piece, so every cut of a piece into two is a merge.
 void derive_merges(TokenizerSpec& spec) {
   std::unordered_set<std::string_view> pieces;
@@ -70,7 +66,7 @@ void set_unigram_stages(TokenizerSpec& spec, const SentencePieceModel& model, co
     steps.insert(steps.end(), {step("NFKD"), step("StripAccents")});
   if (family == "Albert" && config.flag("do_lower_case") != false) steps.push_back(step("Lowercase"));
   spec.pipeline.update(stages_of_tokenizer_class(checkpoint));
-  if (family != "Deberta" && !model.character_map.empty()) steps.push_back(character_map_step(model));
+  if (family != "Deberta" && !model.character_map.empty()) steps.push_back(character_map_step(model.character_map));
   if (!steps.empty()) set_steps(spec, "normalizer", steps);
   spec.pipeline["decoder"] = metaspace_step("always", true);
 }
@@ -86,11 +82,15 @@ void set_llama_stages(TokenizerSpec& spec, const SentencePieceModel& model, cons
   // Neither Gemma's class nor the generic one puts a space before a text.
   auto steps = OrderedJson::array({replace_step("String", " ", "▁")});
   if (config.family() != "Gemma" && !model.character_map.empty())
-    steps.insert(steps.begin(), character_map_step(model));
+    steps.insert(steps.begin(), character_map_step(model.character_map));
   set_steps(spec, "normalizer", steps);
 }
 
 }  // namespace
+
+OrderedJson character_map_step(std::string_view character_map) {
+  return {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(character_map)}};
+}
 
 std::optional<TokenizerSpec> spec_of_sentencepiece(SentencePieceModel model, const Checkpoint& checkpoint,
                                                    const TokenizerConfig& config) {

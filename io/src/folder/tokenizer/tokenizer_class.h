@@ -22,6 +22,10 @@ void leave_class(OrderedJson& config, const Checkpoint& checkpoint);
 
 OrderedJson bert_normalizer(const TokenizerConfig& config);
 
+/// The post-processor that puts those tokens around a text.
+OrderedJson framing_step(const std::optional<AddedToken>& before, const std::optional<AddedToken>& after,
+                         bool repeat_before);
+
 inline OrderedJson pipeline_around(OrderedJson model) {
   return {{"version", "1.0"},         {"truncation", nullptr},     {"padding", nullptr}, {"normalizer", nullptr},
           {"pre_tokenizer", nullptr}, {"post_processor", nullptr}, {"decoder", nullptr}, {"model", std::move(model)}};

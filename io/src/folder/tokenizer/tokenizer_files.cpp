@@ -11,6 +11,7 @@
 #include "folder/tokenizer/sentencepiece_spec.h"
 #include "folder/tokenizer/tokenizer_class.h"
 #include "folder/tokenizer/tokenizer_config.h"
+#include "formats/gguf/read/gguf_source.h"
 
 namespace tokengraft {
 namespace {
@@ -34,26 +35,11 @@ OrderedJson byte_level(bool add_prefix_space, bool use_regex) {
 OrderedJson template_with(const TokenizerSpec& spec, const TokenizerConfig& config, const std::string& before,
                           const std::string& after, bool repeat_before) {
   auto roles = config.roles();
-  OrderedJson result = {{"type", "TemplateProcessing"},
-                        {"single", OrderedJson::array()},
-                        {"pair", OrderedJson::array()},
-                        {"special_tokens", OrderedJson::object()}};
-  const auto add_token = [&](const char* form, const std::string& role, int type) {
-    const auto token = std::ranges::find(spec.added_tokens, roles[role], &AddedToken::content);
-    if (token == spec.added_tokens.end()) return;
-    result[form].push_back({{"SpecialToken", {{"id", token->content}, {"type_id", type}}}});
-    result["special_tokens"][token->content] = {
-        {"id", token->content}, {"ids", {token->id}}, {"tokens", {token->content}}};
+  const auto token = [&](const std::string& role) {
+    const auto found = std::ranges::find(spec.added_tokens, roles[role], &AddedToken::content);
+    return found == spec.added_tokens.end() ? std::nullopt : std::optional(*found);
   };
-  const auto add_text = [&](const char* form, int type) {
-    if (type == 0 || repeat_before) add_token(form, before, type);
-    result[form].push_back({{"Sequence", {{"id", type == 0 ? "A" : "B"}, {"type_id", type}}}});
-    add_token(form, after, type);
-  };
-  add_text("single", 0);
-  add_text("pair", 0);
-  add_text("pair", 1);
-  return result;
+  return framing_step(token(before), token(after), repeat_before);
 }
 
 TokenizerSpec read_word_pieces(const Checkpoint& checkpoint, const TokenizerConfig& config) {
@@ -138,7 +124,34 @@ TokenizerConfig config_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
+OrderedJson framing_step(const std::optional<AddedToken>& before, const std::optional<AddedToken>& after,
+                         bool repeat_before) {
+  OrderedJson result = {{"type", "TemplateProcessing"},
+                        {"single", OrderedJson::array()},
+                        {"pair", OrderedJson::array()},
+                        {"special_tokens", OrderedJson::object()}};
+  const auto add_token = [&](const char* form, const std::optional<AddedToken>& token, int type) {
+    if (!token) return;
+    result[form].push_back({{"SpecialToken", {{"id", token->content}, {"type_id", type}}}});
+    result["special_tokens"][token->content] = {
+        {"id", token->content}, {"ids", {token->id}}, {"tokens", {token->content}}};
+  };
+  const auto add_text = [&](const char* form, int type) {
+    if (type == 0 || repeat_before) add_token(form, before, type);
+    result[form].push_back({{"Sequence", {{"id", type == 0 ? "A" : "B"}, {"type_id", type}}}});
+    add_token(form, after, type);
+  };
+  add_text("single", 0);
+  add_text("pair", 0);
+  add_text("pair", 1);
+  return result;
+}
+
 std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
+  if (auto spec = opened_tokenizer(checkpoint)) {
+    config_of(checkpoint).add_tokens_to(*spec);
+    return spec;
+  }
   if (const auto text = checkpoint.text("tokenizer.json")) {
     auto spec = TokenizerSpec::parse(*text, "tokenizer.json");
     auto config = config_of(checkpoint);
@@ -191,6 +204,7 @@ std::optional<TokenizerSpec> load_tokenizer_spec(const Checkpoint& checkpoint) {
 
 Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
   if (const auto spec = load_tokenizer_spec(checkpoint)) return Tokenizer(*spec);
+  if (checkpoint.gguf) fail(ErrorKind::not_found, checkpoint.name, " has no tokenizer.");
   if (checkpoint.format == "blzt") {
     fail(ErrorKind::not_found, checkpoint.name, " has no tokenizer. Pass its vocab.json with `blzt.vocab`.");
   }

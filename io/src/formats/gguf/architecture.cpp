@@ -212,13 +212,23 @@ const AttentionConfig& attention_of(const DecoderConfig& model, bool sliding) {
   return *any;
 }
 
+std::optional<std::pair<std::string, GgufArchitecture>> find_gguf_architecture(std::string_view name) {
+  for (const auto& entry : architectures()) {
+    if (entry.second.is(name)) return entry;
+  }
+  return std::nullopt;
+}
+
+// It knows the largest Gemmas by their depth.
+bool scales_by_width(const GgufArchitecture& architecture, std::int64_t layers) {
+  return (architecture.is("gemma2") && layers == 46) || (architecture.is("gemma3") && layers == 62);
+}
+
 double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig& model,
                        const AttentionConfig& attention) {
   if (architecture.is("granite") || architecture.is("gemma4")) return attention.scale;
-  // It knows the largest Gemmas by their depth.
-  const bool is_27b = (architecture.is("gemma2") && model.layer_count() == 46) ||
-                      (architecture.is("gemma3") && model.layer_count() == 62);
-  return 1 / std::sqrt(is_27b ? model.hidden_size / attention.heads : attention.head_dim);
+  return 1 / std::sqrt(scales_by_width(architecture, model.layer_count()) ? model.hidden_size / attention.heads
+                                                                          : attention.head_dim);
 }
 
 bool is_short_sighted(const LayerConfig& layer) {

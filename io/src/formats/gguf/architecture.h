@@ -26,6 +26,13 @@ struct GgufArchitecture {
 /// Refuses a model that llama.cpp would run otherwise, and names the setting.
 GgufArchitecture gguf_architecture(const DecoderConfig& model);
 
+/// The architecture of that name in a file, with the first family that is written under it. Nothing for one that we
+/// do not run.
+std::optional<std::pair<std::string, GgufArchitecture>> find_gguf_architecture(std::string_view name);
+
+/// Whether llama.cpp scales the scores by the width over the heads, and not by a head's size.
+bool scales_by_width(const GgufArchitecture& architecture, std::int64_t layers);
+
 /// The first layer's attention with a window, or else without one; if there is no such, the first of any kind.
 const AttentionConfig& attention_of(const DecoderConfig& model, bool sliding = false);
 

@@ -27,6 +27,7 @@ enum class BlockType : std::uint8_t {
   q4_k = 12,
   q5_k = 13,
   q6_k = 14,
+  iq4_nl = 20,
   bf16 = 30,
   mxfp4 = 39,
 };

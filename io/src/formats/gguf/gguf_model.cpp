@@ -18,10 +18,7 @@ namespace tokengraft {
 namespace {
 
 void set_sampling(GgufFile& file, const OrderedJson& generation) {
-  for (const auto& [ours, theirs] : {std::pair("temperature", "temp"),
-                                     {"top_p", "top_p"},
-                                     {"min_p", "min_p"},
-                                     {"repetition_penalty", "penalty_repeat"}}) {
+  for (const auto& [ours, theirs] : kSamplingKeys) {
     if (const auto value = generation.value(ours, OrderedJson()); value.is_number())
       file.set(concat("general.sampling.", theirs), value.get<float>());
   }

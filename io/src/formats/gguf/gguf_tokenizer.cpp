@@ -15,10 +15,11 @@
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "formats/gguf/pre_tokenizers.h"
+#include "formats/gguf/token_types.h"
+
 namespace tokengraft {
 namespace {
-
-enum TokenType : std::int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
 [[noreturn]] void refuse(const std::string& what) {
   fail(ErrorKind::unsupported, "llama.cpp would give other ids than this tokenizer, because of ", what,
@@ -53,36 +54,24 @@ std::string pre_tokenizer_name(const TokenizerSpec& spec) {
     fail(ErrorKind::unsupported, "This tokenizer was extended with `join_marks`, and llama.cpp has no name for that ",
          "way of splitting text, so it would give other ids. For GGUF, extend the model without it.");
   }
-  // These patterns match every character, so to keep the matches is to cut around them.
-  const auto splits = [&](const std::string& words, const char* digits, const char* marks) {
-    const auto pattern = concat("Split ", words, '|', digits, "| ?", marks, R"(|\s*[\r\n]+|\s+(?!\S)|\s+ )");
-    return steps == pattern + "Isolated, ByteLevel" || steps == pattern + "Removed invert, ByteLevel";
-  };
-  const std::string endings = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-  const auto words = endings + '|' + lead + R"(\p{L}+)";
-  const auto cased = [&](const std::string& ending) {
-    const char* upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
-    const char* lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
-    return concat(lead, upper, '*', lower, '+', ending, '|', lead, upper, '+', lower, '*', ending);
-  };
-  const char* marks = R"([^\s\p{L}\p{N}]+[\r\n]*)";
-  const char* marks_and_slashes = R"([^\s\p{L}\p{N}]+[\r\n/]*)";
   const bool whole_words = spec.pipeline["model"].value("ignore_merges", OrderedJson()) == true;
-
-  if (splits(words, R"(\p{N}{1,3})", marks)) return whole_words ? "llama-bpe" : "smaug-bpe";
-  if (const bool tekken = splits(cased(""), R"(\p{N})", marks_and_slashes);
-      tekken || splits(cased(endings + '?'), R"(\p{N}{1,3})", marks_and_slashes)) {
-    warn(
-        "llama.cpp knows the case of ASCII letters alone, and takes no combining mark into a word, so it may give "
-        "other ids where those decide.");
-    return tekken ? "tekken" : "gpt-4o";
+  for (const auto& known : gguf_pre_tokenizers()) {
+    TokenizerSpec plain;
+    set_steps(plain, "pre_tokenizer", known.steps);
+    const auto own = outline(plain, "pre_tokenizer");
+    // A pattern that stands alone matches every character, so to keep its matches is to cut around them.
+    const auto kept = known.steps.size() == 2 && own.ends_with(R"(\s+ Isolated, ByteLevel)")
+                          ? own.substr(0, own.rfind("Isolated")) + "Removed invert, ByteLevel"
+                          : own;
+    if ((steps != own && steps != kept) || (whole_words != known.whole_words && !known.by_case)) continue;
+    if (known.by_case) {
+      warn(
+          "llama.cpp knows the case of ASCII letters alone, and takes no combining mark into a word, so it may give "
+          "other ids where those decide.");
+    }
+    return std::string(known.names.front());
   }
   if (whole_words) refuse("ignore_merges");
-  if (splits(words, R"(\p{N})", marks)) return "qwen2";
-  if (splits(endings + '|' + lead + R"([\p{L}\p{M}]+)", R"(\p{N})", R"([^\s\p{L}\p{M}\p{N}]+[\r\n]*)")) return "qwen35";
-  if (steps == "Digits individual_digits, ByteLevel use_regex") return "smollm";
-  if (steps == "ByteLevel use_regex") return "gpt-2";
   refuse("its pre-tokenizer, " + in_quotes(steps));
 }
 
@@ -226,13 +215,6 @@ std::string name_that_fits(const std::string& name, const TokenizerSpec& spec) {
   return has("</s>", true) && has("<s>", false) && has("<unk>", false) && has("<|endoftext|>", false)
              ? plain + " (phi-3)"
              : plain;
-}
-
-/// llama.cpp stops on tokens of these names, whatever their role.
-bool stops_by_name(std::string_view token) {
-  constexpr std::array kNames = {"<|end_of_text|>", "<|endoftext|>", "<|eot_id|>", "<|im_end|>", "<|return|>",
-                                 "<|call|>",        "<end_of_turn>", "<eos>",      "<turn|>",    "<|tool_response>"};
-  return std::ranges::count(kNames, token) > 0;
 }
 
 /// llama.cpp stops on the ids in three roles. The one in the role "eos" is also what it puts after a text.

@@ -116,6 +116,14 @@ Steps bert(const Component& /*component*/) {
           splitter(CharacterClass{is_punctuation}, Behavior::isolated)};
 }
 
+/// Stands for one that a GGUF file names and that we lack. All that cuts no text works without it.
+Steps unknown_of_llama_cpp(const Component& component) {
+  return {[name = component.text("name")](const Piece& /*piece*/, const PieceSink& /*sink*/) {
+    fail(ErrorKind::unsupported, "The GGUF file's pre-tokenizer, ", in_quotes(name),
+         ", is not one that tokengraft knows, so text cannot be cut as llama.cpp cuts it. Work on ids instead.");
+  }};
+}
+
 Steps delimiter(const Component& component) {
   return {splitter(Pattern::literal(component.character("delimiter")), Behavior::removed)};
 }
@@ -150,9 +158,16 @@ Metaspace::Metaspace(const Component& component) : replacement(component.charact
 
 PreTokenizer::PreTokenizer(const OrderedJson& pipeline) {
   static const Choices<Steps (*)(const Component&)> kKinds = {
-      {"BertPreTokenizer", bert},  {"ByteLevel", byte_level},         {"CharDelimiterSplit", delimiter},
-      {"Digits", digits},          {"Metaspace", metaspace},          {"Punctuation", punctuation},
-      {"Split", split_by_pattern}, {"Whitespace", words_and_symbols}, {"WhitespaceSplit", between_spaces},
+      {"BertPreTokenizer", bert},
+      {"ByteLevel", byte_level},
+      {"CharDelimiterSplit", delimiter},
+      {"Digits", digits},
+      {"Metaspace", metaspace},
+      {"Punctuation", punctuation},
+      {"Split", split_by_pattern},
+      {"Whitespace", words_and_symbols},
+      {"WhitespaceSplit", between_spaces},
+      {"LlamaCpp", unknown_of_llama_cpp},
   };
   const auto components = Component::steps(pipeline, "pre_tokenizer", "pretokenizers");
   if (components.size() > kMaxSteps) {
