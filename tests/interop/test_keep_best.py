@@ -70,6 +70,7 @@ def test_by_default_the_best_of_twenty_steps_is_written(tiny, files, whole):
     assert whole["best_step"] == whole["written_step"] == min(losses, key=losses.get)
     assert whole["eval_loss"] == min(losses.values()) == loss_of(load_peft(tiny("llama"), files / "whole"), HELD_OUT)
     assert whole["first_eval_loss"] == loss_of(load(tiny("llama")), HELD_OUT)
+    assert whole["eval_scores"] == metrics(files / "whole")[whole["best_step"] - 1]["eval_scores"]
     assert (whole["steps"], whole["worse"], whole["out_of_patience"]) == (STEPS, False, False)
 
 
@@ -103,6 +104,26 @@ def test_scoring_changes_no_bit_and_every_file_is_the_best_steps(tg, tiny, tmp_p
     assert all(ours[name].equal(plain[name]) for name in plain.keys() - {"totals"})
     tg.run(*command, "--steps", run["best_step"], "-o", tmp_path / "short")
     assert adapter_in(tmp_path / "scored") == adapter_in(tmp_path / "short") != adapter_in(tmp_path / "blind")
+
+
+@pytest.mark.parametrize("task", ["next_token", "preferences", "pairs", "masked"])
+def test_each_task_gives_evals_scores_and_trains_as_without_them(tg, tiny, encoder, tmp_path, task):
+    words = "rain plain cat hat sun sky dog log sea tea fox box".split()
+    record = {
+        "next_token": lambda a, b: {"input_ids": list(f"the {a} is in the {b}".encode())},
+        "preferences": lambda a, b: {"prompt": f"the {a} is", "chosen": f" {b}", "rejected": " not"},
+        "pairs": lambda a, b: {"anchor": f"the {a}", "positive": f"a {b}"},
+        "masked": lambda a, b: {"text": f"the {a} is in the {b} " * 4},
+    }[task]
+    data = write_lines(tmp_path / "data.jsonl", map(record, words, words[::-1]))
+    model = encoder("bert") if task in ("pairs", "masked") else tiny("llama")
+    command = ["train", model, "--data", data, "--lora-rank", 4, "--lora-dropout", 0.1, "--lr", 0.01, "--steps", 12]
+    run = tg.json(*command, *STEADY, "--eval-data", data, "--eval-every", 1, "--keep-last", "-o", tmp_path / "out")
+    tg.run(*command, *STEADY, "--no-report", "-o", tmp_path / "blind")
+    assert adapter_in(tmp_path / "out") == adapter_in(tmp_path / "blind") and run["plan"]["task"] == task
+    assert run["eval_scores"] and run["eval_scores"].keys() == run["first_eval_scores"].keys()
+    theirs = tg.json("eval", model, "--adapter", tmp_path / "out", "--data", data)
+    assert run["eval_scores"] == pytest.approx({name: theirs[name] for name in run["eval_scores"]})
 
 
 def test_keep_last_writes_the_last_and_a_resume_can_still_take_the_best(tg, blind, judged, files, whole, tmp_path):

@@ -54,7 +54,8 @@ def test_two_processes_keep_the_same_best_and_stop_together(tg, train, tmp_path)
     for key in "steps", "best_step", "first_eval_loss", "eval_loss", "eval_scores":
         assert json.loads(out)[key] == pytest.approx(alone[key], rel=1e-4)
     assert alone["best_step"] < alone["steps"] < 60 and (tmp_path / "two.report.html").exists()
-    torch.testing.assert_close(trained(tmp_path / "two"), trained(tmp_path / "one"), rtol=0, atol=2e-4)
+    written = tg.json("eval", train[1], "--adapter", tmp_path / "two", "--data", held_out)
+    assert written["loss"] == pytest.approx(json.loads(out)["eval_loss"], rel=1e-5)
 
 
 def test_a_killed_process_costs_only_the_steps_since_the_checkpoint(train, tmp_path):

@@ -1,7 +1,9 @@
 #include "report/page.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <sstream>
 
 #include "report/charts.h"
 #include "report/style.h"
@@ -20,7 +22,7 @@ Html change_of(const Figure& figure) {
   if (!std::isfinite(size)) return {};
   return Html(R"(<span class="pill )", (after > before) == figure.is_score ? Html("good") : Html("error"), R"(">)",
               after > before ? Html("+") : Html("−"),
-              figure.is_score ? with_decimals(size, 3) : with_decimals(size, size < 1 ? 1 : 0) + '%', "</span>");
+              figure.is_score ? with_decimals(size, 3) : with_decimals(size, size < 1 || (size > 99 && size < 100) ? 1 : 0) + '%', "</span>");
 }
 
 }  // namespace
@@ -32,8 +34,9 @@ Html card(const Html& title, const Html& note, const Html& content) {
 Html figures_of(const std::vector<Figure>& figures) {
   Html html;
   for (const auto& figure : figures) {
+    const int decimals = figure.is_score || std::min(figure.before, figure.after) < 0.1 ? 3 : 2;
     const auto number = [&](double value) {
-      return figure.before >= 100 ? with_commas(std::llround(value)) : with_decimals(value, figure.is_score ? 3 : 2);
+      return figure.before >= 100 ? with_commas(std::llround(value)) : with_decimals(value, decimals);
     };
     html.add("<section><h2>", figure.name, R"(</h2><div class="figure"><span class="before">)", number(figure.before),
              " →</span><b>", number(figure.after), "</b>", change_of(figure), R"(</div><p class="note">)", figure.note,
@@ -45,7 +48,10 @@ Html figures_of(const std::vector<Figure>& figures) {
 Html answers_of(const Report& report) {
   if (report.answers.empty()) return {};
   const auto cell = [](const char* column, const std::string& text) {
-    return Html(R"(<td dir="auto" title=")", std::string_view(column), R"(">)", text, "</td>");
+    Html html(R"(<td dir="auto" title=")", std::string_view(column), R"(">)");
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) html.add(line, "\n");
+    return html.add("</td>");
   };
   Html table(R"(<table class="answers"><tr><th>Prompt</th><th>Before</th><th>After</th>)",
              report.references.empty() ? Html() : Html("<th>Reference</th>"), "</tr>");
@@ -60,12 +66,12 @@ Html answers_of(const Report& report) {
 Html curves_of(const Report& report) {
   Html html;
   const auto& best = report.best_step;
-  if (!report.losses.empty())
-    html.add(card(Html("Training loss"), Html("At each step, and a running mean."), loss_chart(report.losses, best)));
   for (const auto& curve : report.curves) {
-    html.add(card(Html(curve.name), best ? Html("The dashes mark step ", *best, ", the best.") : Html("By step."),
+    html.add(card(Html(curve.name), best ? Html("The dashes mark step ", *best, ", the best by held-out loss.") : Html("By step."),
                   curve_chart(curve, std::ssize(report.losses), best)));
   }
+  if (!report.losses.empty())
+    html.add(card(Html("Training loss"), Html("At each step, and a running mean."), loss_chart(report.losses, best)));
   return html;
 }
 

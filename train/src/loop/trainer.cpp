@@ -8,7 +8,6 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/progress.h"
 
 #include "data/fingerprint.h"
 #include "loop/collectives.h"
@@ -153,10 +152,8 @@ double Trainer::validate(const BatchSource& held_out, const LossTerm& term) cons
   const at::NoGradGuard no_grad;
   double sum = 0;
   double count = 0;
-  ProgressBar bar("scoring");
   for (auto begin = world.rank() * options_.pass_sequences(); begin < held_out.size;
        begin += world.world_size() * options_.pass_sequences()) {
-    bar.update(static_cast<double>(begin) / static_cast<double>(held_out.size));
     std::vector<std::int64_t> items(std::min(options_.pass_sequences(), held_out.size - begin));
     std::iota(items.begin(), items.end(), begin);
     auto batch = held_out.batch(items);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/progress.h"
 #include "tokengraft/io/checksum.h"
 
 #include "loop/collectives.h"
@@ -87,7 +88,11 @@ void BestKeeper::begin(const std::optional<SavedRun>& saved) {
 }
 
 void BestKeeper::score(std::int64_t step) {
-  if (!history_.add({step, trainer_.validate(*held_out_, task_.loss(run_))})) return;
+  ProgressBar bar("scoring");
+  auto scores = task_.held_out_scores(run_, {trainer_, *held_out_, [&](double fraction) { bar.update(fraction); }})
+                    .get<std::map<std::string, double>>();
+  const double loss = scores.extract("loss").mapped();
+  if (!history_.add({step, loss, std::move(scores)})) return;
   best_.reset();  // First, so that memory never holds two.
   best_.emplace(*run_.adapter);
 }

@@ -38,7 +38,8 @@ std::string story_of(const TrainingRun& run, const DataFiles& data, const TrainR
                      result.stopped           ? ", until it was stopped. "
                      : result.out_of_patience ? ", until the held-out loss no longer fell. "
                                               : ". ");
-  if (!run.options.eval_data) return text + "No data was held out, so this does not show how it does on other data.";
+  if (!run.options.eval_data)
+    return text + "No data was held out, so all that follows is of the data that it trained on.";
   return concat(text, "Judged on ", names_of(*run.options.eval_data), ". The adapter is that of step ",
                 result.written_step, result.best_step == result.written_step ? ", the best" : ", the last",
                 result.got_worse() ? ", and it is no better than step 0." : ".");
@@ -71,6 +72,26 @@ std::vector<Curve> curves_of(std::span<const StepScores> all) {
   return curves;
 }
 
+/// Where the character that has that byte begins.
+std::size_t character_start(const std::string& text, std::size_t byte) {
+  while (byte > 0 && (static_cast<unsigned char>(text[byte]) & 0xC0) == 0x80) --byte;
+  return byte;
+}
+
+/// A long prompt shows its end, and a long reference its start.
+void add_answers(Report& report, const RunEvidence& evidence) {
+  constexpr std::size_t kMostBytes = 500;
+  const auto written = [](const Answer& made) { return made.answer + (made.ended ? "" : "…"); };
+  for (std::size_t i = 0; i < std::min(evidence.first_answers.size(), evidence.answers.size()); ++i) {
+    auto prompt = evidence.answers[i].prompt;
+    auto reference = evidence.answers[i].reference;
+    if (prompt.size() > kMostBytes) prompt.replace(0, character_start(prompt, prompt.size() - kMostBytes), "…");
+    if (reference.size() > kMostBytes) reference.replace(character_start(reference, kMostBytes), reference.size(), "…");
+    report.answers.push_back({prompt, written(evidence.first_answers[i]), written(evidence.answers[i])});
+    report.references.push_back(reference);
+  }
+}
+
 }  // namespace
 
 RunPage::RunPage(const std::filesystem::path& folder, const WriteOptions& options,
@@ -84,18 +105,19 @@ RunPage::RunPage(const std::filesystem::path& folder, const WriteOptions& option
 }
 
 std::filesystem::path RunPage::write(const TrainingRun& run, const DataFiles& data, const TrainResult& result,
-                                     std::span<const StepScores> scores) const {
+                                     const RunEvidence& evidence) const {
   // The folder may be the one place that can be written, as a container's volume is.
   if (::access(std::filesystem::absolute(path_).parent_path().c_str(), W_OK) != 0) {
     warn(concat("There is no report, as ", path_, " cannot be written. To get one, train into a subfolder."));
     return {};
   }
-  const Report report{.title = concat(short_name(folder_), ", trained from ", short_name(run.base.name)),
-                      .summary = story_of(run, data, result),
-                      .figures = figures_of(result),
-                      .losses = logged_losses(folder_),
-                      .curves = curves_of(scores),
-                      .best_step = result.best_step};
+  Report report{.title = concat(short_name(folder_), ", trained from ", short_name(run.base.name)),
+                .summary = story_of(run, data, result),
+                .figures = figures_of(result),
+                .losses = logged_losses(folder_),
+                .curves = curves_of(evidence.scores),
+                .best_step = result.best_step};
+  add_answers(report, evidence);
   save_file(Bytes::of_text(report_html(report)), path_, {.force = true, .sync = syncs_});
   return path_;
 }

@@ -2,11 +2,19 @@
 
 #include <filesystem>
 #include <span>
+#include <vector>
 
 #include "run/score_history.h"
 #include "tasks/task.h"
 
 namespace tokengraft {
+
+/// What a page shows of a run, besides its result.
+struct RunEvidence {
+  std::span<const StepScores> scores;
+  std::vector<Answer> first_answers;  ///< At step 0.
+  std::vector<Answer> answers;        ///< To the same prompts, by the adapter that was written.
+};
 
 /// FOLDER.report.html. It quotes the data, so it lies beside the folder that may be published.
 class RunPage {
@@ -17,7 +25,7 @@ class RunPage {
 
   /// Returns its path. Where no file can be made beside the folder, it warns and returns an empty one.
   [[nodiscard]] std::filesystem::path write(const TrainingRun& run, const DataFiles& data, const TrainResult& result,
-                                            std::span<const StepScores> scores) const;
+                                            const RunEvidence& evidence) const;
 
  private:
   std::filesystem::path folder_;

@@ -14,6 +14,7 @@
 #include "run/new_rows.h"
 #include "run/run_folder.h"
 #include "run/run_page.h"
+#include "run/sample_answers.h"
 #include "run/set_up.h"
 
 namespace tokengraft {
@@ -151,12 +152,19 @@ std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const R
   if (saved) trainer.restore(saved->state);
 
   const auto advice = task.pass_size(run).advice + " `dry_run` estimates the need.";
-  with_memory_advice(advice, [&] { best.begin(saved); });
+  RunEvidence evidence;
+  const auto answers = [&] { return sample_answers(task, run, data, trainer.plan()); };
+  with_memory_advice(advice, [&] {
+    if (page) best.at_step_zero([&] { evidence.first_answers = answers(); });
+    best.begin(saved);
+  });
   if (options.callbacks.on_start) options.callbacks.on_start(*run.adapter, run.data);
   if (writes) files.begin(trainer.summary().steps);
   Loop loop{.run = run, .trainer = trainer, .best = best, .files = writes ? &files : nullptr};
   auto result = with_memory_advice(advice, [&] { return loop.to_the_end(); });
-  if (page) result.report_file = page->write(run, data, result, best.scores());
+  evidence.scores = best.scores();
+  if (!result.stopped && !evidence.first_answers.empty()) evidence.answers = answers();
+  if (page) result.report_file = page->write(run, data, result, evidence);
   if (writes && result.got_worse()) warn_of_no_gain(result);
   return {std::move(result), run.adapter};
 }
