@@ -86,7 +86,7 @@ Result EditFlags::carry_out(const Checkpoint& base, const EditPlanner& plan) con
   std::optional<ProgressBar> bar;
   DistillOptions options{
       .load = LoadOptions::on(device),
-      .on_progress = [&](double fraction) { (bar ? *bar : bar.emplace("Distilling")).update(fraction); },
+      .on_progress = [&](double fraction) { (bar ? *bar : bar.emplace("distilling")).update(fraction); },
       .dry_run = dry_run};
   options.snippets = snippets.value_or(options.snippets);
   const auto edit = plan_edit(base, corpus, init, plan, options);

@@ -18,6 +18,9 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+/// Before this share of the work, its pace says nothing of the time left.
+constexpr double kEnoughToJudge = 0.02;
+
 /// "1:02:03"
 std::string clock_time(Seconds time) {
   const auto whole = static_cast<std::int64_t>(std::min(time.count(), 1e9));
@@ -50,8 +53,9 @@ class ProgressLines final : public ProgressDisplay {
     for (const auto& each : work_) work.push_back(&each);
     const auto status = status_of(work);
     const double done = work_.front().fraction;
-    const auto left =
-        done > 0 ? ", about " + clock_time((now - work_.front().start) * (1 - done) / done) + " left" : "";
+    const auto left = done >= kEnoughToJudge
+                          ? ", about " + clock_time((now - work_.front().start) * (1 - done) / done) + " left"
+                          : "";
     return concat(start, work_.front().label, ' ', static_cast<int>(100 * done), '%', left, status.empty() ? "" : ": ",
                   status, '\n');
   }

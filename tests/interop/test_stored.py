@@ -36,6 +36,17 @@ def test_an_adapter_with_engram_and_llopa(tg, stored):
     assert distance(load_file("now.safetensors")["logits"], load_file("logits.safetensors")["logits"]) < 1e-4
 
 
+def test_a_run_that_kept_its_best_step_resumes_with_it(tg, data, stored):
+    """The state is that of 6 steps with `--eval-data held-out.jsonl --eval-every 1`."""
+    shutil.copytree(data / "stored/0.3/best", stored / "run", dirs_exist_ok=True)
+    losses = load_file("run/training_state.safetensors")["eval.loss"][:, 1].tolist()
+    run = tg.json(*TRAIN, "--eval-data", "run/held-out.jsonl", "--resume")
+    assert (run["first_eval_loss"], run["eval_loss"]) == (losses[0], min(losses))
+    assert run["best_step"] == losses.index(min(losses)) < run["steps"] == 6
+    written = tg.json("eval", "grown", "--adapter", "run", "--data", "run/held-out.jsonl")
+    assert written["loss"] == pytest.approx(min(losses), rel=1e-4)
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_run_resumes(tg, data, stored, version):
     if version > 1:  # The state of the same command.

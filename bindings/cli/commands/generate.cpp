@@ -140,7 +140,7 @@ class Generate final : public Command {
                                            form_, model->schedule() != nullptr))
       prompts.push_back({std::move(ids), std::move(parts)});
     if (!ignore_eos_) options_.end_ids = boundary_ids(checkpoint, tokenizer).end_ids;
-    ProgressBar bar("Generating");
+    ProgressBar bar("generating");
     batching_.on_result = [&, done = 0.0](std::size_t, const Generation&) mutable {
       bar.update(++done / static_cast<double>(prompts.size()));
     };

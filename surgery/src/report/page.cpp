@@ -22,7 +22,9 @@ Html change_of(const Figure& figure) {
   if (!std::isfinite(size)) return {};
   return Html(R"(<span class="pill )", (after > before) == figure.is_score ? Html("good") : Html("error"), R"(">)",
               after > before ? Html("+") : Html("−"),
-              figure.is_score ? with_decimals(size, 3) : with_decimals(size, size < 1 || (size > 99 && size < 100) ? 1 : 0) + '%', "</span>");
+              figure.is_score ? with_decimals(size, 3)
+                              : with_decimals(size, size < 1 || (size > 99 && size < 100) ? 1 : 0) + '%',
+              "</span>");
 }
 
 }  // namespace
@@ -67,7 +69,8 @@ Html curves_of(const Report& report) {
   Html html;
   const auto& best = report.best_step;
   for (const auto& curve : report.curves) {
-    html.add(card(Html(curve.name), best ? Html("The dashes mark step ", *best, ", the best by held-out loss.") : Html("By step."),
+    html.add(card(Html(curve.name),
+                  best ? Html("The dashes mark step ", *best, ", the best by held-out loss.") : Html("By step."),
                   curve_chart(curve, std::ssize(report.losses), best)));
   }
   if (!report.losses.empty())
@@ -90,9 +93,9 @@ std::string whole_page(const std::string& title, const std::string& summary, con
 }
 
 std::string report_html(const Report& report) {
-  return whole_page(
-      report.title, report.summary, {},
-      Html(figures_of(report.figures), R"(<div class="row">)", curves_of(report), "</div>\n", answers_of(report)));
+  return whole_page(report.title, report.summary, {},
+                    Html("<main>", figures_of(report.figures), R"(<div class="row">)", curves_of(report), "</div>\n",
+                         answers_of(report), "</main>"));
 }
 
 bool is_report(const std::filesystem::path& file) {

@@ -21,7 +21,8 @@ header { display: flex; flex-wrap: wrap; gap: 8px 24px; justify-content: space-b
 .note, header p { color: var(--soft) }
 .note { font-size: 13px }
 section { background: var(--card); border: 1px solid var(--line); border-radius: 12px; padding: 16px 20px; min-width: 0 }
-.row { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(280px, 100%), 1fr)); gap: 16px }
+.row { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(var(--least, 280px), 100%), 1fr)); gap: 16px }
+main { display: contents; --least: 330px }
 .pill { padding: 2px 10px; border-radius: 99px; font-size: 13px; font-weight: 600; white-space: nowrap }
 .good { color: var(--new); background: var(--new-fill) }
 .same { color: var(--soft); background: var(--old-fill) }
