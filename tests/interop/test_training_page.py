@@ -44,6 +44,16 @@ def test_it_shows_the_scores_the_best_step_and_evals_answers_as_text(tg, tiny, t
         assert re.search(rf"{re.escape(text)}\?\n{re.escape(first)}.*\n{re.escape(last)}", page.text, re.S)
 
 
+def test_answers_stop_at_the_first_text_or_long_prompt(tg, tiny, tmp_path):
+    short, later = {"prompt": "first?", "completion": " yes"}, {"prompt": "later?", "completion": " no"}
+    for between in {"text": "no prompt"}, {"prompt": "long " * 4000, "completion": " no"}:
+        data = write_lines(tmp_path / "data.jsonl", [short, between, later])
+        flags = ["--lora-rank", 1, "--steps", 1, "--force", "-o", tmp_path / "out"]
+        assert "Did not answer" not in tg.run("train", tiny("llama"), "--data", data, *flags).stderr
+        text = Page(tmp_path / "out.report.html").text
+        assert "first?" in text and "later?" not in text
+
+
 def test_it_replaces_a_report_but_no_other_file_and_can_be_left_out(tg, train, tmp_path):
     report = tmp_path / "out.report.html"
     report.write_text("<h1>Mine</h1>")

@@ -81,6 +81,23 @@ TEST_CASE("a live model trains as its checkpoint does, keeps the adapter, and th
   CHECK(live.adapter.get() == adapter);
 }
 
+TEST_CASE("a run that harms the held-out loss ends on its patience, and leaves the model its best step") {
+  const testing::ScratchFolder scratch;
+  const auto held_out = DataFiles::of_records({{{"input_ids", {1, 6, 8, 10}}}});
+  auto live = open_model(shipped_base());
+  const auto result = train(live, DataFiles::of_records({{{"input_ids", {1, 5, 5, 5}}}}), scratch / "run",
+                            {.lora = Lora{.rank = 2},
+                             .trainer = {.steps = 100, .learning_rate = 0.05},
+                             .eval_data = held_out,
+                             .eval_every = 10,
+                             .patience = 2});
+  CHECK(result.out_of_patience);
+  CHECK(result.best_step == result.written_step);
+  CHECK(result.written_step < result.summary.steps);
+  CHECK(std::abs(evaluate(live, held_out).values["loss"].get<double>() - result.eval_loss.value()) < 1e-5);
+  CHECK(result.report_file == scratch / "run.report.html");
+}
+
 TEST_CASE("a run takes the dtype that its load options choose") {
   const testing::ScratchFolder scratch;
   TrainOptions options{.rows = RowChoice{{5}}, .trainer = {.steps = 1}};
