@@ -8,6 +8,7 @@ from peft import LoraConfig
 from safetensors.torch import load_file, save_file
 
 import tokengraft
+from edit_cases import prose, write
 from folders import digest, read_json, update_json, weights
 from training import EXPERT_FORMS, distance, load, load_peft, metrics, our_logits, their_logits, their_loss, write_ids
 
@@ -149,6 +150,24 @@ def test_lora_under_the_old_names_of_experts(tiny, tmp_path, kind, stacked):
     assert_runs_trains_and_merges(base, tuned, old, tmp_path)
 
 
+def test_dora_on_single_experts_only_merges(tiny, tmp_path):
+    base, module = tiny("mixtral"), "model.layers.1.block_sparse_moe.experts.2.w3"
+    weight = weights(base)[f"{module}.weight"]
+    torch.manual_seed(0)
+    a, b, lengths = torch.randn(2, weight.shape[1]), torch.randn(len(weight), 2) * 0.01, torch.rand(len(weight))
+    LoraConfig(r=2, lora_alpha=2, target_modules=["w3"], use_dora=True).save_pretrained(tmp_path / "old")
+    parts = {"lora_A.weight": a, "lora_B.weight": b, "lora_magnitude_vector": lengths}
+    save_file(
+        {f"base_model.model.{module}.{name}": t for name, t in parts.items()},
+        tmp_path / "old/adapter_model.safetensors",
+    )
+    with pytest.raises(tokengraft.Error, match="Merge it"):
+        tokengraft.load_model(base, adapter=tmp_path / "old")
+    tokengraft.merge(base, tmp_path / "old", tmp_path / "merged", no_sync=True)
+    right = lengths[:, None] * torch.nn.functional.normalize(weight + b @ a)
+    assert distance(weights(tmp_path / "merged")[f"{module}.weight"], right) < 1e-5
+
+
 @pytest.mark.parametrize("kind", [DENSE, "gpt2", EXPERTS])
 def test_dora_under_dropout_has_pefts_gradients(tiny, tmp_path, kind):
     targets = ["c_attn", "c_fc"] if kind == "gpt2" else ["v_proj", "o_proj"]
@@ -225,6 +244,17 @@ def test_the_flags_train_resume_and_write_what_peft_loads(tg, tiny, lines, tmp_p
     assert digest(base) == before
 
 
+def test_a_first_step_on_a_tied_table_moves_the_logits_as_one_on_the_head_does(tiny):
+    def moved_by(target):
+        model = tokengraft.load_model(tiny(TIED))
+        optimizer = tokengraft.AdamW(model.attach(lora_rank=8, lora_targets=target))
+        model.loss(IDS).backward()
+        optimizer.step()
+        return (model.logits(IDS) - model.logits(IDS, adapter=None)).norm()
+
+    assert 0.3 < moved_by("embed_tokens") / moved_by("lm_head") < 3
+
+
 def test_whole_matrices_take_a_tenth_of_the_rate_of_norms(tiny, lines, tmp_path):
     tokengraft.train(tiny(DENSE), lines, tmp_path, train_modules=["model.norm", "0.mlp.up_proj"], steps=1, no_sync=True)
     trained, old = load_file(tmp_path / "adapter_model.safetensors"), weights(tiny(DENSE))
@@ -234,7 +264,16 @@ def test_whole_matrices_take_a_tenth_of_the_rate_of_norms(tiny, lines, tmp_path)
     assert sorted(steps.values()) == pytest.approx([5e-5, 5e-4], rel=0.01)
 
 
-def test_an_adapter_trains_further_beside_new_rows_and_keeps_what_its_tower_has(tiny, lines, tmp_path):
+def test_adapt_trains_and_merges_the_modules_that_it_is_given(tg, tiny, tmp_path):
+    corpus, out = write(tmp_path / "corpus.txt", prose(lines=60)), tmp_path / "out"
+    flags = ["--count", 8, "--steps", 3, "--lora-rank", 0, "--train-modules", "model.norm", "--retain", 0]
+    tg.run("adapt", tiny(DENSE), "--corpus", corpus, "-o", out, *flags, *FAST)
+    old, new = weights(tiny(DENSE)), weights(out)
+    changed = {name for name in old if not old[name].equal(new[name])}
+    assert changed == {"model.embed_tokens.weight", "lm_head.weight", "model.norm.weight"}
+
+
+def test_an_adapter_trains_further_and_keeps_what_its_tower_has(tiny, lines, tmp_path):
     base = tiny("gemma3-vision")
     options = dict(target_modules=QV, use_dora=True, rank_pattern={"v_proj": 5}, bias="lora_only")
     tuned = made_by_peft(load(base), tmp_path / "theirs", modules_to_save=["norm", "post_layernorm"], **options)
@@ -242,6 +281,18 @@ def test_an_adapter_trains_further_beside_new_rows_and_keeps_what_its_tower_has(
     before, after = tuned.state_dict(), load_peft(base, tmp_path / "further").state_dict()
     assert before.keys() == after.keys()
     assert all(before[name].allclose(after[name], atol=1e-6) for name in before)
+
+
+def test_new_tokens_rows_join_an_adapter_that_trains_further_where_lora_leaves_them_out(tg, tiny, tmp_path):
+    base, start, out = tmp_path / "grown", tmp_path / "theirs", tmp_path / "further"
+    tg.run("add-tokens", tiny(DENSE), "--token", "<a>", "-o", base, "--no-sync")
+    options = dict(target_modules=["embed_tokens", "v_proj"], use_dora=True, modules_to_save=["norm"])
+    tuned = made_by_peft(load(base), start, **options)
+    data, same = [{"input_ids": [5, 700, 17]}], dict(adapter=start, lr=0, rows_lr=0, no_sync=True)
+    tokengraft.train(base, data, out, steps=1, **same)
+    tokengraft.train(base, data, out, steps=2, resume=True, **same)
+    assert read_json(out / "adapter_config.json")["trainable_token_indices"] == {"lm_head": [700]}
+    assert distance(their_logits(load_peft(base, out), [5, 700]), their_logits(tuned, [5, 700])) < 1e-5
 
 
 def test_the_rounding_of_a_norm_is_not_hidden_by_rows(tiny, tmp_path):

@@ -15,6 +15,10 @@ inline AdapterOptions rows_and_lora(double dropout = 0) {
   return {.rows = {9, 3, 13, 49}, .lora = Lora{.rank = 3, .dropout = dropout}};
 }
 
+inline AdapterOptions dora_and_modules(double dropout = 0) {
+  return {.lora = Lora{.rank = 3, .dropout = dropout, .dora = true}, .modules = {"norms", "1"}};
+}
+
 /// Moves every parameter, since a new adapter's B is zero and hides most gradients.
 inline std::shared_ptr<Adapter> moved_adapter(const std::shared_ptr<Decoder>& model, const AdapterOptions& options) {
   auto adapter = attach(model, options);

@@ -67,10 +67,11 @@ TEST_CASE("a retained graph gives the same gradient twice, and a freed one an er
 }
 
 TEST_CASE("a model in bf16 trains f32 parameters, with nearly the gradients of f32") {
+  const auto options = GENERATE(rows_and_lora(), dora_and_modules());
   std::vector<at::Tensor> gradients;
   for (const auto dtype : {at::kBFloat16, at::kFloat}) {
     const auto model = random_model(config_of(kLlama), dtype);
-    const auto adapter = moved_adapter(model, rows_and_lora());
+    const auto adapter = moved_adapter(model, options);
     gradients.push_back(gradient_of(*adapter, loss(model, some_batch())));
   }
   CHECK(gradients[0].scalar_type() == at::kFloat);
@@ -149,6 +150,38 @@ TEST_CASE("a new adapter changes no logit, and a detached one no longer does") {
   CHECK(logits_of(*model).equal(before));
 }
 
+TEST_CASE("DoRA and whole modules change no logit until they train, and see every write to their tensors") {
+  const auto model = random_model(config_of(GENERATE(kGpt2, kGemma, kQwen35)));
+  const at::NoGradGuard no_grad;
+  const auto before = logits_of(*model);
+  const auto adapter = attach(model, dora_and_modules());
+  CHECK(error(logits_of(*model), before) < 1e-5);
+
+  adapter->detach();
+  const auto moved = moved_adapter(model, dora_and_modules());
+  const auto wanted = logits_of(*model);
+  moved->detach();
+  adapter->attach();
+  const auto ours = adapter->parameters();
+  for (std::size_t i = 0; i < ours.size(); ++i) ours[i].variable_data().copy_(moved->parameters()[i]);
+  CHECK(logits_of(*model).equal(wanted));
+}
+
+TEST_CASE("the longest name that fits gives a layer its rank and its alpha") {
+  const auto model = random_model(config_of(kLlama));
+  const Lora lora{.rank = 2,
+                  .targets = {"q_proj", "v_proj"},
+                  .ranks = {{"v_proj", 3}, {"1.self_attn.v_proj", 5}},
+                  .alphas = {{"0.self_attn.q_proj", 1}}};
+  const Adapter adapter(model, {.lora = lora});
+  std::vector<std::pair<std::int64_t, double>> found;
+  for (const auto& factors : adapter.lora()) found.emplace_back(factors.a.size(0), factors.scale);
+  found.resize(4);
+  CHECK(found == decltype(found){{2, 0.5}, {3, 2}, {2, 2}, {5, 2}});
+  CHECK_FAILS(attach(model, {.lora = Lora{.ranks = {{"w_proj", 3}}}}), "'w_proj'");
+  CHECK_FAILS(attach(model, {.lora = Lora{.ranks = {{"v_proj", 0}}}}), "rank");
+}
+
 TEST_CASE("options that make no sense are refused, and leave the model as it was") {
   const auto model = random_model(config_of(kLlama));
   CHECK_FAILS(attach(model, {}), "nothing to train");
@@ -157,7 +190,7 @@ TEST_CASE("options that make no sense are refused, and leave the model as it was
   CHECK_FAILS(attach(model, {.rows = {4}, .lora = Lora{.rank = 0}}), "rank");
   CHECK_FAILS(attach(model, {.lora = Lora{.alpha = -1}}), "alpha");
   CHECK_FAILS(attach(model, {.lora = Lora{.dropout = 1}}), "dropout");
-  CHECK_FAILS(attach(model, {.lora = Lora{.targets = {"q_proj", "proj"}}}), "down_proj, gate_proj");
+  CHECK_FAILS(attach(model, {.lora = Lora{.targets = {"q_proj", "proj"}}}), "down_proj, embed_tokens, gate_proj");
   CHECK(attach(model, {.lora = Lora{.targets = {"1.self_attn.v_proj"}}})->parameters().size() == 2);
 }
 

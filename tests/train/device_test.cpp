@@ -65,7 +65,9 @@ class HostWatch {
 TEST_CASE("a training pass on another device makes no host tensor and reads nothing back") {
   const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35)),
                                   at::kBFloat16, Ops::tuned, at::kMeta);
-  const auto adapter = attach(model, rows_and_lora());
+  auto options = GENERATE(rows_and_lora(), dora_and_modules());
+  if (model->norms().empty()) std::erase(options.modules, "norms");
+  const auto adapter = attach(model, options);
   const auto batch = some_batch({9, 1, 300, 12});
   const bool checkpoint = GENERATE(false, true);
 

@@ -16,6 +16,8 @@ void require_rows_apart_from_lora(const Adapter& adapter) {
   if (adapter.table_rows() && has_lora_tables(adapter))
     fail(ErrorKind::unsupported,
          "The input table cannot have both LoRA and token rows. Drop it from `lora.targets`, or pass `rows=none`.");
+  if (head_has_rows(adapter) && adapter.options().frozen_head.defined())
+    fail(ErrorKind::unsupported, "A frozen head takes no token rows.");
   if (head_has_rows(adapter) && head_has_lora(adapter) && adapter.options().lora->dora)
     fail(ErrorKind::unsupported, "The head cannot have both DoRA and token rows. Drop it from `lora.targets`.");
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -180,8 +181,11 @@ class LoraPart final : public AdapterPart {
     auto own = targeted_in(*head, LoraKind::linear, /*by_default=*/false);
     const auto table = std::ranges::find(factors, model.input_table().table().module,
                                          [](const LoraFactors& each) { return each.base.module; });
-    if (own.empty() && table != factors.end() && model.config().tied_head && lora_.keeps_tie)
+    if (own.empty() && table != factors.end() && model.config().tied_head && lora_.keeps_tie) {
+      // B is the head's A, and gets the spread of any A. At PEFT's, one step would move the logits too far.
+      table->b.detach().div_(std::sqrt(3 * static_cast<double>(table->b.size(0))));
       own.push_back({head->projections().front(), table->a, table->b, table->scale, LoraKind::tied_head});
+    }
     add_linear(model.head(), std::move(own));
     if (!frozen.defined()) return;
     auto& forward = own_.linears[&model.head()].forward;

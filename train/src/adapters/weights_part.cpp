@@ -83,9 +83,10 @@ bool has_parts(const std::string& name, const std::string& parts) {
   for (const auto& each : all) endings.insert(each.module().substr(each.module().rfind('.') + 1));
   std::string list;
   for (const auto& ending : endings) list += ", " + ending;
+  const auto& layers = model.config().names.layers;
   fail(ErrorKind::not_found, "`modules` names ", in_quotes(wanted),
-       ", and this model has no such tensor to train. It has ", kEveryNorm, ", ", model.config().names.layers, ".0 to ",
-       model.config().names.layers, '.', model.config().layer_count() - 1, list, ".");
+       ", and this model has no such tensor to train. It has ", model.norms().empty() ? "" : concat(kEveryNorm, ", "),
+       layers, ".0 to ", layers, '.', model.config().layer_count() - 1, list, ".");
 }
 
 /// PEFT copies a module whole, so any tensor of one but its bias brings the others.

@@ -240,7 +240,8 @@ LazyTensor Merger::folded(const std::string& name, const std::string& module, co
   const bool has_rows = !rows.ids.empty() && (is_head || name == names.table || name == names.per_layer);
   const auto under = has_rows ? replace_rows(weight.to(DType::F32), rows.ids, rows.values) : weight;
   return meter.changed(name, weight, result.tensor(source_of(name)).dtype(),
-                       with_lora(factors, under, transposed, /*is_given=*/!has_rows), ChangeKind::lora);
+                       with_lora(factors, under, transposed, /*is_given=*/!has_rows),
+                       factors.on_table ? ChangeKind::rows : ChangeKind::lora);
 }
 
 void Merger::merge_lora_bias(const std::string& weight, const std::string& module, const StoredFactors& factors) {

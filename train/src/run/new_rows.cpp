@@ -64,11 +64,13 @@ std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std:
   auto options = adapter->options();
   const auto& model = adapter->model()->config();
   const bool head_is_taken = head_has_lora(*adapter) || options.frozen_head.defined();
-  if (ids.empty() || options.all_rows || has_lora_tables(*adapter) || (head_is_taken && model.tied_head))
+  const bool table_is_taken = has_lora_tables(*adapter);
+  if (ids.empty() || options.all_rows || (head_is_taken && table_is_taken) ||
+      ((head_is_taken || table_is_taken) && model.tied_head))
     return adapter;
-  if (head_is_taken) options.head_rows = options.head_rows.value_or(options.rows);
+  if (head_is_taken || table_is_taken) options.head_rows = options.head_rows.value_or(options.rows);
   if (options.head_rows && !head_is_taken) append_missing(*options.head_rows, ids);
-  append_missing(options.rows, ids);
+  if (!table_is_taken) append_missing(options.rows, ids);
 
   auto wider = std::make_shared<Adapter>(adapter->model(), std::move(options));
   const at::NoGradGuard no_grad;
@@ -86,9 +88,13 @@ std::shared_ptr<Adapter> with_rows(const std::shared_ptr<Adapter>& adapter, std:
 }
 
 void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter, const NewRows& rows) {
-  if (rows.chat.empty() || adapter.options().all_rows || has_lora_tables(adapter)) return;
+  if (rows.chat.empty() || adapter.options().all_rows) return;
   const auto& trained = adapter.options().rows;
-  auto ids = untrained_chat_ids(base, {trained, adapter.options().head_rows.value_or(trained)});
+  const auto& in_head = adapter.options().head_rows.value_or(trained);
+  // LoRA on the table reaches every row, and then so does the head's.
+  auto ids = untrained_chat_ids(base, has_lora_tables(adapter)
+                                          ? TrainingRows{rows.chat, head_has_lora(adapter) ? rows.chat : in_head}
+                                          : TrainingRows{trained, in_head});
   std::erase_if(ids, [&](std::int64_t id) { return !std::ranges::binary_search(rows.chat, id); });
   if (ids.empty()) return;
   const auto tokenizer = load_tokenizer(base);

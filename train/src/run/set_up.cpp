@@ -30,7 +30,8 @@ LoadOptions load_options(const TrainOptions& options) {
 
 /// Unless rows were chosen, now or when a saved run began, the new ones that the data holds train too.
 void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const std::optional<SavedRun>& saved) {
-  const bool has_saved_rows = saved && saved->plan.value("rows", Json()) == fingerprint_of(run.adapter->table_rows());
+  const bool has_saved_rows = saved && saved->plan.value("rows", Json()) == fingerprint_of(run.adapter->table_rows()) &&
+                              saved->plan.value("head_rows", Json()) == fingerprint_of(run.adapter->head_rows());
   const bool adds = !run.options.rows && !is_callers && !has_saved_rows;
   if (adds) run.adapter = with_rows(run.adapter, rows.recorded);
   // A saved run has passed this test, on the rows that it has.
