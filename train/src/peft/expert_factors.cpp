@@ -79,7 +79,7 @@ void add_expert_factors(AdapterFiles& files, const std::vector<LoraFactors>& lor
 void stack_expert_factors(std::map<std::string, StoredFactors>& factors, const DecoderConfig& model) {
   const auto& names = model.names;
   // The layer, the expert and the matrix: "model.layers.0.block_sparse_moe.experts.3.w1".
-  static const std::regex of_one(R"((?:^|\.)(\d{1,5})\.\w+\.experts\.(\d{1,5})\.(\w+)$)");
+  static const std::regex of_one(R"((?:^|\.)(\d{1,5})\.\w{1,32}\.experts\.(\d{1,5})\.(\w{1,32})$)");
   std::map<std::pair<std::int64_t, bool>, std::vector<ExpertPiece>> stacks;  // By layer, and whether it is the input.
   std::erase_if(factors, [&](const auto& item) {
     const auto& [module, own] = item;
