@@ -87,16 +87,17 @@ def test_more_held_out_data_is_scored_less_often(tg, blind, tmp_path, sequences,
         ["--lora-dropout", 0.2, "--retain", 0.3, "--drills", 0.1, "--engram-layers", 1, "--engram-rows", 50],
         ["--lora-dropout", 0.2, "--dtype", "int8", "--checkpoint-activations", "--grad-accum", 2],
         ["--rows", "all", "--lower-k", 1, "--specials", 2, "--engram-layers", 0, "--engram-rows", 50],
+        ["--dora", "--train-modules", "input_layernorm"],
     ],
-    ids=["retention", "int8", "llopa"],
+    ids=["retention", "int8", "llopa", "dora"],
 )
 def test_scoring_changes_no_bit_and_every_file_is_the_best_steps(tg, tiny, tmp_path, parts):
     def answers(name, pairs):
         return write_lines(tmp_path / name, [{"prompt": f"the {a} is", "completion": f" in the {b}"} for a, b in pairs])
 
     data = answers("data.jsonl", [("rain", "plain"), ("cat", "hat"), ("sun", "sky")])
-    command = ["train", tiny("llama"), "--data", data, "--lora-rank", 2, "--lr", 0.05, "--seq-len", 32, *parts, *STEADY]
-    held_out = ["--eval-data", answers("held.jsonl", [("fish", "deep blue water")]), "--eval-every", 1]
+    command = ["train", tiny("llama"), "--data", data, "--lora-rank", 4, "--lr", 0.05, "--seq-len", 32, *parts, *STEADY]
+    held_out = ["--eval-data", answers("held.jsonl", [("fish", "far frozen water, 1987")]), "--eval-every", 1]
     run = tg.json(*command, *held_out, "--save-every", 1, "--steps", 16, "-o", tmp_path / "scored")
     assert run["best_step"] < 15
     tg.run(*command, "--steps", 16, "--no-report", "-o", tmp_path / "blind")
