@@ -32,7 +32,7 @@ std::string without_comments(std::string_view whole, const std::string& path) {
   std::int64_t open_lists = 0;
   for (auto text = whole; !text.empty();) {
     const char first = text.front();
-    const auto size = first == '#'                    ? std::min(text.size(), text.find('\n'))
+    const auto size = first == '#'                    ? std::min(text.size(), text.find_first_of("\r\n"))
                       : first == '"' || first == '\'' ? quoted_size(text)
                                                       : 1;
     if (size == std::string_view::npos) {
@@ -40,7 +40,7 @@ std::string without_comments(std::string_view whole, const std::string& path) {
            " has a quote that is never closed.");
     }
     if (first == '[' || first == ']') open_lists += first == '[' ? 1 : -1;
-    if (first != '#') kept += text.substr(0, size);
+    if (first != '#') kept += first == '\r' ? "\n" : text.substr(0, size);
     text.remove_prefix(size);
   }
   if (open_lists != 0) fail(ErrorKind::usage, in_quotes(path), " has a [ or a ] without its partner.");

@@ -24,10 +24,10 @@ no-such-flag = 1
 """
 
 
-@pytest.mark.parametrize("saved", [lambda text: text, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
-def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, saved):
+@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, start, line_end):
     file = tmp_path / "flags.toml"
-    file.write_bytes(saved(f"model = '{tiny('llama')}'{TOKENS}").encode())
+    file.write_bytes(f"{start}model = '{tiny('llama')}'{TOKENS}".replace("\n", line_end).encode())
     made = tg.json("add-tokens", "--config", file, cwd=tmp_path)
     assert made["dry_run"] and sorted(made["added"]) == sorted(tomllib.loads(TOKENS)["token"])
 
