@@ -41,6 +41,7 @@ nav:
       - docs/tokenizer.md
       - docs/chat-templates.md
       - docs/formats.md
+      - docs/gguf-reading.md
       - docs/gguf.md
   - Reference:
       - docs/cli.md

@@ -41,6 +41,45 @@ def blzt_seeds():
         yield from (start, start + json.dumps(vocab).encode(), start + (DATA / "blzt/vocab.json").read_bytes())
 
 
+def gguf_seeds():
+    """The header of a narrow model of each layout, with a vocabulary of a few tokens, of each kind in turn."""
+    import itertools
+    import tempfile
+
+    import gguf
+
+    from make_checkpoint import KINDS, make
+
+    tokens = ["<unk>", "<s>", "</s>", "a", "b", "ab", "▁", "▁ab", "<0x20>"]
+    kinds = ["llama", "gpt2", "pythia", "phi3", "gemma4-text", "gpt-oss", "granite4", "lfm2", "mixtral", "qwen3.5-text"]
+    for kind, model in zip(kinds, itertools.cycle(["gpt2", "llama", "bert", "t5", "gemma4"])):
+        with tempfile.TemporaryDirectory() as folder:
+            make(KINDS[kind], source := Path(folder, "model"))
+            command = [ROOT / "build/bin/tokengraft", "convert", source, "-o", file := Path(folder, "m.gguf")]
+            subprocess.run([*command, "--dtype", "q4_0"], check=True, capture_output=True)
+            reader = gguf.GGUFReader(file)
+            writer = gguf.GGUFWriter(
+                small := Path(folder, "small.gguf"), reader.fields["general.architecture"].contents()
+            )
+            for name, field in reader.fields.items():
+                if name.startswith(writer.arch + "."):
+                    writer.add_key_value(name, field.contents(), field.types[0])
+            writer.add_tokenizer_model(model)
+            writer.add_tokenizer_pre("qwen2")
+            writer.add_token_list(tokens)
+            writer.add_token_types([2, 3, 3, 1, 1, 1, 1, 4, 6])
+            writer.add_token_scores([-float(i) for i in range(len(tokens))])
+            writer.add_token_merges(["a b"])
+            writer.add_unk_token_id(0)
+            for tensor in reader.tensors:
+                writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_ti_data_to_file()
+            writer.close()
+            yield small.read_bytes()[4:]
+
+
 def tokenizer_seeds():
     from sample_tokenizers import KINDS
 
@@ -116,6 +155,7 @@ SEEDS = {
     "safetensors": safetensors_seeds,
     "pickle": pickle_seeds,
     "blzt": blzt_seeds,
+    "gguf": gguf_seeds,
     "tokenizer": tokenizer_seeds,
     "template": template_seeds,
     "table": table_seeds,

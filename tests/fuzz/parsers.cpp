@@ -89,6 +89,17 @@ void feed_blzt(std::string_view input) {
   use(Checkpoint::open(file.path, {.blzt = {.vocab = words.empty() ? std::nullopt : std::optional(vocab.path)}}));
 }
 
+/// The header alone. Zeros follow it, for its tensors to lie in.
+void feed_gguf(std::string_view input) {
+  constexpr std::size_t kData = 1 << 20;
+  const MemoryFile file(concat("GGUF", input), input.size() + kData);
+  const auto checkpoint = Checkpoint::open(file.path);
+  (void)describe(checkpoint);
+  use(checkpoint);
+  const auto tokenizer = load_tokenizer(checkpoint);
+  (void)tokenizer.decode(tokenizer.encode(" The  café's 12345 <s>ab\t東京"));
+}
+
 void feed_tokenizer(std::string_view input) {
   const auto spec = TokenizerSpec::parse(input, "input");
   (void)spec.dump();
@@ -143,6 +154,7 @@ bool feed(std::string_view parser, std::string_view input) {
       {"safetensors", feed_safetensors},
       {"pickle", feed_pickle},
       {"blzt", feed_blzt},
+      {"gguf", feed_gguf},
       {"tokenizer", feed_tokenizer},
       {"template", feed_template},
       {"table", feed_table},

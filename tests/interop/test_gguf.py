@@ -11,6 +11,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+import tokengraft
 from edit_cases import SMOL, prose, sample_model, write
 from families import FAMILIES
 from folders import copy_of, read_json, update_json
@@ -96,14 +97,23 @@ def their_ids(folder, text):
         (Kind("qwen2", dict(GQA, rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0))), "f32", 1e-4),
     ],
 )
-def test_logits_are_transformers(tg, tiny, tmp_path, kind, dtype, tolerance):
+def test_logits_are_transformers_there_and_back(tg, tiny, tmp_path, kind, dtype, tolerance):
     folder = tiny(kind) if isinstance(kind, str) else make(kind, tmp_path / "model") or tmp_path / "model"
     file, prompt = tmp_path / "m.gguf", "the rain in the north stays on the old stone roads until noon " * 3
     tg.run("convert", folder, "-o", file, "--dtype", dtype)
     ids = their_ids(folder, prompt)
     assert llama_ids(file, prompt) == ids
     expected = load(folder)(torch.tensor([ids])).logits[0, -1]
-    assert (llama_logits(file, prompt) - expected).abs().max() < tolerance * expected.abs().max()
+    logits = llama_logits(file, prompt)
+    assert (logits - expected).abs().max() < tolerance * expected.abs().max()
+
+    # And back: we run the file, and transformers runs the folder that we make of it.
+    opened = tokengraft.load_model(file)
+    assert opened.tokenizer.encode(prompt) == ids
+    ours = opened.logits(torch.tensor([ids]))[0, -1]
+    assert (ours - logits).abs().max() < tolerance * logits.abs().max()
+    tokengraft.convert(file, tmp_path / "back")
+    assert (load(tmp_path / "back")(torch.tensor([ids])).logits[0, -1] - ours).abs().max() < 1e-4 * ours.abs().max()
 
 
 @pytest.mark.parametrize("kind", ["llama2", "mistral", "gemma", "llama3", "qwen", "qwen3.5", "olmo", "tekken"])
@@ -124,7 +134,7 @@ def test_an_extended_tokenizer_gives_the_same_ids(tg, tmp_path, kind):
         text = "".join(character for character in text if not unicodedata.category(character).startswith("M"))
     ids = their_ids(grown, text)
     assert len(set(ids) & set(added.values())) > 20
-    assert llama_ids(file, text) == ids
+    assert llama_ids(file, text) == ids == tokengraft.load_tokenizer(file).encode(text)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])

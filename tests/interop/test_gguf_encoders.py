@@ -7,6 +7,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+import tokengraft
 from edit_cases import prose, write
 from embedding_models import SIZES, assert_close, make_pipeline, theirs
 from folders import copy_of, read_json, update_json
@@ -50,7 +51,12 @@ def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, famil
         model = make_pipeline(model, tmp_path / "model", pooling)
     tg.run("convert", model, "-o", file := tmp_path / "m.gguf")
     # llama.cpp's GELU is a table in f16.
-    assert_close(llama_vector(file, LONG), theirs(model, [LONG], normalize_embeddings=True), 2e-3)
+    expected = theirs(model, [LONG], normalize_embeddings=True)
+    assert_close(llama_vector(file, LONG), expected, 2e-3)
+
+    tokengraft.convert(file, back := tmp_path / "back")
+    for vectors in (tokengraft.load_embedder(file).embed([LONG]), theirs(back, [LONG])):
+        assert_close(vectors, expected)
 
 
 @pytest.mark.parametrize(
@@ -68,13 +74,14 @@ def test_minilm_has_its_ids_and_vectors_and_is_quantised_as_by_llama_cpp(tg, rea
     plain, ours, other = (tmp_path / f"{name}.gguf" for name in ("plain", "ours", "other"))
     tg.run("convert", real(MINILM), "-o", plain)
     text = "\n".join([*CODE, prose(seed=1, lines=10), "Café naïve Ελληνικά Русский 漢字 [MASK] 🙂"])
-    assert llama_ids(plain, text) == ids_of(real(MINILM), text)
+    assert llama_ids(plain, text) == ids_of(real(MINILM), text) == tokengraft.load_tokenizer(plain).encode(text)
     assert_close(llama_vector(plain, LONG), theirs(real(MINILM), [LONG]), 2e-3)
 
     tg.run("convert", real(MINILM), "-o", ours, "--dtype", "q4_k_m")
     llama_cpp("quantize", plain, other, "q4_k_m", 1)
     stored = [{name: (kind, bytes(part)) for name, (_, kind, part) in read_gguf(f)[1].items()} for f in (ours, other)]
     assert stored[0] == stored[1]
+    assert tokengraft.load_embedder(other).embed([LONG]) @ llama_vector(other, LONG).T > 0.999
 
 
 def with_unigram(source, folder):
@@ -99,6 +106,7 @@ def test_an_extended_unigram_model_has_its_ids_and_vectors(tg, real, tmp_path):
     text = "\n".join([*scripts, *CODE, prose(seed=1, lines=10), "ｆｕｌｌ ﬁ  \t x "])
     ids = ids_of(grown, text)
     assert len(set(ids) & set(added.values())) > 10 and llama_ids(file, text) == ids
+    assert tokengraft.load_tokenizer(file).encode(text) == ids
     assert_close(llama_vector(file, LONG), theirs(grown, [LONG], normalize_embeddings=True), 2e-3)
 
     tg.run("add-tokens", grown, "--token", "zorblat", "-o", marked)

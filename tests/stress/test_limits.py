@@ -26,6 +26,10 @@ def safetensors(path, header):
     return put(path / "f.safetensors", struct.pack("<Q", len(header)) + header.encode() + b"\0")
 
 
+def gguf(path, tensors, keys, rest=b""):
+    return put(path / "f.gguf", b"GGUF" + struct.pack("<IQQ", 3, tensors, keys) + rest, 1 << 30)
+
+
 def pt(path, value):
     torch.save(value, path / "f.pt")
     return path / "f.pt"
@@ -89,6 +93,9 @@ BACKTRACKS = {"type": "Split", "pattern": {"Regex": "(a+)+\\d"}, "behavior": "Is
 MANY_KEYS = json.dumps([{"role": "user", "content": ""} | dict.fromkeys(map(str, range(5000)))])
 LONG_HEADER = struct.pack("<Q", 10**8 + 1) + b"{"
 RANK = json.dumps({"t": {"dtype": "U8", "shape": [1] * 65, "data_offsets": [0, 1]}})
+LONG_ARRAY = struct.pack("<Q20sIQ4s", 20, b"tokenizer.ggml.model", 8, 4, b"gpt2") + struct.pack(
+    "<Q21sIIQ", 21, b"tokenizer.ggml.tokens", 9, 8, (1 << 24) + 1
+)
 CASES = {
     "header bytes": (lambda m: ["inspect", put(m / "f.safetensors", LONG_HEADER, 2 * 10**8)], "100000000"),
     "json depth": (lambda m: ["inspect", safetensors(m, '{"a":' + "[" * 10**6)], "64"),
@@ -100,6 +107,10 @@ CASES = {
     "pickle depth": (lambda m: ["inspect", pt(m, nested(70))], "64"),
     "expanded view": (lambda m: ["inspect", pt(m, torch.zeros(1).expand(1 << 29))], "limit"),
     "text file": (lambda m: ["tokenize", put(m / "tokenizer.json", "{", 2**30 + 1).parent, "--text", "a"], "limit"),
+    "gguf header": (lambda m: ["inspect", gguf(m, 0, 1, struct.pack("<Q", 256 * MIB))], "256 MiB"),
+    "gguf keys": (lambda m: ["inspect", gguf(m, 0, 65537)], "65536"),
+    "gguf tensors": (lambda m: ["inspect", gguf(m, 262145, 0)], "262144"),
+    "gguf items": (lambda m: ["inspect", gguf(m, 0, 2, LONG_ARRAY)], "16777216"),
     "blzt layers": (lambda m: ["inspect", blzt(m, 4097, 8)], "4096"),
     "blzt tokens": (lambda m: ["inspect", blzt(m, 1, (1 << 22) + 1)], "4194304"),
     "slice": (lambda m: ["slice", m, "model.norm.weight", "--start", 0, "--length", 1_000_001], "1000000"),

@@ -6,8 +6,6 @@
 
 #include "tokengraft/core/error.h"
 
-#include "formats/gguf/read/gguf_source.h"
-
 namespace tokengraft {
 namespace {
 
@@ -37,10 +35,7 @@ Json real_json(double value) {
 }  // namespace
 
 at::Tensor read_slice(const Checkpoint& checkpoint, const std::string& name, const SliceOptions& options) {
-  const auto* stored =
-      checkpoint.gguf && !checkpoint.tensors.contains(name) ? checkpoint.gguf->header.tensor(name) : nullptr;
-  const auto tensor =
-      stored != nullptr ? widened_blocks(stored->bytes, stored->type, stored->shape, name) : checkpoint.tensor(name);
+  const LazyTensor& tensor = checkpoint.tensor(name);
   const auto [start, length, bits] = options;
   const char* unit = bits ? " bits" : " elements";
   if (bits && tensor.dtype() != DType::U8) {

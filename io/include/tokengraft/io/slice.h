@@ -18,8 +18,7 @@ struct SliceOptions {
   bool bits = false;  ///< Count the bits of a U8 tensor, least significant first, instead of its elements.
 };
 
-/// Returns [length], in the stored dtype, and reads only those bytes. `name` may be an alias, or a GGUF
-/// file's own name. Its blocks are widened to F32.
+/// Returns [length], in the stored dtype, and reads only those bytes. `name` may be an alias.
 at::Tensor read_slice(const Checkpoint& checkpoint, const std::string& name, const SliceOptions& options);
 
 /// A vector's exact values. JSON has no number for "NaN", "Infinity" and "-Infinity", so these are strings.
