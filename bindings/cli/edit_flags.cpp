@@ -7,6 +7,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/trial.h"
+#include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/extend.h"
 #include "tokengraft/surgery/vocab_edit.h"
@@ -33,7 +34,7 @@ std::string sample_of_texts(const VocabEdit::TokenIds& added, const std::vector<
 }  // namespace
 
 void EditFlags::declare_output(Flags& flags) {
-  output.declare(flags, "The model folder to write", !previews_tokens);
+  output.declare(flags, "The model folder to write, or OUT.gguf for a GGUF file", !previews_tokens);
   tables.declare(flags);
   flags.add("--link", &link, "Hard-link unchanged shards instead of copying them");
   flags.add("--dry-run", &dry_run, "Check and report the edit, and write nothing");
@@ -115,6 +116,7 @@ Result EditFlags::finish(const VocabEdit& edit, const Checkpoint& edited,
     save(edited, output.path, options);
   } else if (!output.path.empty()) {
     check_target(output.path, edited, options);
+    if (stays_gguf(edited, output.path)) (void)rewritten_gguf(edited);  // For its refusals.
   }
 
   Result result{{{"old_rows", edit.old_rows},

@@ -195,7 +195,7 @@ Json json_of(const AdaptResult& result) {
                {"last_loss", run.last_loss},
                {"tokens_per_second", run.tokens_per_second()},
                {"dtype", result.training.plan["dtype"]},
-               {"stored_dtype", result.after ? Json(dtype_name(result.merging.dtype)) : Json()},
+               {"stored_dtype", result.after ? Json(result.merging.stored_type) : Json()},
                {"plan", result.training.plan},
                {"stopped", result.training.stopped},
                {"report", result.after ? Json(printable(result.report_file.string())) : Json()},

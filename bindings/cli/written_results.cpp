@@ -11,7 +11,7 @@ namespace tokengraft::cli {
 
 Json json_of(const MergeReport& report, const std::filesystem::path& output) {
   return {{"output", printable(output.string())},
-          {"dtype", dtype_name(report.dtype)},
+          {"dtype", report.stored_type},
           {"weights", weights_name(report.weights)},
           {"output_error", report.output_error ? Json(*report.output_error) : Json()},
           {"tensors_changed", report.tensors_changed},
@@ -20,12 +20,12 @@ Json json_of(const MergeReport& report, const std::filesystem::path& output) {
           {"adapter", report.adapter_folder.empty() ? Json() : Json(printable(report.adapter_folder.string()))}};
 }
 
-void set_dtype(ConvertOptions& options, const std::string& name) {
+void set_dtype(std::optional<DType>& dtype, GgufQuantization& quantization, const std::string& name) {
   const auto lower = lower_case(name);
-  if (const auto quantization = find_gguf_quantization(name)) {
-    options.quantization = *quantization;
+  if (const auto found = find_gguf_quantization(name)) {
+    quantization = *found;
   } else if (std::regex_match(lower, std::regex("(bf|bfloat)16|(f|fp|float)(16|32)"))) {
-    options.dtype = parse_float_dtype(lower);
+    dtype = parse_float_dtype(lower);
   } else {
     fail(ErrorKind::usage, "`dtype` cannot be ", in_quotes(name),
          ". Supported: bf16, f16 and f32; for GGUF also q8_0, q6_k, q5_k_m, q4_k_m and q4_0. For llama.cpp's other "

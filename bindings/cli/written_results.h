@@ -15,7 +15,7 @@ namespace tokengraft::cli {
 Json json_of(const MergeReport& report, const std::filesystem::path& output);
 
 /// From the name of a floating-point type or of a quantisation.
-void set_dtype(ConvertOptions& options, const std::string& name);
+void set_dtype(std::optional<DType>& dtype, GgufQuantization& quantization, const std::string& name);
 Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options);
 
 /// From the two switches.

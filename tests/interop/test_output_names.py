@@ -11,7 +11,7 @@ FOLDERS = [
     ("m.gguf", "add-tokens --token <a>"),
     ("m.safetensors", "resize --multiple-of 64"),
     ("m.pt", "doctor --fix"),
-    ("m.gguf", "adapt --corpus c.txt --count 5 --steps 1"),
+    ("m.pt", "adapt --corpus c.txt --count 5 --steps 1"),
     ("lora.safetensors", "train --data c.txt --lora-rank 1 --steps 1"),
     ("s.pt", "specials init --count 2"),
     ("e.npz", "embeddings export"),

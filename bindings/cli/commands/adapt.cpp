@@ -15,6 +15,7 @@
 #include "tokenizer_donor.h"
 #include "training_progress.h"
 #include "training_results.h"
+#include "written_results.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -71,7 +72,7 @@ class Adapt final : public Command {
     flags.add("--tokenizer", &tokenizer_,
               "Take this model's tokenizer instead of learning tokens; --corpus is then optional");
     flags.add("--draft", &options_.draft, "With --tokenizer: make a draft for that model, and learn from it");
-    output_.declare(flags, "The model folder to write. The work is kept beside it, in OUT.run");
+    output_.declare(flags, "The model folder to write, or OUT.gguf. The work is kept beside it, in OUT.run");
     flags.add("--count", &count_,
               "How many tokens to add (default: 2000, or what the budget can teach an embedding model)");
     flags.add("--minutes", &trainer.minutes, "The time for the whole run");
@@ -103,7 +104,8 @@ class Adapt final : public Command {
     flags.add("--text", &options_.sample, "The sentence that the report tokenizes (default: one that is held out)");
     flags.add("--dtype", &dtype_,
               "The type to compute in: f32, bf16 or int8 (default: the fastest, but the CPU scores in f32)");
-    flags.add("--stored-dtype", &stored_dtype_, "Store the result as bf16, f16 or f32 (default: as merge chooses)");
+    flags.add("--stored-dtype", &stored_dtype_,
+              "Store the result as bf16, f16 or f32, or for GGUF as in convert (default: as merge chooses)");
     flags.add("--weights", &weights_, kWeightsHelp);
     flags.add("--device", &device_, kDeviceHelp);
     flags.add("--ops", &ops_, kOpsHelp);
@@ -124,7 +126,7 @@ class Adapt final : public Command {
     if (!eval_data_.empty())
       training.eval_data =
           corpus_.files().beside(std::vector<std::filesystem::path>(eval_data_.begin(), eval_data_.end()));
-    if (stored_dtype_) options_.stored_dtype = parse_float_dtype(*stored_dtype_);
+    if (stored_dtype_) set_dtype(options_.stored_dtype, options_.quantization, *stored_dtype_);
     training.load = {.device = parse_device(device_), .ops = parse_ops(ops_)};
     if (weights_) training.load.weights = parse_weights(*weights_);
     training.load.set_dtype(dtype_);

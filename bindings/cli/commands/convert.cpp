@@ -19,7 +19,7 @@ class Convert final : public Command {
   }
 
   Result run() override {
-    if (dtype_) set_dtype(options_, *dtype_);
+    if (dtype_) set_dtype(options_.dtype, options_.quantization, *dtype_);
     options_.write = output_.write_options();
     const auto checkpoint = model_.open();
     return {convert_to_json(checkpoint, output_.path, options_),

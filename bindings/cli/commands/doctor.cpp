@@ -20,7 +20,7 @@ class Doctor final : public Command {
     flags.add("--adapter", &adapter_, "Check this adapter too, and the model as the adapter changes it");
     flags.add("--draft-for", &target_, "Also check that it can draft for this model, in llama.cpp and transformers");
     flags.add("--fix", &fix_, "Apply the safe fixes, and write the result to -o");
-    output_.declare(flags, "With --fix: the model folder to write", false);
+    output_.declare(flags, "With --fix: the model folder to write, or OUT.gguf for a GGUF file", false);
     flags.add("--quick", &options_.quick, "Check only sizes and special ids, and read no weights");
     flags.add("--report", &report_file_, "Also write an HTML report to this file");
     flags.add("--text", &report_.sample, "The sentence that the report tokenizes");

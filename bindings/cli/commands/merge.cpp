@@ -18,8 +18,8 @@ class Merge final : public Command {
     flags.require("--adapter", &adapter_, "A folder that 'train' or PEFT wrote");
     output_.declare(flags, "The model folder to write, or one file if it ends in .gguf, .safetensors or .pt");
     flags.add("--dtype", &dtype_,
-              "Store floating-point tensors as bf16, f16 or f32 (default: as they are, or wider if that would lose the "
-              "fine-tune)");
+              "Store floating-point tensors as bf16, f16 or f32, or for GGUF as in convert (default: as they are, or "
+              "wider if that would lose the fine-tune)");
     flags.add("--weights", &weights_,
               "Merge into matrices rounded to q8 or q4, or with none into the source's (default: as the adapter was "
               "trained)");
@@ -28,7 +28,7 @@ class Merge final : public Command {
   }
 
   Result run() override {
-    if (dtype_) options_.dtype = parse_float_dtype(*dtype_);
+    if (dtype_) set_dtype(options_.dtype, options_.quantization, *dtype_);
     if (weights_) options_.weights = parse_weights(*weights_);
     options_.save = output_.save_options();
     const auto report =
@@ -50,7 +50,7 @@ class Merge final : public Command {
   MergeOptions options_;
 };
 
-const Registration<Merge> merge_command("merge", "Fold an adapter into a plain model folder");
+const Registration<Merge> merge_command("merge", "Fold an adapter into a plain model folder or a GGUF file");
 
 }  // namespace
 }  // namespace tokengraft::cli

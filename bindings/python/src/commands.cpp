@@ -20,10 +20,6 @@ WriteOptions write_options_of(const Arguments& given) {
   return {.force = given.flag("force"), .sync = !given.flag("no_sync")};
 }
 
-std::optional<DType> float_dtype_of(const Arguments& given, const char* name) {
-  return given.has(name) ? std::optional(parse_float_dtype(given.get<std::string>(name))) : std::nullopt;
-}
-
 /// A live Model runs as it was loaded.
 void refuse_loading(const Arguments& given, std::vector<const char*> names) {
   names.insert(names.end(), {"dtype", "device", "ops", "weights", "low_mem", "engram_on_host", "stock_architecture"});
@@ -206,7 +202,8 @@ py::object adapt_command(const Arguments& given) {
   given.take("join_marks", options.extend.join_marks);
   given.take("text", options.sample);
   given.take("prune", options.prune);
-  options.stored_dtype = float_dtype_of(given, "stored_dtype");
+  if (given.has("stored_dtype"))
+    cli::set_dtype(options.stored_dtype, options.quantization, given.get<std::string>("stored_dtype"));
   auto& training = options.training;
   fill_training(training, given, corpus);
   training.lora = given.lora();
@@ -261,8 +258,9 @@ py::object merge_command(const Arguments& given) {
   const auto output = given.get<Path>("output");
   if (!source.adapter) given.refuse("adapter");
   const auto write = write_options_of(given);
-  const MergeOptions options{
-      float_dtype_of(given, "dtype"), given.flag("rows_only"), {write.force, write.sync}, source.weights};
+  MergeOptions options{
+      .rows_only = given.flag("rows_only"), .save = {write.force, write.sync}, .weights = source.weights};
+  if (given.has("dtype")) cli::set_dtype(options.dtype, options.quantization, given.get<std::string>("dtype"));
   return run_for_json([&] {
     auto as_trained = source;
     as_trained.weights.reset();
@@ -275,7 +273,7 @@ py::object convert_command(const Arguments& given) {
   const auto output = given.get<Path>("output");
   ConvertOptions options{.write = write_options_of(given)};
   given.take("format", options.format);
-  if (given.has("dtype")) cli::set_dtype(options, given.get<std::string>("dtype"));
+  if (given.has("dtype")) cli::set_dtype(options.dtype, options.quantization, given.get<std::string>("dtype"));
   return run_for_json([&] { return cli::convert_to_json(source.whole(), output, options); });
 }
 

@@ -188,8 +188,8 @@ def merge(
 
     Args:
         output: The model folder to write, or one file if it ends in .gguf, .safetensors or .pt.
-        dtype: Stores tensors as "bf16", "f16" or "f32". By default as they are, or wider if that would lose the
-            fine-tune.
+        dtype: Stores tensors as "bf16", "f16" or "f32", or for GGUF as `convert` can. By default as they are, or
+            wider if that would lose the fine-tune. Of a GGUF model, only the matrices that change are stored anew.
         weights: Merges into matrices rounded to "q8" or "q4", or with "none" into the source's. By default as the
             adapter trained.
         rows_only: Merges only the token rows, and leaves a plain LoRA in the subfolder "lora".
@@ -356,6 +356,6 @@ def adapt(
         prune: Drops the tokens that neither the corpus nor the kept text uses.
         text: The sentence that the report tokenizes. By default one that is held out.
         dtype: The type to compute in: "f32", "bf16" or "int8". By default the fastest.
-        stored_dtype: Stores the result as "bf16", "f16" or "f32". By default as `merge` chooses.
+        stored_dtype: Stores the result as `merge` does with this `dtype`. By default as `merge` chooses.
     """
     return _core.adapt(locals())

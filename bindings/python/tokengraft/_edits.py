@@ -200,7 +200,7 @@ def save(checkpoint: Source, folder: StrPath, *, force: bool = False, sync: bool
 
     Args:
         checkpoint: What `apply` gave, or any other model. A Model's attached adapter is merged in.
-        folder: The model folder to write.
+        folder: The model folder to write. A model that came from a GGUF file may go to another, named OUT.gguf.
         sync: Flushes to disk before the folder appears.
         link: Hard-links the shards that did not change, in place of copying them.
     """

@@ -15,10 +15,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t kBlockBytes = 8 << 20;
+/// A write for each of a pruned table's runs of rows would cost more than their bytes do.
+constexpr std::uint64_t kGatheredBytes = 1 << 20;
 
-/// At most kBlockBytes, and where they go.
+/// At most kBlockBytes, and where they go: one extent, or many small ones.
 struct Block {
-  Extent from;
+  Bytes from;
   std::size_t file;
   std::uint64_t offset;
 };
@@ -37,7 +39,7 @@ class BlockWriter {
     try {
       for (auto i = next++; i < blocks.size() && !failed_; i = next++) {
         write(blocks[i], buffer);
-        const auto written = written_ += blocks[i].from.size;
+        const auto written = written_ += blocks[i].from.size();
         if (bar != nullptr) bar->update(static_cast<double>(written) / total_);
       }
     } catch (...) {
@@ -52,18 +54,18 @@ class BlockWriter {
     const fs::path& path = files_[block.file].path;
     Descriptor out(path, O_WRONLY);
     const auto copied = copy_in_kernel(block, out.get());
-    buffer.resize(std::max<std::size_t>(buffer.size(), block.from.size - copied));
-    auto rest = std::span(buffer).first(block.from.size - copied);
-    if (!rest.empty()) block.from.source->read(block.from.offset + copied, rest);
+    buffer.resize(std::max<std::size_t>(buffer.size(), block.from.size() - copied));
+    auto rest = std::span(buffer).first(block.from.size() - copied);
+    block.from.read(copied, rest);
     while (!rest.empty()) {
       const auto count = ::pwrite(out.get(), rest.data(), rest.size(),
-                                  static_cast<off_t>(block.offset + block.from.size - rest.size()));
+                                  static_cast<off_t>(block.offset + block.from.size() - rest.size()));
       if (count < 0 && errno != EINTR) fail_system("write", path);
       rest = rest.subspan(std::max<ssize_t>(count, 0));
     }
     // The disk starts now, so that the final flush finds little left to do.
     if (sync_)
-      ::sync_file_range(out.get(), static_cast<off_t>(block.offset), static_cast<off_t>(block.from.size),
+      ::sync_file_range(out.get(), static_cast<off_t>(block.offset), static_cast<off_t>(block.from.size()),
                         SYNC_FILE_RANGE_WRITE);
     if (::close(out.release()) != 0) fail_system("write", path);
   }
@@ -71,11 +73,11 @@ class BlockWriter {
   /// Returns how much it copied. The plain path takes the rest, and reports what is really wrong.
   static std::uint64_t copy_in_kernel(const Block& block, int out) {
     std::uint64_t copied = 0;
-    while (block.from.file() != nullptr && copied < block.from.size) {
-      auto from = static_cast<off_t>(block.from.offset + copied);
+    const auto& extent = block.from.extents().front();
+    while (extent.file() != nullptr && extent.size == block.from.size() && copied < extent.size) {
+      auto from = static_cast<off_t>(extent.offset + copied);
       auto to = static_cast<off_t>(block.offset + copied);
-      const auto count =
-          ::copy_file_range(block.from.file()->descriptor(), &from, out, &to, block.from.size - copied, 0);
+      const auto count = ::copy_file_range(extent.file()->descriptor(), &from, out, &to, extent.size - copied, 0);
       if (count <= 0) break;
       copied += count;
     }
@@ -107,10 +109,17 @@ void write_files(const std::vector<PlannedFile>& files, const WriteOptions& opti
     create(files[i]);
     std::uint64_t offset = 0;
     for (const auto& extent : files[i].content.extents()) {
+      if (!computed.empty() && computed.back().file == i &&
+          computed.back().offset + computed.back().from.size() == offset &&
+          computed.back().from.size() + extent.size <= kGatheredBytes) {
+        computed.back().from.append(Bytes(extent));
+        offset += extent.size;
+        continue;
+      }
       for (std::uint64_t done = 0; done < extent.size;) {
         const auto size = std::min(kBlockBytes - offset % kBlockBytes, extent.size - done);
-        (extent.file() != nullptr ? stored : computed)
-            .push_back({{extent.source, extent.offset + done, size}, i, offset});
+        (extent.file() != nullptr && extent.size > kGatheredBytes / 4 ? stored : computed)
+            .push_back({Bytes({extent.source, extent.offset + done, size}), i, offset});
         done += size;
         offset += size;
       }

@@ -6,12 +6,14 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "bytes/system_error.h"
 #include "folder/replaced_folder.h"
+#include "formats/gguf/read/gguf_source.h"
 #include "formats/shard_index.h"
 
 namespace tokengraft {
@@ -77,7 +79,10 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
 }  // namespace
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
+  if (stays_gguf(checkpoint, folder))
+    return check_target(folder, WriteOptions{.force = options.force}, checkpoint.sources());
   require_folder_name(folder);
+  require_folder_form(checkpoint);
   const auto behind = files_behind(checkpoint.tensors);
   auto sources = checkpoint.sources();
   sources.insert(sources.end(), behind.begin(), behind.end());
@@ -90,6 +95,7 @@ void check_target(const fs::path& folder, const Checkpoint& checkpoint, const Sa
 void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOptions& options) {
   check_target(folder, checkpoint, options);
   const WriteOptions write_options{.force = options.force, .sync = options.sync};
+  if (stays_gguf(checkpoint, folder)) return save_file(rewritten_gguf(checkpoint).bytes, folder, write_options);
   StagedOutput output(folder, write_options);
 
   const auto shard_of = assign_shards(checkpoint);

@@ -9,6 +9,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/gguf.h"
+#include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/pt.h"
@@ -125,8 +126,7 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
     fail(ErrorKind::usage, "`format` ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
   if (format == "gguf") require_file_name(target, {".gguf"});
-  if (options.quantization != GgufQuantization::none && format != "gguf")
-    fail(ErrorKind::usage, "Only a GGUF file is quantised. Name an output that ends in .gguf.");
+  if (format != "gguf") require_quantizable(target, options.quantization);
   if (!flat || format == "gguf") {
     require_folder_form(checkpoint);
     require_llama_arithmetic(checkpoint);

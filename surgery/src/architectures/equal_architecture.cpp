@@ -52,7 +52,7 @@ OrderedJson as_llama_config(OrderedJson config) {
 }  // namespace
 
 bool overrides_tokenizer(const Checkpoint& model, const TokenizerSpec& tokenizer) {
-  if (model.config().value("model_type", OrderedJson()) != "qwen2") return false;
+  if (model.gguf || model.config().value("model_type", OrderedJson()) != "qwen2") return false;
   // The class would add this token, past the table's end.
   const bool has_end = std::ranges::count(tokenizer.added_tokens, "<|endoftext|>", &AddedToken::content) > 0;
   return !has_end || !fits_qwen2_class(tokenizer);

@@ -31,6 +31,7 @@ constexpr auto kModules = std::to_array<Name>({
     {"token_embedding", input},
     {"token_embeddings", input},
     {"input_embedding", input},
+    {"token_embd", input},
     {"embeddings", input, true},
     {"embedding", input, true},
     {"embed", input, true},
@@ -42,6 +43,7 @@ constexpr auto kModules = std::to_array<Name>({
     {"vocab_projector", head},
     {"lm_loss", head},
     {"shared_head.head", head},
+    {"shared_head_head", head},
     {"unembed", head},
     {"lm_head.out_proj", head},
     {"pred_layer.proj", head},
@@ -59,6 +61,8 @@ constexpr auto kModules = std::to_array<Name>({
     {"mmm_text_head", head},
 
     {"embed_tokens_per_layer", other},       // Gemma 3n and 4
+    {"per_layer_token_embd", other},         // The same in a GGUF file
+    {"ffn_gate_tid2eid", other},             // See gate.tid2eid below.
     {"value_embeddings", other},             // NeoMME
     {"predictions.dense", other, false, 1},  // MobileBERT keeps part of its head transposed.
 });

@@ -221,7 +221,8 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
   auto rows = rate_rows(vocabulary, spelling, options.keep_ids);
   std::vector<std::string> sample;
   std::int64_t tokens_before = 0;
-  if (const Tokenizer tokenizer(vocabulary.as_run(spec)); options.corpus) {
+  if (options.corpus) {
+    const Tokenizer tokenizer(vocabulary.as_run(spec));
     sample = count_uses(*options.corpus, tokenizer, spelling, rows);
     tokens_before = count_tokens(sample, tokenizer);
   }

@@ -2,7 +2,10 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/gguf.h"
+#include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
+#include "tokengraft/io/output_name.h"
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/prune.h"
@@ -56,7 +59,7 @@ class Adaptation {
     check();
     resumes_ ? take_up() : prepare();
     warn_of_seen_text();
-    const auto extended = Checkpoint::open(run_ / "extended");
+    const auto extended = Checkpoint::open(run_ / extended_name());
     AdaptResult result{.old_rows = record_.old_rows,
                        .new_rows = extended.tensor(find_input_table(extended).name).shape()[0],
                        .added = record_.added,
@@ -78,6 +81,11 @@ class Adaptation {
 
  private:
   [[nodiscard]] bool has_corpus() const { return corpus_.source_count() > 0; }
+
+  [[nodiscard]] bool writes_gguf() const { return flat_format(folder_) == "gguf"; }
+
+  /// A GGUF file trains in its own blocks, so it stays one.
+  [[nodiscard]] const char* extended_name() const { return base_.gguf ? "extended.gguf" : "extended"; }
 
   void choose_task() {
     if (training_.teacher) fail(ErrorKind::usage, "adapt chooses its own teacher. `teacher` is for 'train'.");
@@ -113,7 +121,12 @@ class Adaptation {
     earlier.lock();
     if (!training_.resume && !saving_.force && RunRecord::is_in(run_) && earlier.holds_weights())
       fail(ErrorKind::usage, run_, " holds a run already. Pass `resume` to go on with it, or `force` to replace it.");
-    check_target(folder_, base_, {.force = saving_.force || (resumes_ && fs::is_directory(folder_))});
+    require_quantizable(folder_, options_.quantization);
+    if (writes_gguf()) {
+      check_target(folder_, {.force = saving_.force || resumes_}, base_.sources());
+    } else {
+      check_target(folder_, base_, {.force = saving_.force || (resumes_ && fs::is_directory(folder_))});
+    }
     // `force` was given for the model's folder, and is no licence to delete a folder that is not ours.
     if (!RunRecord::is_in(run_) && fs::exists(run_))
       fail(ErrorKind::usage, "adapt keeps its work in ", run_,
@@ -214,7 +227,7 @@ class Adaptation {
     record_ = RunRecord::read(run_, settings, folder_);
     require_same_plan(record_.settings, settings);
     if (record_.settings.contains("tokenizer") && !swap_) fail_to_resume("`tokenizer`");
-    if (!swap_) record_.require_base(base_, Checkpoint::open(run_ / "extended"));
+    if (!swap_) record_.require_base(base_, Checkpoint::open(run_ / extended_name()));
     require_own_output();
     read_further_texts(run_);
   }
@@ -222,7 +235,7 @@ class Adaptation {
   /// Without `force`, a run replaces only the model and the report that it wrote itself.
   void require_own_output() const {
     check_target(report_, {.force = saving_.force || !record_.written.empty()}, base_.sources());
-    if (saving_.force || !fs::exists(folder_ / "config.json")) return;
+    if (saving_.force || !fs::exists(writes_gguf() ? folder_ : folder_ / "config.json")) return;
     if (std::ranges::count(record_.written, model_checksum(Checkpoint::open(folder_))) > 0) return;
     fail(ErrorKind::usage, folder_,
          " holds a model that this run did not write. Move it, or add `force` to replace it.");
@@ -253,8 +266,10 @@ class Adaptation {
 
     const auto edit = swap_ ? plan_transplant(folder) : learn_tokens(folder);
     const Stopwatch saving;
-    save(apply(edit, base_), folder / "extended", {.sync = saving_.sync});
+    save(apply(edit, base_), folder / extended_name(), {.sync = saving_.sync});
     const double to_save = saving.seconds();
+    const auto extended = Checkpoint::open(folder / extended_name());
+    if (writes_gguf() && !base_.gguf) (void)gguf_bytes(extended);  // Its refusals must come before the training.
 
     stage("Scoring the model before training");
     record_ = {.settings = settings, .old_rows = edit.old_rows, .added = edit.added};
@@ -262,7 +277,7 @@ class Adaptation {
       record_.settings["count"] = edit.added.size();
     record_.before = score(base_, folder, task_->settled(training_).lora);
     const Stopwatch scoring;
-    record_.untrained = score(Checkpoint::open(folder / "extended"), folder);
+    record_.untrained = score(extended, folder);
     record_.seconds_per_token =
         scoring.seconds() / static_cast<double>(std::max<std::int64_t>(record_.untrained.tokens, 500));
     // Still to come: one more score and the comparison; and merge, doctor and the report, which each pass over the
@@ -272,7 +287,7 @@ class Adaptation {
         clock_.seconds() + scoring.seconds() + later_tokens * record_.seconds_per_token + 5 * to_save;
     record_.write(folder, training_.write);
     staged.commit({"adapt.json", "training.txt", "training.jsonl", "held-out.txt", "held-out.jsonl", "extended",
-                   "adapter", kKeptFolder, kFurtherFolder, SwapTask::kAnswersFile});
+                   "extended.gguf", "adapter", kKeptFolder, kFurtherFolder, SwapTask::kAnswersFile});
   }
 
   [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
@@ -306,9 +321,13 @@ class Adaptation {
                 swap_ ? concat("Took another tokenizer, with ", result.added.size(), " new tokens.")
                       : concat("Added ", result.added.size(), " tokens, learned from a corpus."));
     std::optional<StagedOutput> unpruned;
-    if (options_.prune) unpruned.emplace(run_ / "unpruned", WriteOptions());
+    if (options_.prune)
+      unpruned.emplace(run_ / (stays_gguf(base_, folder) ? "unpruned.gguf" : "unpruned"), WriteOptions());
+    const bool converts_last = unpruned && writes_gguf() && !base_.gguf;
     result.merging = merge(extended, AdapterFiles::open(run_ / "adapter"), unpruned ? unpruned->path() : folder,
-                           {.dtype = options_.stored_dtype, .save = {.sync = saving_.sync && !unpruned}});
+                           {.dtype = options_.stored_dtype,
+                            .save = {.sync = saving_.sync && !unpruned},
+                            .quantization = converts_last ? GgufQuantization::none : options_.quantization});
     if (!unpruned) return;
     stage("Pruning");
     Corpus used{{training_part(run_)}};
@@ -318,7 +337,12 @@ class Adaptation {
     for (const auto& token : result.added) pruning.keep_ids.push_back(token.second);
     const auto merged = Checkpoint::open(unpruned->path());
     const auto edit = prune(merged, pruning);
-    save(apply(edit, merged), folder, {.sync = saving_.sync});
+    if (converts_last) {
+      convert(apply(edit, merged), folder, {.write = {.sync = saving_.sync}, .quantization = options_.quantization});
+      result.merging.stored_type = gguf_table_type(Checkpoint::open(folder));
+    } else {
+      save(apply(edit, merged), folder, {.sync = saving_.sync});
+    }
     result.new_rows = edit.new_rows();
     const auto new_ids = edit.old_to_new();
     for (auto& token : result.added) token.second = new_ids[token.second];

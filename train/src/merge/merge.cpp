@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/notice.h"
+#include "tokengraft/core/trial.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/engram_file.h"
@@ -21,6 +22,7 @@
 #include "tokengraft/train/open_model.h"
 
 #include "folder/adapter_record.h"
+#include "merge/merged_gguf.h"
 #include "merge/merger.h"
 #include "merge/short_pass.h"
 #include "merge/tied_head.h"
@@ -30,7 +32,6 @@
 namespace tokengraft {
 namespace {
 
-constexpr double kNotableRounding = 0.1;
 constexpr double kNotableError = 0.05;
 /// A quarter of f16's range: longer texts reach further than a short pass does.
 constexpr double kRoomyActivation = 16376;
@@ -134,9 +135,16 @@ class Merging {
     report.tensors_changed +=
         std::ranges::count_if(trained_.rounded, [&](const auto& name) { return !meter.has(name); });
     report.dtype = chosen.merger.result.tensor(names_.table).dtype();
+    report.stored_type = dtype_name(report.dtype);
     report.weights = record_.weights;
     report.output_error = chosen.output_error;
     return report;
+  }
+
+  /// The `output_error` of the result as it was read back.
+  [[nodiscard]] std::optional<double> error_of(const Checkpoint& written) const {
+    const auto pass = wanted_ ? unless_refused([&] { return ShortPass::of(written, *probe_); }) : std::nullopt;
+    return pass ? std::optional(pass->distance_from(*wanted_)) : std::nullopt;
   }
 
  private:
@@ -288,7 +296,8 @@ Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter, const Mer
 
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& target,
                   const MergeOptions& options) {
-  Merging merging(base, adapter, options, target);
+  const auto before_blocks = options_before_blocks(base, target, options);
+  Merging merging(base, adapter, before_blocks, target);
   const auto subfolder = merging.subfolder();
   const WriteOptions write{.force = options.save.force, .sync = options.save.sync};
   const bool is_file = flat_format(target).has_value();
@@ -299,6 +308,13 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   is_file ? check_target(target, write, merging.fitted().sources())
           : check_target(target, merging.fitted(), options.save);
   const auto chosen = merging.finished();
+  if (flat_format(target) == "gguf") {
+    return write_merged_gguf(chosen.merger.result, target, options, [&](const Checkpoint& written) {
+      auto report = merging.report(chosen);
+      report.output_error = merging.error_of(written);
+      return report;
+    });
+  }
   is_file ? convert(chosen.merger.result, target, {.write = write}) : save(chosen.merger.result, target, options.save);
 
   auto report = merging.report(chosen);

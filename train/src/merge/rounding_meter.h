@@ -8,6 +8,9 @@
 
 namespace tokengraft {
 
+/// Of the adapter's change.
+inline constexpr double kNotableRounding = 0.1;
+
 /// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
 using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
 

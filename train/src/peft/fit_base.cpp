@@ -5,6 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/resize.h"
@@ -64,7 +65,7 @@ AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, 
   if (fs::is_directory(name, no_such_model))
     adapter.tokenizer_files = tokenizer_files_of(Checkpoint::open(name, {.weights = false}));
   // Whole tables of this model's size were made after a prune; a list of rows might be from before.
-  if (!adapter.tokenizer_files.empty() || adapter.path.empty() || !fs::exists(base.path / kIdMapFile) ||
+  if (!adapter.tokenizer_files.empty() || adapter.path.empty() || !has_id_map(base) ||
       std::ssize(stored.table.ids) == rows)
     return adapter;
   fail(ErrorKind::mismatch,

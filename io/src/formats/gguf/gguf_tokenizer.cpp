@@ -235,21 +235,6 @@ void set_end_ids(const std::function<void(const char*, std::optional<std::int64_
     warn(concat("GGUF holds three end ids, so llama.cpp may not stop on ", *next, "."));
 }
 
-/// llama.cpp leaves a control token out of the text that it writes. These are the types that its converter gives.
-TokenType type_of_added(const AddedToken& token, bool goes_by_looks) {
-  const std::string_view text = token.content;
-  // Gemma 4's, which the server's parser must see to find thoughts and tool calls.
-  constexpr std::array kParsed = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
-                                  "<|tool_response>", "<tool_response|>", "<|\"|>"};
-  if (std::ranges::count(kParsed, text) > 0) return kUserDefined;
-  const auto is_between = [&](const char* start, const char* end) {
-    return text.starts_with(start) && text.ends_with(end);
-  };
-  const bool looks_special = is_between("<|", "|>") || is_between("<｜", "｜>") || is_between("<unused", ">") ||
-                             std::ranges::count(std::array{"<pad>", "<mask>", "<2mass>", "[@BOS@]"}, text) > 0;
-  return token.special || (goes_by_looks && looks_special) ? kControl : kUserDefined;
-}
-
 /// llama.cpp prints an added token as it is written, where the decoder would put a space for SentencePiece's mark.
 void spell_out_added_tokens(std::vector<std::string>& tokens, const TokenizerSpec& spec, const Tokenizer& tokenizer) {
   constexpr std::string_view kMark = "▁";
@@ -323,6 +308,20 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
 }
 
 }  // namespace
+
+TokenType type_of_added(const AddedToken& token, bool goes_by_looks) {
+  const std::string_view text = token.content;
+  // Gemma 4's, which the server's parser must see to find thoughts and tool calls.
+  constexpr std::array kParsed = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+                                  "<|tool_response>", "<tool_response|>", "<|\"|>"};
+  if (std::ranges::count(kParsed, text) > 0) return kUserDefined;
+  const auto is_between = [&](const char* start, const char* end) {
+    return text.starts_with(start) && text.ends_with(end);
+  };
+  const bool looks_special = is_between("<|", "|>") || is_between("<｜", "｜>") || is_between("<unused", ">") ||
+                             std::ranges::count(std::array{"<pad>", "<mask>", "<2mass>", "[@BOS@]"}, text) > 0;
+  return token.special || (goes_by_looks && looks_special) ? kControl : kUserDefined;
+}
 
 void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderConfig& network,
                    const std::string& name) {

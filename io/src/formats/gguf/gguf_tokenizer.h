@@ -3,11 +3,16 @@
 #include <string>
 
 #include "tokengraft/core/decoder_config.h"
+#include "tokengraft/core/tokenizer_spec.h"
 #include "tokengraft/io/checkpoint.h"
 
 #include "formats/gguf/gguf_file.h"
+#include "formats/gguf/token_types.h"
 
 namespace tokengraft {
+
+/// llama.cpp leaves a control token out of the text that it writes. These are the types that its converter gives.
+TokenType type_of_added(const AddedToken& token, bool goes_by_looks);
 
 /// Sets the `tokenizer.` keys, with a token for each row. Refuses a tokenizer that llama.cpp would run otherwise.
 /// Sets the model's name too, which llama.cpp takes for a hint about the tokenizer.

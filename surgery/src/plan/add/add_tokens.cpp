@@ -52,7 +52,13 @@ AddTokensOptions with_fitted_template(AddTokensOptions options, const Vocabulary
 class Addition {
  public:
   Addition(const Vocabulary& vocabulary, const AddTokensOptions& options)
-      : vocabulary_(vocabulary), options_(options), editor_(*vocabulary.tokenizer) {
+      : vocabulary_(vocabulary),
+        options_(options),
+        editor_(*vocabulary.tokenizer),
+        is_gguf_(vocabulary.model && vocabulary.model->gguf) {
+    if (is_gguf_ && options.single_word)
+      fail(ErrorKind::unsupported, "A GGUF file has no way to keep a token out of words. Drop `single_word`.");
+    if (is_gguf_) return;
     // T5's kind, whose class any edit may have to leave.
     if (vocabulary.tokenizer->pipeline["model"]["type"] == "Unigram") take_class_stages();
     spaces_markers_ = vocabulary.binding_class.empty() && spaces_out_markers(editor_.update().spec);
@@ -73,8 +79,10 @@ class Addition {
       return note_existing(request, *id);
     }
     // Only words may be changed by the normalizer: it could turn a marker or a line end into a plain space, or nothing.
-    const bool word = !request.special && !request.is_marker && is_word(text);
+    const bool reads_as_word = !request.special && !request.is_marker && is_word(text);
+    const bool word = reads_as_word && (!is_gguf_ || vocabulary_.tokenizer->pipeline["model"]["type"] == "WordPiece");
     if (word && !words_) prepare_for_words();
+    if (reads_as_word && !word) add_as_written(text);
     AddedToken token{
         .content = text, .single_word = options_.single_word, .normalized = word, .special = request.special};
     if (word) token.single_word = !options_.inside_words && words_->can_be_whole;
@@ -108,6 +116,10 @@ class Addition {
     if (!loose_.empty()) {
       warn(concat(
           "These take the space before them, so they also match at the start of longer words: ", some_of(loose_), "."));
+    }
+    if (!written_.empty()) {
+      warn(concat("In a GGUF file an added token matches wherever its text occurs, so these also cut longer words: ",
+                  some_of(written_), ". 'tokengraft extend' learns tokens that respect words."));
     }
     update.pipeline_changed |= mend_byte_level_decoder(update.spec, spelled_anew_);
     if (!prefixed_words_.empty()) mend_prefixed_words(update.spec, prefixed_words_, !options_.inside_words);
@@ -153,6 +165,17 @@ class Addition {
          garbles ? ", or add them with a space before them." : ".");
   }
 
+  /// A word for a GGUF file, which has no place for the steps that would match it whole and keep its spaces.
+  void add_as_written(const std::string& word) {
+    if (editor_.find(word) && find_step(*vocabulary_.tokenizer, "decoder", "ByteLevel") == nullptr) refuse_piece(word);
+    if (!options_.inside_words) written_.push_back(word);
+  }
+
+  [[noreturn]] static void refuse_piece(const std::string& text) {
+    fail(ErrorKind::unsupported, in_quotes(text),
+         " is a piece inside words here, so it cannot be added as a word. Learn it with 'tokengraft extend' instead.");
+  }
+
   void prepare_for_words() {
     take_class_stages();
     words_ = mend_word_spacing(editor_.update().spec, !options_.inside_words);
@@ -188,11 +211,7 @@ class Addition {
     }
     if (text.starts_with("▁") || text.starts_with("##")) return false;
     if (token.normalized && words_->take_their_space) {
-      if (!words_->ignores_second_mark || editor_.find("▁" + text)) {
-        fail(ErrorKind::unsupported, in_quotes(text),
-             " is a piece inside words here, so it cannot be added as a word. Learn it with ",
-             "'tokengraft extend' instead.");
-      }
+      if (!words_->ignores_second_mark || editor_.find("▁" + text)) refuse_piece(text);
       token.content.insert(0, "▁");
       return true;
     }
@@ -220,6 +239,7 @@ class Addition {
   const Vocabulary& vocabulary_;
   const AddTokensOptions& options_;
   TokenizerEditor editor_;
+  bool is_gguf_;  ///< Then the steps of the pipeline cannot change.
   bool has_class_stages_ = false;
   bool spaces_markers_ = false;
   std::optional<WordSpacing> words_;
@@ -233,6 +253,7 @@ class Addition {
   std::vector<std::string> prefixed_words_;
   std::vector<std::string> known_;
   std::vector<std::string> loose_;
+  std::vector<std::string> written_;
 };
 
 }  // namespace

@@ -34,6 +34,7 @@ struct AdaptOptions {
   /// apply. If this was opened with its weights, "auto" also tries "linear". See docs/teachers.md.
   std::optional<Checkpoint> tokenizer;
   bool draft = false;  ///< The result is to draft for that model, and learns from it in place of the source.
+  GgufQuantization quantization = GgufQuantization::none;  ///< Of a GGUF file, as MergeOptions::quantization.
 };
 
 /// Of one model on the held-out text.
@@ -118,6 +119,7 @@ struct AdaptResult {
 
 /// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model to `folder`. What quotes the
 /// corpus lies beside that: FOLDER.report.html, and FOLDER.run, from which it can resume or train longer.
+/// If `folder` ends in ".gguf", the model is that file.
 /// An embedding model's rows are trained so that lines keep their vectors.
 AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const std::filesystem::path& folder,
                   const AdaptOptions& options);

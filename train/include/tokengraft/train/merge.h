@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
+#include "tokengraft/io/convert.h"
 #include "tokengraft/train/adapter_files.h"
 
 namespace tokengraft {
@@ -16,6 +18,9 @@ struct MergeOptions {
   SaveOptions save;
   /// The rounding of the matrices that the adapter is added to. By default, the one that it trained on.
   std::optional<Quantization> weights;
+  /// For a GGUF file, in place of `dtype`. If the base is one too, either applies only to the matrices that change. By
+  /// default each of those keeps its type, or gets the narrowest whose rounding is within a tenth of its change.
+  GgufQuantization quantization = GgufQuantization::none;
 };
 
 /// The rounding is that of the tensors that the adapter changed, from f32 to their stored dtype.
@@ -29,12 +34,14 @@ struct MergeReport {
   /// How far the result's outputs are from those of the base with the adapter, over their size, in a short pass.
   /// Nothing if the decoder cannot run the two.
   std::optional<double> output_error;
+  std::string stored_type;  ///< The name of `dtype`, or that of the table's blocks in a GGUF file, such as "Q6_K".
 };
 
 /// Writes a plain model folder that computes what `base` does with the adapter. It streams, so it needs little memory,
 /// and it works by names, so the decoder need not be able to run the model. The base grows as in `fit_base`.
 /// What has no place in the weights, new Engram layers and LLoPA, goes to the subfolder "adapter", which `load_model`
-/// runs with the model. A `target` that names a file, such as "m.gguf", is written as `convert` does.
+/// runs with the model. A `target` that names a file, such as "m.gguf", is written as `convert` does;
+/// but from a GGUF file to a GGUF file, all that the adapter does not change keeps its bytes.
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& target,
                   const MergeOptions& options = {});
 

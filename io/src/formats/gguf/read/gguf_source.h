@@ -38,6 +38,9 @@ struct GgufSource {
   std::string why_no_tokenizer;
 };
 
+/// Whether two runs of bytes are the same extents of the same sources. Nothing is read.
+bool same_extents(const Bytes& a, const Bytes& b);
+
 /// The file as transformers would hold the model: its tensors, widened as they are read, with a config and tokenizer.
 Checkpoint open_gguf(GgufHeader header);
 

@@ -9,6 +9,7 @@
 
 #include "folder/front_matter.h"
 #include "folder/whole_model.h"
+#include "formats/gguf/own_keys.h"
 #include "formats/gguf/read/gguf_source.h"
 #include "formats/gguf/read/linked_tensor.h"
 #include "formats/gguf/read/stored_settings.h"
@@ -161,13 +162,13 @@ void add_card(Checkpoint& checkpoint, const GgufHeader& header) {
   if (!lines.empty()) checkpoint.files[kCardFile] = Bytes::of_text("---\n" + lines + "---\n");
 }
 
-bool is_same_bytes(const Bytes& a, const Bytes& b) {
+}  // namespace
+
+bool same_extents(const Bytes& a, const Bytes& b) {
   return std::ranges::equal(a.extents(), b.extents(), [](const Extent& x, const Extent& y) {
     return x.source == y.source && x.offset == y.offset && x.size == y.size;
   });
 }
-
-}  // namespace
 
 Checkpoint open_gguf(GgufHeader header) {
   const auto source = std::make_shared<GgufSource>(GgufSource{.header = std::move(header)});
@@ -184,6 +185,8 @@ Checkpoint open_gguf(GgufHeader header) {
   add_ids(checkpoint, stored, tokenizer);
   if (tokenizer.spec) add_tokenizer_files(checkpoint, stored, tokenizer);
   add_card(checkpoint, stored);
+  if (const auto record = stored.text(key_of_own_file(kEditRecordFile)))
+    checkpoint.files[kEditRecordFile] = Bytes::of_text(*record);
   source->tokenizer = std::move(tokenizer.spec);
   source->why_no_tokenizer = tokenizer.refusal;
   source->opened_tensors = checkpoint.tensors;
@@ -214,7 +217,7 @@ std::optional<TokenizerSpec> opened_tokenizer(const Checkpoint& checkpoint) {
   if (file == checkpoint.files.end() && !source.tokenizer && !source.why_no_tokenizer.empty())
     fail(ErrorKind::unsupported, "The tokenizer of ", source.header.what, " cannot be read. ", source.why_no_tokenizer);
   const bool is_opened = source.tokenizer && file != checkpoint.files.end() &&
-                         is_same_bytes(file->second, source.opened_files.at("tokenizer.json"));
+                         same_extents(file->second, source.opened_files.at("tokenizer.json"));
   return is_opened ? source.tokenizer : std::nullopt;
 }
 
@@ -225,7 +228,7 @@ const LinkedTensor* quantized_tensor(const Checkpoint& checkpoint, const std::st
   const auto now = checkpoint.tensors.find(name);
   if (found == source.quantized.end() || now == checkpoint.tensors.end()) return nullptr;
   const auto& opened = source.opened_tensors.at(name);
-  return opened.shape() == now->second.shape() && is_same_bytes(opened.bytes(), now->second.bytes())
+  return opened.shape() == now->second.shape() && same_extents(opened.bytes(), now->second.bytes())
              ? found->second.get()
              : nullptr;
 }

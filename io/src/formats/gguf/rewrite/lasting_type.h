@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "formats/gguf/block_types.h"
+
+namespace tokengraft {
+
+/// What storing changed values costs. The norms are squared, so that they add up over tensors.
+struct StoredChange {
+  BlockType type = BlockType::f32;
+  double change = 0;
+  double rounding = 0;
+  double largest_rounding = 0;
+};
+
+/// Measures `after`, which has the shape of `before`, in the type `asked`. If none is, finds the narrowest type from
+/// `own` upwards whose rounding is within a tenth of the change. Where nothing changed, the type is `own`.
+StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, BlockType own,
+                           std::optional<BlockType> asked, const std::string& name);
+
+}  // namespace tokengraft

@@ -1,0 +1,112 @@
+"""merge and adapt to a GGUF file, judged by llama.cpp against PEFT."""
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+
+import tokengraft
+from edit_cases import prose, write
+from gguf_edits import PROMPT, TOKENS, Stored, plain_file, quantized
+from test_gguf import llama_ids, llama_logits
+from training import load, their_logits, write_lines
+
+
+@pytest.fixture(scope="module")
+def plain(tg, tmp_path_factory):
+    return plain_file(tg, tmp_path_factory.mktemp("gguf"), tied=True)
+
+
+@pytest.fixture(scope="module")
+def q4(plain):
+    return quantized(plain, plain.with_name("q4.gguf"), "q4_k_m")
+
+
+def random_lora(folder, out, size, modules):
+    """Gives the model with it."""
+    torch.manual_seed(0)
+    model = get_peft_model(load(folder), LoraConfig(r=4, target_modules=modules))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=size)
+    model.save_pretrained(out, save_embedding_layers=False)
+    return model
+
+
+def changed_types(source, merged):
+    old, new = Stored(source), Stored(merged)
+    assert all(new.raw(key) == old.raw(key) for key in old.fields if not key.startswith("tokengraft."))
+    same = {name for name, tensor in old.tensors.items() if tensor.data.tobytes() == new.tensors[name].data.tobytes()}
+    return {name: new.type_of(name) for name in new.tensors if name not in same}
+
+
+def widened_logits(file):
+    """llama.cpp rounds activations too for a quantised matrix, which would hide a small fine-tune."""
+    return llama_logits(quantized(file, file.with_suffix(".wide.gguf"), "f32", "--allow-requantize"), PROMPT)
+
+
+@pytest.mark.parametrize(("size", "kind"), [(0.005, "F16"), (0.06, "Q8_0")])
+def test_a_changed_matrix_gets_the_narrowest_type_that_keeps_the_fine_tune(tg, q4, tmp_path, size, kind):
+    tg.run("convert", q4, "-o", folder := tmp_path / "folder")
+    ids, adapter, out = llama_ids(q4, PROMPT), tmp_path / "adapter", tmp_path / "out.gguf"
+    tuned = their_logits(random_lora(folder, adapter, size, ["q_proj", "up_proj"]), ids)[-1]
+    report = tg.json("merge", q4, "--adapter", adapter, "-o", out)
+    assert changed_types(q4, out) == {f"blk.{n}.{name}.weight": kind for n in (0, 1) for name in ("attn_q", "ffn_up")}
+    assert 0 < report["relative_rounding"] <= 0.1 and report["dtype"] == "Q6_K" and report["tensors_changed"] == 4
+    effect = (widened_logits(q4) - tuned).norm()
+    assert (widened_logits(out) - tuned).norm() < 0.1 * effect
+
+    narrow = tg.run("merge", q4, "--adapter", adapter, "-o", out, "--dtype", "q4_k_m", "--force")
+    assert "Rounding to the stored types" in narrow.stderr and set(changed_types(q4, out).values()) == {"Q4_K"}
+    assert (widened_logits(out) - tuned).norm() > 0.3 * effect
+
+
+def test_an_f16_file_keeps_its_other_tensors_and_a_tied_head_is_stored_apart(tg, plain, tmp_path):
+    tg.run("convert", plain, "-o", folder := tmp_path / "folder")
+    tuned = their_logits(random_lora(folder, tmp_path / "a", 0.02, ["k_proj", "lm_head"]), llama_ids(plain, PROMPT))[-1]
+    tokengraft.merge(plain, tmp_path / "a", out := tmp_path / "out.gguf")
+    assert changed_types(plain, out) == dict.fromkeys(
+        ["blk.0.attn_k.weight", "blk.1.attn_k.weight", "output.weight"], "F16"
+    )
+    assert (llama_logits(out, PROMPT) - tuned).norm() < 0.1 * (llama_logits(plain, PROMPT) - tuned).norm()
+
+
+def test_trained_rows_and_their_tokens_join_the_file_that_lacked_them(tg, q4, tmp_path):
+    grown, adapter, out = tmp_path / "grown.gguf", tmp_path / "adapter", tmp_path / "out.gguf"
+    tg.run("add-tokens", q4, "--special", "--token", "<tool>", "-o", grown)
+    data = write_lines(tmp_path / "data.jsonl", [{"prompt": PROMPT, "completion": "<tool>"}] * 4)
+    tg.run("train", grown, "--data", data, "--rows", "new", "--steps", 8, "--rows-lr", 0.05, "-o", adapter)
+    assert llama_logits(grown, PROMPT).argmax() != 700
+    for base in grown, q4:
+        tg.run("merge", base, "--adapter", adapter, "-o", out, "--force")
+        assert llama_logits(out, PROMPT).argmax() == 700 and llama_ids(out, "<tool>")[-1] == 700
+        table, old = (Stored(file).tensors["token_embd.weight"].data for file in (out, q4))
+        assert table[:700].tobytes() == old.tobytes() and tokengraft.Checkpoint.open(out).new_ids == []
+
+
+def test_a_folder_is_merged_and_quantised_in_one_step(tg, plain, tmp_path):
+    base, adapter, out = plain.with_name("model"), tmp_path / "adapter", tmp_path / "out.gguf"
+    random_lora(base, adapter, 0.05, ["v_proj"]).merge_and_unload().save_pretrained(tmp_path / "theirs")
+    for file in base.glob("tokenizer*"):
+        (tmp_path / "theirs" / file.name).write_bytes(file.read_bytes())
+    tg.run("convert", tmp_path / "theirs", "-o", tmp_path / "f32.gguf")
+    theirs = Stored(quantized(tmp_path / "f32.gguf", tmp_path / "theirs.gguf", "q5_k_m"))
+    report = tg.json("merge", base, "--adapter", adapter, "-o", out, "--dtype", "q5_k_m")
+    assert report["dtype"] == "Q6_K" and 1e-3 < report["output_error"] < 0.3
+    for name, tensor in Stored(out).tensors.items():
+        assert (tensor.data != theirs.tensors[name].data).mean() < 0.01, name
+    assert ".gguf" in tg.fails("merge", base, "--adapter", adapter, "-o", tmp_path / "folder", "--dtype", "q8_0")
+
+
+@pytest.mark.parametrize(("source", "flags"), [("q4.gguf", []), ("model", ["--stored-dtype", "q8_0"])])
+def test_adapt_writes_a_file_and_goes_on_from_it(tg, q4, tmp_path, source, flags):
+    out, text = tmp_path / "out.gguf", prose(seed=1, lines=2)
+    command = ["adapt", q4.with_name(source), "--corpus", write(tmp_path / "c.txt", prose(lines=60)), "-o", out, *flags]
+    command += ["--count", 20, "--lora-rank", 2, "--seq-len", 32, "--retain", 0]
+    result = tg.json(*command, "--steps", 3)
+    assert result["stored_dtype"] == Stored(out).type_of("token_embd.weight") in ("Q6_K", "Q8_0")
+    assert len(Stored(out)[TOKENS]) == 720 and len(llama_ids(out, text)) < len(llama_ids(q4, text))
+    assert "exists already" in tg.fails(*command, "--steps", 4) or "holds a run" in tg.fails(*command, "--steps", 4)
+    rows = tg.json(*command, "--steps", 4, "--resume", "--prune", "--keep", write(tmp_path / "k.txt", PROMPT))[
+        "new_rows"
+    ]
+    assert len(llama_logits(out, text)) == rows < 720
