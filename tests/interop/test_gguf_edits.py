@@ -97,7 +97,9 @@ def test_an_architecture_that_we_cannot_run_with_its_own_alignment_and_keys(tg, 
 def test_a_way_of_splitting_that_we_do_not_know_is_no_obstacle(tg, plain, tmp_path):
     source = phi2_file(tmp_path / "source.gguf", Stored(plain), **{"tokenizer.ggml.pre": "chameleon"})
     grown, pruned = tmp_path / "grown.gguf", tmp_path / "pruned.gguf"
-    tg.run("add-tokens", source, "--token", "<a>", "--token", "zork", "-o", grown)
+    template = write(tmp_path / "t.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}<over>{% endfor %}")
+    added = tg.json("add-tokens", source, "--token", "zork", "--chat-template", template, "-o", grown)["added"]
+    assert llama_ids(grown, "zork")[-1] == added["zork"] and added["<over>"] in end_ids(grown)
     ids = write(tmp_path / "ids.txt", "\n".join(map(str, llama_ids(source, PROMPT))))
     tg.run("prune", grown, "--keep-ids", ids, "-o", pruned)
     was, now = require_kept(source, pruned)
@@ -134,7 +136,8 @@ def test_an_extended_and_pruned_tokenizer_gives_the_ids_of_tokenizers(tg, tmp_pa
 def test_word_pieces_and_the_ids_that_llama_cpp_assumes(tg, real, tmp_path):
     pieces = Tokenizer.from_file(str(real("google-bert/bert-base-uncased", weights=False) / "tokenizer.json"))
     texts = [pieces.id_to_token(place) for place in range(2200)]
-    tokens = [text if text[0] + text[-1] == "[]" else "▁" + text for text in texts] + list("abcdefghijklmnopqrstuvwxyz")
+    tokens = [text if text[0] + text[-1] == "[]" else ("▁" + text).removeprefix("▁##") for text in texts]
+    tokens += sorted(set("abcdefghijklmnopqrstuvwxyz") - set(tokens))
     types = [CONTROL if place in (0, 100, 101, 102, 103) else NORMAL for place in range(len(tokens))]
     keys = {"tokenizer.ggml.model": "bert", TOKENS: tokens, TYPES: types}
     table = np.random.default_rng(0).normal(size=(len(tokens), 8)).astype(np.float32)
@@ -223,7 +226,7 @@ def test_doctor_mends_a_row_and_leaves_the_others(tg, q4, tmp_path):
 
 def test_what_a_file_cannot_hold_is_refused_also_in_a_dry_run(tg, q4, tmp_path):
     out, corpus = tmp_path / "out.gguf", write(tmp_path / "hindi.txt", "भारत में हिन्दी किताबें पढ़ी जाती हैं\n" * 40)
-    assert "join_marks" in tg.fails(
+    assert "--join-marks" in tg.fails(
         "extend", q4, "--corpus", corpus, "--count", 9, "--join-marks", "--dry-run", "-o", out
     )
     assert "--single-word" in tg.fails("add-tokens", q4, "--token", "zork", "--single-word", "-o", out)

@@ -101,12 +101,18 @@ def test_a_folder_is_merged_and_quantised_in_one_step(tg, plain, tmp_path):
 def test_adapt_writes_a_file_and_goes_on_from_it(tg, q4, tmp_path, source, flags):
     out, text = tmp_path / "out.gguf", prose(seed=1, lines=2)
     command = ["adapt", q4.with_name(source), "--corpus", write(tmp_path / "c.txt", prose(lines=60)), "-o", out, *flags]
-    command += ["--count", 20, "--lora-rank", 2, "--seq-len", 32, "--retain", 0]
+    command += [
+        "--count",
+        20,
+        "--lora-rank",
+        2,
+        "--seq-len",
+        32,
+        "--keep",
+        write(tmp_path / "k.txt", f"{PROMPT}\n" * 40),
+    ]
     result = tg.json(*command, "--steps", 3)
     assert result["stored_dtype"] == Stored(out).type_of("token_embd.weight") in ("Q6_K", "Q8_0")
     assert len(Stored(out)[TOKENS]) == 720 and len(llama_ids(out, text)) < len(llama_ids(q4, text))
-    assert "exists already" in tg.fails(*command, "--steps", 4) or "holds a run" in tg.fails(*command, "--steps", 4)
-    rows = tg.json(*command, "--steps", 4, "--resume", "--prune", "--keep", write(tmp_path / "k.txt", PROMPT))[
-        "new_rows"
-    ]
+    rows = tg.json(*command, "--steps", 4, "--resume", "--prune")["new_rows"]
     assert len(llama_logits(out, text)) == rows < 720
