@@ -9,6 +9,7 @@
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "architectures/model_config.h"
+#include "plan/spelling.h"
 
 namespace tokengraft {
 namespace {
@@ -38,7 +39,7 @@ void stop_at_turn_end(Checkpoint& checkpoint, const TokenizerSpec& spec) {
   constexpr const char* kFile = "generation_config.json";
   constexpr const char* kKey = "eos_token_id";
   if (chat_template_sources(checkpoint).empty()) return;
-  const Tokenizer tokenizer(spec);
+  const auto tokenizer = nearest_tokenizer(spec);
   const auto end = turn_end_id(checkpoint, tokenizer);
   if (!end) return;
   auto generation = checkpoint.config(kFile);

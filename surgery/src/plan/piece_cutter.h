@@ -10,7 +10,8 @@ namespace tokengraft {
 /// Cuts tokens that a vocabulary lacks into those that it has.
 class PieceCutter {
  public:
-  explicit PieceCutter(const TokenizerSpec& spec) : tokenizer_(spec), spelling_(spec), unknown_(spec.unknown_id()) {}
+  explicit PieceCutter(const TokenizerSpec& spec)
+      : tokenizer_(nearest_tokenizer(spec)), spelling_(spec), unknown_(spec.unknown_id()) {}
 
   [[nodiscard]] std::vector<std::int64_t> cut(const NewToken& token) const;
 

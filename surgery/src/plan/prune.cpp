@@ -39,8 +39,7 @@ struct Row {
   }
 };
 
-bool has_fallback(const std::string& character, const Spelling& spelling,
-                  const std::unordered_map<std::string_view, std::int64_t>& ids) {
+bool has_fallback(const std::string& character, const Spelling& spelling, const StringIndex& ids) {
   return spelling.byte_fallback &&
          std::ranges::all_of(character, [&](char byte) { return ids.contains(fallback_token(byte)); });
 }
@@ -49,9 +48,11 @@ std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spellin
                            const std::vector<std::int64_t>& keep_ids) {
   auto& spec = *vocabulary.tokenizer;
   std::vector<Row> rows(std::max(vocabulary.rows, spec.id_count()));
-  const auto ids = entry_ids(spec);
+  const auto ids = spelling.byte_fallback ? entry_ids(spec) : StringIndex();
+  const auto longest_character = spelling.prefix.size() + 4 + spelling.suffix.size();
   for (const auto& entry : spec.vocab) {
-    const bool character = spelling.characters_of_entry(entry.text).size() == 1;
+    const bool character =
+        entry.text.size() <= longest_character && spelling.characters_of_entry(entry.text).size() == 1;
     // The bytes of the space mark would decode as that mark, not as a space.
     const bool needed =
         spelling.fallback_byte(entry.text) || (character && (spelling.byte_level || entry.text == spelling.space));
@@ -178,6 +179,8 @@ std::vector<std::int64_t> drop_leaves(std::vector<Row> rows, std::vector<MergeGr
 TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph,
                          const std::vector<std::int64_t>& old_to_new) {
   TokenizerSpec spec{.pipeline = old.pipeline, .added_tokens = old.added_tokens};
+  spec.vocab.reserve(old.vocab.size());
+  spec.merges.reserve(old.merges.size());
   for (const auto& entry : old.vocab) {
     if (old_to_new[entry.id] >= 0) spec.vocab.push_back({entry.text, old_to_new[entry.id], entry.score});
   }

@@ -106,10 +106,17 @@ const TokenizerSpec& editable_model(const std::optional<TokenizerSpec>& tokenize
   return *tokenizer;
 }
 
-std::unordered_map<std::string_view, std::int64_t> entry_ids(const TokenizerSpec& spec) {
-  std::unordered_map<std::string_view, std::int64_t> ids(spec.vocab.size());
-  for (const auto& entry : spec.vocab) ids[entry.text] = entry.id;
+StringIndex entry_ids(const TokenizerSpec& spec) {
+  StringIndex ids(spec.vocab.size());
+  for (const auto& entry : spec.vocab) ids.set(entry.text, static_cast<std::int32_t>(entry.id));
   return ids;
+}
+
+Tokenizer nearest_tokenizer(const TokenizerSpec& spec) {
+  if (find_step(spec, "pre_tokenizer", "LlamaCpp") == nullptr) return Tokenizer(spec);
+  auto plain = spec;
+  plain.pipeline["pre_tokenizer"] = {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", true}};
+  return Tokenizer(plain);
 }
 
 }  // namespace tokengraft

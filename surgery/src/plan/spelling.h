@@ -7,7 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "tokengraft/core/tokenizer_spec.h"
+#include "tokengraft/core/string_index.h"
+#include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/documents.h"
 
 namespace tokengraft {
@@ -46,7 +47,11 @@ struct Spelling {
 /// The tokenizer, if its model is of a kind whose entries `operation` can change.
 const TokenizerSpec& editable_model(const std::optional<TokenizerSpec>& tokenizer, const char* operation);
 
-/// The ids of the model's entries. The keys point into `spec`.
-std::unordered_map<std::string_view, std::int64_t> entry_ids(const TokenizerSpec& spec);
+/// The ids of the model's entries.
+StringIndex entry_ids(const TokenizerSpec& spec);
+
+/// The tokenizer of `spec`. If that is a GGUF file's which splits text in a way that we lack, it cuts words as GPT-2
+/// does: its added tokens are still right, and its pieces nearly.
+Tokenizer nearest_tokenizer(const TokenizerSpec& spec);
 
 }  // namespace tokengraft

@@ -11,6 +11,7 @@
 #include "apply/token_references.h"
 #include "plan/growth.h"
 #include "plan/round_trip.h"
+#include "plan/spelling.h"
 
 namespace tokengraft {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 /// Tokens can be added to a tokenizer that we cannot run. They are then known by their spelling alone.
 std::optional<Tokenizer> runnable(const TokenizerSpec& spec) {
   try {
-    return Tokenizer(spec);
+    return nearest_tokenizer(spec);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     return std::nullopt;
@@ -33,8 +34,7 @@ TokenizerEditor::TokenizerEditor(const TokenizerSpec& spec)
   byte_level_ = find_step(spec, "decoder", "ByteLevel") != nullptr;
   // `tokenizers` numbers added tokens from the model's entry count, which is an id in use if ids have gaps.
   has_gaps_ = !vocab.empty() && vocab.back().id >= std::ssize(vocab);
-  entries_.reserve(vocab.size());
-  for (std::size_t i = 0; i < vocab.size(); ++i) entries_.emplace(vocab[i].text, i);
+  index_entries();
   if (const auto steps = spec.pipeline.value("normalizer", OrderedJson()); !steps.is_null())
     normalizer_ = runnable({.pipeline = {{"normalizer", steps}, {"model", {{"type", "BPE"}}}}});
   for (std::size_t i = 0; i < spec.added_tokens.size(); ++i) {
@@ -42,6 +42,18 @@ TokenizerEditor::TokenizerEditor(const TokenizerSpec& spec)
     added_.emplace(token.content, i);
     if (token.normalized) words_.emplace(normal_form(token.content), token.id);
   }
+}
+
+void TokenizerEditor::index_entries() {
+  const auto& vocab = update_.spec.vocab;
+  entries_ = StringIndex(vocab.size());
+  // Of two equal texts, the first has the token.
+  for (auto i = vocab.size(); i-- > 0;) entries_.set(vocab[i].text, static_cast<std::int32_t>(i));
+}
+
+std::optional<std::size_t> TokenizerEditor::entry_place(const std::string& text) const {
+  const auto place = entries_.find(text);
+  return place != kAbsent && update_.spec.vocab[place].text == text ? std::optional<std::size_t>(place) : std::nullopt;
 }
 
 std::string TokenizerEditor::normal_form(const std::string& word) const {
@@ -55,7 +67,7 @@ std::optional<std::int64_t> TokenizerEditor::encoded_as(const std::string& text)
   // Building the tokenizer takes longer than all the rest, so it is asked only where an entry could be the answer.
   const auto marked = "▁" + normal.substr(normal.starts_with(' ') ? 1 : 0);
   if (std::ranges::none_of(std::array{normal, marked, to_byte_level(normal), to_byte_level(normal) + "</w>"},
-                           [&](const auto& one) { return entries_.contains(one); }))
+                           [&](const auto& one) { return entry_place(one).has_value(); }))
     return std::nullopt;
   if (!tokenizer_) tokenizer_ = runnable(original_);
   if (!*tokenizer_) return find(text);
@@ -65,13 +77,10 @@ std::optional<std::int64_t> TokenizerEditor::encoded_as(const std::string& text)
 
 std::optional<std::int64_t> TokenizerEditor::find(const std::string& token) const {
   if (const auto found = added_.find(token); found != added_.end()) return update_.spec.added_tokens[found->second].id;
-  auto found = entries_.find(token);
+  auto found = entry_place(token);
   // In a byte-level vocabulary "é" spells the byte E9, and an added "é" would be given that id.
-  if (found != entries_.end() && byte_level_ && reads_as_other_bytes(token) &&
-      entries_.contains(to_byte_level(token))) {
-    found = entries_.find(to_byte_level(token));
-  }
-  return found == entries_.end() ? std::nullopt : std::optional(update_.spec.vocab[found->second].id);
+  if (found && byte_level_ && reads_as_other_bytes(token)) found = entry_place(to_byte_level(token)).value_or(*found);
+  return found ? std::optional(update_.spec.vocab[*found].id) : std::nullopt;
 }
 
 std::int64_t TokenizerEditor::add(AddedToken token) {
@@ -85,8 +94,7 @@ std::int64_t TokenizerEditor::add_as_merge(const std::string& character) {
   pin_added_tokens(spec);
   spec.vocab.push_back({to_byte_level(character), next_id_});
   spec.merges.emplace_back(to_byte_level(character.substr(0, 1)), to_byte_level(character.substr(1)));
-  entries_.clear();
-  for (std::size_t i = 0; i < spec.vocab.size(); ++i) entries_.emplace(spec.vocab[i].text, i);
+  index_entries();
   return next_id_++;
 }
 
@@ -103,7 +111,7 @@ const AddedToken& TokenizerEditor::make_special(const std::string& text) {
 }
 
 std::int64_t TokenizerEditor::rename(const std::string& from, const std::string& to, bool special) {
-  if (!added_.contains(from) && !entries_.contains(from))
+  if (!added_.contains(from) && !entry_place(from))
     fail(ErrorKind::not_found, "Cannot rename ", in_quotes(from), ": there is no such token.");
   if (const auto id = find(to))
     fail(ErrorKind::usage, "Cannot rename ", in_quotes(from), " to ", in_quotes(to), ", which is token ", *id,
@@ -111,15 +119,15 @@ std::int64_t TokenizerEditor::rename(const std::string& from, const std::string&
   if (!is_reserved(from))
     fail(ErrorKind::usage, "Cannot rename ", in_quotes(from),
          ": it is not a reserved token, and the tokenizer needs it to spell text.");
-  if (auto entry = entries_.extract(from)) {
-    update_.spec.vocab[entry.mapped()].text = entry.key() = to;
-    entries_.insert(std::move(entry));
+  if (const auto place = entry_place(from)) {
+    update_.spec.vocab[*place].text = to;
+    entries_.set(to, static_cast<std::int32_t>(*place));
   }
   if (auto token = added_.extract(from)) {
     update_.spec.added_tokens[token.mapped()].content = token.key() = to;
     added_.insert(std::move(token));
   } else {
-    list({.id = update_.spec.vocab[entries_.at(to)].id, .content = to});  // Else the text around it would split it.
+    list({.id = update_.spec.vocab[entries_.find(to)].id, .content = to});  // Else the text around it would split it.
   }
   if (special) make_special(to);
   respell_references(update_.spec, from, to);
@@ -140,7 +148,7 @@ bool TokenizerEditor::is_reserved(const std::string& token) const {
   const bool bracketed = token.size() > 2 && ((token.starts_with('[') && token.ends_with(']')) ||
                                               (token.starts_with('<') && token.ends_with('>')));
   if (!added_.contains(token) && (!bracketed || token.starts_with("<0x"))) return false;
-  return !entries_.contains(token) || std::ranges::none_of(update_.spec.merges, [&](const auto& merge) {
+  return !entry_place(token) || std::ranges::none_of(update_.spec.merges, [&](const auto& merge) {
     const auto& [left, right] = merge;
     return left == token || right == token || (left.size() + right.size() == token.size() && left + right == token);
   });

@@ -4,6 +4,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "tokengraft/core/string_index.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/tokenizer_update.h"
 
@@ -37,6 +38,8 @@ class TokenizerEditor {
   std::int64_t rename(const std::string& from, const std::string& to, bool special);
 
  private:
+  void index_entries();
+  [[nodiscard]] std::optional<std::size_t> entry_place(const std::string& text) const;
   [[nodiscard]] bool is_reserved(const std::string& token) const;
   [[nodiscard]] std::string normal_form(const std::string& word) const;
 
@@ -45,8 +48,8 @@ class TokenizerEditor {
   std::int64_t next_id_;
   bool byte_level_ = false;
   bool has_gaps_ = false;
-  std::unordered_map<std::string, std::size_t> entries_;  ///< Places in the model's vocabulary.
-  std::unordered_map<std::string, std::size_t> added_;    ///< Places among the added tokens.
+  StringIndex entries_;  ///< Places in the model's vocabulary. It keeps the old texts of renamed entries too.
+  std::unordered_map<std::string, std::size_t> added_;   ///< Places among the added tokens.
   std::unordered_map<std::string, std::int64_t> words_;  ///< The ids of normalized added tokens, by their normal forms.
   std::optional<Tokenizer> normalizer_;
   std::optional<std::optional<Tokenizer>>

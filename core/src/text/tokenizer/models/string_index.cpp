@@ -1,9 +1,9 @@
-#include "text/tokenizer/models/string_index.h"
+#include "tokengraft/core/string_index.h"
 
 #include <bit>
 #include <utility>
 
-namespace tokengraft::tokenizing {
+namespace tokengraft {
 
 StringIndex::StringIndex(std::size_t expected) : slots_(std::bit_ceil(2 * expected + 16)) {}
 
@@ -24,4 +24,4 @@ void StringIndex::set(std::string_view key, std::int32_t value) {
   slot.value = value;
 }
 
-}  // namespace tokengraft::tokenizing
+}  // namespace tokengraft

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/models/string_index.h"
+#include "tokengraft/core/string_index.h"
 
 namespace tokengraft::tokenizing {
 

@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "tokengraft/core/string_index.h"
 #include "tokengraft/core/tokenizer_spec.h"
 
-#include "text/tokenizer/models/string_index.h"
 #include "text/tokenizer/stages/normalizers.h"
 
 namespace tokengraft::tokenizing {

@@ -7,8 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "tokengraft/core/string_index.h"
+
 #include "text/tokenizer/models/model.h"
-#include "text/tokenizer/models/string_index.h"
 
 namespace tokengraft::tokenizing {
 

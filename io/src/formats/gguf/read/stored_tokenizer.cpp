@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/string_index.h"
 #include "tokengraft/core/utf8.h"
 
 #include "folder/tokenizer/sentencepiece_spec.h"
@@ -79,13 +79,14 @@ class TokenizerReader {
            types_[texts.size() - 1] != kControl)
       texts.pop_back();
     if (texts.empty()) refuse("it has no tokens");
-    tokens_.reserve(texts.size());  // The keys of `id_of_` point into it.
-    id_of_.reserve(texts.size());
+    tokens_.reserve(texts.size());
+    id_of_ = StringIndex(texts.size());
     for (std::int64_t id = 0; id < std::ssize(texts); ++id) {
       if (!is_utf8(texts[id])) refuse("token ", id, " is not UTF-8");
       if (types_[id] == kNormal && texts[id].starts_with('<') && stops_by_name(texts[id])) types_[id] = kControl;
-      const auto [first, is_new] = id_of_.emplace(tokens_.emplace_back(spelling(texts[id], id)), id);
-      if (!is_new) refuse("tokens ", first->second, " and ", id, " are both ", in_quotes(texts[id]));
+      const auto first = id_of_.find(tokens_.emplace_back(spelling(texts[id], id)));
+      if (first != kAbsent) refuse("tokens ", first, " and ", id, " are both ", in_quotes(texts[id]));
+      id_of_.set(tokens_.back(), static_cast<std::int32_t>(id));
     }
   }
 
@@ -143,7 +144,7 @@ class TokenizerReader {
 
   [[nodiscard]] bool is_piece(std::string_view text) const {
     const auto found = id_of_.find(text);
-    return found != id_of_.end() && found->second < std::ssize(spec_.vocab);
+    return found != kAbsent && found < std::ssize(spec_.vocab);
   }
 
   /// A merge of tokens that the vocabulary lacks is left out, as tokenizers would refuse it.
@@ -283,7 +284,7 @@ class TokenizerReader {
   std::vector<std::string> tokens_;
   std::vector<std::int64_t> types_;
   std::vector<double> scores_;
-  std::unordered_map<std::string_view, std::int64_t> id_of_;
+  StringIndex id_of_;
   TokenizerSpec spec_;
   StoredTokenizer result_;
 };

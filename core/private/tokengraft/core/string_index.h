@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tokengraft::tokenizing {
+namespace tokengraft {
 
 inline constexpr std::int32_t kAbsent = -1;
 
@@ -18,6 +18,8 @@ class StringIndex {
 
   /// kAbsent if the key is.
   [[nodiscard]] std::int32_t find(std::string_view key) const { return slots_[slot_of(key, hash_of(key))].value; }
+
+  [[nodiscard]] bool contains(std::string_view key) const { return find(key) != kAbsent; }
 
   void set(std::string_view key, std::int32_t value);
 
@@ -50,4 +52,4 @@ class StringIndex {
   std::size_t size_ = 0;
 };
 
-}  // namespace tokengraft::tokenizing
+}  // namespace tokengraft
