@@ -10,18 +10,15 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-STEPS = 64
-"""The least that `eval --generate` allows an answer."""
 
-
-def answer(model: Any, tokenizer: Any, chats: list[Any], batch: int) -> list[str]:
+def answer(model: Any, tokenizer: Any, chats: list[Any], batch: int, steps: int) -> list[str]:
     prompts = tokenizer.apply_chat_template([chat[:-1] for chat in chats], add_generation_prompt=True)["input_ids"]
     order = sorted(range(len(chats)), key=lambda i: len(prompts[i]))
     answers = {}
     for first in range(0, len(order), batch):
         own = order[first : first + batch]
         inputs = tokenizer.pad({"input_ids": [prompts[i] for i in own]}, padding_side="left", return_tensors="pt")
-        made = model.generate(**inputs, max_new_tokens=STEPS, do_sample=False)[:, inputs["input_ids"].shape[1] :]
+        made = model.generate(**inputs, max_new_tokens=steps, do_sample=False)[:, inputs["input_ids"].shape[1] :]
         answers.update(zip(own, tokenizer.batch_decode(made, skip_special_tokens=True), strict=True))
     return [answers[i] for i in range(len(chats))]
 
@@ -31,6 +28,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--adapter")
+    parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--settings", nargs="+")
     given = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(given.model)
@@ -45,7 +43,7 @@ def main() -> None:
             weight.data = weight.data.to(getattr(torch, dtype))
         start = time.perf_counter()
         with torch.inference_mode():
-            answers = answer(model, tokenizer, chats, int(batch))
+            answers = answer(model, tokenizer, chats, int(batch), given.steps)
         results.append({"setting": setting, "seconds": time.perf_counter() - start, "answers": answers})
     print(json.dumps(results))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from held_out import MODEL
 from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run
 
+STEPS = 64
 SETTINGS = ["bfloat16:13", "bfloat16:25", "bfloat16:50", "float32:25", "float32:50"]
 TOOLS = {
     "book_table": ("Books a table at a restaurant", ["city", "day", "people"]),
@@ -83,10 +84,10 @@ def main(*settings: str) -> None:
     for system, data in held_out.items():
         for name, given in ("Fine-tuned", ["--adapter", str(adapter)]), ("Base", []):
             command: Command = [TOKENGRAFT, "eval", model, *given, "--data", data, "--generate", "--json"]
-            ours = json.loads(run([*command, "-o", answers, "--force"]).stdout)
+            ours = json.loads(run([*command, "--steps", STEPS, "-o", answers, "--force"]).stdout)
             texts = [json.loads(line)["answer"] for line in answers.read_text().splitlines()]
             peer: Command = [sys.executable, ROOT / "benchmarks" / "answers_peer.py", model, data, *given]
-            tried = json.loads(run([*peer, "--settings", *(settings or SETTINGS)]).stdout)
+            tried = json.loads(run([*peer, "--steps", STEPS, "--settings", *(settings or SETTINGS)]).stdout)
             best = min(tried, key=lambda each: each["seconds"])
             row = [system, name, f"{ours['exact_match']:.1%}", f"{ours['seconds']:.1f}", f"{best['seconds']:.1f}"]
             equal = sum(a == b for a, b in zip(texts, best["answers"], strict=True))
