@@ -55,9 +55,20 @@ def test_a_changed_matrix_gets_the_narrowest_type_that_keeps_the_fine_tune(tg, q
     effect = (widened_logits(q4) - tuned).norm()
     assert (widened_logits(out) - tuned).norm() < 0.1 * effect
 
-    narrow = tg.run("merge", q4, "--adapter", adapter, "-o", out, "--dtype", "q4_k_m", "--force")
-    assert "Rounding to the stored types" in narrow.stderr and set(changed_types(q4, out).values()) == {"Q4_K"}
-    assert (widened_logits(out) - tuned).norm() > 0.3 * effect
+
+@pytest.mark.parametrize(("kind", "dtype"), [("q8_0", "q8_0"), ("q4_0", "q8_0"), ("q4_0", "q4_0")])
+def test_a_change_far_below_a_step_survives_in_q8_0_and_its_loss_in_another_type_is_told(
+    tg, plain, tmp_path, kind, dtype
+):
+    source, out = quantized(plain, tmp_path / "source.gguf", kind), tmp_path / "out.gguf"
+    model = random_lora(plain.with_name("model"), tmp_path / "a", 0.001, ["up_proj"])
+    change = model.base_model.model.model.layers[0].mlp.up_proj.get_delta_weight("default").detach().numpy()
+    told = tg.run("merge", source, "--adapter", tmp_path / "a", "-o", out, "--dtype", dtype).stderr
+    assert set(changed_types(source, out).values()) == {dtype.upper()}
+    stored = Stored(out).values("blk.0.ffn_up.weight") - Stored(source).values("blk.0.ffn_up.weight")
+    share = (stored * change).sum() / (change * change).sum()
+    assert abs(share - 1) < 0.1 if dtype == "q8_0" else share < 0.5
+    assert ("Rounding takes back" in told) == (dtype != "q8_0")
 
 
 def test_an_f16_file_keeps_its_other_tensors_and_a_tied_head_is_stored_apart(tg, plain, tmp_path):

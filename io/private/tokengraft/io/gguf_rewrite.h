@@ -28,6 +28,7 @@ struct RewrittenGguf {
   Bytes bytes;
   double largest_rounding = 0;   ///< Of the values that changed. Rows that are still to be trained do not count.
   double relative_rounding = 0;  ///< The norm of that rounding, over the norm of the change.
+  double share_lost = 0;         ///< Of the change. The rest of the rounding is noise beside it.
 };
 
 /// The source file with what has changed in `checkpoint`. Every other key, tensor and row keeps its bytes.

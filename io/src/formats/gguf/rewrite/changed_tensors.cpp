@@ -78,7 +78,8 @@ class TensorRewriter {
     }
     tell_of_widening(size);
     return {.largest_rounding = sum_.largest_rounding,
-            .relative_rounding = sum_.change == 0 ? 0 : std::sqrt(sum_.rounding / sum_.change)};
+            .relative_rounding = sum_.change == 0 ? 0 : std::sqrt(sum_.rounding / sum_.change),
+            .share_lost = sum_.change == 0 ? 0 : sum_.lost / sum_.change};
   }
 
  private:
@@ -94,18 +95,20 @@ class TensorRewriter {
       fail(ErrorKind::mismatch, in_quotes(stored.name), " would have another shape than the file's settings give it.");
     const auto change = judged(stored, before, after.reshape(stored.shape));
     if (change.change == 0) return stored;
-    return {stored.name, change.type, stored.shape, quantized_blocks(after, change.type, stored.name)};
+    return {stored.name, change.type, stored.shape, quantized_blocks(change.prepared(after), change.type, stored.name)};
   }
 
   StoredTensor with_rows(const StoredTensor& stored, const LazyTensor& before, const TensorLink& link) {
     const auto& tensor = checkpoint_.tensor(link.own);
     const auto runs = row_runs(tensor, link, source_);
     auto type = stored.type;
+    auto values = tensor;
     const auto [old, now] = trained_rows(before, tensor, runs);
     if (now.numel() > 0 && is_plain_float(now.dtype())) {
       const auto change = judged(stored, old, now);
       if (change.change == 0 && now.shape() == stored.shape) return stored;
       type = change.type;
+      values = change.prepared(tensor);
     }
     const bool makes_rows = std::ranges::any_of(
         runs, [&](const RowRun& run) { return run.from == nullptr || run.from->type != stored.type; });
@@ -115,7 +118,7 @@ class TensorRewriter {
       type = BlockType::q8_0;
     }
     if (!blocks_size(type, tensor.shape())) type = BlockType::f16;
-    return {stored.name, type, tensor.shape(), spliced_blocks(tensor, runs, type, stored.name)};
+    return {stored.name, type, tensor.shape(), spliced_blocks(values, runs, type, stored.name)};
   }
 
   /// The computed rows of `after` that hold more than starting values, as they were and as they are. A row that the
@@ -145,6 +148,7 @@ class TensorRewriter {
     const auto change = stored_change(before, after, stored.type, asked, stored.name);
     sum_.change += change.change;
     sum_.rounding += change.rounding;
+    sum_.lost += change.lost;
     sum_.largest_rounding = std::max(sum_.largest_rounding, change.largest_rounding);
     if (!asked && change.type != stored.type) ++widened_[change.type];
     return change;
@@ -158,7 +162,10 @@ class TensorRewriter {
     std::uint64_t old_size = 0;
     for (const auto& tensor : source_.header.tensors) old_size += tensor.bytes.size();
     notify(concat("Some matrices now have a wider type, as their own would round their change away: ", counts,
-                  ". The weights take ", size >> 20, " MiB in place of ", old_size >> 20, "."));
+                  ". The weights take ", size >> 20, " MiB in place of ", old_size >> 20,
+                  widened_.contains(BlockType::f16) || widened_.contains(BlockType::f32)
+                      ? ". With `dtype=q8_0` they take less, and keep the change under a little noise."
+                      : "."));
   }
 
   const Checkpoint& checkpoint_;

@@ -8,6 +8,8 @@
 
 #include "tokengraft/core/error.h"
 
+#include "formats/gguf/rewrite/random_rounding.h"
+
 namespace tokengraft {
 namespace {
 
@@ -31,11 +33,12 @@ bool all_parts(const LazyTensor& matrix, const Visit& visit) {
 }
 
 /// Nothing if the squared rounding passes `limit`, which a coarse type shows in its first rows.
-std::optional<StoredChange> rounded_within(const LazyTensor& matrix, StoredChange stored, double limit,
-                                           const std::string& name) {
-  const bool is_within = all_parts(matrix, [&](std::int64_t, const at::Tensor& exact) {
-    const auto blocks = quantized_blocks(LazyTensor(exact), stored.type, name);
+std::optional<StoredChange> rounded_within(const LazyTensor& old, const LazyTensor& matrix, StoredChange stored,
+                                           double limit, const std::string& name) {
+  const bool is_within = all_parts(matrix, [&](std::int64_t begin, const at::Tensor& exact) {
+    const auto blocks = quantized_blocks(stored.prepared(LazyTensor(exact)), stored.type, name);
     const auto error = widened_blocks(blocks, stored.type, exact.sizes().vec(), name).load().to(at::kFloat).sub_(exact);
+    stored.lost += old.rows(begin, exact.size(0)).load().to(at::kFloat).sub_(exact).mul_(error).sum().item<double>();
     stored.largest_rounding = std::max(stored.largest_rounding, error.abs_().max().item<double>());
     stored.rounding += error.square_().sum().item<double>();
     return stored.rounding <= limit;
@@ -48,6 +51,10 @@ double bytes_per_weight(BlockType type) {
 }
 
 }  // namespace
+
+LazyTensor StoredChange::prepared(const LazyTensor& values) const {
+  return rounds_at_random ? rounded_at_random_for_q8_0(values) : values;
+}
 
 StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, BlockType own,
                            std::optional<BlockType> asked, const std::string& name) {
@@ -62,7 +69,9 @@ StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, Bl
   if (change == 0) return {own};
 
   if (asked) {
-    if (const auto stored = rounded_within(matrix, {*asked, change}, std::numeric_limits<double>::max(), name))
+    const StoredChange start{
+        .type = *asked, .change = change, .rounds_at_random = asked == BlockType::q8_0 && !plain_dtype(own)};
+    if (const auto stored = rounded_within(old, matrix, start, std::numeric_limits<double>::max(), name))
       return *stored;
     fail(ErrorKind::mismatch, in_quotes(name), " holds NaN, or values too large for ", block_type_name(*asked),
          ". Choose a `dtype` with a wider range.");
@@ -73,7 +82,7 @@ StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, Bl
   }
   for (const auto type : types) {
     if (!can_quantize(type) || !blocks_size(type, shape)) continue;
-    if (const auto stored = rounded_within(matrix, {type, change}, kLastingShare * kLastingShare * change, name))
+    if (const auto stored = rounded_within(old, matrix, {type, change}, kLastingShare * kLastingShare * change, name))
       return *stored;
   }
   return {BlockType::f32, change};

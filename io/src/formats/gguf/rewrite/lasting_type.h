@@ -13,6 +13,11 @@ struct StoredChange {
   double change = 0;
   double rounding = 0;
   double largest_rounding = 0;
+  double lost = 0;  ///< Of `change`: the part of the rounding that points back along it.
+  bool rounds_at_random = false;
+
+  /// What to quantise in place of `values`.
+  [[nodiscard]] LazyTensor prepared(const LazyTensor& values) const;
 };
 
 /// Measures `after`, which has the shape of `before`, in the type `asked`. If none is, finds the narrowest type from
