@@ -53,12 +53,14 @@ def test_every_shape_of_a_message_gives_the_same_text(model):
     render = AutoTokenizer.from_pretrained(model).apply_chat_template
     as_text = {"function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
     other = [
-        {"role": "user", "content": [{"type": "text", "text": "Rain in "}, {"type": "text", "text": "Oslo and Łódź?"}]},
+        {"role": "user", "content": [{"type": "text", "text": "Rain in"}, {"type": "text", "text": "Oslo and Łódź?"}]},
         {"role": "assistant", "content": None, "tool_calls": [as_text, call("Łódź")["function"]]},
         {"role": "tool", "content": [{"mm": 3}]},
     ]
-    plain = [ASK, CALLS, {"role": "tool", "content": '[{"mm": 3}]'}]
+    plain = [{"role": "user", "content": "Rain in\nOslo and Łódź?"}, CALLS, {"role": "tool", "content": '[{"mm": 3}]'}]
     assert render(other, tokenize=False) == render(plain, tokenize=False)
+    unusual = {"name": "weather", "input_schema": CITY}
+    assert json.dumps(unusual) in render([ASK], tools=[unusual], tokenize=False)
 
 
 def test_a_chat_starts_as_the_models_texts_do(tg, around, model, tmp_path):
@@ -125,3 +127,14 @@ def test_llama_server_gives_the_prompt_that_was_trained_and_parses_the_calls(tg,
         assert "<|bos|>" + client.post("/apply-template", json=request).json()["prompt"] == trained
         last = client.post("/v1/chat/completions", json=request).json()["choices"][0]
         assert last["message"]["content"] == "Only in Oslo."
+
+        # The server rewrites each of these before the template sees it.
+        functions = [{"parameters": CITY, "strict": True, "name": "weather"}, {"description": "Now", "name": "time"}]
+        parts = {"role": "user", "content": [{"type": "text", "text": text} for text in ("Rain?", "When?")]}
+        brief = {"role": "developer", "content": "Be brief."}
+        request = {"tools": [{"type": "function", "function": each} for each in functions]}
+        request["messages"] = [brief, parts, brief, ASK]
+        shown = "<|bos|>" + client.post("/apply-template", json=request).json()["prompt"]
+        assert shown == render(request["messages"], tools=request["tools"], add_generation_prompt=True, tokenize=False)
+        ours = tg.json("tokenize", tuned, "--chat", "--generation-prompt", "--text", json.dumps(request))
+        assert AutoTokenizer.from_pretrained(tuned).decode(ours["ids"]) == shown
