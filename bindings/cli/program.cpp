@@ -93,6 +93,12 @@ struct Subcommand {
 
 /// Gives the options that the command line left unset their values from the file of flags.
 void follow_config(const Subcommand& chosen, const std::string& path) {
+  // These say one thing in three ways, so one on the command line beats all three.
+  const auto is_length = [](const auto& each) {
+    return each.first.name == "--steps" || each.first.name == "--epochs" || each.first.name == "--minutes";
+  };
+  const bool has_length =
+      std::ranges::any_of(chosen.options, [&](const auto& each) { return is_length(each) && !each.second->empty(); });
   for (auto [key, values] : read_config(path, chosen.name)) {
     const auto found = std::ranges::find_if(chosen.options, [&](const auto& each) {
       const CLI::Option& option = *each.second;
@@ -104,14 +110,15 @@ void follow_config(const Subcommand& chosen, const std::string& path) {
            ". A line has the form: name = value. Flags of one command alone go below [its name].");
     }
     const auto& [flag, option] = *found;
-    if (!option->empty() || values.empty()) continue;
+    if (!option->empty() || values.empty() || (has_length && is_length(*found))) continue;
     const bool is_text = option->get_type_name().starts_with("TEXT");
     if (!is_text && values.front().empty())
       fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " no value.");
     if (!is_text) std::erase(values.front(), '_');  // TOML's 10_000.
     if (flag.is_list) values = {CLI::detail::join(values)};
     if (values.size() > 1 && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll)
-      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " several values. Put a text in quotes.");
+      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key),
+           " several values, and it takes one. Put a text in quotes.");
     option->add_result(values);
   }
 }

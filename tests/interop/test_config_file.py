@@ -40,6 +40,12 @@ def test_the_command_line_beats_the_commands_table_which_beats_the_rest(tg, tiny
     assert (made["prompt_tokens"], len(made["ids"])) == (1, 4)
 
 
+def test_a_length_on_the_command_line_beats_one_of_another_kind(tg, tiny, tmp_path):
+    data = write(tmp_path / "d.jsonl", '{"input_ids": [4, 5, 6]}')
+    file = write(tmp_path / "f.toml", f"data = '{data}'\nlora-rank = 2\nsteps = 9\nbatch-size = 1\ndry-run = true\n")
+    assert tg.json("train", tiny("llama"), "--config", file, "--epochs", 2)["plan"]["steps"] == 2
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
