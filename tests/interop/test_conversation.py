@@ -41,4 +41,4 @@ def test_a_full_context_forgets_the_oldest_turns_but_not_the_system_message(tg, 
 
 def test_no_message_and_no_template_are_refused(tg, model, around):
     assert "no message" in tg.fails("generate", model, "--chat", input="\n")
-    assert "chat template" in tg.fails("generate", around("openai-community/gpt2"), "--chat", input="Hello\n")
+    assert "template chatml" in tg.fails("generate", around("openai-community/gpt2"), "--chat", input="Hello\n")

@@ -227,6 +227,6 @@ def test_a_live_model_is_left_with_the_best_and_resumes_from_the_last(tiny, file
 
 def test_python_warns_of_a_run_that_did_not_help(tiny, files):
     model, data = tokengraft.load_model(tiny("llama")), files / "few.jsonl"
-    with pytest.warns(tokengraft.TokengraftWarning, match="than step 0"):
+    with pytest.warns(tokengraft.TokengraftWarning, match="than step 0.*a lower `lr`"):
         run = tokengraft.train(model, data, lora_rank=2, lr=0, steps=9, eval_data=data, eval_every=1, patience=2)
     assert (run["worse"], run["steps"], run["best_step"], run["report"]) == (True, 2, 1, None)

@@ -63,6 +63,10 @@ def test_the_other_functions_give_what_their_commands_do(tg, tiny, tmp_path):
     adapter.save(stored := tmp_path / "adapter")
     scores = lasting(tg.json("eval", folder, "--data", text, "--adapter", stored))
     assert lasting(tokengraft.evaluate(model, text)) == pytest.approx(scores)
+    alone = tokengraft.evaluate(model, text, adapter=None)["loss"]
+    assert alone == pytest.approx(tokengraft.evaluate(folder, text)["loss"]) and alone != pytest.approx(scores["loss"])
+    assert "is an adapter" in tg.fails("eval", stored, "--data", text)
+    assert "drop them" in tg.fails("train", folder, "--data", text, "--adapter", stored, "--dora", "--dry-run")
     assert lasting(tokengraft.evaluate(tokengraft.Checkpoint.open(folder), text, adapter=adapter)) == pytest.approx(
         scores
     )

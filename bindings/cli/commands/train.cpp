@@ -96,7 +96,8 @@ class Train final : public Command {
       if (targets_ && lower_case(*targets_) != "all-linear") lora_.targets = parse_names(*targets_);
       options_.lora = lora_;
     } else if (lora_.alpha || lora_.dropout != 0 || targets_ || lora_.rank_stabilized || lora_.dora) {
-      fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.");
+      fail(ErrorKind::usage, "The other LoRA flags need --lora-rank.",
+           run_.adapter_files() ? " A LoRA in --adapter keeps its own settings, so drop them." : "");
     }
     options_.modules = parse_names(modules_);
     options_.start_from = run_.adapter_files();

@@ -32,7 +32,10 @@ auto released(const Work& work) {
   return std::move(*result);
 }
 
-/// The same for a command, whose keywords are named after its flags.
+/// While this thread runs a command, the keyword by which its warnings name an option.
+inline thread_local std::optional<std::string> (*command_keyword)(const std::string& option) = nullptr;
+
+/// The same as `released` for a command, whose keywords are named after its flags.
 py::object run_for_json(const std::function<Json()>& work);
 
 /// Takes the GIL, runs Python's signal handlers, throws what they raise, and gives the warnings that wait.

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
+#include <c10/util/ScopeExit.h>
 #include <pybind11/functional.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
@@ -133,6 +135,8 @@ int run_program(const std::vector<std::string>& arguments, const std::function<s
 }  // namespace
 
 py::object run_for_json(const std::function<Json()>& work) {
+  const auto restore =
+      c10::make_scope_exit([earlier = std::exchange(command_keyword, &keyword_for)] { command_keyword = earlier; });
   return from_json(released([&] {
     try {
       return dump_json(work());

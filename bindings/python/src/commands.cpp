@@ -245,6 +245,7 @@ py::object evaluate_command(const Arguments& given) {
   if (live) refuse_loading(given, {"lower_k", "system_prefill"});
   if (live && named == nullptr) refuse_loading(given, {"adapter"});
   if (live && named != nullptr) options.adapter = named->adapter;
+  if (live && given.flag("without_adapter")) options.adapter = NoAdapter();
   return run_for_json([&] {
     ProgressBar bar("eval");
     options.on_progress = [&](double fraction, const Evaluation&) { bar.update(fraction); };

@@ -38,7 +38,8 @@ void give_warnings() {
   std::unique_lock lock(warnings_mutex);
   const auto messages = std::exchange(waiting_warnings, {});
   lock.unlock();
-  for (const auto& message : messages) ours("warn")(text_of(message));
+  for (const auto& message : messages)
+    ours("warn")(text_of(command_keyword != nullptr ? with_keywords(message, command_keyword) : message));
 }
 
 const char* name_of(ErrorKind kind) {

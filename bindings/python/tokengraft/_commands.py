@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -212,7 +213,7 @@ def evaluate(
     force: bool = False,
     no_sync: bool = False,
     columns: Columns | None = None,
-    adapter: Adapter | StrPath | None = None,
+    adapter: Adapter | StrPath | EllipsisType | None = ...,
     dtype: str | None = None,
     device: str | None = None,
     ops: str | None = None,
@@ -236,8 +237,11 @@ def evaluate(
         batch_size: The most answers that are written at once. By default 64.
         max_replies: Answers only the first so many.
         output: With `generate`, a JSON Lines file for each prompt, reference and answer.
+        adapter: An Adapter or its folder, or None for the model alone. By default a Model's attached one.
     """
-    return _core.evaluate(locals())
+    return _core.evaluate(
+        locals() | {"adapter": None if adapter is ... else adapter, "without_adapter": adapter is None}
+    )
 
 
 @with_shared_arguments

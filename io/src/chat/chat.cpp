@@ -165,7 +165,7 @@ ChatEncoder::ChatEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenize
   auto templates = compile_templates(checkpoint);
   if (templates.empty()) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no default chat template. Use an instruction-tuned ",
-         "model, or put a chat_template.jinja in the model's folder.");
+         "model, or give it one with 'add-tokens --chat-template chatml' and train it.");
   }
   auto parts = std::make_shared<Parts>(Parts{tokenizer, std::move(templates), token_variables(checkpoint, config)});
   for (const auto& source : chat_template_sources(checkpoint)) parts->sources += source.second.text;

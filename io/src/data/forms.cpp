@@ -389,7 +389,7 @@ Columns parse_columns(std::string_view list) {
 void refuse_pair(const std::string& what) {
   fail(
       ErrorKind::usage, what,
-      R"( is an {"anchor", "positive"} pair. Only 'train' takes those, from a file that holds nothing else. `columns` text=anchor reads one side.)");
+      R"( is an {"anchor", "positive"} pair. Only 'train' and 'eval' take those, from a file that holds nothing else. `columns` text=anchor reads one side.)");
 }
 
 bool RecordForms::is_chosen(const std::string& name) const { return mapped_key(name, columns_) != nullptr; }

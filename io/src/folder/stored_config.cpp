@@ -57,7 +57,9 @@ DecoderConfig stored_config(const Checkpoint& checkpoint, bool with_head) {
   require_runnable(checkpoint);
   if (!checkpoint.files.contains("config.json")) {
     fail(ErrorKind::not_found, in_quotes(checkpoint.name),
-         " has no config.json, so it cannot be run. Name a model folder.");
+         checkpoint.files.contains("adapter_config.json")
+             ? " is an adapter. Name the model that it was trained on, and give this as `adapter`."
+             : " has no config.json, so it cannot be run. Name a model folder.");
   }
   auto json = checkpoint.config();
   if (is_moth(checkpoint)) json["model_type"] = "moth";
