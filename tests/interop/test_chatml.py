@@ -138,3 +138,11 @@ def test_llama_server_gives_the_prompt_that_was_trained_and_parses_the_calls(tg,
         assert shown == render(request["messages"], tools=request["tools"], add_generation_prompt=True, tokenize=False)
         ours = tg.json("tokenize", tuned, "--chat", "--generation-prompt", "--text", json.dumps(request))
         assert AutoTokenizer.from_pretrained(tuned).decode(ours["ids"]) == shown
+
+
+def test_lora_on_the_head_is_named_as_what_keeps_the_new_rows_from_training(tg, tiny, tmp_path):
+    tg.run("add-tokens", tiny("llama-untied-sharded"), "--chat-template", "chatml", "-o", model := tmp_path / "model")
+    turns = [dict(role="user", content="Rain?"), dict(role="assistant", content="No.")]
+    (data := tmp_path / "chat.jsonl").write_text(json.dumps(dict(messages=turns)))
+    flags = ["--lora-rank", 2, "--lora-targets", "q_proj,lm_head", "-o", tmp_path / "out"]
+    assert "Leave the head out of --lora-targets" in tg.fails("train", model, "--data", data, *flags)

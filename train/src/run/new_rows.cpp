@@ -108,8 +108,9 @@ void require_trained_chat_tokens(const Checkpoint& base, const Adapter& adapter,
     if (rows.recorded.empty() || !std::ranges::binary_search(recorded, id)) list += concat(list.empty() ? "" : ",", id);
   }
   fail(ErrorKind::mismatch, "The chat template uses ", names,
-       ", whose rows were never trained and would not train now, so the model might never learn to stop. Pass `rows` ",
-       list, " to train them, or `allow_untrained_tokens` to go on without.");
+       ", whose rows were never trained and would not train now, so the model might never learn to stop. ",
+       head_has_lora(adapter) ? "Leave the head out of `lora.targets`, and pass" : "Pass", " `rows` ", list,
+       " to train them, or `allow_untrained_tokens` to go on without.");
 }
 
 }  // namespace tokengraft
