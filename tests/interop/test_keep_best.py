@@ -225,6 +225,50 @@ def test_a_live_model_is_left_with_the_best_and_resumes_from_the_last(tiny, file
     assert "no score of step 0" in str(caught[-1].message)
 
 
+@pytest.mark.parametrize("keep_last", [False, True])
+def test_a_run_that_diverges_leaves_its_best_in_the_folder_and_the_model(tiny, files, whole, tmp_path, keep_last):
+    shutil.copytree(files / "whole", out := tmp_path / "out")
+    (out / "adapter_model.safetensors").write_text("another run's")
+    model, data, held_out = tokengraft.load_model(tiny("llama")), files / "few.jsonl", files / "held_out.jsonl"
+    adapter = model.attach(rows=[5, 698], lora_rank=4, lora_dropout=0.1)
+    adapter.eval()
+
+    def spoil(step):
+        if step["step"] == STEPS - 5:
+            for parameter in adapter.parameters():
+                parameter.data.fill_(float("nan"))
+
+    options = dict(lr=0.02, seq_len=64, decay="constant", warmup=0, steps=STEPS, keep_last=keep_last, force=True)
+    with pytest.raises(tokengraft.Error, match=f"not finite at step {STEPS - 4}.* step {whole['best_step']}, which"):
+        tokengraft.train(model, data, out, eval_data=held_out, callback=spoil, **options)
+    best = their_logits(load_peft(tiny("llama"), files / "whole"))
+    assert distance(model.logits(IDS), best) < 1e-4
+    assert distance(their_logits(load_peft(tiny("llama"), out)), best) < 1e-4
+    assert not (out / "training_state.safetensors").exists()
+    assert "no longer finite" in (tmp_path / "out.report.html").read_text()
+
+
+def test_a_run_that_diverges_keeps_its_checkpoint_and_no_adapter_that_did_not_help(tg, tiny, files, tmp_path):
+    # Once the rate has risen, such a decay makes the weights grow at each step.
+    flags = ["--lora-rank", 2, "--lr", 0.01, "--weight-decay", 300, "--warmup", 0.1, "--steps", 400, "--seq-len", 64]
+    data = ["--data", files / "few.jsonl", "--eval-data", files / "few.jsonl"]
+    command = ["train", tiny("llama"), *data, *flags, "--decay", "constant", "--eval-every", 1, "--no-sync"]
+    for more in ["--save-every", 60], ["--resume"]:
+        said = tg.fails(*command, *more, "-o", out := tmp_path / "out")
+        best, step = min((loss, step) for step, loss in scored(out).items() if loss is not None)
+        assert f"step {step}, which did best" in said
+        assert step > len(load_file(out / "training_state.safetensors")["losses"]) == 60
+        assert tg.json("eval", tiny("llama"), "--adapter", out, *data[:2])["loss"] == pytest.approx(best)
+    assert "was kept" not in tg.fails(*command[:-3], "--eval-every", 300, "-o", tmp_path / "none")
+    assert [file.name for file in (tmp_path / "none").iterdir()] == ["metrics.jsonl"]
+
+
+def test_pairs_that_diverge_blame_the_rate_and_not_the_model(tg, encoder, tmp_path):
+    data = write_lines(tmp_path / "pairs.jsonl", [{"anchor": f"the {a}", "positive": f"a {a}"} for a in "abcd"])
+    flags = ["--lora-rank", 2, "--lr", 1, "--weight-decay", 10001, "--steps", 30, "--eval-every", 1, *STEADY]
+    assert "--lr" in tg.fails("train", encoder("bert"), "--data", data, "--eval-data", data, *flags, "-o", tmp_path)
+
+
 def test_python_warns_of_a_run_that_did_not_help(tiny, files):
     model, data = tokengraft.load_model(tiny("llama")), files / "few.jsonl"
     with pytest.warns(tokengraft.TokengraftWarning, match="than step 0.*a lower `lr`"):

@@ -58,6 +58,16 @@ def test_two_processes_keep_the_same_best_and_stop_together(tg, train, tmp_path)
     assert written["loss"] == pytest.approx(json.loads(out)["eval_loss"], rel=1e-5)
 
 
+def test_two_processes_that_diverge_write_their_best(tg, tiny, tmp_path):
+    data = write_ids(tmp_path / "few.jsonl", id_lists(6))
+    flags = ["--lora-rank", 2, "--lr", 0.01, "--weight-decay", 600, "--warmup", 0.1, "--steps", 400, "--seq-len", 64]
+    command = ["train", tiny("llama"), "--data", data, "--eval-data", data, "--eval-every", 2, "--decay", "constant"]
+    run = torchrun(*command, *flags, "--batch-size", 1, "-o", out := tmp_path / "out")
+    assert "which did best" in run.communicate()[1] and run.returncode != 0
+    best = min(line["eval_loss"] for line in metrics(out) if line.get("eval_loss"))
+    assert tg.json("eval", tiny("llama"), "--adapter", out, "--data", data)["loss"] == pytest.approx(best)
+
+
 def test_a_killed_process_costs_only_the_steps_since_the_checkpoint(train, tmp_path):
     out, command = tmp_path / "run", [*train, "--batch-size", 1, "--save-every", 10]
     run = torchrun(*command, "--steps", 10**5, "-o", out)

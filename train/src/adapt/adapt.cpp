@@ -72,7 +72,7 @@ class Adaptation {
     stage("Training");
     task_->sample = sample_sentence(held_out_part(run_));
     const auto data = has_corpus() ? DataFiles(training_part(run_)) : corpus_;
-    result.training = train(*task_, RunStart::of(extended, training_options(extended)), data, run_ / "adapter").first;
+    result.training = train(*task_, RunStart::of(extended, training_options(extended)), data, run_ / "adapter");
     if (!result.training.stopped) finish(extended, result);
     if (result.got_worse())
       warn("The model got worse on the held-out text. To train longer, add `resume` and give a larger budget.");

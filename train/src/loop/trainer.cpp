@@ -12,6 +12,7 @@
 #include "data/fingerprint.h"
 #include "loop/collectives.h"
 #include "loop/data_mix.h"
+#include "loop/diverged.h"
 #include "loop/plan.h"
 #include "loop/step_loss.h"
 #include "loop/stopwatch.h"
@@ -42,8 +43,8 @@ double rate_factor(const TrainerOptions& options, std::int64_t step, std::int64_
 }
 
 [[noreturn]] void fail_not_finite(const char* what, std::int64_t step) {
-  fail(ErrorKind::limit, "The ", what, " is not finite at step ", step,
-       ", so training stops; any checkpoint saved before is kept. Try a lower `learning_rate`.");
+  throw Diverged(concat("The ", what, " is not finite at step ", step,
+                        ", so training stops; any checkpoint saved before is kept. Try a lower `learning_rate`."));
 }
 
 BatchSource checked_source(const TrainingData& data, const Adapter& adapter, const TrainerOptions& options) {

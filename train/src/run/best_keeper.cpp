@@ -32,7 +32,11 @@ double scoring_interval(double steps, double held_out) {
 
 BestKeeper::BestKeeper(const Task& task, const TrainingRun& run, const Trainer& trainer,
                        const std::optional<SavedRun>& saved, bool is_callers_adapter)
-    : task_(task), run_(run), trainer_(trainer), first_checksum_(checksum_of(*run.adapter)) {
+    : task_(task),
+      run_(run),
+      trainer_(trainer),
+      keeps_last_(run.options.keep_last),
+      first_checksum_(checksum_of(*run.adapter)) {
   const auto& options = run.options;
   if (options.eval_data) {
     held_out_ = task.read(*options.eval_data, run.base, run.model->config(), reading_of(options));
@@ -67,7 +71,7 @@ void BestKeeper::begin(const std::optional<SavedRun>& saved) {
     best_ = best_step == done ? WeightCopy(adapter) : WeightCopy(adapter, saved->state.tensors, kBestPrefix);
 
   const auto data = held_out_ ? concat(std::hex, held_out_->store().fingerprint.value) : history_.data();
-  if (!held_out_ && best_ && !run_.options.keep_last) {
+  if (!held_out_ && best_ && !keeps_last_) {
     warn(concat("The saved run was best at step ", best_step,
                 ". Without its `eval_data`, the last step is written in place of the best."));
   } else if (data != history_.data()) {
@@ -119,8 +123,14 @@ bool BestKeeper::is_out_of_patience() const {
   return run_.options.patience && history_.without_gain() >= *run_.options.patience;
 }
 
+bool BestKeeper::fall_back_on_best() {
+  keeps_last_ = false;
+  const auto* first = history_.at(0);
+  return held_out_ && best_ && (first == nullptr || history_.best()->loss < first->loss);
+}
+
 std::int64_t BestKeeper::chosen_step() const {
-  return held_out_ && best_ && !run_.options.keep_last ? history_.best()->step : trainer_.summary().steps;
+  return held_out_ && best_ && !keeps_last_ ? history_.best()->step : trainer_.summary().steps;
 }
 
 void BestKeeper::at_chosen_step(const std::function<void()>& write) {

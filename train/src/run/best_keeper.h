@@ -33,6 +33,10 @@ class BestKeeper {
 
   [[nodiscard]] bool is_out_of_patience() const;
 
+  /// For a run whose last weights are lost: chooses the best step even under `keep_last`. Returns false if there is
+  /// none that beats step 0.
+  [[nodiscard]] bool fall_back_on_best();
+
   /// The step whose weights are to be written.
   [[nodiscard]] std::int64_t chosen_step() const;
 
@@ -55,6 +59,7 @@ class BestKeeper {
   const Task& task_;
   const TrainingRun& run_;
   const Trainer& trainer_;
+  bool keeps_last_;
   std::optional<TrainingData> held_out_;
   std::string first_checksum_;       ///< Of the weights at step 0.
   bool knows_step_zero_ = true;      ///< The adapter was made with those.

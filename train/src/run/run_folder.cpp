@@ -104,6 +104,7 @@ void RunFolder::begin(std::int64_t steps_done) {
   std::error_code reported_by_the_write;
   fs::create_directories(path_, reported_by_the_write);
   lock();
+  owns_state_ = steps_done > 0;
   std::string kept;
   std::ifstream old(path_ / kMetricsFile);
   // Line n is step n. One without its line end was cut short by a kill.
@@ -126,11 +127,13 @@ void RunFolder::log(const StepReport& step) {
     fail(ErrorKind::io, "Cannot write ", path_ / kMetricsFile, ": ", std::strerror(errno), ".");
 }
 
-void RunFolder::save_state(const Safetensors& state) const {
+void RunFolder::save_state(const Safetensors& state) {
   save_safetensors(state, path_ / kStateFile, {.force = true, .sync = options_.sync});
+  owns_state_ = true;
 }
 
 void RunFolder::save_adapter(const AdapterFiles& adapter) const {
+  if (!owns_state_) fs::remove(path_ / kStateFile);
   save(adapter, path_, {.force = true, .sync = options_.sync});
 }
 

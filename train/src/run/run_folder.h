@@ -53,7 +53,9 @@ class RunFolder {
   void log(const StepReport& step);
 
   /// The state holds the weights too, so that its one rename is the whole checkpoint. The adapter follows it.
-  void save_state(const Safetensors& state) const;
+  void save_state(const Safetensors& state);
+
+  /// A state that is not this run's goes first, so that it never lies beside this run's adapter.
   void save_adapter(const AdapterFiles& adapter) const;
 
  private:
@@ -61,6 +63,7 @@ class RunFolder {
   WriteOptions options_;
   std::ofstream metrics_;
   int lock_ = -1;
+  bool owns_state_ = false;
 };
 
 }  // namespace tokengraft

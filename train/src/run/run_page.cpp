@@ -31,11 +31,12 @@ std::string names_of(const DataFiles& data) {
   return short_name(data.paths.front()) + (more > 0 ? concat(" and ", more, " more") : "");
 }
 
-std::string story_of(const TrainingRun& run, const DataFiles& data, const TrainResult& result) {
+std::string story_of(const TrainingRun& run, const DataFiles& data, const TrainResult& result, bool diverged) {
   const auto steps = result.summary.steps;
   auto text = concat(steps, steps == 1 ? " step on " : " steps on ",
                      data.source_count() > 0 ? names_of(data) : "the teacher's samples",
                      result.stopped           ? ", until it was stopped. "
+                     : diverged               ? ", until the loss was no longer finite. "
                      : result.out_of_patience ? ", until the held-out loss no longer fell. "
                                               : ". ");
   if (!run.options.eval_data)
@@ -112,7 +113,7 @@ std::filesystem::path RunPage::write(const TrainingRun& run, const DataFiles& da
     return {};
   }
   Report report{.title = concat(short_name(folder_), ", trained from ", short_name(run.base.name)),
-                .summary = story_of(run, data, result),
+                .summary = story_of(run, data, result, evidence.diverged),
                 .figures = figures_of(result),
                 .losses = logged_losses(folder_),
                 .curves = curves_of(evidence.scores),

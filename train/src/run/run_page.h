@@ -14,6 +14,7 @@ struct RunEvidence {
   std::span<const StepScores> scores;
   std::vector<Answer> first_answers;  ///< At step 0.
   std::vector<Answer> answers;        ///< To the same prompts, by the adapter that was written.
+  bool diverged = false;
 };
 
 /// FOLDER.report.html. It quotes the data, so it lies beside the folder that may be published.

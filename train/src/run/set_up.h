@@ -28,9 +28,10 @@ DataOptions reading_of(const TrainOptions& options, std::vector<double> mix = {}
 /// The task's objective, and beside it what is to be retained.
 std::vector<Objective> objectives_of(const Task& task, const TrainingRun& run);
 
-/// `train`, at a task that the caller has picked. Also gives the adapter.
-std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const RunStart& start, const DataFiles& data,
-                                                       const std::filesystem::path& folder);
+/// `train`, at a task that the caller has picked. `on_written` gets the adapter once the folder holds its weights,
+/// which may also be so in a run that then throws.
+TrainResult train(const Task& task, const RunStart& start, const DataFiles& data, const std::filesystem::path& folder,
+                  const std::function<void(const std::shared_ptr<Adapter>&)>& on_written = nullptr);
 
 bool names_something(const TrainOptions& options);
 

@@ -4,10 +4,12 @@
 #include <new>
 
 #include <c10/util/Exception.h>
+#include <c10/util/ScopeExit.h>
 
 #include "tokengraft/core/error.h"
 
 #include "loop/collectives.h"
+#include "loop/diverged.h"
 #include "loop/stopwatch.h"
 #include "peft/peft_files.h"
 #include "run/best_keeper.h"
@@ -56,6 +58,11 @@ struct Loop {
   BestKeeper& best;
   RunFolder* files;  ///< Null in all but the first process of a group.
   Stopwatch since_checkpoint;
+  std::optional<std::string> divergence;  ///< The error, if the run fell back on its best step.
+
+  void save_adapter() {
+    if (files != nullptr) best.at_chosen_step([&] { files->save_adapter(adapter_files(run)); });
+  }
 
   void save_checkpoint() {
     trainer.require_finite();
@@ -63,35 +70,47 @@ struct Loop {
       auto state = trainer.state();
       best.store(state);
       files->save_state(state);
-      best.at_chosen_step([&] { files->save_adapter(adapter_files(run)); });
     }
+    save_adapter();
     if (const auto& tell = run.options.callbacks.on_checkpoint) tell(trainer.summary().steps);
     since_checkpoint = {};
   }
 
-  TrainResult to_the_end() {
+  /// Returns whether it was stopped.
+  bool take_steps() {
     const auto& options = run.options;
     const auto& callbacks = options.callbacks;
     const Collectives world{options.trainer.group, run.model->device()};
-    TrainResult result{.data = run.data.counts(), .plan = trainer.plan()};
+    bool stopped = false;
     const auto has_ended = [&] { return trainer.done() || best.is_out_of_patience(); };
-    while (!has_ended() && !result.stopped) {
+    while (!has_ended() && !stopped) {
       auto step = trainer.step();
       best.after(step);
       if (files != nullptr) files->log(step);
       if (callbacks.on_step) callbacks.on_step(step, trainer.summary());
       if (has_ended()) break;
-      result.stopped = world.any(callbacks.should_stop && callbacks.should_stop());
+      stopped = world.any(callbacks.should_stop && callbacks.should_stop());
       const bool is_late = world.any(since_checkpoint.seconds() >= 60 * options.save_minutes);
       const bool is_due = options.save_every && step.step % *options.save_every == 0;
-      if (!result.stopped && (is_late || is_due)) save_checkpoint();
+      if (!stopped && (is_late || is_due)) save_checkpoint();
     }
-    if (!result.stopped) best.finish();
+    if (!stopped) best.finish();
     save_checkpoint();
+    return stopped;
+  }
+
+  TrainResult to_the_end() {
+    TrainResult result{.data = run.data.counts(), .plan = trainer.plan()};
+    try {
+      result.stopped = take_steps();
+      result.out_of_patience = !result.stopped && !trainer.done();
+    } catch (const Diverged& error) {
+      if (!best.fall_back_on_best()) throw;
+      save_adapter();
+      divergence = error.what();
+    }
     result.summary = trainer.summary();
-    result.out_of_patience = !result.stopped && !trainer.done();
     best.hand_over(result);
-    if (!result.stopped && options.scores_new_tokens) result.new_tokens = score_new_tokens(run, result.summary.steps);
     return result;
   }
 };
@@ -123,8 +142,8 @@ void TrainOptions::validate() const {
   if (patience && !eval_data) fail(ErrorKind::usage, "`patience` needs `eval_data`.");
 }
 
-std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const RunStart& start, const DataFiles& data,
-                                                       const std::filesystem::path& folder) {
+TrainResult train(const Task& task, const RunStart& start, const DataFiles& data, const std::filesystem::path& folder,
+                  const std::function<void(const std::shared_ptr<Adapter>&)>& on_written) {
   const auto& given = start.options;
   start.require_something_to_train();
   const bool writes = given.trainer.rank() == 0;
@@ -162,28 +181,42 @@ std::pair<TrainResult, std::shared_ptr<Adapter>> train(const Task& task, const R
   if (writes) files.begin(trainer.summary().steps);
   Loop loop{.run = run, .trainer = trainer, .best = best, .files = writes ? &files : nullptr};
   auto result = with_memory_advice(advice, [&] { return loop.to_the_end(); });
+  if (on_written) on_written(run.adapter);
   evidence.scores = best.scores();
-  if (!result.stopped && !evidence.first_answers.empty()) evidence.answers = answers();
+  evidence.diverged = loop.divergence.has_value();
+  with_memory_advice(advice, [&] {
+    if (result.stopped) return;
+    if (options.scores_new_tokens) result.new_tokens = score_new_tokens(run, result.summary.steps);
+    if (!evidence.first_answers.empty()) evidence.answers = answers();
+  });
   if (page) result.report_file = page->write(run, data, result, evidence);
   if (writes && result.got_worse()) warn_of_no_gain(result);
-  return {std::move(result), run.adapter};
+  if (loop.divergence) {
+    // A launcher kills the others when one process fails, so none does before the first has written.
+    (void)Collectives{options.trainer.group, run.model->device()}.any(true);
+    throw Diverged(concat(*loop.divergence, " The adapter of step ", result.written_step,
+                          ", which did best on the held-out data, was kept."));
+  }
+  return result;
 }
 
 TrainResult train(const Checkpoint& base, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
   const auto start = RunStart::of(base, options);
-  return train(*pick_task(base, data, options), start, data, folder).first;
+  return train(*pick_task(base, data, options), start, data, folder);
 }
 
 TrainResult train(OpenModel& model, const DataFiles& data, const std::filesystem::path& folder,
                   const TrainOptions& options) {
   const auto start = RunStart::of(model, options);
   const bool has_dropout_on = model.adapter && model.adapter->is_training();
-  const auto [result, adapter] = train(*pick_task(model.checkpoint, data, options), start, data, folder);
-  adapter->train(has_dropout_on);
-  if (!model.adapter) adapter->attach();
-  model.adapter = adapter;
-  return result;
+  const auto restore = c10::make_scope_exit([&] {
+    if (model.adapter) model.adapter->train(has_dropout_on);
+  });
+  return train(*pick_task(model.checkpoint, data, options), start, data, folder, [&](const auto& adapter) {
+    if (!model.adapter) adapter->attach();
+    model.adapter = adapter;
+  });
 }
 
 }  // namespace tokengraft

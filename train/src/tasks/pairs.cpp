@@ -210,8 +210,9 @@ struct PairsTask final : TaskOn<PairExamples> {
     const auto tell = [&](double fraction) {
       if (held_out.on_progress) held_out.on_progress(fraction);
     };
-    const auto loss =
-        Task::held_out_scores(run, {held_out.trainer, held_out.data, [&](double part) { tell(part / 2); }});
+    auto loss = Task::held_out_scores(run, {held_out.trainer, held_out.data, [&](double part) { tell(part / 2); }});
+    // The search would blame the model for what is the trainer's to report.
+    if (!std::isfinite(loss.at("loss").get<double>())) return loss;
     auto scores = score_retrieval({run.base, run.model}, *options.eval_data,
                                   {.seq_len = options.max_len ? options.max_len : options.seq_len,
                                    .on_progress = [&](double part, const Evaluation&) { tell((1 + part) / 2); },
