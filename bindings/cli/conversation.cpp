@@ -8,6 +8,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/written_reply.h"
 
 namespace tokengraft::cli {
 namespace {
@@ -53,7 +54,7 @@ OrderedJson converse(const Partner& partner, const std::optional<std::string>& s
       shown.erase(shown.begin() + first_turn, shown.begin() + first_turn + 2);
       prompt = partner.encode(shown);
     }
-    add("assistant", partner.answer(std::move(prompt)));
+    add("assistant", std::string(content_of_reply(partner.answer(std::move(prompt)))));
   }
   if (std::ssize(all) == first_turn)
     fail(ErrorKind::usage, "Standard input held no message. Type one, or give --prompt.");

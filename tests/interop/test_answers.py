@@ -203,3 +203,32 @@ def test_what_cannot_be_answered_is_named(tg, tiny, tmp_path):
         with pytest.raises(tokengraft.Error, match=cause):
             tokengraft.evaluate(model, records, **options)
     assert list(tmp_path.iterdir()) == [data]
+
+
+def test_a_thought_is_neither_compared_nor_searched_for_calls(tiny, tmp_path):
+    made = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
+    learned = dict(
+        rain="<think>hm</think>north",
+        sun="hm</think> noon",
+        cat="<think>north",
+        dog=f"<think><tool_call></think>{made}",
+    )
+    learned["sea"] = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>salt"
+    model = tokengraft.load_model(tiny("llama-untied-sharded"))
+    records = [dict(prompt=f"{prompt}:", completion=text) for prompt, text in learned.items()]
+    tokengraft.train(model, records, lora_rank=16, rows="all", steps=150, lr=0.01)
+    references = [
+        ("rain", "<think>well</think>\n\nnorth", True),
+        ("rain", "north", True),
+        ("rain", "<think>hm</think>south", False),
+        ("sun", "well</think>noon", True),
+        ("cat", "north", False),
+        ("cat", "<think>south", False),
+        ("sea", "<|channel|>final<|message|>salt", True),
+        ("dog", f"<think>no</think>{made}", True),
+    ]
+    records = [dict(prompt=f"{prompt}:", completion=text) for prompt, text, _ in references]
+    scores, lines = answered(model, records, tmp_path, steps=100)
+    assert [line["answer"] for line in lines] == [learned[prompt] for prompt, *_ in references]
+    assert [line["exact_match"] for line in lines] == [is_right for *_, is_right in references]
+    assert (scores["tool_calls"], scores["tool_arguments_match"]) == (1, 1)

@@ -4,6 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from folders import copy_of, update_json
+from training import write_lines
 
 FLAGS = ["--chat", "--temp", 0, "--steps", 6, "--system", "Be brief."]
 
@@ -37,6 +38,35 @@ def test_a_full_context_forgets_the_oldest_turns_but_not_the_system_message(tg, 
     done = tg.run("generate", short, *FLAGS, "--json", input="one two three four five six seven\n" * 6)
     assert done.stderr.count("does not see the oldest turns") == 1 and "is full." not in done.stderr
     assert done.stdout.count('"assistant"') == 6
+
+
+def test_a_reply_in_channels_goes_back_as_its_final_message(tg, tiny, tmp_path):
+    # gpt-oss's template refuses a content with channels in the same way.
+    base = copy_of(tiny("llama-untied-sharded"), tmp_path / "base")
+    (base / "chat_template.jinja").write_text(
+        "{% for m in messages if '<|channel|>' in m.content %}{{ raise_exception('channels') }}{% endfor %}"
+        "<|bos|>{{ messages[-1].content }}"
+    )
+    reply = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>salt"
+    data = write_lines(tmp_path / "data.jsonl", [dict(prompt="sea:", completion=reply)])
+    tg.run(
+        "train",
+        base,
+        "--data",
+        data,
+        "--lora-rank",
+        16,
+        "--rows",
+        "all",
+        "--steps",
+        100,
+        "--lr",
+        0.01,
+        "-o",
+        out := tmp_path / "out",
+    )
+    said = tg.json("generate", base, "--adapter", out, "--chat", "--temp", 0, "--steps", 99, input="sea:\nsea:\n")
+    assert [each["content"] for each in said["messages"]] == ["sea:", "salt"] * 2
 
 
 def test_no_message_and_no_template_are_refused(tg, model, around):

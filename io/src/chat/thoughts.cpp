@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/written_reply.h"
 
 #include "bytes/without_space.h"
 
@@ -20,6 +21,20 @@ constexpr std::array<ThoughtMarkers, 4> kThoughtMarkers = {{{"<think>", "</think
                                                             {"<|channel>thought", "<channel|>"},
                                                             {"<seed:think>", "</seed:think>"},
                                                             {"[THINK]", "[/THINK]"}}};
+
+/// gpt-oss writes a reply as several messages, each in a channel.
+constexpr std::string_view kChannel = "<|channel|>";
+
+std::string_view after_analysis(std::string_view reply) {
+  constexpr std::string_view kNextMessage = "<|end|><|start|>assistant";
+  constexpr std::string_view kFinal = "<|channel|>final<|message|>";
+  while (reply.starts_with("<|channel|>analysis<|message|>")) {
+    const auto next = reply.find(kNextMessage);
+    if (next == std::string_view::npos) return {};
+    reply.remove_prefix(next + kNextMessage.size());
+  }
+  return reply.substr(reply.starts_with(kFinal) ? kFinal.size() : 0);
+}
 
 constexpr const char* kThought = "tzt";
 
@@ -155,6 +170,24 @@ OrderedJson with_thoughts_placed(OrderedJson messages, const ChatOptions& option
 
 bool ends_by_opening_a_thought(std::string_view text) {
   return std::ranges::any_of(kThoughtMarkers, [&](const ThoughtMarkers& known) { return text.ends_with(known.open); });
+}
+
+std::string_view after_thought(std::string_view reply) {
+  if (reply.starts_with(kChannel)) return after_analysis(reply);
+  for (const auto& [open, close] : kThoughtMarkers) {
+    const bool opens = without_space(reply).starts_with(open);
+    const auto end = reply.find(close);
+    // Where the prompt opens the thought, a model's own output has only its end.
+    if (end != std::string_view::npos && (opens || end < reply.find(open))) return reply.substr(end + close.size());
+    if (opens) return {};
+  }
+  return reply;
+}
+
+std::string_view content_of_reply(std::string_view reply) {
+  if (!reply.starts_with(kChannel)) return reply;
+  const auto said = after_analysis(reply);
+  return said.substr(0, said.find(kChannel));
 }
 
 void reveal_thought_markers(std::string& text) {

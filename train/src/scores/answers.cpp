@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/expected_replies.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/written_reply.h"
 
 #include "loop/stopwatch.h"
 #include "scores/call_format.h"
@@ -161,11 +162,16 @@ class AnswerScorer {
                   .reference = text_of(reply.ids, before),
                   .answer = text_of(std::span(made.ids).first(made.ids.size() - (ended ? 1 : 0)), before),
                   .ended = ended};
-    answer.exact_match = ended && without_outer_space(answer.answer) == without_outer_space(answer.reference);
+    const auto said = without_outer_space(after_thought(answer.answer));
+    const auto due = without_outer_space(after_thought(answer.reference));
+    // A reference that is all thought has nothing else to be judged by.
+    answer.exact_match =
+        ended &&
+        (due.empty() ? without_outer_space(answer.answer) == without_outer_space(answer.reference) : said == due);
     OrderedJson record{{"line", reply.line},      {"prompt", answer.prompt},           {"reference", answer.reference},
                        {"answer", answer.answer}, {"exact_match", answer.exact_match}, {"ended", ended}};
-    if (const auto wanted = calls_.read(answer.reference); !wanted.empty()) {
-      const auto given = calls_.read(answer.answer);
+    if (const auto wanted = calls_.read(due); !wanted.empty()) {
+      const auto given = calls_.read(said);
       const auto name_of = [](const Json& call) { return call["name"]; };
       answer.tool_name_match = std::ranges::equal(given, wanted, {}, name_of, name_of);
       answer.tool_arguments_match = given == wanted;
