@@ -2,12 +2,16 @@
 
 #include <charconv>
 #include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <iomanip>
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include <poll.h>
+#include <unistd.h>
 
 #include "tokengraft/core/error.h"
 
@@ -30,13 +34,10 @@ std::string clock_time(Seconds time) {
 class ProgressLines final : public ProgressDisplay {
  public:
   ProgressLines(std::string name, Seconds interval, bool always)
-      : name_(std::move(name)), interval_(interval), always_(always), writer_([this](const std::stop_token& stop) {
-          std::unique_lock lock(mutex_);
-          std::condition_variable_any never;
-          while (!never.wait_for(lock, stop, interval_, [&] { return stop.stop_requested(); })) {
-            if (always_ || !work_.empty()) std::fputs(line().c_str(), stderr);
-          }
-        }) {}
+      : name_(std::move(name)),
+        interval_(interval),
+        always_(always),
+        writer_([this](const std::stop_token& stop) { write_until(stop); }) {}
 
   void show(std::span<const Progress* const> work) override {
     const std::scoped_lock lock(mutex_);
@@ -45,6 +46,23 @@ class ProgressLines final : public ProgressDisplay {
   }
 
  private:
+  /// A log that nobody reads any more must neither end the work, by SIGPIPE, nor hold it up.
+  void write_until(const std::stop_token& stop) {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    std::unique_lock lock(mutex_);
+    std::condition_variable_any never;
+    while (!never.wait_for(lock, stop, interval_, [&] { return stop.stop_requested(); })) {
+      if (!always_ && work_.empty()) continue;
+      const auto text = line();
+      lock.unlock();
+      pollfd log{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
+      if (::poll(&log, 1, 0) > 0) std::fputs(text.c_str(), stderr);
+      lock.lock();
+    }
+  }
+
   [[nodiscard]] std::string line() const {
     const auto now = std::chrono::steady_clock::now();
     const auto start = concat(name_, " [", clock_time(now - start_), "] ");

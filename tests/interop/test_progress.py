@@ -1,6 +1,7 @@
 """What a long call shows while it works: lines in a log, a bar on a terminal or in Python, events in TensorBoard."""
 
 import contextlib
+import fcntl
 import io
 import json
 import os
@@ -44,6 +45,19 @@ def test_a_line_comes_while_a_command_waits_and_cannot_say_how_far_it_is(tg, tin
     with subprocess.Popen(command, env=OFTEN, text=True, **pipes) as process:
         assert re.fullmatch(r"tokenize \[0:00:\d\d\] working\n", process.stderr.readline())
         assert json.loads(process.communicate("two words")[0])["words"] == 2
+
+
+@pytest.mark.parametrize("reader", ["gone", "asleep"])
+def test_a_log_that_nobody_reads_does_not_stop_the_work(tg, train, reader):
+    out, log = os.pipe()
+    if reader == "gone":
+        os.close(out)
+    else:
+        os.write(log, bytes(fcntl.fcntl(log, fcntl.F_GETPIPE_SZ)))
+    done = subprocess.run(
+        [tg.path, *map(str, train), "--json"], env=OFTEN, stdout=subprocess.PIPE, stderr=log, timeout=300
+    )
+    assert (done.returncode, json.loads(done.stdout)["steps"]) == (0, 20)
 
 
 def test_an_edit_says_how_far_it_has_read(tg, tiny, tmp_path):
