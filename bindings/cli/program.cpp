@@ -40,10 +40,31 @@ Number parse_number(const std::string& flag, const std::string& text) {
   return value;
 }
 
+/// CLI11 would read [[11]] as [1], and give a flag of two values a list for [a]. It undoes this doubling instead.
+std::string shielded(const std::string& value) {
+  if (!value.starts_with('[') || !value.ends_with(']')) return value;
+  std::string doubled;
+  for (const char each : value) doubled.append(2, each);
+  return doubled;
+}
+
+/// The last one first, as CLI11 takes them.
+std::vector<std::string> shielded_arguments(int argc, const char* const* argv) {
+  std::vector<std::string> all;
+  for (int i = argc - 1; i > 0; --i) {
+    const std::string word = argv[i];
+    const auto end = word.find_first_not_of("abcdefghijklmnopqrstuvwxyz-");
+    const auto value = word.starts_with("--") && end != std::string::npos && word[end] == '=' ? end + 1 : 0;
+    all.push_back(word.substr(0, value) + shielded(word.substr(value)));
+  }
+  return all;
+}
+
 template <class Value>
 CLI::Option* add_value(CLI::App& app, const Flags::Flag& flag, const std::function<void(Value)>& store) {
-  const auto parse = [store, name = flag.name](const CLI::results_t& values) {
-    for (const auto& text : values) {
+  // Not the values that it is handed: after a lone {}, those have a mark of CLI11's.
+  const auto parse = [store, name = flag.name, &app, index = app.get_options().size()](const CLI::results_t&) {
+    for (const auto& text : app.get_options()[index]->results()) {
       if constexpr (std::is_same_v<Value, std::string>) {
         store(text);
       } else {
@@ -52,7 +73,6 @@ CLI::Option* add_value(CLI::App& app, const Flags::Flag& flag, const std::functi
     }
     return true;
   };
-  // Without allow_extra_args, CLI11 leaves a value such as "[PAD]" whole instead of reading it as a list.
   return app.add_option(flag.name, parse, flag.help)->type_name(std::is_same_v<Value, std::string> ? "TEXT" : "N");
 }
 
@@ -106,20 +126,16 @@ void follow_config(const Subcommand& chosen, const std::string& path) {
     });
     if (found == chosen.options.end() || key == "config") {
       fail(ErrorKind::usage, in_quotes(path), " sets ", in_quotes(key), ", which is no flag of ",
-           in_quotes(chosen.name),
-           ". A line has the form: name = value. Flags of one command alone go below [its name].");
+           in_quotes(chosen.name), ". Flags of one command alone go below [its name].");
     }
     const auto& [flag, option] = *found;
     if (!option->empty() || values.empty() || (has_length && is_length(*found))) continue;
-    const bool is_text = option->get_type_name().starts_with("TEXT");
-    if (!is_text && values.front().empty())
+    if (!option->get_type_name().starts_with("TEXT") && values.front().empty())
       fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " no value.");
-    if (!is_text) std::erase(values.front(), '_');  // TOML's 10_000.
     if (flag.is_list) values = {CLI::detail::join(values)};
     if (values.size() > 1 && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll)
-      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key),
-           " several values, and it takes one. Put a text in quotes.");
-    option->add_result(values);
+      fail(ErrorKind::usage, in_quotes(path), " gives ", in_quotes(key), " several values, and it takes one.");
+    for (const auto& value : values) option->add_result(shielded(value));
   }
 }
 
@@ -235,7 +251,7 @@ int run_program(int argc, const char* const* argv, const JoinGroup& join_group) 
   }
 
   try {
-    program.parse(argc, argv);
+    program.parse(shielded_arguments(argc, argv));
   } catch (const CLI::ParseError& error) {
     return program.exit(error) == 0 ? 0 : kFailure;
   }

@@ -11,7 +11,11 @@ TOKENS = r"""
 token = [
   "[PAD]",   # a comment, with "quotes" and a ]
   '#tag\n', "a, b = c",
-  "say \"it's\" \u00e9",
+  "say \"it's\" \u00e9\U0001F600" , "[[11]]", "{}",
+  '''"one" or 'two'''', '''
+two lines,
+  and their end
+''',
 ]
 dry_run = true
 special = false
@@ -30,6 +34,21 @@ def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, start, line_end):
     file.write_bytes(f"{start}model = '{tiny('llama')}'{TOKENS}".replace("\n", line_end).encode())
     made = tg.json("add-tokens", "--config", file, cwd=tmp_path)
     assert made["dry_run"] and sorted(made["added"]) == sorted(tomllib.loads(TOKENS)["token"])
+
+
+def test_a_text_of_several_lines_and_flags_of_two_values(tg, tiny, tmp_path):
+    text = 'add-tokens.token = """\n\\"one\\" \\  \n  two\n"""\n[ "add-tokens" ]\nrange = [["[a{}]", +2], ["<b{}>", 1]]'
+    file = write(tmp_path / "f.toml", text)
+    made = tg.json("add-tokens", tiny("llama"), "--config", file, "--dry-run", "-o", "unwritten")
+    token = tomllib.loads(text.partition("\n[")[0])["add-tokens"]["token"]
+    assert made["added"].keys() == {token, "[a0]", "[a1]", "<b0>"}
+
+
+@pytest.mark.parametrize("flags", [["--token", "{}"], ["--token", "[[11]]"], ["--token=[[11]]"]])
+def test_the_command_line_gives_a_value_as_it_was_typed(tg, tiny, flags):
+    assert list(tg.json("add-tokens", tiny("llama"), *flags, "--dry-run", "-o", "unwritten")["added"]) == [
+        flags[-1].split("=")[-1]
+    ]
 
 
 def test_the_command_line_beats_the_commands_table_which_beats_the_rest(tg, tiny, tmp_path):
@@ -54,6 +73,10 @@ def test_a_length_on_the_command_line_beats_one_of_another_kind(tg, tiny, tmp_pa
         ("config = 'other.toml'", "'config', which is no flag"),
         ("[generat]\nsteps = 1", "'generat', which is no command"),
         ("top-k = 1\ntop_k = 2", "'top-k' twice"),
+        ("prompt = 'a'\nprompt = 'b'", "'prompt' twice"),
+        ("prompt = ['a', 'b']", "several values"),
+        ("generate = {steps = 1}", "in braces"),
+        ('prompt = "\\ud800"', "an escape"),
         ("prompt = two words", "Put a text in quotes"),
         ("\nprompt = 'open", "line 2 has a quote"),
         ("ids = [1, 2\nsteps = 3", "without its partner"),
