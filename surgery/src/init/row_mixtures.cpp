@@ -11,6 +11,7 @@ namespace {
 
 /// Bounds the old rows that are held at once.
 constexpr std::int64_t kValuesPerBlock = 1 << 21;
+constexpr std::int64_t kGapsPerBlock = 32;
 
 /// F32 [mixtures, d]; zero for an empty mixture.
 at::Tensor mix(const RowSource& table, std::span<const Mixture> mixtures) {
@@ -91,7 +92,10 @@ at::Tensor gather_rows(const RowSource& table, std::span<const std::int64_t> ids
   const auto reach = std::max<std::int64_t>(1, kValuesPerBlock / table.width);
   auto rows = at::empty({std::ssize(ids), table.width}, at::kFloat);
   for (auto first = ids.begin(); first != ids.end();) {
-    const auto last = std::lower_bound(first, ids.end(), *first + reach);
+    // Rows in blocks are widened as they are read, so a long gap is not read through.
+    const auto end = std::lower_bound(first, ids.end(), *first + reach);
+    const auto gap = std::adjacent_find(first, end, [&](auto a, auto b) { return b - a > reach / kGapsPerBlock + 1; });
+    const auto last = gap == end ? end : gap + 1;
     const auto wanted = at::tensor(std::vector(first, last)) - *first;
     rows.narrow(0, first - ids.begin(), last - first)
         .copy_(table.read(*first, last[-1] + 1 - *first).index_select(0, wanted));

@@ -9,6 +9,7 @@
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "folder/tokenizer/dumped_spec.h"
 #include "folder/tokenizer/renames.h"
 #include "folder/tokenizer/tokenizer_class.h"
 #include "folder/tokenizer/tokenizer_config.h"
@@ -190,7 +191,8 @@ void store_tokenizer(Checkpoint& checkpoint, const TokenizerUpdate& update) {
     drop_vocabulary_copies(checkpoint);
   }
   if (!python_class || checkpoint.files.contains("tokenizer.json"))
-    checkpoint.files["tokenizer.json"] = Bytes::of_text(update.spec.dump());
+    checkpoint.files["tokenizer.json"] =
+        checkpoint.gguf ? DumpedSpec::bytes_of(update.spec) : Bytes::of_text(update.spec.dump());
 }
 
 std::map<std::string, Bytes> tokenizer_files_of(const Checkpoint& folder) {

@@ -8,6 +8,7 @@
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "folder/tokenizer/dumped_spec.h"
 #include "formats/gguf/gguf_tokenizer.h"
 #include "formats/gguf/own_keys.h"
 #include "formats/gguf/rewrite/changed_tensors.h"
@@ -84,8 +85,12 @@ std::int64_t set_vocabulary(GgufFile& file, const Checkpoint& checkpoint, const 
     fail(ErrorKind::unsupported, "The file's list of tokens cannot follow its table. ", source.why_no_tokenizer);
   }
 
-  const auto spec = load_tokenizer_spec(checkpoint);
-  if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has lost its tokenizer, which its file needs.");
+  const auto stored = checkpoint.files.find("tokenizer.json");
+  if (stored == checkpoint.files.end())
+    fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has lost its tokenizer.json, which its file needs.");
+  const auto* spec = DumpedSpec::behind(stored->second);
+  std::optional<TokenizerSpec> loaded;
+  if (spec == nullptr) spec = &loaded.emplace(load_tokenizer_spec(checkpoint).value());
   if (spec->id_count() > rows) {
     fail(ErrorKind::mismatch, "The tokenizer has ", spec->id_count(), " ids, but the table only ", rows,
          " rows. See 'tokengraft doctor MODEL'.");
@@ -99,8 +104,8 @@ std::int64_t set_vocabulary(GgufFile& file, const Checkpoint& checkpoint, const 
   }
   set_token_lists(file, header, change);
   set_changed_templates(file, opened, checkpoint);
-  if (header.key("tokenizer.huggingface.json") != nullptr && checkpoint.files.contains("tokenizer.json") &&
-      !same_extents(checkpoint.files.at("tokenizer.json"), source.opened_files.at("tokenizer.json")))
+  if (header.key("tokenizer.huggingface.json") != nullptr &&
+      !same_extents(stored->second, source.opened_files.at("tokenizer.json")))
     file.set("tokenizer.huggingface.json", checkpoint.text("tokenizer.json").value());
   return spec->id_count();
 }
