@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 import embedding_models
 from edit_cases import prose, write
@@ -21,6 +21,7 @@ from training import (
     load,
     load_peft,
     our_logits,
+    swap_factors,
     their_logits,
     their_loss,
     write_ids,
@@ -119,12 +120,7 @@ def test_experts_merge_into_stacks_too_also_from_the_form_of_peft_0_18(tg, tiny,
     ours = our_logits(tg, base, adapter)
     assert distance(ours, their_logits(load_peft(base, adapter))) < 1e-4
 
-    # That release takes a stack for [experts, in, out], so A and B change places.
-    tensors = {name: tensor.clone() for name, tensor in load_file(adapter / "adapter_model.safetensors").items()}
-    for a, b in [(name, name.replace("lora_A", "lora_B")) for name in tensors if "lora_A" in name]:
-        down, up = tensors[a].unflatten(0, (-1, 2)), tensors[b].unflatten(1, (2, -1))
-        tensors[a], tensors[b] = up.permute(2, 1, 0).flatten(0, 1), down.permute(2, 1, 0).flatten(1)
-    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, adapter / "adapter_model.safetensors")
+    swap_factors(adapter, rank=2)
     update_json(adapter / "adapter_config.json", peft_version="0.18.1")
     tg.run("merge", base, "--adapter", adapter, "-o", tmp_path / "merged")
     assert distance(ours, their_logits(load(tmp_path / "merged"))) < 1e-4

@@ -1,5 +1,7 @@
 """PEFT's other LoRAs: each runs, has PEFT's gradients, is written back, and merges."""
 
+import shutil
+
 import peft
 import pytest
 import torch
@@ -10,7 +12,18 @@ from safetensors.torch import load_file, save_file
 import tokengraft
 from edit_cases import prose, write
 from folders import digest, read_json, update_json, weights
-from training import EXPERT_FORMS, distance, load, load_peft, metrics, our_logits, their_logits, their_loss, write_ids
+from training import (
+    EXPERT_FORMS,
+    distance,
+    load,
+    load_peft,
+    metrics,
+    our_logits,
+    swap_factors,
+    their_logits,
+    their_loss,
+    write_ids,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 DOCUMENTS = [[697, 5, 17, 698, 40, 41, 5, 17, 3, 12], [41, 3, 9]]
@@ -33,6 +46,8 @@ CASES = {
     },
     **{f"table-{kind}": (kind, dict(target_modules=["embed_tokens"])) for kind in (DENSE, TIED, EXPERTS)},
     "table-shared-with-head": (TIED, SHARED),
+    "table-shared-at-another-rank": (TIED, SHARED | dict(rank_pattern={"embed_tokens": 5})),
+    "table-shared-at-another-alpha": (TIED, SHARED | dict(alpha_pattern={"embed_tokens": 9})),
     "table-apart-from-tied-head": ("gpt2", dict(target_modules=["wte", "wpe", "lm_head"])),
     "table-beside-saved-head": (TIED, dict(target_modules=["embed_tokens"], modules_to_save=["lm_head"])),
     "tables-scaled": ("gemma4-text", dict(target_modules=["embed_tokens", "embed_tokens_per_layer"])),
@@ -47,6 +62,7 @@ CASES = {
     "modules-tied": ("gemma3", dict(target_modules=QV, modules_to_save=["norm", "input_layernorm", "mlp"])),
     "modules-transposed": ("gpt2", dict(modules_to_save=["ln_1", "wpe", "h.0.mlp"], trainable_token_indices=[5])),
     "modules-experts": ("mixtral", dict(target_modules=QV, modules_to_save=["norm", "layers.1.mlp"])),
+    "modules-with-a-buffer": ("gemma4-text", dict(target_modules=QV, modules_to_save=["layers.0"])),
     "modules-stacked-experts": ("gpt-oss", dict(target_modules=QV, modules_to_save=["layers.0.mlp"])),
 }
 
@@ -122,6 +138,90 @@ def test_the_tables_that_peft_saves_beside_their_lora_are_used_and_stay_frozen(t
         table.weight.data[40:42].normal_(std=0.1)
     tuned = made_by_peft(model, tmp_path / "theirs", target_modules=["embed_tokens", "lm_head"], use_dora=True)
     assert_runs_trains_and_merges(tiny(kind), tuned, tmp_path / "theirs", tmp_path)
+
+
+@pytest.mark.parametrize("added", [[], ["<a>"]])
+def test_lora_on_tables_whose_spare_rows_were_cut_off(tiny, tmp_path, added):
+    base = tiny("qwen2-padded")
+    model, tokenizer = load(base), transformers.AutoTokenizer.from_pretrained(base)
+    tokenizer.add_tokens(added)
+    assert len(tokenizer) < model.config.vocab_size
+    model.resize_token_embeddings(len(tokenizer))
+    theirs = their_logits(made_by_peft(model, tmp_path / "theirs", target_modules=["embed_tokens", "lm_head"]), IDS)
+    if added:
+        tokenizer.save_pretrained(tmp_path / "theirs")
+    assert distance(tokengraft.load_model(base, adapter=tmp_path / "theirs").logits(IDS), theirs) < 1e-4
+    tokengraft.merge(base, tmp_path / "theirs", tmp_path / "merged", dtype="f32", no_sync=True)
+    assert distance(their_logits(load(tmp_path / "merged"), IDS), theirs) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        dict(target_modules=["v_proj", "1.self_attn.q_proj"]),
+        dict(target_modules=r".*\.[01]\..*q_proj|v_proj"),
+        dict(exclude_modules=["v_proj"]),
+        dict(exclude_modules=r".*\.2\..*", target_modules="all-linear"),
+        dict(layers_to_transform=0),
+        dict(layers_to_transform=[1], target_modules=[*QV, "model.layers.2.self_attn.q_proj"]),
+    ],
+)
+def test_lora_that_the_config_switches_off_is_not_used(tiny, tmp_path, change):
+    base, folder = tiny(DENSE), tmp_path / "theirs"
+    whole = their_logits(made_by_peft(load(base), folder, target_modules=QV), IDS)
+    update_json(folder / "adapter_config.json", **change)
+    theirs = their_logits(load_peft(base, folder), IDS)
+    assert distance(whole, theirs) > 1e-3
+    with pytest.warns(match="leaves out"):
+        assert distance(tokengraft.load_model(base, adapter=folder).logits(IDS), theirs) < 1e-4
+    tokengraft.merge(base, folder, tmp_path / "merged", dtype="f32", no_sync=True)
+    assert distance(their_logits(load(tmp_path / "merged"), IDS), theirs) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("kind", "inner", "stacks", "version", "swapped"),
+    [
+        (EXPERTS, 32, ["gate_up_proj"], None, True),
+        (EXPERTS, 32, ["gate_up_proj"], "0.19.0", True),
+        (EXPERTS, 32, ["gate_up_proj"], "0.19.1", False),
+        (EXPERTS, 32, ["gate_up_proj", "down_proj"], "0.18.1", False),  # Loaded and saved again by a later PEFT.
+        ("gpt-oss", 64, ["down_proj"], "0.18.1", False),
+        ("gpt-oss", 64, ["down_proj"], "0.19.0", True),
+        ("gpt-oss", 64, ["gate_up_proj", "down_proj"], "0.22.0", True),  # With transformers 4.
+    ],
+)
+def test_the_layout_of_experts_is_known_also_where_a_stack_is_square(
+    tiny, tmp_path, kind, inner, stacks, version, swapped
+):
+    config = transformers.AutoConfig.from_pretrained(tiny(kind), intermediate_size=inner, moe_intermediate_size=inner)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).save_pretrained(tmp_path / "base")
+    folder, targets = tmp_path / "theirs", [f"experts.{stack}" for stack in stacks]
+    tuned = made_by_peft(load(tmp_path / "base"), folder, target_modules=[], target_parameters=targets)
+    update_json(folder / "adapter_config.json", peft_version=version)
+    if swapped:
+        swap_factors(folder, rank=3)
+    theirs = their_logits(tuned, IDS)
+    model = tokengraft.load_model(tmp_path / "base", adapter=folder)
+    assert distance(model.logits(IDS), theirs) < 1e-4 < distance(model.logits(IDS, adapter=None), theirs) / 10
+
+
+def test_replacing_an_old_adapter_removes_its_second_copy(tiny, tmp_path):
+    adapter = tokengraft.load_model(tiny(EXPERTS)).attach(lora_rank=2, lora_targets="experts")
+    adapter.save(tmp_path)
+    (tmp_path / "peft-0.19").mkdir()
+    for name in "adapter_config.json", "adapter_model.safetensors":
+        shutil.copy(tmp_path / name, tmp_path / "peft-0.19")
+    tokengraft.load_model(tiny(EXPERTS), adapter=tmp_path)
+    adapter.save(tmp_path, force=True)
+    assert not list(tmp_path.glob("peft-0.19/*"))
+
+
+def test_transformers_alone_loads_our_dora(tiny, tmp_path):
+    model = tokengraft.load_model(tiny(DENSE))
+    moved(model.attach(lora_rank=2, dora=True)).save(tmp_path)
+    alone = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    assert distance(their_logits(alone, IDS), model.logits(IDS)) < 1e-4
 
 
 def write_lora_of_each_expert(base, folder, **options):
@@ -214,6 +314,58 @@ def test_an_encoders_dora_norms_and_biases(encoder, tmp_path):
     assert distance(transformers.AutoModel.from_pretrained(tmp_path / "merged")(ids)[1], theirs[1]) < 1e-4
 
 
+def masked(folder):
+    return transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("bert", dict(target_modules="all-linear", use_dora=True)),
+        ("bert", dict(target_modules=["query", "position_embeddings"], bias="all")),
+        ("bert", dict(modules_to_save=["LayerNorm", "token_type_embeddings"])),
+        ("bert", dict(modules_to_save=["cls", "embeddings"])),
+        ("distilbert", dict(target_modules=["vocab_transform"], modules_to_save=["vocab_layer_norm"])),
+    ],
+)
+def test_the_layers_before_and_after_an_encoders_run_train_and_merge(encoder, tmp_path, family, options):
+    base, ids = encoder(family), [5, 40, 41, 17]
+    tuned = made_by_peft(masked(base), tmp_path / "theirs", **options)
+    theirs = their_logits(tuned, ids)
+    their_loss(tuned, [(ids, 1)]).backward()
+    model = tokengraft.load_model(base, adapter=tmp_path / "theirs")
+    assert distance(model.logits(ids), theirs) < 1e-4
+    model.forward(tokengraft.Batch([ids])).cross_entropy().backward()
+    assert_same_gradients(model.adapter, tuned)
+    model.adapter.save(tmp_path / "ours")
+    assert distance(their_logits(peft.PeftModel.from_pretrained(masked(base), tmp_path / "ours"), ids), theirs) < 1e-4
+    merged = tokengraft.merge(base, tmp_path / "theirs", tmp_path / "merged", dtype="f32", no_sync=True)
+    assert merged["output_error"] < 1e-4
+    assert distance(their_logits(masked(tmp_path / "merged"), ids), theirs) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+@pytest.mark.parametrize(
+    "options",
+    [dict(rows=[5], train_modules="bias"), dict(all_rows=True, train_modules="bias"), dict(all_rows=True, lora_rank=2)],
+)
+def test_peft_loads_the_bias_of_a_head_that_has_rows(encoder, tmp_path, family, options):
+    base, ids = encoder(family), [5, 40, 41]
+    model = tokengraft.load_model(base)
+    moved(model.attach(**options)).save(tmp_path)
+    theirs = their_logits(peft.PeftModel.from_pretrained(masked(base), tmp_path), ids)
+    assert distance(model.logits(ids), theirs) < 1e-4
+    assert distance(tokengraft.load_model(base, adapter=tmp_path).logits(ids), theirs) < 1e-4
+
+
+def test_an_ending_does_not_name_the_layer_in_a_masked_head(encoder):
+    def names(target):
+        adapter = tokengraft.load_model(encoder("bert")).attach(lora_rank=2, lora_targets=target)
+        return " ".join(name for name, _ in adapter.named_parameters())
+
+    assert "transform" not in names("dense") and "transform" in names("cls.predictions.transform.dense")
+
+
 @pytest.fixture(scope="module")
 def lines(tmp_path_factory):
     return write_ids(tmp_path_factory.mktemp("data") / "ids.jsonl", DOCUMENTS)
@@ -273,9 +425,10 @@ def test_adapt_trains_and_merges_the_modules_that_it_is_given(tg, tiny, tmp_path
     assert changed == {"model.embed_tokens.weight", "lm_head.weight", "model.norm.weight"}
 
 
-def test_an_adapter_trains_further_and_keeps_what_its_tower_has(tiny, lines, tmp_path):
+@pytest.mark.parametrize("targets", [QV, ".*vision.*v_proj"])
+def test_an_adapter_trains_further_and_keeps_what_its_tower_has(tiny, lines, tmp_path, targets):
     base = tiny("gemma3-vision")
-    options = dict(target_modules=QV, use_dora=True, rank_pattern={"v_proj": 5}, bias="lora_only")
+    options = dict(target_modules=targets, use_dora=True, rank_pattern={"v_proj": 5}, bias="lora_only")
     tuned = made_by_peft(load(base), tmp_path / "theirs", modules_to_save=["norm", "post_layernorm"], **options)
     tokengraft.train(base, lines, tmp_path / "further", adapter=tmp_path / "theirs", steps=1, lr=0, no_sync=True)
     before, after = tuned.state_dict(), load_peft(base, tmp_path / "further").state_dict()

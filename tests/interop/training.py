@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 IDS = [697, 5, 17, 698, 40, 41, 5, 17, 699, 3, 12]
@@ -57,6 +57,15 @@ def gradient_pairs(run, theirs):
         forms = [torch.clone] if state[f"weight.{name}"].dim() == 2 else EXPERT_FORMS
         ((form, match),) = ((f, other) for f in forms for other in theirs if other.equal(f(state[f"weight.{name}"])))
         yield 10 * form(state[f"mean.{name}"]), match.grad
+
+
+def swap_factors(folder, rank):
+    """To the layout in which PEFT takes the outputs of a stack of experts for its inputs."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "adapter_model.safetensors").items()}
+    for a, b in [(name, name.replace("lora_A", "lora_B")) for name in tensors if "lora_A" in name]:
+        down, up = tensors[a].unflatten(0, (-1, rank)), tensors[b].unflatten(1, (rank, -1))
+        tensors[a], tensors[b] = up.permute(2, 1, 0).flatten(0, 1), down.permute(2, 1, 0).flatten(1)
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, folder / "adapter_model.safetensors")
 
 
 def load(folder):

@@ -229,7 +229,8 @@ at::Tensor Decoder::final_norm(const at::Tensor& hidden, const PassOptions& pass
 at::Tensor Decoder::logits(const at::Tensor& hidden, const PassOptions& pass) const {
   if (!config_.has_head)
     fail(ErrorKind::not_found, "The model has no head, so it gives no logits. 'embed' gives its vectors.");
-  auto raw = run_hooked(*head_, encoder_ ? encoder_->transform(hidden) : hidden, hooks_of(pass).get(), pass);
+  const auto hooks = hooks_of(pass);
+  auto raw = run_hooked(*head_, encoder_ ? encoder_->transform(hidden, hooks.get(), pass) : hidden, hooks.get(), pass);
   if (config_.logit_scale != 1) raw = raw * config_.logit_scale;
   return config_.logit_cap == 0 ? raw : (raw / config_.logit_cap).tanh_() * config_.logit_cap;
 }
@@ -247,6 +248,7 @@ std::vector<const FrozenLinear*> Decoder::linears() const {
   std::vector<const FrozenLinear*> all;
   if (layer_inputs_) all.push_back(layer_inputs_->projection.get());
   for (const auto& layer : layers_) std::ranges::copy(layer->linears(), std::back_inserter(all));
+  if (config_.has_head && encoder_) all.push_back(encoder_->transform_layer());
   if (config_.has_head) all.push_back(head_.get());
   return all;
 }
@@ -269,6 +271,7 @@ const FrozenTable* Decoder::per_layer_table() const { return layer_inputs_ ? &la
 std::vector<const FrozenTable*> Decoder::tables() const {
   std::vector all{table_.get(), per_layer_table(), positions_.get()};
   std::erase(all, nullptr);
+  if (encoder_) std::ranges::copy(encoder_->tables(), std::back_inserter(all));
   return all;
 }
 

@@ -43,7 +43,7 @@ EncoderParts::EncoderParts(const ModuleReader& top)
     positions_.emplace(top.table(names.positions, top.config.context + config_.padding_id.value_or(-1) + 1, width),
                        top.dtype);
   if (config_.token_types > 0)
-    token_type_ = top.table(names.token_types, config_.token_types, width).weight.matrix()[0].to(top.dtype);
+    token_types_.emplace(top.table(names.token_types, config_.token_types, width), top.dtype);
   if (config_.relative_buckets > 0) {
     const auto table = top.numbers(names.relative_bias + ".weight",
                                    {config_.relative_buckets, top.config.layers[0].attention().heads});
@@ -52,23 +52,30 @@ EncoderParts::EncoderParts(const ModuleReader& top)
   if (!top.config.has_head) return;
   auto unprefixed = top.config;
   unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
-  std::vector<const FrozenNorm*> unhooked;
-  const ModuleReader head{top.owner, unhooked, unprefixed, top.read, top.read_quantized, top.dtype, top.ops, ""};
+  const ModuleReader head{top.owner, top.norms, unprefixed, top.read, top.read_quantized, top.dtype, top.ops, ""};
   transform_ = head.linear({{names.transform, width}}, width, config_.transform_bias);
   transform_norm_ = head.norm(names.transform_norm, width);
 }
 
 at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens, const Hooks* hooks) const {
-  if (token_type_.defined()) rows = rows + token_type_;
+  if (token_types_) rows = rows + run_hooked(*token_types_, at::zeros({1}, rows.options().dtype(at::kLong)), hooks);
   if (positions_) {
     const auto places = config_.padding_id ? counted_past(*config_.padding_id, tokens) : tokens.positions;
-    rows = rows + positions_->forward(places.to(rows.device()));
+    rows = rows + run_hooked(*positions_, places.to(rows.device()), hooks);
   }
   return run_hooked(*norm_, rows, hooks).values;
 }
 
-at::Tensor EncoderParts::transform(const at::Tensor& hidden) const {
-  return transform_norm_->forward(activate(transform_->forward(hidden), config_.head_activation)).values;
+at::Tensor EncoderParts::transform(const at::Tensor& hidden, const Hooks* hooks, const PassOptions& pass) const {
+  const auto inner = activate(run_hooked(*transform_, hidden, hooks, pass), config_.head_activation);
+  return run_hooked(*transform_norm_, inner, hooks).values;
+}
+
+std::vector<const FrozenTable*> EncoderParts::tables() const {
+  std::vector<const FrozenTable*> all;
+  if (positions_) all.push_back(&*positions_);
+  if (token_types_) all.push_back(&*token_types_);
+  return all;
 }
 
 }  // namespace tokengraft

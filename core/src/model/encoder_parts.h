@@ -13,7 +13,13 @@ class EncoderParts {
   [[nodiscard]] at::Tensor embed(at::Tensor rows, const PackedTokens& tokens, const Hooks* hooks) const;
 
   /// What the head takes.
-  [[nodiscard]] at::Tensor transform(const at::Tensor& hidden) const;
+  [[nodiscard]] at::Tensor transform(const at::Tensor& hidden, const Hooks* hooks, const PassOptions& pass) const;
+
+  /// The layer in that. Null without a head.
+  [[nodiscard]] const FrozenLinear* transform_layer() const { return transform_.get(); }
+
+  /// Those of positions and of token types that it has.
+  [[nodiscard]] std::vector<const FrozenTable*> tables() const;
 
   /// As AttentionInput has it.
   [[nodiscard]] const at::Tensor& relative_bias() const { return relative_bias_; }
@@ -21,7 +27,7 @@ class EncoderParts {
  private:
   EncoderConfig config_;
   std::optional<FrozenTable> positions_;
-  at::Tensor token_type_;
+  std::optional<FrozenTable> token_types_;
   std::shared_ptr<const FrozenNorm> norm_;
   at::Tensor relative_bias_;
   std::shared_ptr<const FrozenLinear> transform_;

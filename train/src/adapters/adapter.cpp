@@ -22,6 +22,26 @@ void require_rows_apart_from_lora(const Adapter& adapter) {
     fail(ErrorKind::unsupported, "The head cannot have both DoRA and token rows. Drop it from `lora.targets`.");
 }
 
+/// A loss runs a masked head's own layer and norm together with the head, whose hook must so list what trains in them.
+void list_with_head(const Adapter& adapter, Hooks& hooks) {
+  const auto& names = adapter.model()->config().names;
+  std::vector<at::Tensor> inside;
+  for (const auto& each : adapter.lora()) {
+    if (each.base.module == names.transform) inside = {each.a, each.b, each.magnitude, each.bias};
+  }
+  for (const auto& [name, values] : adapter.weights()) {
+    if (name.starts_with(names.transform + '.') || name.starts_with(names.transform_norm + '.'))
+      inside.push_back(values);
+  }
+  if (inside.empty()) return;
+  auto& hook = hooks.linears[&adapter.model()->head()];
+  std::ranges::copy_if(inside, std::back_inserter(hook.parameters), &at::Tensor::defined);
+  if (hook.forward) return;
+  hook.forward = [](const FrozenLinear& head, const LinearInput& input, const PassOptions&) {
+    return head.forward(input.values);
+  };
+}
+
 }  // namespace
 
 bool head_has_rows(const Adapter& adapter) {
@@ -58,6 +78,7 @@ Adapter::Adapter(std::shared_ptr<Decoder> model, AdapterOptions options)
 
   Hooks hooks{model_.get()};
   for (const auto& part : parts_ | std::views::reverse) part->hook_into(hooks);
+  list_with_head(*this, hooks);
   hooks_ = std::make_shared<const Hooks>(std::move(hooks));
 }
 

@@ -20,11 +20,18 @@ bool matches(const std::string& target, const std::string& module) {
                                (ends_with(target + ".gate_up_proj") || ends_with(target + ".down_proj")));
 }
 
+/// The layer inside a masked head takes LoRA only by its whole name: "dense" stands for those of the layers.
+bool is_left_out(const FrozenLinear& linear, const Lora& lora, const Decoder& model) {
+  const auto& module = linear.projections().front().module;
+  return module == model.config().names.transform && std::ranges::count(lora.targets, module) == 0;
+}
+
 void require_matches(const Lora& lora, const Decoder& model) {
   std::vector<std::string> modules;
   for (const auto& linears : {model.linears(), model.routers()}) {
     for (const auto* linear : linears) {
-      for (const auto& projection : linear->projections()) modules.push_back(projection.module);
+      if (!is_left_out(*linear, lora, model))
+        std::ranges::transform(linear->projections(), std::back_inserter(modules), &Projection::module);
     }
   }
   for (const auto* experts : model.experts()) modules.push_back(experts->module());
@@ -79,7 +86,8 @@ class LoraPart final : public AdapterPart {
       add_table(*table, table == &model.input_table() ? options.frozen_table : at::Tensor(), model.dtype());
     for (const auto* router : model.routers()) add_linear(*router, targeted_in(*router, LoraKind::router, false));
     for (const auto* linear : model.linears()) {
-      if (linear != &model.head()) add_linear(*linear, targeted_in(*linear, LoraKind::linear, true));
+      if (linear != &model.head() && !is_left_out(*linear, lora_, model))
+        add_linear(*linear, targeted_in(*linear, LoraKind::linear, true));
     }
     if (model.config().has_head) add_head(model, options.frozen_head);
     if (factors.empty())
@@ -184,7 +192,9 @@ class LoraPart final : public AdapterPart {
     if (own.empty() && table != factors.end() && model.config().tied_head && lora_.keeps_tie) {
       // B is the head's A, and gets the spread of any A. At PEFT's, one step would move the logits too far.
       table->b.detach().div_(std::sqrt(3 * static_cast<double>(table->b.size(0))));
-      own.push_back({head->projections().front(), table->a, table->b, table->scale, LoraKind::tied_head});
+      const auto& base = head->projections().front();
+      const auto scale = lora_.alphas.contains(base.module) ? lora_.for_module(base.module).scale() : table->scale;
+      own.push_back({base, table->a, table->b, scale, LoraKind::tied_head});
     }
     add_linear(model.head(), std::move(own));
     if (!frozen.defined()) return;

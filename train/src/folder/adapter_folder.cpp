@@ -19,6 +19,7 @@
 #include "folder/adapter_record.h"
 #include "folder/is_there.h"
 #include "folder/trained_tables.h"
+#include "migrations/adapter_files.h"
 #include "migrations/training_state.h"
 #include "peft/peft_config.h"
 #include "peft/peft_files.h"
@@ -30,9 +31,6 @@ namespace fs = std::filesystem;
 
 std::string in_lora(const char* name) { return concat("lora/", name); }
 
-/// An adapter that is replaced may have a second copy there, which would go stale.
-std::string in_copy(const char* name) { return concat("peft-0.19/", name); }
-
 /// Whether an adapter was saved there, and not just embeddings or specials.
 bool holds_adapter(const fs::path& folder) {
   return is_there(folder / kTriInfoFile) || is_there(folder / kPeftConfigFile) || is_there(folder / kEngramFile);
@@ -40,8 +38,8 @@ bool holds_adapter(const fs::path& folder) {
 
 /// The files of `folder` that say what its adapter computes.
 std::set<std::string> adapter_files_in(const fs::path& folder) {
-  std::set<std::string> names = {kPeftConfigFile,          kPeftWeightsFile,          kEngramFile,       kTriInfoFile,
-                                 in_copy(kPeftConfigFile), in_copy(kPeftWeightsFile), kAdapterRecordFile};
+  std::set<std::string> names = {kPeftConfigFile, kPeftWeightsFile, kEngramFile, kTriInfoFile, kAdapterRecordFile};
+  names.insert(kOldAdapterFiles.begin(), kOldAdapterFiles.end());
   const bool has_info = is_there(folder / kTriInfoFile);
   const auto listed = has_info ? TriInfo::files_in(folder / kTriInfoFile) : std::nullopt;
   if (has_info || !holds_adapter(folder)) {

@@ -280,7 +280,8 @@ void Merger::merge_lora() {
   };
   if (std::ranges::any_of(all, is_of_one_expert) && stores_stacks(base)) stack_expert_factors(all, stored_config(base));
   // DoRA scales the table's columns and the head's rows.
-  const bool keeps_tie = stored.head_shares_lora && !stored.lora.dora && !untied;
+  const bool keeps_tie = stored.head_shares_lora && !stored.lora.dora && !untied &&
+                         stored.table_lora(names)->scale == stored.head_lora()->scale;
   std::optional<LazyTensor> table;
   for (const auto& [module, factors] : all) {
     if (factors.a.shape().size() == 3) {

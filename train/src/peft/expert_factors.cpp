@@ -34,6 +34,18 @@ StoredFactors unpacked(const std::string& module, const StoredFactors& packed, s
   return result;
 }
 
+/// The stated release need not be the one that wrote the tensors, so it decides only if every stack is square.
+bool are_swapped(const std::map<std::string, StoredFactors>& stacks, const PeftConfig& config, const BaseTables& base) {
+  for (const auto& [module, packed] : stacks) {
+    const bool reads_stream = packed.a.shape()[1] == base.width;
+    const bool writes_stream = packed.b.shape()[0] == base.width;
+    if (reads_stream != writes_stream) return reads_stream != module.ends_with(kInputStack);
+  }
+  // 0.18 takes every stack for [experts, in, out], and 0.19.0 has both kinds the wrong way round.
+  const auto version = config.version();
+  return base.experts_transposed ? version == std::array{0, 19, 0} : version < std::array{0, 19, 1};
+}
+
 /// The LoRA of one matrix of one expert.
 struct ExpertPiece {
   std::int64_t expert = 0;
@@ -111,20 +123,21 @@ void stack_expert_factors(std::map<std::string, StoredFactors>& factors, const D
   }
 }
 
-void unpack_expert_factors(std::map<std::string, StoredFactors>& factors, const PeftConfig& config, bool transposed) {
-  std::map<std::string, StoredFactors> result;
-  for (const auto& [wrapper, pair] : factors) {
+void unpack_expert_factors(std::map<std::string, StoredFactors>& factors, const PeftConfig& config,
+                           const BaseTables& base) {
+  std::map<std::string, StoredFactors> stacks;
+  std::erase_if(factors, [&](const auto& item) {
+    const auto& wrapper = item.first;
     const bool inner = wrapper.ends_with(concat(".experts", kInnerWrapper));
-    if (!inner && !wrapper.ends_with(".experts")) {
-      result[wrapper] = pair;
-      continue;
-    }
+    if (!inner && !wrapper.ends_with(".experts")) return false;
     const auto parent = inner ? wrapper.substr(0, wrapper.rfind('.')) : wrapper;
-    const auto module =
-        parent + (inner || !config.targets_parameter(parent + kOutputStack) ? kInputStack : kOutputStack);
-    result[module] = unpacked(module, pair, config.lora_of(module).rank, !transposed && !config.is_from(0, 19));
-  }
-  factors = std::move(result);
+    const bool is_input = inner || !config.targets_parameter(parent + kOutputStack);
+    stacks[parent + (is_input ? kInputStack : kOutputStack)] = item.second;
+    return true;
+  });
+  const bool swapped = are_swapped(stacks, config, base);
+  for (const auto& [module, packed] : stacks)
+    factors[module] = unpacked(module, packed, config.lora_of(module).rank, swapped);
 }
 
 }  // namespace tokengraft

@@ -103,6 +103,15 @@ bool brings_tokens(const TokenizerSpec& own, const TokenizerSpec& trained, const
   return brings;
 }
 
+/// Resizing a model for its tokenizer can cut off spare rows, and LoRA on the table or the head then fits only the
+/// rest.
+bool has_lora_for(std::int64_t rows, const StoredWeights& stored, const BaseTables& tables) {
+  const auto* on_table = stored.table_lora(tables);
+  const auto* on_head = stored.head_lora();
+  return rows > 0 && ((on_table != nullptr && on_table->a.shape()[1] == rows) ||
+                      (on_head != nullptr && on_head->b.shape()[0] == rows));
+}
+
 }  // namespace
 
 Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
@@ -114,10 +123,16 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
   const StoredWeights stored(given, tables);
   const auto adapter = with_known_tokenizer(given, base, stored, tables.rows);
   const auto needed = std::max(stored.table.end(), stored.head.end());
+  const auto rows = has_lora_for(needed, stored, tables) ? needed : std::max(needed, tables.rows);
+  if (!stored.untargeted.empty()) {
+    warn(concat("The adapter's config leaves out ", stored.untargeted.size(),
+                " of the modules that it has LoRA for, such as ", in_quotes(stored.untargeted.front()),
+                ". As in PEFT, that LoRA is not used."));
+  }
   const auto with_own_tokens = [&] {
     // An LLoPA folder's whole tables set the model's size, even with no tokenizer to say what the new rows are.
-    if (needed > tables.rows && adapter.tables && !adapter.tables->ids)
-      return apply(resize(fitted, {.rows = needed}), fitted);
+    if (rows < tables.rows || (rows > tables.rows && adapter.tables && !adapter.tables->ids))
+      return apply(resize(fitted, {.rows = rows}), fitted);
     stored.require_rows_within(tables.rows);
     return fitted;
   };
@@ -136,7 +151,7 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
       roles.contains("eos") || (!chat_template.is_null() && chat_template != chat_template_of(base));
   if (!new_tokens && !(new_format && own_count == trained->id_count())) return with_own_tokens();
 
-  auto edit = resize(vocabulary, {.rows = std::max(needed, tables.rows), .init = {.method = "mean"}});
+  auto edit = resize(vocabulary, {.rows = rows, .init = {.method = "mean"}});
   edit.tokenizer = TokenizerUpdate{.spec = *trained, .roles = roles};
   fitted = apply(edit, fitted);
   take_tokenizer(fitted, adapter);

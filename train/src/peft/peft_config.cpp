@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/trial.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 namespace tokengraft {
@@ -26,27 +27,16 @@ bool is_understood(const std::string& key, const OrderedJson& value) {
                                              "use_dora",
                                              "lora_bias",
                                              "rank_pattern",
-                                             "alpha_pattern"};
-  static const std::set<std::string> harmless = {"task_type",
-                                                 "auto_mapping",
-                                                 "peft_version",
-                                                 "base_model_name_or_path",
-                                                 "revision",
-                                                 "inference_mode",
-                                                 "target_modules",
-                                                 "exclude_modules",
-                                                 "layers_to_transform",
-                                                 "layers_pattern",
-                                                 "megatron_core",
-                                                 "eva_config",
-                                                 "qalora_group_size",
-                                                 "runtime_config",
-                                                 "init_weights",
-                                                 "corda_config",
-                                                 "loftq_config",
-                                                 "fan_in_fan_out",
-                                                 "astra_config",
-                                                 "lora_ga_config"};
+                                             "alpha_pattern",
+                                             "target_modules",
+                                             "exclude_modules",
+                                             "layers_to_transform"};
+  static const std::set<std::string> harmless = {
+      "task_type",     "auto_mapping",      "peft_version",   "base_model_name_or_path",
+      "revision",      "inference_mode",    "layers_pattern", "megatron_core",
+      "eva_config",    "qalora_group_size", "runtime_config", "init_weights",
+      "corda_config",  "loftq_config",      "fan_in_fan_out", "astra_config",
+      "lora_ga_config"};
   // The other initialisers, such as PiSSA, also change the base's weights.
   if (key == "init_lora_weights")
     return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal" || value == "nora" ||
@@ -89,6 +79,18 @@ std::vector<std::pair<TextPattern, Value>> patterns_in(const OrderedJson& config
   return patterns;
 }
 
+/// Of a regex for whole names, or a list of endings. Empty for "all-linear", and for a regex that only Python reads.
+TextPattern module_pattern(const OrderedJson& given) {
+  if (given.is_string() && lower_case(given.get<std::string>()) != "all-linear")
+    return unless_refused([&] { return text_pattern(concat("^(?:", given.get<std::string>(), ")$")); })
+        .value_or(nullptr);
+  if (!given.is_array() || !std::ranges::all_of(given, &OrderedJson::is_string)) return nullptr;
+  return [endings = std::set<std::string, std::less<>>(given.begin(), given.end())](std::string_view name) {
+    while (!endings.contains(name) && name.find('.') != std::string_view::npos) name.remove_prefix(name.find('.') + 1);
+    return endings.contains(name);
+  };
+}
+
 }  // namespace
 
 PeftConfig::PeftConfig(OrderedJson json) : json_(std::move(json)) {
@@ -104,6 +106,8 @@ PeftConfig::PeftConfig(OrderedJson json) : json_(std::move(json)) {
   }
   ranks_ = patterns_in<std::int64_t>(json_, "rank_pattern", is_rank, "a map from names to positive whole numbers");
   alphas_ = patterns_in<double>(json_, "alpha_pattern", is_alpha, "a map from names to numbers");
+  targets_ = module_pattern(json_.value("target_modules", OrderedJson()));
+  excluded_ = module_pattern(json_.value("exclude_modules", OrderedJson()));
 }
 
 bool PeftConfig::is_on(const char* key) const {
@@ -166,12 +170,27 @@ bool PeftConfig::targets_parameter(const std::string& name) const {
   });
 }
 
-bool PeftConfig::is_from(int major, int minor) const {
+bool PeftConfig::targets_module(const std::string& module) const {
+  const auto name = printable(module);
+  if (targets_parameter(module + ".weight")) return true;
+  if ((excluded_ && excluded_(name)) || (targets_ && !targets_(name))) return false;
+  const auto layers = json_.value("layers_to_transform", OrderedJson());
+  if (layers.empty() || !targets_) return true;
+  const auto& targets = json_["target_modules"];
+  // Which of a name's numbers is the layer's depends on the release, so any will do.
+  const auto is_its = [&](const OrderedJson& layer) {
+    return name.find('.' + layer.dump() + '.') != std::string::npos;
+  };
+  return !targets.is_array() || std::ranges::count(targets, OrderedJson(name)) > 0 ||
+         std::ranges::any_of(layers, is_its);
+}
+
+std::array<int, 3> PeftConfig::version() const {
   const auto stated = json_.value("peft_version", OrderedJson());
   std::istringstream text(stated.is_string() ? stated.get<std::string>() : "");
-  std::pair version(0, 0);
-  (text >> version.first).ignore() >> version.second;
-  return version >= std::pair(major, minor);
+  std::array<int, 3> parts{};
+  for (auto& part : parts) (text >> part).ignore();
+  return parts;
 }
 
 bool PeftConfig::saves_copy_of(const std::string& module) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,7 +20,7 @@ class PeftConfig {
  public:
   explicit PeftConfig(OrderedJson json);
 
-  /// Without targets: the stored tensors say which modules PEFT's patterns matched.
+  /// Without targets: the stored tensors say which modules have LoRA.
   [[nodiscard]] Lora lora() const;
 
   /// The same with the rank and the alpha that the patterns give a module, or a stack of experts.
@@ -37,8 +38,11 @@ class PeftConfig {
   /// Whether `target_parameters` names a parameter.
   [[nodiscard]] bool targets_parameter(const std::string& name) const;
 
-  /// Whether that release of PEFT, or a later one, wrote it.
-  [[nodiscard]] bool is_from(int major, int minor) const;
+  /// False if `target_modules`, `exclude_modules` or `layers_to_transform` keeps LoRA from the module.
+  [[nodiscard]] bool targets_module(const std::string& module) const;
+
+  /// Of the release that first made the config: PEFT keeps it when it saves a loaded adapter again. Zeros if unstated.
+  [[nodiscard]] std::array<int, 3> version() const;
 
   [[nodiscard]] bool is_for_language_model() const;
   [[nodiscard]] bool lists_tokens() const;
@@ -51,6 +55,8 @@ class PeftConfig {
   /// In the file's order, in which the first that matches decides.
   std::vector<std::pair<TextPattern, std::int64_t>> ranks_;
   std::vector<std::pair<TextPattern, double>> alphas_;
+  TextPattern targets_;  ///< Empty if the config does not say, as is the next.
+  TextPattern excluded_;
 };
 
 /// `ensure_weight_tying` acts only on a table with this name, and only on a head that `modules_to_save` does not list.

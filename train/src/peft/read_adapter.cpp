@@ -8,6 +8,7 @@
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tokenizer_update.h"
+#include "tokengraft/surgery/architecture.h"
 #include "tokengraft/train/adapter_files.h"
 
 #include "adapters/parts.h"
@@ -64,6 +65,8 @@ void fit_factors(const Decoder& model, StoredWeights& stored) {
   stack_expert_factors(stored.factors, model.config());
   auto& lora = stored.lora;
   lora.keeps_tie = stored.head_shares_lora;
+  const auto* on_table = stored.table_lora(BaseTables::of(model));
+  const double table_scale = on_table != nullptr ? on_table->scale : 0;
   for (const auto& [module, factors] : std::exchange(stored.factors, {})) {
     const auto* own = own_name(modules, module);
     if (own == nullptr || factors.on_table != (places.at(*own).kind == LoraKind::table) ||
@@ -76,17 +79,31 @@ void fit_factors(const Decoder& model, StoredWeights& stored) {
     factors.require_shape(module, place.outputs, place.inputs, place.experts);
     // Older adapters have dropout there, but PEFT no longer loads one that does.
     if (place.kind == LoraKind::experts || place.kind == LoraKind::router) lora.dropout = 0;
-    if (stored.head_shares_lora && *own == model.config().names.head) continue;
-    lora.targets.push_back(*own);
+    const bool is_shared = stored.head_shares_lora && *own == model.config().names.head;
+    if (is_shared && factors.scale == table_scale) continue;
+    if (!is_shared) lora.targets.push_back(*own);
     const Lora unit{.rank = factors.b.shape().back(), .alpha = 1, .rank_stabilized = lora.rank_stabilized};
     if (unit.rank != lora.rank) lora.ranks[*own] = unit.rank;
-    if (lora.for_module(*own).scale() != factors.scale) lora.alphas[*own] = rounded_alpha(factors.scale / unit.scale());
+    if (is_shared || lora.for_module(*own).scale() != factors.scale)
+      lora.alphas[*own] = rounded_alpha(factors.scale / unit.scale());
   }
 }
 
+/// A module's copy also has its buffers, which never train.
+bool is_as_in(const Checkpoint& base, const std::string& name, const LazyTensor& values) {
+  return std::ranges::any_of(base.tensors, [&](const auto& item) {
+    const auto& own = item.second;
+    return own.shape() == values.shape() && is_plain_float(own.dtype()) && is_weight_of(item.first + ".weight", name) &&
+           same_bytes(own.to(values.dtype()).bytes(), values.bytes());
+  });
+}
+
 /// Gives the copies the model's names.
-void fit_copies(const Decoder& model, StoredWeights& stored) {
+void fit_copies(const Decoder& model, const Checkpoint& base, StoredWeights& stored) {
   if (stored.copies.empty()) return;
+  // BERT's kind has the head's bias under a second name.
+  if (auto twin = stored.copies.extract(model.config().names.head_bias))
+    stored.copies.emplace(model.config().names.head + ".bias", std::move(twin.mapped()));
   const auto listed = trainable_weights(model);
   const std::set<std::string> names(listed.begin(), listed.end());
   std::set<std::string> modules;
@@ -95,6 +112,7 @@ void fit_copies(const Decoder& model, StoredWeights& stored) {
     const auto dot = std::min(name.rfind('.'), name.size());
     const auto* module = own_name(modules, name.substr(0, dot));
     if (module == nullptr || !names.contains(*module + name.substr(dot))) {
+      if (is_as_in(base, name, values)) continue;
       fail(ErrorKind::unsupported, "The adapter replaces the model's ", in_quotes(name),
            ", which no pass can take from an adapter. Merge it with 'tokengraft merge', and run the result.");
     }
@@ -168,7 +186,7 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
   StoredWeights stored(adapter, tables);
   stored.require_rows_within(tables.rows);
   drop_towers(model->config().names, stored);
-  fit_copies(*model, stored);
+  fit_copies(*model, base, stored);
   fit_factors(*model, stored);
   const auto places = per_layer_places(stored);
   if (const auto trained = adapter.record.weights; trained != Quantization::none && trained != model->quantization()) {

@@ -146,6 +146,10 @@ void store(StoredFactors& factors, Part part, const LazyTensor& tensor) {
   }
 }
 
+bool may_share_lora(const std::string& module, const PeftConfig& config, const BaseTables& base) {
+  return base.tied && config.keeps_tie() && base.is_head(module);
+}
+
 void require_vector(const std::optional<LazyTensor>& vector, bool wanted, const char* key, const std::string& module,
                     std::int64_t size) {
   if (vector.has_value() == wanted && (!vector || vector->shape() == Shape{size})) return;
@@ -154,16 +158,32 @@ void require_vector(const std::optional<LazyTensor>& vector, bool wanted, const 
        in_quotes(module), ".");
 }
 
+/// Takes out the LoRA that PEFT would not load, and returns its modules. A config that fits none has other names for
+/// them, and is not followed.
+std::vector<std::string> drop_untargeted(std::map<std::string, StoredFactors>& factors, const PeftConfig& config,
+                                         const BaseTables& base) {
+  std::vector<std::string> modules;
+  for (const auto& [module, pair] : factors) {
+    const bool is_implied = pair.a.shape().size() == 3 || may_share_lora(module, config, base);
+    if (!is_implied && !config.targets_module(module)) modules.push_back(module);
+  }
+  if (modules.size() == factors.size()) return {};
+  for (const auto& module : modules) factors.erase(module);
+  return modules;
+}
+
 /// Gives each its scale, and the form that StoredFactors has.
 void settle(std::map<std::string, StoredFactors>& factors, const PeftConfig& config, const BaseTables& base) {
   for (const auto& [module, pair] : factors) {
     if (pair.a.shape().size() != 2 || pair.b.shape().size() != 2)
       fail(ErrorKind::damaged, "The adapter has only one of lora_A and lora_B for ", in_quotes(module), ".");
   }
-  unpack_expert_factors(factors, config, base.experts_transposed);
+  unpack_expert_factors(factors, config, base);
   for (auto& [module, pair] : factors) {
     const auto lora = config.lora_of(module);
-    if (pair.a.shape().end()[-2] != lora.rank || pair.b.shape().back() != lora.rank) {
+    // A head that shares the table's factors has their rank, but the scale of the rank that it is given.
+    const auto rank = may_share_lora(module, config, base) ? pair.b.shape().back() : lora.rank;
+    if (pair.a.shape().end()[-2] != rank || pair.b.shape().back() != rank) {
       fail(ErrorKind::mismatch, kPeftConfigFile, " gives rank ", lora.rank, ", but the factors of ", in_quotes(module),
            " have shapes ", shape_text(pair.a.shape()), " and ", shape_text(pair.b.shape()), ".");
     }
@@ -300,14 +320,14 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   if (factors.empty()) return;
   lora = config.lora();
   settle(factors, config, base);
+  untargeted = drop_untargeted(factors, config, base);
   const auto* on_table = table_lora(base);
   const auto* on_head = head_lora();
   if (on_table == nullptr && on_head == nullptr) return;
   table.frozen = of_table.is_frozen(base.rows);
   head.frozen = of_head.is_frozen(base.rows);
   head_shares_lora = base.tied && config.keeps_tie() && on_table != nullptr && on_head != nullptr &&
-                     on_table->scale == on_head->scale && is_transpose(on_table->a, on_head->b) &&
-                     is_transpose(on_table->b, on_head->a);
+                     is_transpose(on_table->a, on_head->b) && is_transpose(on_table->b, on_head->a);
 }
 
 const StoredFactors* StoredWeights::table_lora(const BaseTables& base) const {

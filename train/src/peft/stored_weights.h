@@ -71,10 +71,11 @@ struct StoredWeights {
   /// Other tensors that stand in for the model's, by name: trained biases, a head's bias, and those of
   /// `modules_to_save`.
   std::map<std::string, LazyTensor> copies;
-  bool for_language_model = false;  ///< By its task type.
-  Lora lora;                        ///< Each of `factors` has a rank and a scale of its own.
-  bool head_shares_lora = false;    ///< A tied head's factors are the table's, transposed, and it has their scale.
+  bool for_language_model = false;               ///< By its task type.
+  Lora lora;                                     ///< Each of `factors` has a rank and a scale of its own.
+  bool head_shares_lora = false;                 ///< A tied head's factors are the table's, transposed.
   std::map<std::string, StoredFactors> factors;  ///< By module.
+  std::vector<std::string> untargeted;           ///< Modules whose stored LoRA the config switches off.
 
   /// Checks all but the number of rows, since a base may yet grow.
   StoredWeights(const AdapterFiles& adapter, const BaseTables& base);

@@ -39,24 +39,27 @@ void add_factors(AdapterFiles& files, const LoraFactors& factors) {
   const bool is_table = factors.kind == LoraKind::table;
   add_tensor(files, module, is_table ? ".lora_embedding_A" : ".lora_A.weight", down_of(factors));
   add_tensor(files, module, is_table ? ".lora_embedding_B" : ".lora_B.weight", up_of(factors));
-  if (factors.magnitude.defined()) add_tensor(files, module, ".lora_magnitude_vector", factors.magnitude);
+  // PEFT takes the name with and without its ending. transformers' own loader silently drops the one without.
+  if (factors.magnitude.defined()) add_tensor(files, module, ".lora_magnitude_vector.weight", factors.magnitude);
   if (factors.bias.defined()) add_tensor(files, module, ".lora_B.bias", factors.bias);
+}
+
+void add_settings(OrderedJson& config, const Lora& lora) {
+  config.update({{"peft_type", "LORA"},
+                 {"r", lora.rank},
+                 {"lora_alpha", alpha_json(lora)},
+                 {"lora_dropout", lora.dropout},
+                 {"use_rslora", lora.rank_stabilized}});
+  if (lora.dora) config["use_dora"] = true;
+  if (lora.bias) config["lora_bias"] = true;
 }
 
 void add_lora(AdapterFiles& files, const Adapter& adapter) {
   const Lora& lora = *adapter.options().lora;
   const auto& model = *adapter.model();
   auto& config = files.config;
-  config.update({{"peft_type", "LORA"},
-                 {"r", lora.rank},
-                 {"lora_alpha", alpha_json(lora)},
-                 {"lora_dropout", lora.dropout},
-                 {"use_rslora", lora.rank_stabilized},
-                 {"target_modules", nullptr},
-                 {"fan_in_fan_out", model.config().names.transposed},
-                 {"bias", "none"}});
-  if (lora.dora) config["use_dora"] = true;
-  if (lora.bias) config["lora_bias"] = true;
+  add_settings(config, lora);
+  config.update({{"target_modules", nullptr}, {"fan_in_fan_out", model.config().names.transposed}, {"bias", "none"}});
   // An ending could also match a layer of a tower, or the experts.
   const bool whole_names = !model.config().names.towers.empty() || !model.experts().empty();
   std::set<std::string> targets;
@@ -65,7 +68,8 @@ void add_lora(AdapterFiles& files, const Adapter& adapter) {
     const auto& module = factors.base.module;
     const bool is_shared = factors.kind == LoraKind::tied_head;
     const auto name = factors.kind == LoraKind::router ? module + ".weight" : module;
-    add_patterns(config, name, lora.for_module(is_shared ? model.input_table().table().module : module));
+    const bool has_tables_scale = is_shared && !lora.alphas.contains(module);
+    add_patterns(config, name, lora.for_module(has_tables_scale ? model.input_table().table().module : module));
     if (factors.kind == LoraKind::experts) continue;
     add_factors(files, factors);
     if (is_shared) config["ensure_weight_tying"] = true;
@@ -94,7 +98,13 @@ void add_frozen_tables(AdapterFiles& files, const Adapter& adapter) {
     add_tensor(files, frozen_layer(adapter, model.config().names.head), ".weight", head);
 }
 
-void add_weights(AdapterFiles& files, const Adapter& adapter) {
+/// Null if the head has none.
+const TrainedRows* rows_in_head(const Adapter& adapter) {
+  const auto& rows = adapter.head_rows() ? adapter.head_rows() : adapter.table_rows();
+  return rows && head_has_rows(adapter) ? &*rows : nullptr;
+}
+
+void add_weights(AdapterFiles& files, const Adapter& adapter, bool with_rows) {
   // PEFT's LoRA needs a target, and has this name for none.
   if (!adapter.options().lora) files.config.update({{"peft_type", "LORA"}, {"target_modules", "dummy-target-modules"}});
   std::set<std::string> whole;
@@ -106,8 +116,11 @@ void add_weights(AdapterFiles& files, const Adapter& adapter) {
   for (const auto& [name, values] : adapter.weights()) {
     const auto module = name.substr(0, name.rfind('.'));
     const auto layer = frozen_layer(adapter, module);
-    add_tensor(files, layer, name.substr(module.size()).c_str(), values);
-    if (!whole.contains(module)) kinds.insert(layer == module ? "all" : "lora_only");
+    const auto* rows = with_rows && module == adapter.model()->config().names.head ? rows_in_head(adapter) : nullptr;
+    const bool is_copy = rows != nullptr ? rows->whole() : whole.contains(module);
+    add_tensor(files, rows != nullptr && !is_copy ? module + ".token_adapter.base_layer" : layer,
+               name.substr(module.size()).c_str(), values);
+    if (!is_copy) kinds.insert(layer == module ? "all" : "lora_only");
   }
   if (!kinds.empty()) files.config["bias"] = kinds.contains("all") ? "all" : "lora_only";
 }
@@ -145,6 +158,10 @@ void add_rows(AdapterFiles& files, const Adapter& adapter) {
   if (table) add(files, table->base.module, *table);
   if (const auto& second = adapter.per_layer_rows()) add(files, second->base.module, *second);
   if (head) add(files, model.names.head, *head);
+  // PEFT's copy of a whole head needs its bias, trained or not.
+  const auto& bias = adapter.model()->head_table().bias;
+  if (const auto* rows = rows_in_head(adapter); with_lora && rows != nullptr && rows->whole() && bias.defined())
+    files.tensors.emplace(concat(kPeftPrefix, model.names.head, ".bias"), LazyTensor(bias.detach()));
   if (!table || head || !model.tied_head) return;
 
   // PEFT gives a tied head the table's rows, but not a copy of the whole table.
@@ -177,7 +194,7 @@ AdapterFiles peft_files_of(const Adapter& adapter, const Checkpoint& base, bool 
   }
   if (adapter.options().lora) add_lora(files, adapter);
   add_frozen_tables(files, adapter);
-  if (!adapter.weights().empty()) add_weights(files, adapter);
+  if (!adapter.weights().empty()) add_weights(files, adapter, with_rows);
   if (with_rows) add_rows(files, adapter);
   if (files.tensors.empty()) files.config = nullptr;
   files.tokenizer_files = tokenizer_files_of(base);
@@ -196,8 +213,12 @@ void keep_tower_tensors(AdapterFiles& files, const AdapterFiles& start, const De
     const auto module = name.substr(kPeftPrefix.size(), end - kPeftPrefix.size());
     const bool is_lora = name.find(".lora_") != std::string::npos;
     if (!model.names.is_in_tower(is_lora ? module : module + '.') || module.starts_with(model.names.head) ||
-        (is_lora && !files.config.contains("r")))
+        (is_lora && (files.config["peft_type"] != OrderedJson("LORA") || !config.targets_module(module))))
       continue;
+    if (is_lora && !files.config.contains("r")) {
+      add_settings(files.config, config.lora());
+      files.config["target_modules"] = nullptr;
+    }
     files.tensors[name] = tensor;
     if (name.ends_with(".lora_A.weight") || name.ends_with(".lora_embedding_A")) {
       files.config["target_modules"].push_back(module);
