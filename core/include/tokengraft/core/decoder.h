@@ -236,7 +236,7 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] const FrozenTable& input_table() const { return *table_; }
   /// The second table of a model with per-layer embeddings, else null.
   [[nodiscard]] const FrozenTable* per_layer_table() const;
-  /// Those two, and a decoder's table of positions, if it has one.
+  /// Those two, and any tables of positions and of token types.
   [[nodiscard]] std::vector<const FrozenTable*> tables() const;
   [[nodiscard]] const FrozenLinear& head() const { return *head_; }
   /// The head's rows as they are stored, where `head()` may run on quantised ones.
@@ -252,7 +252,7 @@ class Decoder : public torch::nn::Module {
   [[nodiscard]] std::vector<const FrozenExperts*> experts() const;
   [[nodiscard]] std::vector<const FrozenLinear*> routers() const;
 
-  /// The norms that have a weight, but for that in an encoder's head.
+  /// The norms that have a weight.
   [[nodiscard]] const std::vector<const FrozenNorm*>& norms() const { return norms_; }
 
   /// The model's own, which every pass applies on entry to the layer, whatever its adapter.

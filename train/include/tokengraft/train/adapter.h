@@ -30,7 +30,7 @@ struct Lora {
   /// For modules that are to have others, by names such as `targets` has. The longest name that fits decides.
   std::map<std::string, std::int64_t> ranks;
   std::map<std::string, double> alphas;
-  bool keeps_tie = true;  ///< A tied head that is no target shares the input table's LoRA.
+  bool keeps_tie = true;  ///< A tied head that is no target shares the table's LoRA. `alphas` may rescale it.
 
   [[nodiscard]] double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }
 
