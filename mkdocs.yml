@@ -14,6 +14,7 @@ nav:
       - docs/glossary.md
   - How to:
       - docs/teach-a-language.md
+      - docs/teach-a-gguf-file.md
       - docs/shrink-an-embedding-model.md
       - docs/own-loop.md
       - docs/gpu.md
@@ -42,6 +43,7 @@ nav:
       - docs/chat-templates.md
       - docs/formats.md
       - docs/gguf-reading.md
+      - docs/gguf-editing.md
       - docs/gguf.md
   - Reference:
       - docs/cli.md

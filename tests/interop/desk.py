@@ -66,6 +66,9 @@ def desk(hub, data, tmp_path):
     ]
     for name in "chats.jsonl", "held-out.jsonl":
         write_lines(tmp_path / name, [{"messages": chat} for chat in chats])
+    write(tmp_path / "cities.txt", "".join(f"{city} {city}\n" for city in CAPITALS.values()))
+    for name in "weather.jsonl", "test.jsonl":
+        write_lines(tmp_path / name, [{"messages": chat} for chat in chats[:1]])
     table = pytest.importorskip("pyarrow.json").read_json(tmp_path / "chats.jsonl")
     pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "chats.parquet")
     write(tmp_path / "messages.json", json.dumps(chats[0]))
