@@ -9,6 +9,7 @@ dependencies:
   - eigen 5.0.*
   - cli11 2.7.*
   - indicators 2.3.*
+  - tomlplusplus 3.*
   - pcre2 10.47.*
   - libutf8proc 2.11.*
   - libarchive 3.8.*

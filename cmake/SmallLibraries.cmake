@@ -56,6 +56,9 @@ if(TOKENGRAFT_BUILD_CLI OR TOKENGRAFT_BUILD_PYTHON)
   tokengraft_provide(cli11 HEADER CLI/CLI.hpp HEADERS include/CLI
     URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
     SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
+  tokengraft_provide(tomlplusplus HEADER toml++/toml.h HEADERS include/toml++
+    URL https://github.com/marzer/tomlplusplus/archive/refs/tags/v3.3.0.tar.gz
+    SHA256 fc1a5eb410f3c67e90e5ad1264a1386d020067cfb01b633cc8c0441789aa6cf2)
   tokengraft_provide(indicators HEADER indicators/progress_bar.hpp HEADERS include/indicators
     URL https://github.com/p-ranav/indicators/archive/v2.3.tar.gz
     SHA256 70da7a693ff7a6a283850ab6d62acf628eea17d386488af8918576d0760aef7b)

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 HELD = "bzip2 cli11 eigen indicators libarchive libiconv liblzma libutf8proc libzlib nlohmann_json pcre2 zstd".split()
-HELD.append("llama.cpp")  # Of which only ggml's base library.
+HELD += ["tomlplusplus", "llama.cpp"]  # Of the last, only ggml's base library.
 
 
 def main(out: str, *prefixes: str) -> None:

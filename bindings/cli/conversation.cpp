@@ -21,6 +21,10 @@ std::optional<std::string> next_message() {
       if (is_typed) std::cerr << '\n';
       return std::nullopt;
     }
+    if (is_typed && !is_utf8(line)) {
+      warn("That line is not UTF-8. Type it again.");
+      continue;
+    }
     require_utf8(line, "The message");
     if (line.ends_with('\r')) line.pop_back();
     const auto text = without_bom(line);

@@ -9,24 +9,19 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/without_space.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 namespace tokengraft::cli {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kBlank = " \t\r\n";
-  const auto first = text.find_first_not_of(kBlank);
-  return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kBlank) + 1 - first);
-}
-
 std::vector<std::string_view> items_of(std::string_view list) {
-  auto rest = trimmed(list);
-  if (rest.starts_with('[') && rest.ends_with(']')) rest = trimmed(rest.substr(1, rest.size() - 2));
+  auto rest = without_space(list);
+  if (rest.starts_with('[') && rest.ends_with(']')) rest = without_space(rest.substr(1, rest.size() - 2));
   std::vector<std::string_view> items;
   while (!rest.empty()) {
     const auto comma = rest.find(',');
-    items.push_back(trimmed(rest.substr(0, comma)));
+    items.push_back(without_space(rest.substr(0, comma)));
     rest = comma == std::string_view::npos ? "" : rest.substr(comma + 1);
   }
   return items;
@@ -59,8 +54,8 @@ RowList parse_rows(const std::string& list) {
       continue;
     }
     const auto dash = item.find('-');
-    const auto first = id_in(trimmed(item.substr(0, dash)));
-    const auto last = dash == std::string_view::npos ? first : id_in(trimmed(item.substr(dash + 1)));
+    const auto first = id_in(without_space(item.substr(0, dash)));
+    const auto last = dash == std::string_view::npos ? first : id_in(without_space(item.substr(dash + 1)));
     if (!first || !last || *last < *first) {
       fail(ErrorKind::usage, "`rows` takes all, none, or a list of new, ids and rising ranges, as in new,2,10-19; not ",
            in_quotes(item), ".");

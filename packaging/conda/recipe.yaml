@@ -31,6 +31,7 @@ requirements:
     - eigen
     - cli11
     - indicators
+    - tomlplusplus
     - pcre2
     - libutf8proc
     - libarchive

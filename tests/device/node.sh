@@ -18,7 +18,7 @@ gpu_pack() {
         objdump -p "$each" | awk '$1 == "SONAME" { print "lib/" $2 }'
       done) | sort -u |
       tar --create --gzip --dereference --file "$staged/libraries.tar.gz" --files-from - \
-        include/{nlohmann,eigen3,CLI,indicators,pcre2.h,utf8proc.h,archive.h,archive_entry.h,zlib.h,zconf.h,ggml.h} \
+        include/{nlohmann,eigen3,CLI,indicators,toml++,pcre2.h,utf8proc.h,archive.h,archive_entry.h,zlib.h,zconf.h,ggml.h} \
         share/cmake/nlohmann_json
   )
   pip download --quiet --no-deps --only-binary :all: --dest "$staged" \

@@ -44,6 +44,10 @@ def test_calls_and_results_are_written_as_transformers_writes_them_and_only_repl
     assert f"{REPLY}\n<|im_start|>tool\nwet<|im_end|>\n<|im_start|>tool\ndry<|im_end|>\n" in text
     assert tokenizer.decode(tokenizer.encode(REPLY), skip_special_tokens=True) == REPLY.removesuffix("<|im_end|>")
 
+    chat = tokenizer.apply_chat_template(messages, tools=TOOLS, return_assistant_tokens_mask=True)
+    marked = [token for token, is_marked in zip(chat["input_ids"], chat["assistant_masks"], strict=True) if is_marked]
+    assert tokenizer.decode(marked) == f"{REPLY}Only in Oslo.<|im_end|>"
+
     data = write(tmp_path / "chat.jsonl", json.dumps({"messages": messages, "tools": TOOLS}))
     shown = tg.run("train", model, "--data", data, "--dry-run").stdout.replace("\n  ", "\n")
     assert text.replace(REPLY, f"⟦{REPLY}⟧").replace("Only in Oslo.<|im_end|>", "⟦Only in Oslo.<|im_end|>⟧") in shown

@@ -28,7 +28,7 @@ no-such-flag = 1
 """
 
 
-@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, start, line_end):
     file = tmp_path / "flags.toml"
     file.write_bytes(f"{start}model = '{tiny('llama')}'{TOKENS}".replace("\n", line_end).encode())
@@ -37,10 +37,10 @@ def test_a_file_gives_what_toml_says(tg, tiny, tmp_path, start, line_end):
 
 
 def test_a_text_of_several_lines_and_flags_of_two_values(tg, tiny, tmp_path):
-    text = 'add-tokens.token = """\n\\"one\\" \\  \n  two\n"""\n[ "add-tokens" ]\nrange = [["[a{}]", +2], ["<b{}>", 1]]'
+    text = 'add-tokens.token = """\n\\"one\\" \\  \n  two\n"""\n"add-tokens".range = [["[a{}]", +2], ["<b{}>", 1]]'
     file = write(tmp_path / "f.toml", text)
     made = tg.json("add-tokens", tiny("llama"), "--config", file, "--dry-run", "-o", "unwritten")
-    token = tomllib.loads(text.partition("\n[")[0])["add-tokens"]["token"]
+    token = tomllib.loads(text)["add-tokens"]["token"]
     assert made["added"].keys() == {token, "[a0]", "[a1]", "<b0>"}
 
 
@@ -73,17 +73,17 @@ def test_a_length_on_the_command_line_beats_one_of_another_kind(tg, tiny, tmp_pa
         ("config = 'other.toml'", "'config', which is no flag"),
         ("[generat]\nsteps = 1", "'generat', which is no command"),
         ("top-k = 1\ntop_k = 2", "'top-k' twice"),
-        ("prompt = 'a'\nprompt = 'b'", "'prompt' twice"),
+        ("prompt = 'a'\nprompt = 'b'", "line 2 is not TOML"),
         ("prompt = ['a', 'b']", "several values"),
-        ("generate = {steps = 1}", "in braces"),
-        ('prompt = "\\ud800"', "an escape"),
-        ("prompt = two words", "Put a text in quotes"),
-        ("\nprompt = 'open", "line 2 has a quote"),
-        ("ids = [1, 2\nsteps = 3", "without its partner"),
-        ('prompt = "C:\\mine"', "single quotes"),
+        ("prompt = 2024-01-01", "no text, number"),
+        ("prompt = two words", "a text goes in quotes"),
+        ("# A note\rsteps = 1", "line 1 is not TOML"),
+        ("ids = [1, 2\nsteps = 3", "line 2 is not TOML"),
+        ('prompt = "C:\\mine"', "backslash"),
+        ("[.]", "is not TOML"),
         ("steps = 1.5", "not a whole number"),
-        ("steps =", "'steps' no value"),
-        ("chat = maybe", "--chat"),
+        ("steps = ''", "'steps' no value"),
+        ("chat = 'maybe'", "--chat"),
     ],
 )
 def test_a_mistake_is_named(tg, tmp_path, text, cause):

@@ -7,6 +7,7 @@ dependencies:
   - eigen
   - cli11
   - indicators
+  - tomlplusplus
   - pcre2
   - libutf8proc
   - libarchive

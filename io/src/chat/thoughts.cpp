@@ -4,9 +4,8 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/without_space.h"
 #include "tokengraft/io/written_reply.h"
-
-#include "bytes/without_space.h"
 
 namespace tokengraft {
 namespace {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "bytes/without_space.h"
+#include "tokengraft/io/without_space.h"
+
 #include "data/python_literal.h"
 
 namespace tokengraft {

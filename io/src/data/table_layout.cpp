@@ -3,9 +3,9 @@
 #include <span>
 
 #include "tokengraft/io/table_reader.h"
+#include "tokengraft/io/without_space.h"
 
 #include "bytes/split_lines.h"
-#include "bytes/without_space.h"
 #include "data/row_splitter.h"
 
 namespace tokengraft {

@@ -7,9 +7,9 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/json.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/without_space.h"
 
 #include "bytes/split_lines.h"
-#include "bytes/without_space.h"
 
 namespace tokengraft {
 namespace {

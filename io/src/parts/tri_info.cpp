@@ -9,8 +9,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/bytes.h"
-
-#include "bytes/without_space.h"
+#include "tokengraft/io/without_space.h"
 
 namespace tokengraft {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/expected_replies.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/without_space.h"
 #include "tokengraft/io/written_reply.h"
 
 #include "loop/stopwatch.h"
@@ -162,12 +163,11 @@ class AnswerScorer {
                   .reference = text_of(reply.ids, before),
                   .answer = text_of(std::span(made.ids).first(made.ids.size() - (ended ? 1 : 0)), before),
                   .ended = ended};
-    const auto said = without_outer_space(after_thought(answer.answer));
-    const auto due = without_outer_space(after_thought(answer.reference));
+    const auto said = without_space(after_thought(answer.answer));
+    const auto due = without_space(after_thought(answer.reference));
     // A reference that is all thought has nothing else to be judged by.
     answer.exact_match =
-        ended &&
-        (due.empty() ? without_outer_space(answer.answer) == without_outer_space(answer.reference) : said == due);
+        ended && (due.empty() ? without_space(answer.answer) == without_space(answer.reference) : said == due);
     OrderedJson record{{"line", reply.line},      {"prompt", answer.prompt},           {"reference", answer.reference},
                        {"answer", answer.answer}, {"exact_match", answer.exact_match}, {"ended", ended}};
     if (const auto wanted = calls_.read(due); !wanted.empty()) {

@@ -5,6 +5,7 @@
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/trial_chats.h"
+#include "tokengraft/io/without_space.h"
 
 namespace tokengraft {
 namespace {
@@ -31,7 +32,7 @@ std::string sample_reply(const Checkpoint& checkpoint, const Tokenizer& tokenize
 /// From the last tag of `text` on, or all of it if it has none.
 std::string last_tag(std::string_view text) {
   const auto tag = text.rfind('<');
-  return std::string(without_outer_space(tag == kAbsent ? text : text.substr(tag)));
+  return std::string(without_space(tag == kAbsent ? text : text.substr(tag)));
 }
 
 void skip_any(std::string_view& text, std::string_view characters) {
@@ -104,7 +105,7 @@ void CallFormat::learn_named(std::string_view sample) {
     auto rest = sample.substr(sample.rfind('{', key));
     syntax_.is_json = syntax_.take(rest).has_value();
     if (between.find('<') != kAbsent) syntax_.quote = last_tag(between);
-  } else if (without_outer_space(lead) == "(") {
+  } else if (without_space(lead) == "(") {
     shape_ = Shape::keywords;
     syntax_.is_json = false;
   } else if (!between.empty()) {
@@ -112,7 +113,7 @@ void CallFormat::learn_named(std::string_view sample) {
     key_opener_ = last_tag(lead);
     key_end_ = between.front();
     tags_before_value_ = std::ranges::count(between, '>');
-    value_closer_ = without_outer_space(after.substr(0, after.find('>') + 1));
+    value_closer_ = without_space(after.substr(0, after.find('>') + 1));
   }
 }
 
@@ -168,14 +169,14 @@ std::optional<Json> CallFormat::take_tags(std::string_view& text) const {
   auto arguments = Json::object();
   while (skip_to(text, "<") && !key_opener_.empty() && text.starts_with(key_opener_)) {
     text.remove_prefix(key_opener_.size());
-    const std::string key(without_outer_space(text.substr(0, text.find(key_end_))));
+    const std::string key(without_space(text.substr(0, text.find(key_end_))));
     for (std::int64_t tag = 0; tag < tags_before_value_; ++tag) {
       if (!skip_to(text, ">")) return std::nullopt;
       text.remove_prefix(1);
     }
     const auto end = text.find(value_closer_);
     if (end == kAbsent) return std::nullopt;
-    arguments[key] = tagged_value(without_outer_space(text.substr(0, end)));
+    arguments[key] = tagged_value(without_space(text.substr(0, end)));
     text.remove_prefix(end + value_closer_.size());
   }
   return std::optional<Json>(std::in_place, std::move(arguments));

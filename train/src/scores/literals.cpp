@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "tokengraft/io/without_space.h"
+
 namespace tokengraft {
 namespace {
 
@@ -45,18 +47,13 @@ std::string take_word(std::string_view& text) {
   static const std::map<std::string_view, const char*> kPython = {
       {"True", "true"}, {"False", "false"}, {"None", "null"}};
   const auto end = std::min(text.find_first_of("{}[](),:=\"'", 1), text.size());
-  const auto word = without_outer_space(text.substr(0, end));
+  const auto word = without_space(text.substr(0, end));
   text.remove_prefix(end);
   if (text.starts_with(':') || text.starts_with('=')) return json_string(word);
   return kPython.contains(word) ? kPython.at(word) : std::string(word);
 }
 
 }  // namespace
-
-std::string_view without_outer_space(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 std::optional<Json> LiteralSyntax::take(std::string_view& text) const {
   constexpr std::string_view kMarks = "{[(}]),:= \t\r\n";

@@ -10,8 +10,6 @@ namespace tokengraft {
 
 inline constexpr const char* kSpace = " \t\r\n";
 
-std::string_view without_outer_space(std::string_view text);
-
 /// How a chat template writes values.
 struct LiteralSyntax {
   /// Otherwise it may also be Python's, with (a=1) for an object, and keys need no quotes.

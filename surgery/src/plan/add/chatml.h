@@ -55,15 +55,23 @@ inline constexpr std::string_view kChatMl = R"jinja({%- macro text_of(content) -
 {%- for message in messages -%}
     {%- if not (loop.first and has_system) -%}
         {%- set content = text_of(message.content) -%}
-        {{- '<|im_start|>' + ('system' if message.role == 'developer' else message.role) + '\n' + content -}}
-        {%- for call in message.tool_calls or [] -%}
-            {%- set function = call.function if call.function is defined else call -%}
-            {{- '\n' if content or not loop.first else '' -}}
-            {{- '<tool_call>\n{"name": ' + function.name | tojson + ', "arguments": ' -}}
-            {{- function.arguments if function.arguments is string else (function.arguments or {}) | tojson -}}
-            {{- '}\n</tool_call>' -}}
-        {%- endfor -%}
-        {{- '<|im_end|>\n' -}}
+        {{- '<|im_start|>' + ('system' if message.role == 'developer' else message.role) + '\n' -}}
+        {%- if message.role == 'assistant' -%}
+            {%- generation -%}
+                {{- content -}}
+                {%- for call in message.tool_calls or [] -%}
+                    {%- set function = call.function if call.function is defined else call -%}
+                    {{- '\n' if content or not loop.first else '' -}}
+                    {{- '<tool_call>\n{"name": ' + function.name | tojson + ', "arguments": ' -}}
+                    {{- function.arguments if function.arguments is string else (function.arguments or {}) | tojson -}}
+                    {{- '}\n</tool_call>' -}}
+                {%- endfor -%}
+                {{- '<|im_end|>' -}}
+            {%- endgeneration -%}
+        {%- else -%}
+            {{- content + '<|im_end|>' -}}
+        {%- endif -%}
+        {{- '\n' -}}
     {%- endif -%}
 {%- endfor -%}
 {%- if add_generation_prompt -%}
