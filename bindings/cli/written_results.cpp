@@ -38,6 +38,24 @@ Json convert_to_json(const Checkpoint& model, const std::filesystem::path& outpu
   return {{"output", output.string()}, {"tensor_count", model.tensors.size()}};
 }
 
+Json convert_adapter_to_json(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& output,
+                             const ConvertOptions& options, const std::filesystem::path& new_base) {
+  if (options.quantization != GgufQuantization::none)
+    fail(ErrorKind::usage,
+         "An adapter for llama.cpp is in f32, f16 or bf16. For a quantised base, give one as `base`.");
+  if (lower_case(options.format.value_or("gguf")) != "gguf")
+    fail(ErrorKind::usage, "With `base`, the output is a GGUF file. Drop `format`.");
+  const auto matrices =
+      convert_adapter(base, adapter, output, {options.dtype.value_or(DType::F32), new_base, options.write});
+  return {{"output", printable(output.string())},
+          {"tensor_count", 2 * matrices},
+          {"new_base", new_base.empty() ? Json() : Json(printable(new_base.string()))}};
+}
+
+void require_no_new_base(const std::filesystem::path& new_base) {
+  if (!new_base.empty()) fail(ErrorKind::usage, "`new_base` is for an adapter, whose model `base` names.");
+}
+
 std::optional<bool> normalize_of(bool normalize, bool no_normalize) {
   if (normalize && no_normalize) fail(ErrorKind::usage, "Give `normalize` or `no_normalize`, not both.");
   return normalize || no_normalize ? std::optional(normalize) : std::nullopt;

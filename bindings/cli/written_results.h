@@ -18,6 +18,11 @@ Json json_of(const MergeReport& report, const std::filesystem::path& output);
 void set_dtype(std::optional<DType>& dtype, GgufQuantization& quantization, const std::string& name);
 Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options);
 
+/// `convert` with `base`.
+Json convert_adapter_to_json(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& output,
+                             const ConvertOptions& options, const std::filesystem::path& new_base);
+void require_no_new_base(const std::filesystem::path& new_base);
+
 /// From the two switches.
 std::optional<bool> normalize_of(bool normalize, bool no_normalize);
 

@@ -53,10 +53,10 @@ def llama_text(file, prompt, steps):
     return llama_cpp("completion", "-m", file, "-p", prompt, "-n", steps, "-t", 2, *flags)
 
 
-def llama_logits(file, prompt):
+def llama_logits(file, prompt, *more):
     """At the prompt's last token."""
     flags = ["--save-logits", "--logits-output-dir", file.parent, "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", 256]
-    llama_cpp("debug", "-m", file, "-p", prompt, "-t", 2, *flags)
+    llama_cpp("debug", "-m", file, "-p", prompt, "-t", 2, *flags, *more)
     return torch.frombuffer(bytearray((file.parent / f"llamacpp-{file.stem}.bin").read_bytes()), dtype=torch.float32)
 
 

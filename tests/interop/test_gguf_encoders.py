@@ -20,10 +20,10 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LONG = "The Cat sat on a mat, and zebras quietly vex the dog that ran far. " * 2
 
 
-def llama_vector(file, text):
+def llama_vector(file, text, *more):
     """From a file, as llama-embedding can exit before it has printed all."""
     flags = ["--save-logits", "--logits-output-dir", file.parent, "-fa", "off", "-t", 1]
-    llama_cpp("debug", "--embedding", "-m", file, "-p", text, *flags)
+    llama_cpp("debug", "--embedding", "-m", file, "-p", text, *flags, *more)
     vector = bytearray((file.parent / f"llamacpp-{file.stem}-embeddings.bin").read_bytes())
     return torch.frombuffer(vector, dtype=torch.float32)[None]
 

@@ -25,6 +25,8 @@ class Merge final : public Command {
               "trained)");
     flags.add("--foreign-specials", &specials_, kForeignSpecialsHelp);
     flags.add("--rows-only", &options_.rows_only, "Merge only the token rows, and leave a plain LoRA in OUT/lora");
+    flags.add("--rows-as-lora", &options_.rows_as_lora,
+              "Write no model, but the adapter with its token rows as plain LoRA");
   }
 
   Result run() override {
@@ -34,6 +36,9 @@ class Merge final : public Command {
     const auto report =
         merge(model_.open(), AdapterFiles::open(adapter_, parse_foreign_specials(specials_)), output_.path, options_);
     const auto left = printable(report.adapter_folder.string());
+    if (options_.rows_as_lora)
+      return {json_of(report, output_.path),
+              concat("Wrote ", left, ", a plain LoRA for ", printable(model_.source), ".\n")};
     return {json_of(report, output_.path),
             concat("Wrote ", printable(output_.path), ". Tensors changed: ", report.tensors_changed,
                    ".\nRounding moved a weight by at most ", std::setprecision(2), report.largest_rounding,

@@ -259,8 +259,10 @@ py::object merge_command(const Arguments& given) {
   const auto output = given.get<Path>("output");
   if (!source.adapter) given.refuse("adapter");
   const auto write = write_options_of(given);
-  MergeOptions options{
-      .rows_only = given.flag("rows_only"), .save = {write.force, write.sync}, .weights = source.weights};
+  MergeOptions options{.rows_only = given.flag("rows_only"),
+                       .rows_as_lora = given.flag("rows_as_lora"),
+                       .save = {write.force, write.sync},
+                       .weights = source.weights};
   if (given.has("dtype")) cli::set_dtype(options.dtype, options.quantization, given.get<std::string>("dtype"));
   return run_for_json([&] {
     auto as_trained = source;
@@ -270,11 +272,20 @@ py::object merge_command(const Arguments& given) {
 }
 
 py::object convert_command(const Arguments& given) {
-  const auto source = given.source("model");
+  auto source = given.source(given.has("base") ? "base" : "model");
+  const auto new_base = given.maybe<Path>("new_base").value_or(Path());
   const auto output = given.get<Path>("output");
   ConvertOptions options{.write = write_options_of(given)};
   given.take("format", options.format);
   if (given.has("dtype")) cli::set_dtype(options.dtype, options.quantization, given.get<std::string>("dtype"));
+  if (given.has("base")) {
+    given.take("model", source.adapter);
+    if (!source.adapter) given.refuse("model");
+    return run_for_json([&] {
+      return cli::convert_adapter_to_json(source.base(), source.adapter_files().value(), output, options, new_base);
+    });
+  }
+  cli::require_no_new_base(new_base);
   return run_for_json([&] { return cli::convert_to_json(source.whole(), output, options); });
 }
 

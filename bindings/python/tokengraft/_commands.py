@@ -33,11 +33,13 @@ def run(command: str, /, *arguments: StrPath, **flags: Flag) -> dict[str, Any]:
 
 @with_shared_arguments
 def convert(
-    model: Source,
+    model: Source | Adapter,
     output: StrPath,
     *,
     dtype: str | None = None,
     format: str | None = None,
+    base: Source | None = None,
+    new_base: StrPath | None = None,
     force: bool = False,
     no_sync: bool = False,
     stock_architecture: bool = False,
@@ -52,6 +54,8 @@ def convert(
         dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0", "q6_k", "q5_k_m",
             "q4_k_m" and "q4_0".
         format: Of the weights: "safetensors", which is the default, "pt" or "gguf".
+        base: Makes `model` an adapter for this model or GGUF file, which is written for llama.cpp's --lora.
+        new_base: With `base`, also writes the GGUF file that the adapter needs, with its tokens and a head of its own.
     """
     return _core.convert(locals())
 
@@ -178,6 +182,7 @@ def merge(
     weights: str | None = None,
     foreign_specials: str | None = None,
     rows_only: bool = False,
+    rows_as_lora: bool = False,
     force: bool = False,
     no_sync: bool = False,
     stock_architecture: bool = False,
@@ -194,6 +199,7 @@ def merge(
         weights: Merges into matrices rounded to "q8" or "q4", or with "none" into the source's. By default as the
             adapter trained.
         rows_only: Merges only the token rows, and leaves a plain LoRA in the subfolder "lora".
+        rows_as_lora: Writes no model, but the adapter with its token rows as plain LoRA.
     """
     return _core.merge(locals())
 

@@ -24,6 +24,7 @@
 #include "folder/adapter_record.h"
 #include "merge/merged_gguf.h"
 #include "merge/merger.h"
+#include "merge/rows_as_lora.h"
 #include "merge/short_pass.h"
 #include "merge/tied_head.h"
 #include "merge/trained_base.h"
@@ -291,11 +292,13 @@ class Merging {
 }  // namespace
 
 Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter, const MergeOptions& options) {
+  if (options.rows_as_lora) fail(ErrorKind::usage, "`rows_as_lora` makes an adapter and no model, so call merge.");
   return Merging(base, adapter, options, {}).finished().merger.result;
 }
 
 MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& target,
                   const MergeOptions& options) {
+  if (options.rows_as_lora) return write_rows_as_lora(base, adapter, target, options);
   const auto before_blocks = options_before_blocks(base, target, options);
   Merging merging(base, adapter, before_blocks, target);
   const auto subfolder = merging.subfolder();

@@ -25,6 +25,9 @@ struct Merger {
   /// Puts into `rest` what has no place in the weights, once it is known to fit them.
   void split_off(const AdapterFiles& adapter, AdapterFiles& rest);
 
+  /// The base's matrix that an adapter calls `module`. Throws if it has none.
+  [[nodiscard]] std::string weight_of(const std::string& module) const;
+
  private:
   [[nodiscard]] const std::string& source_of(const std::string& name) const;
   [[nodiscard]] const LazyTensor& unchanged(const std::string& name) const;
@@ -38,7 +41,6 @@ struct Merger {
   void merge_lora_bias(const std::string& weight, const std::string& module, const StoredFactors& factors);
   void set_table_with_lora(const LazyTensor& table, bool keeps_tie);
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
-  [[nodiscard]] std::string weight_of(const std::string& module) const;
 };
 
 /// The adapter's `copies`, under the names that `model` stores them by. Throws if it has no place for one.

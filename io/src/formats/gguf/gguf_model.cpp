@@ -37,6 +37,8 @@ std::string name_of(const Checkpoint& checkpoint) {
 
 Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuantization quantization) {
   const auto checkpoint = dequantized(stored, dtype.value_or(DType::BF16));
+  if (!stored.files.contains("config.json") && stored.files.contains("adapter_config.json"))
+    fail(ErrorKind::usage, in_quotes(stored.name), " is an adapter. Name its model as `base`, or merge the two.");
   if (has_own_adapter(checkpoint))
     fail(ErrorKind::unsupported,
          "This model has an Engram or LLoPA part, in its folder 'adapter', which GGUF cannot hold.");

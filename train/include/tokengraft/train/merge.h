@@ -15,6 +15,8 @@ struct MergeOptions {
   /// adapter's change: then f16 if that is enough and a short pass shows room in its range, else f32.
   std::optional<DType> dtype;
   bool rows_only = false;  ///< Merges the token rows alone, and writes any LoRA to the subfolder "lora".
+  /// Writes no model, but the adapter as a plain LoRA for `base`, with its token rows as LoRA on the tables.
+  bool rows_as_lora = false;
   SaveOptions save;
   /// The rounding of the matrices that the adapter is added to. By default, the one that it trained on.
   std::optional<Quantization> weights;
@@ -47,5 +49,18 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
 
 /// What `merge` would write, with weights that are computed as they are read.
 Checkpoint merged(const Checkpoint& base, const AdapterFiles& adapter, const MergeOptions& options = {});
+
+struct GgufAdapterOptions {
+  DType dtype = DType::F32;  ///< Of the factors.
+  /// Where to write the GGUF file that the adapter is then for: the base with the adapter's tokens, and with a head
+  /// apart from a tied table if the adapter changes either. Without it, an adapter that needs those is refused.
+  std::filesystem::path new_base;
+  WriteOptions write;
+};
+
+/// Writes the adapter's LoRA and token rows as the GGUF file that llama.cpp's --lora takes. `base` is the GGUF file
+/// that llama.cpp will load, or the model that this was made of. Returns the number of matrices that it changes.
+std::int64_t convert_adapter(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& target,
+                             const GgufAdapterOptions& options = {});
 
 }  // namespace tokengraft
