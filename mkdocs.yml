@@ -45,6 +45,7 @@ nav:
       - docs/gguf-reading.md
       - docs/gguf-editing.md
       - docs/gguf.md
+      - docs/shipping-adapters.md
   - Reference:
       - docs/cli.md
       - docs/cpp.md

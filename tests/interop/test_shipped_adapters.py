@@ -16,7 +16,7 @@ from test_gguf_encoders import LONG, llama_vector, uncased
 from test_gguf_quantized import read_gguf
 from training import distance, load, load_peft, our_logits, their_logits, write_lines
 
-PROMPT = "the rain in the north stays on the old stone roads"
+PROMPT = "the rain in the north stays on the old stone roads until noon " * 3
 
 
 def drawn(base, folder, rows=(), experts=False, targets=(), **options):
@@ -25,10 +25,12 @@ def drawn(base, folder, rows=(), experts=False, targets=(), **options):
     model = load(base)
     linear = [name for name, module in model.named_modules() if type(module).__name__ in ("Linear", "Conv1D")]
     linear = [name for name in linear if not TOWER.search(name) and name not in ("lm_head", "embed_out")]
+    # llama.cpp cannot apply these.
+    left_out = ["o_proj", "down_proj"] if model.config.model_type == "glm4" else ["per_layer_model_projection"]
     config = LoraConfig(
         r=3,
         lora_alpha=2,
-        target_modules=[name for name in linear if "per_layer_model" not in name] + list(targets),
+        target_modules=[name for name in linear if name.split(".")[-1] not in left_out] + list(targets),
         target_parameters=["experts.gate_up_proj", "experts.down_proj"] if experts else None,
         trainable_token_indices={name.split(".")[-1]: list(rows) for name in table_names(model)} if rows else None,
         init_lora_weights=False,
@@ -105,7 +107,7 @@ def test_a_scale_that_the_file_folds_into_the_queries_is_folded_into_their_lora(
 def test_new_tokens_get_a_base_that_then_serves_any_adapter_of_the_tied_model(tg, tiny, tmp_path):
     edited, adapter, file, new = (tmp_path / name for name in ("edited", "adapter", "base.gguf", "new.gguf"))
     tg.run("convert", tiny("llama"), "-o", file, "--dtype", "q8_0")
-    tg.run("add-tokens", tiny("llama"), "--token", "<tool>", "--special", "-o", edited)
+    tg.run("add-tokens", tiny("llama"), "--token", "<tool>", "-o", edited)
     data = write_lines(tmp_path / "d.jsonl", [{"text": PROMPT + "<tool>" + PROMPT}])
     rates = ["--lr", 0.02, "--rows-lr", 0.1]
     tg.run("train", edited, "--data", data, "--lora-rank", 2, "--steps", 4, *rates, "-o", adapter)
@@ -143,6 +145,8 @@ def test_an_encoder_takes_an_adapter_too(tg, encoder, tmp_path):
         ("llama", dict(use_dora=True), "use_dora"),
         ("llama", dict(modules_to_save=["model.norm"]), "model.norm.weight"),
         ("gpt2", dict(targets=["wpe"]), "wpe"),
+        ("glm4", dict(targets=["o_proj"]), "o_proj"),
+        ("glm4", dict(targets=["down_proj"]), "down_proj"),
         ("gemma2", dict(rows=[5]), "always ties"),
         ("gemma4-text", dict(rows=[5]), "embed_tokens_per_layer"),
         ("gemma4-text", dict(targets=["per_layer_model_projection"]), "per_layer_model_projection"),
@@ -157,6 +161,11 @@ def test_what_llama_cpp_cannot_apply_is_refused_by_name(tg, tiny, tmp_path, kind
     outputs = ["-o", tmp_path / "a.gguf", "--new-base", tmp_path / "b.gguf"]
     assert cause in tg.fails("convert", adapter, "--base", tiny(kind), *outputs)
     assert list(tmp_path.iterdir()) == [adapter]
+
+
+def test_a_gemma_2_with_a_head_of_its_own_has_no_gguf_form(tg, tmp_path):
+    make(varied("gemma2", tie_word_embeddings=False), base := tmp_path / "base")
+    assert "not tied" in tg.fails("convert", base, "-o", tmp_path / "m.gguf")
 
 
 def test_a_wrong_request_is_answered_with_the_right_one(tg, tiny, tmp_path):
@@ -195,7 +204,7 @@ def test_rows_alone_become_a_lora_for_the_edited_model(tg, tiny, tmp_path):
     edited, adapter, out = tmp_path / "edited", tmp_path / "adapter", tmp_path / "plain"
     tg.run("add-tokens", tiny("qwen3"), "--token", "<tool>", "--special", "-o", edited)
     data = write_lines(tmp_path / "d.jsonl", [{"text": "a<tool>b<tool>"}])
-    tg.run("train", edited, "--data", data, "--steps", 3, "--rows-lr", 0.1, "-o", adapter)
+    tg.run("train", edited, "--data", data, "--rows", "new", "--steps", 3, "--rows-lr", 0.1, "-o", adapter)
     assert "--rows-only" in tg.fails("merge", tiny("qwen3"), "--adapter", adapter, "--rows-as-lora", "-o", out)
     tokengraft.merge(edited, adapter, out, rows_as_lora=True)
     ids = their_ids(edited, "a<tool>b")

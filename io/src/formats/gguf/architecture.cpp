@@ -25,7 +25,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"bert", bert},
       {"camembert", bert},
       {"distilbert", bert},
-      {"gemma2", {.name = "gemma2", .windows = true}},
+      {"gemma2", {.name = "gemma2", .windows = true, .takes_head = false}},
       {"gemma3_text", {.name = "gemma3", .windows = true}},
       {"gemma4_text", {.name = "gemma4", .rope_divisors = true, .windows = true}},
       {"glm", {.name = "chatglm", .turns_pairs = true, .partial_rope = true, .own_head_dim = false, .qkv_bias = true}},
@@ -193,6 +193,7 @@ GgufArchitecture gguf_architecture(const DecoderConfig& model) {
   if (found == architectures().end())
     fail(ErrorKind::unsupported, "llama.cpp does not run ", model.family, ", so it has no GGUF form.");
   auto lost = irregular_layer(model, found->second);
+  if (!found->second.takes_head && model.has_head && !model.tied_head) lost = "a head that is not tied to the table";
   if (!lost) lost = first_difference(model, as_exported(model, found->second));
   if (lost)
     fail(ErrorKind::unsupported, "llama.cpp cannot run this ", model.family, ": a GGUF file has no place for ", *lost,

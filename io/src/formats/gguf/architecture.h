@@ -19,6 +19,7 @@ struct GgufArchitecture {
   bool mlp_bias = false;
   bool windows = false;
   bool needs_head = false;  ///< It takes no table in the head's place.
+  bool takes_head = true;   ///< If not, it refuses a file that has one.
 
   [[nodiscard]] bool is(std::string_view other) const { return name == other; }
 };

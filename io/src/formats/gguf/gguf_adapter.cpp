@@ -18,10 +18,12 @@ namespace {
 constexpr std::string_view kStoredTable = "token_embd.weight";
 constexpr std::string_view kStoredHead = "output.weight";
 
-/// llama.cpp reads these without a look for their LoRA.
-bool takes_lora(const TensorLink& link) {
-  return link.stored != "position_embd.weight" && link.stored != "token_types.weight" &&
-         link.stored != "per_layer_token_embd.weight" && link.stored != "per_layer_model_proj.weight";
+/// llama.cpp reads some matrices without a look for their LoRA. On two of GLM-4's, whose precision it sets, it aborts.
+bool takes_lora(const GgufArchitecture& architecture, std::string_view name) {
+  if (architecture.is("glm4") && (name.ends_with(".attn_output.weight") || name.ends_with(".ffn_down.weight")))
+    return false;
+  return name != "position_embd.weight" && name != "token_types.weight" && name != "per_layer_token_embd.weight" &&
+         name != "per_layer_model_proj.weight";
 }
 
 /// A link only reorders and scales a matrix's rows, which are b's, and its columns, which are a's.
@@ -91,7 +93,8 @@ Bytes gguf_adapter_bytes(const Checkpoint& model, const GgufLora& lora, DType dt
   std::vector<MatrixLora> parts;
   for (auto link = links.begin(); link != links.end(); ++link) {
     const auto found = lora.matrices.find(link->own);
-    if (found == lora.matrices.end() || link->stored == kStoredHead || !takes_lora(*link)) continue;
+    if (found == lora.matrices.end() || link->stored == kStoredHead || !takes_lora(architecture, link->stored))
+      continue;
     placed.insert(link->own);
     if (link->need == TensorLink::Need::never) continue;
     parts.push_back(along(*link, found->second));
@@ -106,7 +109,7 @@ Bytes gguf_adapter_bytes(const Checkpoint& model, const GgufLora& lora, DType dt
     // The file holds the text model alone.
     if (placed.contains(own) || config.names.is_in_tower(own)) continue;
     fail(ErrorKind::unsupported, "llama.cpp applies no adapter to ", in_quotes(own),
-         ", which this one changes. Use 'tokengraft merge' to write the whole model.");
+         ", which this one changes. Leave it out of training, or use 'tokengraft merge' to write the whole model.");
   }
   return writer.bytes();
 }
@@ -117,7 +120,7 @@ bool needs_gguf_head(const Checkpoint& model) {
   const auto architecture = gguf_architecture(config);
   const bool has_head = model.gguf ? model.gguf->header.tensor(kStoredHead) != nullptr
                                    : (config.has_head && !config.tied_head) || architecture.needs_head;
-  if (!has_head && architecture.is("gemma2")) {
+  if (!has_head && !architecture.takes_head) {
     fail(ErrorKind::unsupported, "llama.cpp always ties the head of ", config.family,
          ", and applies no adapter to a tied table or head. Use 'tokengraft merge' to write the whole model.");
   }
