@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 import tokengraft
 from edit_cases import prose, write
 from embedding_models import SIZES, assert_close, make_pipeline, theirs
+from embedding_models import ours as embedded
 from folders import copy_of, read_json, update_json
 from sample_texts import CODE, SCRIPTS
 from test_gguf import llama_cpp, llama_ids
@@ -107,7 +108,9 @@ def test_an_extended_unigram_model_has_its_ids_and_vectors(tg, real, tmp_path):
     ids = ids_of(grown, text)
     assert len(set(ids) & set(added.values())) > 10 and llama_ids(file, text) == ids
     assert tokengraft.load_tokenizer(file).encode(text) == ids
-    assert_close(llama_vector(file, LONG), theirs(grown, [LONG], normalize_embeddings=True), 2e-3)
+    expected = theirs(grown, [LONG], normalize_embeddings=True)
+    assert_close(llama_vector(file, LONG), expected, 2e-3)
+    assert_close(embedded(tg, file, "--normalize", texts=[LONG]), expected)
 
     tg.run("add-tokens", grown, "--token", "zorblat", "-o", marked)
     assert "zorblat" in tg.run("convert", marked, "-o", file, "--force").stderr
