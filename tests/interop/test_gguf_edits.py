@@ -217,7 +217,7 @@ def test_doctor_mends_a_row_and_leaves_the_others(tg, q4, tmp_path):
     content[start : start + head.data[0].nbytes] = b"\xff" * head.data[0].nbytes
     (broken := tmp_path / "broken.gguf").write_bytes(content)
     tg.run("doctor", broken, code=1)
-    assert "NaN" in tg.fails("add-tokens", broken, "--token", "<a>", "-o", tmp_path / "no.gguf")
+    assert "NaN" in tg.fails("add-tokens", broken, "--token", "<a>", "--init", "mean", "-o", tmp_path / "no.gguf")
     tg.run("doctor", broken, "--fix", "-o", fixed := tmp_path / "fixed.gguf")
     differs = (Stored(fixed).tensors["output.weight"].data != head.data).any(1)
     assert differs.nonzero()[0].tolist() == [300] and llama_logits(fixed, PROMPT).isfinite().all()

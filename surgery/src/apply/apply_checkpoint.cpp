@@ -79,9 +79,11 @@ void edit_tensors(const VocabEdit& edit, const Checkpoint& base, Checkpoint& res
       result.tensors[table.name] = result.tensors.at(twin->name);
       continue;
     }
-    result.tensors[table.name] = table.role == TableRole::compressed_ids
-                                     ? edit_compressed_ids(edit, old, base)
-                                     : edit_table(edit, table, old, distinct.size(), tied && distinct.empty());
+    const bool in_blocks = base.gguf && old.numel() > 0 && old.bytes().extents().front().file() == nullptr;
+    result.tensors[table.name] =
+        table.role == TableRole::compressed_ids
+            ? edit_compressed_ids(edit, old, base)
+            : edit_table(edit, table, old, distinct.size(), tied && distinct.empty(), in_blocks);
     distinct.push_back(table);
   }
 }

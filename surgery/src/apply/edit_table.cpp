@@ -13,13 +13,14 @@ namespace {
 /// Asks the initialiser once, when a row is first wanted.
 class FreshRows {
  public:
-  FreshRows(const VocabEdit& edit, Table table, const LazyTensor& old, std::uint64_t stream, bool tied)
+  FreshRows(const VocabEdit& edit, Table table, const LazyTensor& old, std::uint64_t stream, bool tied, bool quantized)
       : initializer_(edit.initializer),
         ids_(edit.fresh_ids()),
         table_(std::move(table)),
         old_(old.rows(0, edit.old_token_rows)),
         stream_(stream),
-        tied_(tied) {}
+        tied_(tied),
+        quantized_(quantized) {}
 
   [[nodiscard]] std::int64_t count() const { return std::ssize(ids_); }
 
@@ -48,7 +49,7 @@ class FreshRows {
 
   [[nodiscard]] RowSource make_rows() const {
     if (is_plain_float(old_.dtype()))
-      return initializer_->make_rows({old_.row_source(), table_.role, ids_, stream_, tied_});
+      return initializer_->make_rows({old_.row_source(), table_.role, ids_, stream_, tied_, quantized_});
     // Integers, such as the experts that a token is sent to, have no mean. New tokens take old tokens' rows in turn.
     const auto old = old_.load().reshape({old_.shape()[0], -1});
     return RowSource::of(old.index_select(0, at::tensor(ids_).remainder(old.size(0))));
@@ -60,6 +61,7 @@ class FreshRows {
   LazyTensor old_;
   std::uint64_t stream_;
   bool tied_;
+  bool quantized_;
   std::mutex mutex_;
   RowSource rows_;
   at::Tensor held_;
@@ -76,10 +78,10 @@ LazyTensor swap_with_first(const LazyTensor& tensor, std::int64_t axis) {
 
 }  // namespace
 
-LazyTensor edit_table(const VocabEdit& edit, const Table& table, const LazyTensor& old, std::uint64_t stream,
-                      bool tied) {
+LazyTensor edit_table(const VocabEdit& edit, const Table& table, const LazyTensor& old, std::uint64_t stream, bool tied,
+                      bool quantized) {
   const auto old_rows = swap_with_first(old, table.axis);
-  const auto source = std::make_shared<FreshRows>(edit, table, old_rows, stream, tied);
+  const auto source = std::make_shared<FreshRows>(edit, table, old_rows, stream, tied, quantized);
   Shape shape = old_rows.shape();
   shape[0] = source->count();
   const auto fresh = LazyTensor::from_rows(

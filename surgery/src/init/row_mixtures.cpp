@@ -62,7 +62,7 @@ class MixedRows final : public RowInitializer {
     auto rest = request;
     rest.ids = ids;
     // A fit refuses a table with NaN or infinity. Mixing alone would spread them, or pass them by.
-    if (ids.empty()) require_finite(request.old_rows);
+    if (ids.empty() && !request.quantized) (void)mean_row(request.old_rows);
     const auto others = ids.empty() ? RowSource{} : otherwise_->make_rows(rest);
     if (ids.size() == request.ids.size()) return others;
     return {std::ssize(request.ids), request.old_rows.width,

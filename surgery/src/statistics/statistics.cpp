@@ -121,16 +121,6 @@ RowSource draw_by_covariance(const RowSource& table, std::int64_t count, const D
 
 }  // namespace
 
-void require_finite(const RowSource& table) {
-  const OneThread alone;
-  const auto step = std::max<std::int64_t>(1, kCachedElements / std::max<std::int64_t>(1, table.width));
-  for (std::int64_t begin = 0; begin < table.rows; begin += step) {
-    if (std::isfinite(table.read(begin, std::min(step, table.rows - begin)).sum().item<double>())) continue;
-    (void)mean_row(table);  // It names the row, unless only the sum overflowed.
-    return;
-  }
-}
-
 at::Tensor mean_row(const RowSource& table) {
   const OneThread alone;
   const ShiftedRows shifted(table, at::kDouble, kCachedElements / 2);

@@ -19,6 +19,8 @@ struct RowRequest {
   std::span<const std::int64_t> ids;  ///< The new ids of the rows wanted.
   std::uint64_t stream = 0;           ///< Differs between tables that are not tied, so that their draws do.
   bool tied = false;                  ///< An input table that is the head too.
+  /// Each old row is widened as it is read, so a recipe that needs only a few does not look for NaN in the others.
+  bool quantized = false;
 
   /// Whether the rows decide how likely their tokens are.
   [[nodiscard]] bool predicts() const { return role == TableRole::head || role == TableRole::bias || tied; }

@@ -10,9 +10,6 @@
 
 namespace tokengraft {
 
-/// Does nothing else, in half the time of `mean_row`.
-void require_finite(const RowSource& table);
-
 /// The mean of the rows: F64 [d].
 at::Tensor mean_row(const RowSource& table);
 
