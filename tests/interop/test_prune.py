@@ -145,6 +145,25 @@ def test_a_chat_is_spelled_as_before(tg, around, corpus, out):
     assert new == [id_map(out)[i] for i in old]
 
 
+def test_a_chat_with_tools_is_spelled_as_before(tg, around, tmp_path, out):
+    tg.run("add-tokens", around(SMOL), "--chat-template", "chatml", "-o", source := tmp_path / "source")
+    parameters = {"type": "object", "properties": {"minutes": {"type": "integer"}, "loud": {"type": "boolean"}}}
+    tool = {"name": "timer", "description": "Rings after a while", "parameters": parameters}
+    call = {"name": "timer", "arguments": {"minutes": 3, "loud": True}}
+    tools = [{"type": "function", "function": tool}]
+    messages = [
+        {"role": "user", "content": "Wake me"},
+        {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
+        {"role": "tool", "content": "done"},
+        {"role": "assistant", "content": "Good morning"},
+    ]
+    corpus = write(tmp_path / "chats.jsonl", json.dumps({"messages": messages, "tools": tools}))
+    tg.run("prune", source, "-o", out, "--corpus", corpus)
+    chat = dict(conversation=messages, tools=tools, return_dict=False)
+    old, new = (AutoTokenizer.from_pretrained(folder).apply_chat_template(**chat) for folder in (source, out))
+    assert new == [id_map(out)[i] for i in old]
+
+
 def test_listed_ids_stay_with_their_parts_however_the_list_is_saved(tg, tiny, tmp_path):
     forms = ["690\n500\n", "\ufeff690\r\n\r\n500", "690, 500", json.dumps([690, 500])]
     for number, form in enumerate(forms):

@@ -7,6 +7,8 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/documents.h"
 
+#include "chat/template_habits.h"
+
 namespace tokengraft {
 namespace {
 
@@ -65,7 +67,8 @@ void visit_document(std::string_view text, const Visit& visit) {
 /// A message's content is a string, or a list of parts that may have a "text".
 void visit_messages(const OrderedJson& messages, const Visit& visit) {
   for (const auto& message : messages) {
-    for (const auto& call : message.value("tool_calls", OrderedJson())) visit_document(call["function"].dump(), visit);
+    for (const auto& call : message.value("tool_calls", OrderedJson()))
+      visit_document(json_text(call["function"]), visit);
     for (const auto& part : message["content"]) {
       const auto& text = part.contains("text") ? part["text"] : part;
       if (text.is_string()) visit_document(text.get_ref<const std::string&>(), visit);
@@ -92,6 +95,8 @@ void visit_files(const DataFiles& files, const Visit& visit) {
     } else {
       visit_document(document->prompt + document->text, visit);
       visit_messages(document->messages, visit);
+      if (!document->variables.contains("tools")) continue;
+      for (const auto& tool : document->variables["tools"]) visit_document(json_text(tool), visit);
     }
   }
 }

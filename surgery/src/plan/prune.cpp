@@ -13,6 +13,7 @@
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/io/trial_chats.h"
 
 #include "apply/token_references.h"
 #include "plan/merge_graph.h"
@@ -196,14 +197,23 @@ TokenizerSpec renumbered(const TokenizerSpec& old, const MergeGraph& graph,
   return spec;
 }
 
-/// What the chat template writes around a conversation; nothing if there is none. If it cannot be rendered, its
+/// What the chat template writes around a conversation, and around tools and their use. If it cannot be rendered, its
 /// source serves, which holds the same words.
-std::optional<std::string> sample_chat(const Checkpoint& base) {
-  if (!chat_template_sources(base).contains("default")) return std::nullopt;
-  const auto message = [](const char* role) { return OrderedJson{{"role", role}, {"content", "."}}; };
-  const OrderedJson chat = {message("user"), message("assistant"), message("user")};
-  return unless_refused([&] { return ChatEncoder(base).render(chat, {.add_generation_prompt = true}).text; })
-      .value_or(chat_template_sources(base).at("default").text);
+std::vector<std::string> sample_chats(const Checkpoint& base) {
+  if (!chat_template_sources(base).contains("default")) return {};
+  const auto message = [](const char* role) { return chat_message(role, "."); };
+  const auto render = [&](const OrderedJson& chat, const OrderedJson& variables) {
+    return unless_refused(
+        [&] { return ChatEncoder(base).render(chat, {.add_generation_prompt = true, .variables = variables}).text; });
+  };
+  auto result = message("tool");
+  result["tool_call_id"] = kCallId;
+  static const auto kTools = OrderedJson::parse(R"({"tools": [{"type": "function", "function": {
+      "name": "f", "description": ".",
+      "parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "."}}}}}]})");
+  return {render({message("user"), message("assistant"), message("user")}, OrderedJson::object())
+              .value_or(chat_template_sources(base).at("default").text),
+          render({message("user"), chat_call("f", {{"a", "b"}}), result}, kTools).value_or("")};
 }
 
 void require_a_goal(const PruneOptions& options) {
@@ -260,8 +270,7 @@ VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& 
   for (const auto id : vocabulary.configured_ids) {
     if (id < std::max(vocabulary.rows, vocabulary.tokenizer->id_count())) options.keep_ids.push_back(id);
   }
-  std::vector<std::string> own_texts;
-  if (const auto chat = options.corpus ? sample_chat(base) : std::nullopt) own_texts.push_back(*chat);
+  auto own_texts = options.corpus ? sample_chats(base) : std::vector<std::string>();
   for (const auto& prompt : TextPreparation::of(base).prompts) own_texts.push_back(prompt.second);
   std::erase(own_texts, "");
   if (!own_texts.empty()) {
