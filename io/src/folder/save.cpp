@@ -9,6 +9,7 @@
 #include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "bytes/system_error.h"
@@ -76,6 +77,23 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
   return !error;
 }
 
+/// An edit stores a qwen2 folder as a Llama if its tokenizer needs that, but leaves a GGUF file's architecture alone.
+void check_qwen2_tokenizer(const Checkpoint& checkpoint) {
+  if (!checkpoint.gguf || checkpoint.config().value("model_type", OrderedJson()) != "qwen2") return;
+  const auto spec = load_tokenizer_spec(checkpoint);
+  if (!spec) return;
+  // A GGUF file does not say that Qwen's text is composed first.
+  TokenizerSpec composing{.pipeline = spec->pipeline};
+  if (composing.pipeline["normalizer"].is_null()) composing.pipeline["normalizer"] = {{"type", "NFC"}};
+  if (fits_qwen2_class(composing)) return;
+  constexpr const char* kCause = "transformers gives every qwen2 model Qwen2Tokenizer, which would misread ";
+  const auto& opened = checkpoint.gguf->tokenizer;
+  if (opened && opened->pipeline.value("pre_tokenizer", OrderedJson()) == composing.pipeline["pre_tokenizer"])
+    return warn(concat(kCause, "this file's tokenizer. Load the folder's with PreTrainedTokenizerFast."));
+  fail(ErrorKind::unsupported, kCause,
+       "the edited tokenizer. Name an output that ends in .gguf, or convert the source to a folder and edit that.");
+}
+
 }  // namespace
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
@@ -96,6 +114,7 @@ void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOption
   check_target(folder, checkpoint, options);
   const WriteOptions write_options{.force = options.force, .sync = options.sync};
   if (stays_gguf(checkpoint, folder)) return save_file(rewritten_gguf(checkpoint).bytes, folder, write_options);
+  check_qwen2_tokenizer(checkpoint);
   StagedOutput output(folder, write_options);
 
   const auto shard_of = assign_shards(checkpoint);

@@ -4,6 +4,7 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/gguf_rewrite.h"
+#include "tokengraft/io/load_model.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/sentence_pipeline.h"
@@ -90,6 +91,7 @@ class Adaptation {
   void choose_task() {
     if (training_.teacher) fail(ErrorKind::usage, "adapt chooses its own teacher. `teacher` is for 'train'.");
     if (training_.patience) fail(ErrorKind::usage, "adapt scores only before and after. `patience` is for 'train'.");
+    if (base_.gguf) (void)stored_config(base_);  // It says why a file cannot be run.
     if (options_.tokenizer) {
       task_ = swap_ = std::make_shared<SwapTask>(base_, corpus_, options_);
       return;
