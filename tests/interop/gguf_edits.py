@@ -40,21 +40,33 @@ class Stored:
         return gguf.dequantize(self.tensors[name].data, self.tensors[name].tensor_type)
 
 
-def write_gguf(path, architecture, keys, tensors, alignment=None):
+def write_gguf(path, architecture, keys, tensors=None, alignment=None):
     """`keys` has plain values; an integer is stored as u32."""
     writer = gguf.GGUFWriter(path, architecture)
     if alignment:
         writer.add_custom_alignment(alignment)
     for key, value in keys.items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, kind)
-    for name, values in tensors.items():
-        writer.add_tensor(name, np.asarray(values))
+        if value is not None and key != "general.architecture":
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(key, value, kind)
+    for name, values in (tensors or {}).items():
+        if values is not None:
+            writer.add_tensor(name, np.asarray(values))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def rewritten(source, target, architecture=None, keys=None, tensors=None):
+    """A copy by another writer. A key or tensor that is given as None is left out."""
+    reader = gguf.GGUFReader(source)
+    own = reader.fields["general.architecture"].contents()
+    values = {name: field.contents() for name, field in reader.fields.items() if not name.startswith("GGUF.")}
+    values = {name.replace(f"{own}.", f"{architecture or own}."): value for name, value in values.items()}
+    arrays = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
+    return write_gguf(target, architecture or own, values | (keys or {}), arrays | (tensors or {}))
 
 
 def plain_file(tg, folder, tied=False):

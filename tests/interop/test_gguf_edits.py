@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
 
 import tokengraft
 from edit_cases import GPT2, SMOL, prose, sample_model, write
@@ -214,22 +213,6 @@ def test_a_transplant_brings_the_donors_rules_and_keeps_shared_rows(tg, q4, arou
     old, new = Stored(q4), Stored(file)
     rows = [each.tensors["output.weight"].data[each[TOKENS].index("t")].tobytes() for each in (old, new)]
     assert rows[0] == rows[1] and new["tokenizer.ggml.eos_token_id"] in end_ids(file)
-
-
-def test_a_qwen2_file_gives_no_folder_whose_tokenizer_is_silently_misread(tg, tiny, around, tmp_path):
-    tg.run("convert", tiny("qwen2-padded"), "-o", other := tmp_path / "other.gguf")
-    stored = Stored(other)
-    keys = {key: stored[key] for key in stored.fields if not key.startswith("general.")}
-    tensors = {name: stored.values(name) for name in stored.tensors}
-    qwen = write_gguf(tmp_path / "qwen.gguf", "qwen2", keys | {"tokenizer.ggml.pre": "qwen2"}, tensors)
-    assert "Qwen2Tokenizer" in tg.run("convert", other, "-o", tmp_path / "other").stderr
-    assert "Qwen2Tokenizer" not in tg.run("convert", qwen, "-o", folder := tmp_path / "qwen").stderr
-    tg.run("prune", around(SMOL), "--size", 500, "-o", donor := tmp_path / "donor")
-    assert "Qwen2Tokenizer" in tg.fails("transplant", qwen, "--donor", donor, "-o", out := tmp_path / "out")
-    assert not out.exists()
-    tg.run("transplant", folder, "--donor", donor, "-o", out)
-    tg.run("transplant", qwen, "--donor", donor, "-o", file := tmp_path / "out.gguf")
-    assert AutoTokenizer.from_pretrained(out).encode(PROMPT) == llama_ids(file, PROMPT)
 
 
 def test_doctor_mends_a_row_and_leaves_the_others(tg, q4, tmp_path):

@@ -15,41 +15,15 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import tokengraft
 from folders import read_json
+from gguf_edits import PROMPT, end_ids, rewritten, write_gguf
+from make_checkpoint import GQA, Kind, make
 from test_gguf import TEXT, llama_cpp, llama_ids, llama_logits
-from training import load
-
-PROMPT = "the rain in the north stays on the old stone roads until noon"
-
-
-def rewritten(source, target, architecture=None, keys=None, tensors=None):
-    """A copy by another writer. A key or tensor that is given as None is left out."""
-    reader = gguf.GGUFReader(source)
-    own = reader.fields["general.architecture"].contents()
-    values = {name: field.contents() for name, field in reader.fields.items() if not name.startswith("GGUF.")}
-    values = {name.replace(f"{own}.", f"{architecture or own}."): value for name, value in values.items()}
-    arrays = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
-    return written(target, architecture or own, values | (keys or {}), arrays | (tensors or {}))
-
-
-def written(file, architecture, keys, tensors=None):
-    writer = gguf.GGUFWriter(file, architecture)
-    for name, value in keys.items():
-        if value is not None and name != "general.architecture":
-            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-            writer.add_key_value(name, value, kind)
-    for name, array in (tensors or {}).items():
-        if array is not None:
-            writer.add_tensor(name, array)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return file
+from training import distance, load, their_logits
 
 
 def vocabulary(file, **keys):
     """A file with no tensors, which is enough for llama-tokenize."""
-    return written(file, "llama", {f"tokenizer.ggml.{name}": value for name, value in keys.items()})
+    return write_gguf(file, "llama", {f"tokenizer.ggml.{name}": value for name, value in keys.items()})
 
 
 def our_ids(file, text):
@@ -82,6 +56,8 @@ def test_the_commands_that_read_take_the_file(tg, tiny, plain, tmp_path):
     assert tg.json("embeddings", "neighbors", plain, "--token", "a") == tg.json(
         "embeddings", "neighbors", tiny("llama"), "--token", "a"
     )
+    tg.run("convert", file, "-o", same := tmp_path / "same.gguf")
+    assert same.read_bytes() == file.read_bytes()
     assert "0 errors" in tg.run("doctor", file).stdout
     changed = rewritten(plain, tmp_path / "c.gguf", tensors={"output_norm.weight": np.zeros(64, np.float32)})
     assert [each["name"] for each in tg.json("diff", plain, changed, code=1)["tensors"]] == ["model.norm.weight"]
@@ -107,6 +83,8 @@ def test_a_split_file_is_one_model_and_needs_all_its_parts(tg, plain, tmp_path):
     llama_cpp("gguf-split", "--split-max-tensors", 12, plain, tmp_path / "m")
     first, second, third = sorted(tmp_path.glob("m-*.gguf"))
     assert tg.json("diff", plain, first)["equal"]
+    tg.run("convert", first, "-o", joined := tmp_path / "joined.gguf")
+    assert joined.read_bytes() == plain.read_bytes()
     assert first.name in tg.fails("inspect", second)
     shutil.copy(second, third)
     assert "is not part 3 of 3" in tg.fails("inspect", first)
@@ -153,6 +131,7 @@ def test_settings_of_other_converters_mean_what_they_do_in_llama_cpp(plain, tmp_
         (dict(tensors={"blk.2.ffn_up.weight": None}), "blk.2.ffn_up.weight"),
         (dict(tensors={"blk.1.attn_q.weight": np.ones((7, 64), np.float32)}), "[7, 64]"),
         (dict(keys={"llama.attention.causal": False}), "attention.causal"),
+        (dict(architecture="gemma2", keys={"gemma2.rope.freq_base_swa": 5.0}), "freq_base_swa"),
         (dict(keys={"llama.context_length": None}), "context_length"),
         (dict(keys={"llama.expert_count": 1 << 30}), "expert_count"),
     ],
@@ -166,6 +145,12 @@ def test_a_model_that_we_cannot_run_still_has_its_tables_and_tokenizer(plain, tm
         with pytest.raises(tokengraft.Error, match="cannot be run") as refusal:
             use(file)
         assert cause in str(refusal.value)
+
+
+def test_a_file_that_holds_no_model_is_called_so(tg, tmp_path):
+    file = write_gguf(tmp_path / "a.gguf", "llama", {"general.type": "adapter"}, {"x.lora_a": np.ones((2, 4), "f4")})
+    assert "can be inspected, but" in tg.fails("forward", file, "--ids", 1, "-o", tmp_path / "out.safetensors")
+    assert "no language model" in tg.fails("add-tokens", file, "--token", "a", "-o", tmp_path / "out.gguf")
 
 
 def test_an_unknown_pre_tokenizer_is_refused_where_text_is_cut(tg, plain, tmp_path):
@@ -239,6 +224,33 @@ def test_gemma_4s_merges_give_llama_cpps_ids(around, tmp_path):
     keys = dict(model="gemma4", tokens=tokens, token_type=types, merges=merges, bos_token_id=types.index(3))
     file, text = vocabulary(tmp_path / "v.gguf", **keys), TEXT.replace("\n", " ")
     assert our_ids(file, text) == llama_ids(file, text)
+
+
+@pytest.mark.parametrize(
+    "names", ["<|end|> <|eom_id|> </s> <|x|>", "<|end|> <|call|> <|return|> <|tool_response> </s>"]
+)
+def test_generation_ends_at_the_names_at_which_llama_cpp_ends_it(tg, plain, tmp_path, names):
+    file = tmp_path / "m.gguf"
+    tg.run("add-tokens", plain, "--special", *(f"--token={name}" for name in names.split()), "-o", file)
+    tokengraft.convert(file, tmp_path / "folder")
+    assert set(read_json(tmp_path / "folder/generation_config.json")["eos_token_id"]) == end_ids(file)
+
+
+def test_a_qwen2_file_gives_a_folder_whose_tokenizer_transformers_reads(tg, around, tmp_path):
+    make(Kind("qwen2", GQA), tmp_path / "base")
+    tokengraft.convert(tmp_path / "base", file := tmp_path / "m.gguf")
+    text = "It's 1234567.89  \n\n\t x"
+    for donor, family in ("llama3", "llama"), ("qwen", "qwen2"):
+        small = around(donor)
+        if family == "qwen2":
+            tg.run("add-tokens", small, "--special", "--token", "<|endoftext|>", "-o", small := tmp_path / "ended")
+        for out in "grafted", "grafted.gguf":
+            tg.run("transplant", file, "--donor", small, "-o", tmp_path / out, "--force")
+        tg.run("convert", grafted := tmp_path / "grafted.gguf", "-o", tmp_path / "back", "--force")
+        for folder in tmp_path / "grafted", tmp_path / "back":
+            ids = transformers.AutoTokenizer.from_pretrained(folder).encode(text)
+            assert ids == llama_ids(grafted, text) and read_json(folder / "config.json")["model_type"] == family
+            assert distance(their_logits(load(folder), ids)[-1], llama_logits(grafted, text)) < 1e-4
 
 
 def patched(content, marker, offset, form, value):

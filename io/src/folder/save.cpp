@@ -6,10 +6,10 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/checkpoint.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
-#include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 
 #include "bytes/system_error.h"
@@ -77,23 +77,6 @@ bool link_unchanged(const Safetensors& shard, const fs::path& target) {
   return !error;
 }
 
-/// An edit stores a qwen2 folder as a Llama if its tokenizer needs that, but leaves a GGUF file's architecture alone.
-void check_qwen2_tokenizer(const Checkpoint& checkpoint) {
-  if (!checkpoint.gguf || checkpoint.config().value("model_type", OrderedJson()) != "qwen2") return;
-  const auto spec = load_tokenizer_spec(checkpoint);
-  if (!spec) return;
-  // A GGUF file does not say that Qwen's text is composed first.
-  TokenizerSpec composing{.pipeline = spec->pipeline};
-  if (composing.pipeline["normalizer"].is_null()) composing.pipeline["normalizer"] = {{"type", "NFC"}};
-  if (fits_qwen2_class(composing)) return;
-  constexpr const char* kCause = "transformers gives every qwen2 model Qwen2Tokenizer, which would misread ";
-  const auto& opened = checkpoint.gguf->tokenizer;
-  if (opened && opened->pipeline.value("pre_tokenizer", OrderedJson()) == composing.pipeline["pre_tokenizer"])
-    return warn(concat(kCause, "this file's tokenizer. Load the folder's with PreTrainedTokenizerFast."));
-  fail(ErrorKind::unsupported, kCause,
-       "the edited tokenizer. Name an output that ends in .gguf, or convert the source to a folder and edit that.");
-}
-
 }  // namespace
 
 void check_target(const fs::path& folder, const Checkpoint& checkpoint, const SaveOptions& options) {
@@ -110,11 +93,11 @@ void check_target(const fs::path& folder, const Checkpoint& checkpoint, const Sa
   with_system_errors("write", [&] { require_room(folder, names); });
 }
 
-void save(const Checkpoint& checkpoint, const fs::path& folder, const SaveOptions& options) {
-  check_target(folder, checkpoint, options);
+void save(const Checkpoint& given, const fs::path& folder, const SaveOptions& options) {
+  check_target(folder, given, options);
   const WriteOptions write_options{.force = options.force, .sync = options.sync};
-  if (stays_gguf(checkpoint, folder)) return save_file(rewritten_gguf(checkpoint).bytes, folder, write_options);
-  check_qwen2_tokenizer(checkpoint);
+  if (stays_gguf(given, folder)) return save_file(rewritten_gguf(given).bytes, folder, write_options);
+  const auto checkpoint = with_files_tokenizer_freed(given);
   StagedOutput output(folder, write_options);
 
   const auto shard_of = assign_shards(checkpoint);

@@ -8,6 +8,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/gguf_rewrite.h"
 #include "tokengraft/io/model_card.h"
@@ -127,6 +128,10 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   }
   if (format == "gguf") require_file_name(target, {".gguf"});
   if (format != "gguf") require_quantizable(target, options.quantization);
+  if (format == "gguf" && checkpoint.gguf && !options.dtype && options.quantization == GgufQuantization::none) {
+    check_target(target, options.write, checkpoint.sources());
+    return save_file(rewritten_gguf(checkpoint).bytes, target, options.write);
+  }
   if (!flat || format == "gguf") {
     require_folder_form(checkpoint);
     require_llama_arithmetic(checkpoint);
@@ -148,7 +153,7 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
     record_step(result, checkpoint,
                 concat("Stored the weights as ", format,
                        options.dtype ? concat(", in ", dtype_name(*options.dtype)) : "", "."));
-    save(format == "pt" ? with_pt_weights(result) : result, target, save_options);
+    save(format == "pt" ? with_pt_weights(with_files_tokenizer_freed(result)) : result, target, save_options);
   }
 }
 

@@ -5,12 +5,12 @@
 #include "tokengraft/core/compressed_ids.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/surgery/doctor.h"
 #include "tokengraft/surgery/embeddings_file.h"
-#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/vocab_edit.h"
 
 #include "apply/describe_edit.h"

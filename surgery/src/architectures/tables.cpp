@@ -113,6 +113,11 @@ Table find_input_table(const Checkpoint& checkpoint, const TableHints& hints) {
     const auto score = std::tuple(stated == rows, sizes.contains(rows), rows, -known->rank, -std::ssize(name));
     if (best.empty() || score > best_score) std::tie(best, best_score) = std::tuple(name, score);
   }
+  if (best.empty() && checkpoint.gguf) {
+    fail(ErrorKind::not_found, checkpoint.path,
+         " has no 'token_embd.weight', so it is no language model. It may be an adapter or a projector: name the "
+         "model's own file.");
+  }
   if (best.empty())
     fail(ErrorKind::not_found, "No tensor of ", checkpoint.path,
          " has the name of an embedding table. Name it with `hints.input=NAME`.");

@@ -4,9 +4,9 @@
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
-#include "tokengraft/surgery/equal_architecture.h"
 
 #include "doctor/checks.h"
 #include "plan/round_trip.h"

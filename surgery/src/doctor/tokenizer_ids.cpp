@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "tokengraft/core/detail/pipeline.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/tokenizer_update.h"
-#include "tokengraft/surgery/equal_architecture.h"
 
 #include "doctor/checks.h"
 

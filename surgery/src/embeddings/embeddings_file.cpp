@@ -7,10 +7,10 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/io/tokenizer_update.h"
-#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/resize.h"
 
 #include "apply/live_tables.h"

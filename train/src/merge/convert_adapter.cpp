@@ -21,27 +21,6 @@
 namespace tokengraft {
 namespace {
 
-/// Many GGUF files of tied models hold the table a second time, as the head, in another type. An adapter for the tied
-/// model has no rows for that head, and means it to follow.
-Checkpoint tied_again(Checkpoint base, const AdapterFiles& adapter) {
-  const auto names = BaseTables::of(base);
-  const bool trained_on_it =
-      adapter.config.is_object() && adapter.config.value("base_model_name_or_path", OrderedJson()) == base.name;
-  if (!base.gguf || names.tied || trained_on_it) return base;
-  constexpr double kRounding = 0.5;  // Two bits a weight stay within that. A head of its own is about 1.4 away.
-  const auto count = std::min<std::int64_t>(names.rows, 256);
-  const auto sample = [&](const std::string& name) {
-    return base.tensor(name).rows((names.rows - count) / 2, count).load().to(at::kFloat);
-  };
-  const auto table = sample(names.table);
-  if ((sample(names.head) - table).norm().item<double>() > kRounding * table.norm().item<double>()) return base;
-  base.tensors.erase(names.head);
-  auto config = base.config();
-  config["tie_word_embeddings"] = true;
-  base.set_config(config);
-  return base;
-}
-
 Checkpoint with_head_apart(Checkpoint model) {
   const auto names = BaseTables::of(model);
   if (!names.tied) return model;
@@ -109,13 +88,12 @@ std::int64_t convert_adapter(const Checkpoint& base, const AdapterFiles& adapter
   sources.push_back(adapter.path);
   check_targets(target, options, sources);
   const auto plain = dequantized(base);
-  const auto tied = tied_again(plain, adapter);
-  const auto model = fit_base(tied, adapter);
+  const auto model = fit_base(plain, adapter);
   const auto names = BaseTables::of(model);
   const StoredWeights stored(adapter, names);
   require_lora_and_rows(model, adapter, names, stored, "An adapter for llama.cpp");
 
-  const bool has_new_tokens = gained_tokens(tied, model);
+  const bool has_new_tokens = gained_tokens(plain, model);
   auto lora = lora_for(model, stored, has_new_tokens ? model : plain);
   if (lora.matrices.empty() && !lora.head) fail(ErrorKind::usage, "The adapter leaves this model as it is.");
   auto bytes = gguf_adapter_bytes(model, lora, options.dtype);
@@ -123,7 +101,7 @@ std::int64_t convert_adapter(const Checkpoint& base, const AdapterFiles& adapter
   const bool needs_head = changes_tables && needs_gguf_head(model);
 
   if (!options.new_base.empty()) {
-    const auto edited = needs_head || names.tied != BaseTables::of(plain).tied ? with_head_apart(model) : model;
+    const auto edited = needs_head ? with_head_apart(model) : model;
     if (edited.gguf) {
       save(edited, options.new_base, {.force = options.write.force, .sync = options.write.sync});
     } else {
@@ -139,7 +117,7 @@ std::int64_t convert_adapter(const Checkpoint& base, const AdapterFiles& adapter
              : concat("The adapter changes the table or the head of ", in_quotes(base.name),
                       ". Those are tied, and llama.cpp applies an adapter to them only in a file that holds both."),
          " Add `new_base=EDITED.gguf` to write the base that it needs, and load that one in llama.cpp.");
-  } else if (chats_otherwise(tied, model)) {
+  } else if (chats_otherwise(plain, model)) {
     warn("The adapter's chat template and end token have no place in its file. `new_base` writes a base with them.");
   }
   save_file(bytes, target, options.write, sources);

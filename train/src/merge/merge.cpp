@@ -10,6 +10,7 @@
 #include "tokengraft/io/chat_templates.h"
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/equal_architecture.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/output_name.h"
@@ -17,7 +18,6 @@
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/doctor.h"
-#include "tokengraft/surgery/equal_architecture.h"
 #include "tokengraft/surgery/vocab_edit.h"
 #include "tokengraft/train/open_model.h"
 
@@ -104,8 +104,9 @@ class Merging {
     return rest_.engram || rest_.llopa ? kOwnAdapterFolder : leaves_lora_ ? kLeftLoraFolder : "";
   }
 
-  /// In the narrowest types that keep what trained, with all its files.
-  Attempt finished() {
+  /// In the narrowest types that keep what trained, with all its files. `stays_wide` is false where f32 is only a step
+  /// on the way to blocks.
+  Attempt finished(bool stays_wide = true) {
     // What does not fit is refused here, before any pass.
     (void)merged_into(fitted_, false);
     probe_ = Probe::of(trained_.model, !is_headless(fitted_, names_, stored_), stored_.table.ids);
@@ -117,8 +118,7 @@ class Merging {
       for (const auto& [name, values] : placed_copies(tuned, names_, stored_)) tuned.tensors[name] = values;
       wanted_ = ShortPass::of(tuned, *probe_, folded, trained_.head);
     }
-    auto chosen = options_.dtype ? attempt(with_dtype(fitted_, *options_.dtype), options_.dtype == DType::F32)
-                                 : in_lasting_dtype();
+    auto chosen = options_.dtype ? in_dtype(*options_.dtype, stays_wide) : in_lasting_dtype();
     if (!chosen.is_faithful() && options_.dtype.value_or(DType::F32) == DType::F32) {
       fail(ErrorKind::mismatch, "Even in f32, the merged model's outputs would be ",
            std::llround(100 * chosen.output_error.value_or(0)),
@@ -197,6 +197,13 @@ class Merging {
     whole.with_layers = true;
     return (probe_->with_layers ? *made.pass : ShortPass::of(made.merger.result, whole)).largest_activation <=
            kRoomyActivation;
+  }
+
+  Attempt in_dtype(DType dtype, bool stays_wide) {
+    const auto start = with_dtype(fitted_, dtype);
+    if (dtype != DType::F32 || stays_wide) return attempt(start, dtype == DType::F32);
+    auto made = attempt(start, false);
+    return made.is_faithful() ? std::move(made) : attempt(start, true);
   }
 
   Attempt in_lasting_dtype() {
@@ -310,7 +317,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
   }
   is_file ? check_target(target, write, merging.fitted().sources())
           : check_target(target, merging.fitted(), options.save);
-  const auto chosen = merging.finished();
+  const auto chosen = merging.finished(/*stays_wide=*/before_blocks.dtype == options.dtype);
   if (flat_format(target) == "gguf") {
     return write_merged_gguf(chosen.merger.result, target, options, [&](const Checkpoint& written) {
       auto report = merging.report(chosen);
@@ -322,10 +329,7 @@ MergeReport merge(const Checkpoint& base, const AdapterFiles& adapter, const std
 
   auto report = merging.report(chosen);
   if (!subfolder.empty()) report.adapter_folder = target / subfolder;
-  if (report.relative_rounding > kNotableRounding) {
-    warn(concat("Rounding to the stored dtype is ", std::llround(100 * report.relative_rounding),
-                "% the size of what the adapter changed. Merge with `dtype=f32` to keep all of it."));
-  }
+  warn_of_rounding(report);
   return report;
 }
 

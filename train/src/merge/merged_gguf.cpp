@@ -36,10 +36,8 @@ MergeReport write_merged_gguf(const Checkpoint& merged, const std::filesystem::p
   if (rewritten && rewritten->share_lost > kNotableRounding) {
     warn(concat("Rounding takes back ", std::llround(100 * rewritten->share_lost),
                 "% of what the adapter changed. Merge with `dtype=q8_0`, or without `dtype`, to keep it."));
-  } else if (!rewritten && report.relative_rounding > kNotableRounding) {
-    warn(concat("Rounding to the stored dtype is ", std::llround(100 * report.relative_rounding),
-                "% the size of what the adapter changed. Merge with `dtype=f32` to keep all of it."));
   }
+  if (!rewritten) warn_of_rounding(report);
   return report;
 }
 

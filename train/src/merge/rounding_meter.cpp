@@ -63,4 +63,10 @@ MergeReport RoundingMeter::report_of(const std::function<bool(const Entry&)>& co
           .relative_rounding = change == 0 ? 0 : sizes.select(1, 1).norm().item<double>() / change};
 }
 
+void warn_of_rounding(const MergeReport& report) {
+  if (report.relative_rounding <= kNotableRounding) return;
+  warn(concat("Rounding to the stored dtype is ", std::llround(100 * report.relative_rounding),
+              "% the size of what the adapter changed. Merge with `dtype=f32` to keep all of it."));
+}
+
 }  // namespace tokengraft

@@ -44,4 +44,7 @@ class RoundingMeter {
   std::map<std::string, Entry> entries_;
 };
 
+/// If it is notable.
+void warn_of_rounding(const MergeReport& report);
+
 }  // namespace tokengraft

@@ -56,9 +56,7 @@ AdapterFiles with_known_tokenizer(AdapterFiles adapter, const Checkpoint& base, 
   namespace fs = std::filesystem;
   if (!adapter.tokenizer_files.empty() || (stored.table.ids.empty() && stored.head.ids.empty()) || base.path.empty())
     return adapter;
-  const auto stated =
-      adapter.config.is_object() ? adapter.config.value("base_model_name_or_path", OrderedJson()) : OrderedJson();
-  const auto name = stated.is_string() ? stated.get<std::string>() : adapter.backbone;
+  const auto name = stated_base(adapter);
   std::error_code no_such_model;
   if (name == base.name || base.name.starts_with(name + '@') || fs::equivalent(name, base.path, no_such_model))
     return adapter;
@@ -129,6 +127,8 @@ Checkpoint fit_base(const Checkpoint& base, const AdapterFiles& given) {
                 " of the modules that it has LoRA for, such as ", in_quotes(stored.untargeted.front()),
                 ". As in PEFT, that LoRA is not used."));
   }
+  if (stored.head_follows)
+    notify("The file's head is a copy of its table, so it takes the adapter's rows too, as a tied head would.");
   const auto with_own_tokens = [&] {
     // An LLoPA folder's whole tables set the model's size, even with no tokenizer to say what the new rows are.
     if (rows < tables.rows || (rows > tables.rows && adapter.tables && !adapter.tables->ids))

@@ -182,7 +182,8 @@ AdapterFiles open_peft_files(const std::string& source) {
 
 std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, const AdapterFiles& adapter,
                                       const Checkpoint& base, const LoadOptions& options) {
-  const auto tables = BaseTables::of(*model);
+  auto tables = BaseTables::of(*model);
+  if (base.gguf) tables.file_with_copy = BaseTables::of(base).file_with_copy;
   StoredWeights stored(adapter, tables);
   stored.require_rows_within(tables.rows);
   drop_towers(model->config().names, stored);

@@ -11,6 +11,7 @@
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/vocabulary.h"
 
+#include "peft/copied_head.h"
 #include "peft/expert_factors.h"
 #include "peft/peft_config.h"
 
@@ -137,6 +138,12 @@ void store(TableParts& of_table, TableParts& of_head, const StoredEmbeddings& ta
   if (tables.head && !base.tied) of_head = parts(*tables.head);
 }
 
+/// Whether an adapter holds what one of a tied model would: something for the table, and nothing else for the head.
+bool looks_tied(const TableParts& of_table, const TableParts& of_head) {
+  return (of_table.rows || of_table.base || of_table.copy) && !of_head.rows && !of_head.copy &&
+         (!of_head.base || (of_table.base && same_bytes(of_table.base->bytes(), of_head.base->bytes())));
+}
+
 void store(StoredFactors& factors, Part part, const LazyTensor& tensor) {
   if (part == Part::table_a || part == Part::table_b) factors.on_table = true;
   if (part == Part::magnitude || part == Part::bias) {
@@ -147,7 +154,7 @@ void store(StoredFactors& factors, Part part, const LazyTensor& tensor) {
 }
 
 bool may_share_lora(const std::string& module, const PeftConfig& config, const BaseTables& base) {
-  return base.tied && config.keeps_tie() && base.is_head(module);
+  return (base.tied || !base.file_with_copy.empty()) && config.keeps_tie() && base.is_head(module);
 }
 
 void require_vector(const std::optional<LazyTensor>& vector, bool wanted, const char* key, const std::string& module,
@@ -221,9 +228,10 @@ BaseTables BaseTables::of(const Checkpoint& base) {
   const auto second = std::ranges::find_if(
       tables.all, [](const Table& table) { return table.name.ends_with(concat(kPerLayerTable, ".weight")); });
   const bool has_second = second != tables.all.end();
+  const bool tied = head == nullptr || are_tied(base, tables.input(), *head);
   return {.table = tables.input().name,
           .head = head != nullptr ? head->name : "lm_head.weight",
-          .tied = head == nullptr || are_tied(base, tables.input(), *head),
+          .tied = tied,
           .rows = tables.rows,
           .width = base.tensor(tables.input().name).shape().back(),
           .head_is_stored = head != nullptr,
@@ -233,7 +241,8 @@ BaseTables BaseTables::of(const Checkpoint& base) {
           .experts_transposed = has_trait(base.config(), Trait::transposes_experts),
           // PEFT knows a transposed layer by its class, Conv1D, whatever fan_in_fan_out says.
           .layers_transposed =
-              has_trait({{"model_type", base.config().value("model_type", OrderedJson())}}, Trait::transposes_layers)};
+              has_trait({{"model_type", base.config().value("model_type", OrderedJson())}}, Trait::transposes_layers),
+          .file_with_copy = !tied && head_is_copy(base, tables.input().name, head->name) ? base.path : ""};
 }
 
 BaseTables BaseTables::of(const Decoder& model) {
@@ -301,7 +310,9 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   if (is_encoder_decoder(base) &&
       (('.' + base.table).ends_with(".shared.weight") || base.table == "prophetnet.word_embeddings.weight"))
     of_table.copy.reset();
-  if (base.tied) {
+  const bool follows = !base.file_with_copy.empty() && looks_tied(of_table, of_head) &&
+                       !factors.contains(head_module) && !trained_untied(adapter, base.file_with_copy);
+  if (base.tied || follows) {
     if (!of_table.base) of_table.base = of_head.base;
     of_head.base = of_table.base;
     if (!of_head.rows || !of_head.ids) std::tie(of_head.rows, of_head.ids) = std::tie(of_table.rows, of_table.ids);
@@ -310,6 +321,7 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   table = of_table.resolve();
   per_layer = of_per_layer.resolve();
   head = of_head.resolve();
+  head_follows = follows && !head.ids.empty();
   tied = base.tied && same_rows(table, head) && sides.empty();
   for_language_model = config.is_for_language_model();
   if (config.lists_tokens() && !of_table.rows && !of_head.rows)
@@ -338,6 +350,12 @@ const StoredFactors* StoredWeights::table_lora(const BaseTables& base) const {
 
 const StoredFactors* StoredWeights::head_lora() const {
   return factors.contains(head_module) ? &factors.at(head_module) : nullptr;
+}
+
+std::string stated_base(const AdapterFiles& adapter) {
+  const auto stated =
+      adapter.config.is_object() ? adapter.config.value("base_model_name_or_path", OrderedJson()) : OrderedJson();
+  return stated.is_string() ? stated.get<std::string>() : adapter.backbone;
 }
 
 const std::string* own_name(const std::set<std::string>& modules, const std::string& module) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
@@ -27,6 +28,8 @@ struct BaseTables {
   std::int64_t per_layer_width = 0;
   bool experts_transposed = false;
   bool layers_transposed = false;
+  /// The GGUF file, if its head is not tied, but is a copy of its table. Else empty.
+  std::filesystem::path file_with_copy;
 
   /// Of a module as an adapter names it.
   [[nodiscard]] bool is_table(const std::string& module) const;
@@ -64,8 +67,9 @@ struct StoredWeights {
   StoredRows table;
   StoredRows per_layer;
   StoredRows head;
-  bool tied = false;        ///< The head is still the table, so `head` is `table`.
-  std::string head_module;  ///< As the adapter names it, if it does.
+  bool tied = false;          ///< The head is still the table, so `head` is `table`.
+  bool head_follows = false;  ///< A head that is a copy of the table has taken the rows of the table.
+  std::string head_module;    ///< As the adapter names it, if it does.
   /// PEFT's copies of an encoder's and a decoder's own input tables, by module.
   std::map<std::string, LazyTensor> sides;
   /// Other tensors that stand in for the model's, by name: trained biases, a head's bias, and those of
@@ -87,6 +91,9 @@ struct StoredWeights {
   [[nodiscard]] const StoredFactors* table_lora(const BaseTables& base) const;
   [[nodiscard]] const StoredFactors* head_lora() const;
 };
+
+/// The model that the adapter says it trained on. It may be empty.
+std::string stated_base(const AdapterFiles& adapter);
 
 /// The one of a model's `modules` that an adapter calls `module`, or null. Names depend on the release and the class of
 /// transformers that loaded the model.

@@ -32,6 +32,8 @@ MatrixLora along(const TensorLink& link, MatrixLora lora) {
   if (link.rows) lora.b = link.rows(lora.b);
   if (link.values) lora.b = link.values(lora.b);
   if (link.columns) lora.a = link.columns(lora.a.t()).t();
+  if (const auto& part = link.part)
+    lora.b = at::constant_pad_nd(lora.b, {0, 0, part->first, part->total - part->first - part->count});
   return lora;
 }
 
@@ -45,17 +47,17 @@ class AdapterWriter {
     file_.set("adapter.lora.alpha", alpha_);
   }
 
-  /// Each expert's part of a stack, or else the one matrix.
+  /// Each expert's part of a stack, or else updates of one matrix, which add up.
   void add(const std::string& name, const std::vector<MatrixLora>& parts, bool is_stack) {
     if (model_.gguf && name != kStoredHead && model_.gguf->header.tensor(name) == nullptr)
       fail(ErrorKind::mismatch, "The adapter has LoRA for ", in_quotes(name), ", which the GGUF file lacks.");
-    const auto whole = [&](at::Tensor MatrixLora::* factor) {
+    const auto whole = [&](at::Tensor MatrixLora::* factor, std::int64_t rank_axis) {
       std::vector<at::Tensor> each;
       for (const auto& part : parts) each.push_back(part.*factor);
-      return is_stack ? at::stack(each) : each.front();
+      return is_stack ? at::stack(each) : at::cat(each, rank_axis);
     };
-    const auto a = whole(&MatrixLora::a);
-    const auto b = whole(&MatrixLora::b);
+    const auto a = whole(&MatrixLora::a, 0);
+    const auto b = whole(&MatrixLora::b, 1);
     // llama.cpp multiplies by alpha over the rank. It looks a token up in lora_a.
     const double undo = static_cast<double>(b.size(-1)) / alpha_;
     add_factor(name + ".lora_a", name == kStoredTable ? b : a);
@@ -88,16 +90,16 @@ Bytes gguf_adapter_bytes(const Checkpoint& model, const GgufLora& lora, DType dt
   const auto name = model.gguf ? model.gguf->header.text("general.architecture") : std::nullopt;
   AdapterWriter writer(model, name.value_or(architecture.name), lora.alpha, dtype);
 
-  const auto links = tensor_links(architecture, config);
+  const auto links = tensor_links(architecture, config, model.gguf ? &model.gguf->header : nullptr);
   std::set<std::string> placed;
   std::vector<MatrixLora> parts;
   for (auto link = links.begin(); link != links.end(); ++link) {
     const auto found = lora.matrices.find(link->own);
-    if (found == lora.matrices.end() || link->stored == kStoredHead || !takes_lora(architecture, link->stored))
-      continue;
-    placed.insert(link->own);
-    if (link->need == TensorLink::Need::never) continue;
-    parts.push_back(along(*link, found->second));
+    if (found != lora.matrices.end() && link->stored != kStoredHead && takes_lora(architecture, link->stored)) {
+      placed.insert(link->own);
+      if (link->need != TensorLink::Need::never) parts.push_back(along(*link, found->second));
+    }
+    if (parts.empty()) continue;
     if (link + 1 != links.end() && link[1].stored == link->stored) continue;
     writer.add(link->stored, parts, link->expert.has_value());
     parts.clear();

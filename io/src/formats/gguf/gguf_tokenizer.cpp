@@ -16,7 +16,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "formats/gguf/pre_tokenizers.h"
-#include "formats/gguf/token_types.h"
+#include "formats/gguf/token_rules.h"
 
 namespace tokengraft {
 namespace {
@@ -79,12 +79,9 @@ void set_byte_level(GgufFile& file, const TokenizerSpec& spec) {
   // Qwen composes characters first. llama.cpp does not, which changes nothing for text that is composed already.
   if (const auto steps = outline(spec, "normalizer"); !steps.empty() && steps != "NFC")
     refuse("its normalizer, " + in_quotes(steps));
-  std::vector<std::string> merges;
-  merges.reserve(spec.merges.size());
-  for (const auto& [left, right] : spec.merges) merges.push_back(left + ' ' + right);
   file.set<std::string>("tokenizer.ggml.model", "gpt2");
   file.set("tokenizer.ggml.pre", pre_tokenizer_name(spec));
-  file.set("tokenizer.ggml.merges", merges);
+  set_merges(file, spec);
 }
 
 bool adds_space_prefix(const TokenizerSpec& spec) {
@@ -149,7 +146,7 @@ void set_word_piece(GgufFile& file, const TokenizerSpec& spec, const Tokenizer& 
     if (!written.insert(text).second) refuse("two tokens that it would both spell " + in_quotes(text));
   }
   file.set<std::string>("tokenizer.ggml.model", "bert");
-  file.set_size("tokenizer.ggml.seperator_token_id", after.front());  // So llama.cpp spells it.
+  file.set_size(key_of_role("sep"), after.front());
   warn("llama.cpp gives other ids than WordPiece for Korean, for combining marks, and for very long words.");
 }
 
@@ -176,8 +173,7 @@ void set_unigram(GgufFile& file, const TokenizerSpec& spec, std::int64_t rows) {
     refuse(concat("its normalizer, ", in_quotes(outline(spec, "normalizer")), ", and pre-tokenizer, ",
                   in_quotes(outline(spec, "pre_tokenizer"))));
   }
-  constexpr float kNever = -1e9;  // llama.cpp also matches the names of spare rows.
-  std::vector<float> scores(rows, kNever);
+  std::vector<float> scores(rows, kNeverMatched);
   for (const auto& entry : spec.vocab) scores[entry.id] = static_cast<float>(entry.score);
   const auto map = from_base64(find_step(spec, "normalizer", "Precompiled")->value("precompiled_charsmap", "")).value();
   file.set<std::string>("tokenizer.ggml.model", "t5");
@@ -283,7 +279,7 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
     if (!id) return;
     if (*id >= rows)
       fail(ErrorKind::mismatch, "The ", role, " id, ", *id, ", has no row. See 'tokengraft doctor MODEL'.");
-    file.set_size(concat("tokenizer.ggml.", role, "_token_id"), *id);
+    file.set_size(key_of_role(role), *id);
   };
   const auto [before, after] = tokenizer.frame();
   const auto opening = framing_id(before, tokenizer, "before");
@@ -302,12 +298,25 @@ void set_special_ids(GgufFile& file, const Checkpoint& checkpoint, const Tokeniz
   set_chat_templates(file, checkpoint, tokenizer, bos, *eos);
 
   const auto roles = special_token_roles(checkpoint);
-  set_id("unknown", unknown || !roles.contains("unk") ? unknown : tokenizer.id_of(roles.at("unk")));
+  set_id("unk", unknown || !roles.contains("unk") ? unknown : tokenizer.id_of(roles.at("unk")));
   if (roles.contains("mask")) set_id("mask", tokenizer.id_of(roles.at("mask")));
-  if (roles.contains("pad")) set_id("padding", tokenizer.id_of(roles.at("pad")));
+  if (roles.contains("pad")) set_id("pad", tokenizer.id_of(roles.at("pad")));
 }
 
 }  // namespace
+
+void set_merges(GgufFile& file, const TokenizerSpec& spec) {
+  std::vector<std::string> merges;
+  merges.reserve(spec.merges.size());
+  for (const auto& [left, right] : spec.merges) merges.push_back(left + ' ' + right);
+  file.set("tokenizer.ggml.merges", merges);
+}
+
+void require_rows_for(const TokenizerSpec& spec, std::int64_t rows) {
+  if (spec.id_count() <= rows) return;
+  fail(ErrorKind::mismatch, "The tokenizer has ", spec.id_count(), " ids, but the table only ", rows,
+       " rows. See 'tokengraft doctor MODEL'.");
+}
 
 TokenType type_of_added(const AddedToken& token, bool goes_by_looks) {
   const std::string_view text = token.content;
@@ -332,10 +341,7 @@ void set_tokenizer(GgufFile& file, const Checkpoint& checkpoint, const DecoderCo
   std::erase_if(spec->added_tokens,
                 [&](const AddedToken& token) { return token.id >= rows && token.content == "<image_soft_token>"; });
   const Tokenizer tokenizer(*spec);
-  if (spec->id_count() > rows) {
-    fail(ErrorKind::mismatch, "The tokenizer has ", spec->id_count(), " ids, but the table only ", rows,
-         " rows. See 'tokengraft doctor MODEL'.");
-  }
+  require_rows_for(*spec, rows);
   const auto& model = spec->pipeline["model"];
   const bool is_bpe = model["type"] == "BPE";
   const bool is_unigram = model["type"] == "Unigram";

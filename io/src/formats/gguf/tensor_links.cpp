@@ -1,8 +1,12 @@
 #include "formats/gguf/tensor_links.h"
 
+#include <algorithm>
+
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/error.h"
+
+#include "formats/gguf/read/gguf_header.h"
 
 namespace tokengraft {
 namespace {
@@ -40,6 +44,7 @@ struct LinkLister {
   const GgufArchitecture& to;
   const DecoderConfig& model;
   const TensorNames& names;
+  const GgufHeader* file;
   std::string ours;    ///< The scope in the checkpoint,
   std::string theirs;  ///< and in the file.
 
@@ -68,7 +73,27 @@ struct LinkLister {
     add(name, own, std::move(link), /*is_norm=*/true);
   }
 
+  /// Turns the links of queries, keys and values, from `start` on, into those to one tensor of weights and one of
+  /// biases.
+  void fuse_projections(const AttentionConfig& attention, std::ptrdiff_t start) const {
+    const auto queries = attention.heads * attention.head_dim;
+    const auto keys = attention.kv_heads * attention.head_dim;
+    for (const std::string leaf : {".weight", ".bias"}) {
+      const auto fused = concat(theirs, "attn_qkv", leaf);
+      TensorLink::Part part{.total = queries + 2 * keys};
+      for (const auto& [name, count] : {std::pair("attn_q", queries), {"attn_k", keys}, {"attn_v", keys}}) {
+        const auto link =
+            std::ranges::find(links.begin() + start, links.end(), concat(theirs, name, leaf), &TensorLink::stored);
+        part.first += std::exchange(part.count, count);
+        link->stored = fused;
+        link->part = part;
+        std::rotate(link, link + 1, links.end());
+      }
+    }
+  }
+
   void add_kind(const AttentionConfig& attention) const {
+    const auto start = std::ssize(links);
     const auto queries = attention.heads * attention.head_dim;
     const double factor = attention.scale / llama_cpp_scale(to, model, attention);
     const LinkChange scale = factor == 1 ? LinkChange() : [factor](const at::Tensor& x) { return x * factor; };
@@ -86,6 +111,9 @@ struct LinkLister {
     add("attn_k", names.key, {.need = keys, .rows = pairs});
     if (normed) add_norm("attn_k_norm", names.key_norm, {.need = keys});
     if (!attention.values_are_keys) add("attn_v", names.value, {.need = keys});
+    const bool has_all_apart = !names.query.empty() && !attention.values_are_keys && !attention.borrows_keys_from;
+    if (has_all_apart && !attention.gated && file != nullptr && file->tensor(theirs + "attn_qkv.weight") != nullptr)
+      fuse_projections(attention, start);
   }
 
   void add_kind(const ConvolutionConfig& /*config*/) const {
@@ -185,11 +213,12 @@ struct LinkLister {
 
 }  // namespace
 
-std::vector<TensorLink> tensor_links(const GgufArchitecture& architecture, const DecoderConfig& model) {
+std::vector<TensorLink> tensor_links(const GgufArchitecture& architecture, const DecoderConfig& model,
+                                     const GgufHeader* file) {
   std::vector<TensorLink> links;
   const auto& names = model.names;
   const auto lister = [&](std::string ours, std::string theirs = "") {
-    return LinkLister{links, architecture, model, names, std::move(ours), std::move(theirs)};
+    return LinkLister{links, architecture, model, names, file, std::move(ours), std::move(theirs)};
   };
   const auto top = lister(names.stored_prefix);
   top.add_inputs();

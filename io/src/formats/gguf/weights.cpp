@@ -35,6 +35,15 @@ std::vector<GgufTensor> gguf_tensors(const std::vector<TensorLink>& links, const
     const auto& own = checkpoint.tensor(link.own);
     const bool is_matrix = link.form == TensorLink::Form::weight && own.shape().size() > 1;
     const auto part = follow(link, is_matrix ? cast.tensor(link.own) : own.to(DType::F32));
+    if (link.part && link.part->first > 0) {
+      auto& fused = tensors.back().values;
+      auto bytes = fused.bytes();
+      bytes.append(part.bytes());
+      auto shape = part.shape();
+      shape.front() += link.part->first;
+      fused = {part.dtype(), shape, bytes};
+      continue;
+    }
     if (link.expert.value_or(0) == 0) tensors.push_back({link.stored, part});
     if (!link.expert) continue;
     auto& stack = tensors.back().values;

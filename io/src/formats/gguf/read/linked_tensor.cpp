@@ -41,15 +41,20 @@ LinkedTensor::LinkedTensor(const std::vector<const TensorLink*>& links, const Gg
     auto shape = stored.shape;
     const auto experts = link->expert && !shape.empty() ? shape.front() : 1;
     if (link->expert && !shape.empty()) shape.erase(shape.begin());
+    const auto& part = link->part;
+    const bool has_part =
+        part && !shape.empty() && shape[0] == part->total && (shape.size() > 1 || plain_dtype(stored.type));
+    if (has_part) shape[0] = part->count;
     if (link == links.front()) piece_shape_ = shape;
     const bool is_matrix = link->transposed || link->columns || link->form == TensorLink::Form::taps;
     if (stored.bytes.size() == 0 || shape.empty() || shape.size() > 2 || (is_matrix && shape.size() != 2) ||
-        shape != piece_shape_ || link->expert.value_or(0) >= experts) {
+        shape != piece_shape_ || has_part != part.has_value() || link->expert.value_or(0) >= experts) {
       fail(ErrorKind::mismatch, in_quotes(stored.name), " has the shape ", shape_text(stored.shape),
            ", which the file's settings do not explain.");
     }
     const auto size = stored.bytes.size() / experts;
     auto bytes = stored.bytes.slice(link->expert.value_or(0) * size, size);
+    if (part) bytes = bytes.slice(size / part->total * part->first, size / part->total * part->count);
     auto type = stored.type;
     if (shape.size() == 1 && !plain_dtype(type)) {  // Its rows would be less than a block.
       bytes = widened_blocks(bytes, type, shape, stored.name).bytes();

@@ -22,7 +22,7 @@ namespace {
 /// The links that the file has. Refuses one that lacks a tensor, or has one that no link explains.
 std::vector<TensorLink> links_in(const GgufHeader& header, const GgufArchitecture& architecture,
                                  const DecoderConfig& model) {
-  auto links = tensor_links(architecture, model);
+  auto links = tensor_links(architecture, model, &header);
   std::erase_if(links, [&](const TensorLink& link) {
     if (header.tensor(link.stored) != nullptr) return false;
     if (link.need != TensorLink::Need::always || (link.stored == "output.weight" && model.tied_head)) return true;
@@ -197,9 +197,10 @@ Checkpoint open_gguf(GgufHeader header) {
 
 void require_runnable(const Checkpoint& checkpoint) {
   if (!checkpoint.gguf || checkpoint.gguf->why_not_run.empty()) return;
-  fail(ErrorKind::unsupported, checkpoint.gguf->header.what,
-       " can be inspected and its vocabulary edited, but it cannot be run or converted. ",
-       checkpoint.gguf->why_not_run);
+  const auto& header = checkpoint.gguf->header;
+  fail(ErrorKind::unsupported, header.what, " can be inspected",
+       header.tensor("token_embd.weight") != nullptr ? " and its vocabulary edited" : "",
+       ", but it cannot be run or converted. ", checkpoint.gguf->why_not_run);
 }
 
 void require_folder_form(const Checkpoint& checkpoint) {

@@ -37,6 +37,8 @@ struct ConfigReader {
                                [&](const auto& tensor) { return tensor.name.ends_with(ending); });
   }
 
+  [[nodiscard]] bool has_query_bias() const { return any_layer_has("attn_q.bias") || any_layer_has("attn_qkv.bias"); }
+
   [[nodiscard]] std::int64_t rows_of(const std::string& name) const {
     const auto* tensor = settings.header.tensor(name);
     if (tensor == nullptr || tensor->shape.empty())
@@ -69,6 +71,8 @@ struct ConfigReader {
     const auto dims = settings.size("rope.dimension_count", head_dim);
     if (dims > head_dim || head_dim < 1) refuse_stored(settings, "rope.dimension_count");
     const double theta = settings.number("rope.freq_base", 10000);
+    if ((settings.is("gemma2") || settings.is("gpt-oss")) && settings.number("rope.freq_base_swa", theta) != theta)
+      refuse_stored(settings, "rope.freq_base_swa");
     const auto scaling = stored_rope_scaling(settings, dims, theta);
     const bool is_neox = settings.is("gptneox");
     config[is_neox ? "rotary_emb_base" : "rope_theta"] = theta;
@@ -97,7 +101,7 @@ struct ConfigReader {
   }
 
   void read_llama() {
-    set({{"attention_bias", any_layer_has("attn_q.bias")}, {"mlp_bias", any_layer_has("ffn_up.bias")}});
+    set({{"attention_bias", has_query_bias()}, {"mlp_bias", any_layer_has("ffn_up.bias")}});
     if (!settings.is("llama")) return;
     // transformers refuses a Llama whose heads do not divide its width.
     if (settings.size("expert_count", 0) == 0 && (width % heads == 0 || any_layer_has(".bias"))) return;
@@ -177,9 +181,12 @@ struct ConfigReader {
     const auto full = first_of("full_attention");
     const auto sliding = first_of("sliding_attention");
     const OrderedJson near = {{"rope_type", "default"}, {"rope_theta", settings.number("rope.freq_base_swa", 10000)}};
+    const auto near_dim = settings.size("attention.key_length_swa", head_dim);
+    if (settings.size("rope.dimension_count_swa", near_dim) != near_dim)
+      refuse_stored(settings, "rope.dimension_count_swa");
     const auto far = take_rope();
     set({{"rope_parameters", {{"sliding_attention", near}, {"full_attention", far}}},
-         {"head_dim", settings.size("attention.key_length_swa", head_dim)},
+         {"head_dim", near_dim},
          {"global_head_dim", head_dim},
          {"num_key_value_heads", kv_heads[sliding]},
          {"num_global_key_value_heads", kv_heads[full]},
@@ -216,7 +223,7 @@ struct ConfigReader {
   void read_glm() {
     if (settings.header.key(settings.key("rope.dimension_sections")) != nullptr)
       refuse_stored(settings, "rope.dimension_sections");
-    config["attention_bias"] = any_layer_has("attn_q.bias");
+    config["attention_bias"] = has_query_bias();
   }
 
   void read_smollm3() { set({{"no_rope_layer_interval", 4}, {"use_sliding_window", false}}); }

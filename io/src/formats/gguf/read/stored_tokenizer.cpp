@@ -11,7 +11,7 @@
 #include "folder/tokenizer/sentencepiece_spec.h"
 #include "folder/tokenizer/tokenizer_class.h"
 #include "formats/gguf/pre_tokenizers.h"
-#include "formats/gguf/token_types.h"
+#include "formats/gguf/token_rules.h"
 
 namespace tokengraft {
 namespace {
@@ -33,6 +33,7 @@ class TokenizerReader {
     read_tokens();
     read_ids();
     list_tokens();
+    read_ends();
     if (model_ == "gpt2") read_byte_level();
     if (model_ == "llama" || model_ == "gemma4") read_byte_fallback();
     if (model_ == "bert") read_word_pieces();
@@ -90,37 +91,35 @@ class TokenizerReader {
     }
   }
 
-  /// llama.cpp passes over an id that is out of range, and has defaults of its own.
+  /// llama.cpp passes over an id that is out of range.
+  [[nodiscard]] std::int64_t id_at(const char* role, std::int64_t fallback = -1) const {
+    const auto id = header_.integer(key_of_role(role)).value_or(-1);
+    return id >= 0 && id < std::ssize(tokens_) ? id : fallback < std::ssize(tokens_) ? fallback : -1;
+  }
+
   void read_ids() {
-    const auto id_at = [&](const char* name, std::int64_t fallback = -1) {
-      const auto id = header_.integer(ggml_key(concat(name, "_token_id"))).value_or(-1);
-      return id >= 0 && id < std::ssize(tokens_) ? id : fallback < std::ssize(tokens_) ? fallback : -1;
-    };
-    std::map<std::string, std::int64_t> usual;
-    if (model_ == "llama") usual = {{"unk", 0}, {"bos", 1}, {"eos", 2}};
-    if (model_ == "t5") usual = {{"pad", 0}, {"eos", 1}, {"unk", 2}};
-    if (model_ == "bert") usual = {{"unk", 100}, {"bos", id_at("cls", 101)}, {"sep", 102}};
-    for (const auto& [role, name] : {std::pair("bos", "bos"),
-                                     {"eos", "eos"},
-                                     {"unk", "unknown"},
-                                     {"pad", "padding"},
-                                     {"sep", "seperator"},
-                                     {"cls", "cls"},
-                                     {"mask", "mask"}}) {
-      const auto id = id_at(name, usual.contains(role) ? usual.at(role) : -1);
+    auto usual = assumed_ids(model_);
+    if (model_ == "bert") usual["bos"] = id_at("cls", usual["bos"]);
+    for (const char* role : {"bos", "eos", "unk", "pad", "sep", "cls", "mask"}) {
+      const auto id = id_at(role, usual.contains(role) ? usual.at(role) : -1);
       if (id < 0) continue;
       result_.ids[role] = id;
       // A role would make any other token special, and so change how text is cut.
       if (is_added(id)) result_.roles[role] = tokens_[id];
     }
     if (model_ == "bert" && result_.roles.contains("bos")) result_.roles["cls"] = result_.roles.at("bos");
+  }
+
+  /// Gemma has HTML's </s> as a user-defined token, which ends nothing.
+  void read_ends() {
     auto& ends = result_.end_ids;
     const auto stop_on = [&](std::int64_t id) {
       if (id >= 0 && std::ranges::count(ends, id) == 0) ends.push_back(id);
     };
     for (const auto id : {id_in("eos").value_or(-1), id_at("eot"), id_at("eom")}) stop_on(id);
-    for (std::int64_t id = 0; id < std::ssize(tokens_); ++id) {
-      if (is_added(id) && stops_by_name(tokens_[id])) stop_on(id);
+    for (const auto& token : spec_.added_tokens) {
+      if (token.special ? stops_among(token.content, spec_.added_tokens) : stops_by_name(token.content))
+        stop_on(token.id);
     }
   }
 
@@ -271,11 +270,10 @@ class TokenizerReader {
   /// llama.cpp learns from the model's name which tokens swallow the spaces beside them.
   void apply_name_hints() {
     const auto name = lower_case(header_.text("general.name").value_or(""));
-    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
     for (auto& token : spec_.added_tokens) {
       const auto& text = token.content;
-      token.rstrip = (has("phi-3") || has("phi3")) && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
-      token.lstrip = has("modern-bert") && text == "[MASK]";
+      token.rstrip = is_named_phi3(name) && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+      token.lstrip = text == "[MASK]" && name.find("modern-bert") != std::string::npos;
     }
   }
 

@@ -24,6 +24,11 @@ TensorLink link_of_new(const std::string& own, const Checkpoint& checkpoint) {
     fail(ErrorKind::unsupported, in_quotes(checkpoint.name), " has no place for the new tensor ", in_quotes(own),
          ". Write a folder, and make a GGUF file of that with 'tokengraft convert'.");
   }
+  const auto name = checkpoint.gguf->header.text("general.architecture").value_or("");
+  if (!find_gguf_architecture(name).value().second.takes_head) {
+    fail(ErrorKind::unsupported, "llama.cpp always ties the head of ", name,
+         ", and would not load a file in which it differs from the table. Write a folder, or train both alike.");
+  }
   return {.stored = "output.weight", .own = own};
 }
 
@@ -56,7 +61,8 @@ class TensorRewriter {
       : checkpoint_(checkpoint), source_(*checkpoint.gguf), untrained_(untrained), tensors_(source_.header.tensors) {
     for (const auto& link : source_.links) {
       links_[link.stored].push_back(link);
-      if (!same_extents(checkpoint.tensor(link.own).bytes(), source_.opened_tensors.at(link.own).bytes()))
+      if (link.need != TensorLink::Need::never &&
+          !same_extents(checkpoint.tensor(link.own).bytes(), source_.opened_tensors.at(link.own).bytes()))
         changed_.insert(link.stored);
     }
     for (const auto& item : checkpoint.tensors) {
@@ -145,7 +151,8 @@ class TensorRewriter {
 
   StoredChange judged(const StoredTensor& stored, const LazyTensor& before, const LazyTensor& after) {
     const auto asked = asked_.contains(stored.name) ? std::optional(asked_.at(stored.name)) : std::nullopt;
-    const auto change = stored_change(before, after, stored.type, asked, stored.name);
+    const auto change =
+        stored_change(before, after, stored.type, asked, stored.name, /*has_other_rows=*/after.shape() != stored.shape);
     sum_.change += change.change;
     sum_.rounding += change.rounding;
     sum_.lost += change.lost;
@@ -161,8 +168,10 @@ class TensorRewriter {
       counts += concat(counts.empty() ? "" : ", ", count, " in ", block_type_name(type));
     std::uint64_t old_size = 0;
     for (const auto& tensor : source_.header.tensors) old_size += tensor.bytes.size();
+    const auto shift = old_size < (10U << 20) ? 10 : 20;
     notify(concat("Some matrices now have a wider type, as their own would round their change away: ", counts,
-                  ". The weights take ", size >> 20, " MiB in place of ", old_size >> 20,
+                  ". The weights take ", size >> shift, shift == 10 ? " KiB" : " MiB", " in place of ",
+                  old_size >> shift,
                   widened_.contains(BlockType::f16) || widened_.contains(BlockType::f32)
                       ? ". With `dtype=q8_0` they take less, and keep the change under a little noise."
                       : "."));

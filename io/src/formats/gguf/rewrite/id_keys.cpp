@@ -7,7 +7,7 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/tokenizer_files.h"
 
-#include "formats/gguf/token_types.h"
+#include "formats/gguf/token_rules.h"
 
 namespace tokengraft {
 namespace {
@@ -16,24 +16,11 @@ using Ids = std::vector<std::int64_t>;
 
 constexpr const char* kEndListKey = "tokenizer.ggml.eos_token_ids";  // Ollama's.
 
-std::string key_of_role(std::string_view role) {
-  const auto name = role == "pad" ? "padding" : role == "unk" ? "unknown" : role == "sep" ? "seperator" : role;
-  return concat("tokenizer.ggml.", name, "_token_id");
-}
-
 bool holds_token_ids(const GgufKey& key) {
   using enum GgufType;
   return std::ranges::count(std::array{u16, i16, u32, i32, u64, i64}, key.item_type) > 0 &&
          (key.name.ends_with("_token_id") || key.name.ends_with("_token_ids") ||
           key.name.ends_with(".suppress_tokens"));
-}
-
-/// The ids that llama.cpp takes for a kind of tokenizer, where the file names none.
-std::map<std::string, std::int64_t> assumed_ids(const std::string& kind) {
-  if (kind == "llama") return {{"unk", 0}, {"bos", 1}, {"eos", 2}};
-  if (kind == "bert") return {{"pad", 0}, {"unk", 100}, {"bos", 101}, {"sep", 102}, {"mask", 103}};
-  if (kind == "t5") return {{"pad", 0}, {"eos", 1}, {"unk", 2}};
-  return {};
 }
 
 class IdKeys {
@@ -83,9 +70,7 @@ class IdKeys {
       }
     }
     for (const auto& token : change_.after.added_tokens) {
-      // llama.cpp spares these two in the few vocabularies where it knows them to mean something else.
-      const bool stops = stops_by_name(token.content) || token.content == "<|end|>" || token.content == "</s>";
-      if (change_.old_ids[token.id] < 0 && stops && !holds(ends, token.id))
+      if (change_.old_ids[token.id] < 0 && stops_by_its_name(token.id) && !holds(ends, token.id))
         warn(concat("llama.cpp ends generation at a token named ", in_quotes(token.content), ", whatever its role."));
     }
   }
@@ -119,7 +104,8 @@ class IdKeys {
   }
 
   [[nodiscard]] bool stops_by_its_name(std::int64_t id) const {
-    return id >= 0 && id < std::ssize(change_.tokens) && stops_by_name(change_.tokens[id].text);
+    return id >= 0 && id < std::ssize(change_.tokens) &&
+           stops_among(change_.tokens[id].text, change_.after.added_tokens);
   }
 
   const GgufHeader& header_;

@@ -57,7 +57,7 @@ LazyTensor StoredChange::prepared(const LazyTensor& values) const {
 }
 
 StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, BlockType own,
-                           std::optional<BlockType> asked, const std::string& name) {
+                           std::optional<BlockType> asked, const std::string& name, bool has_other_rows) {
   const Shape shape = {after.numel() / after.shape().back(), after.shape().back()};
   const auto old = before.reshape(shape);
   const auto matrix = (after.numel() <= kMostHeldValues ? LazyTensor(after.load()) : after).reshape(shape);
@@ -78,6 +78,7 @@ StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, Bl
   }
   std::vector types = {own};
   for (const auto type : {BlockType::q6_k, BlockType::q8_0, BlockType::f16}) {
+    if (type == BlockType::q6_k && has_other_rows) continue;
     if (type != own && bytes_per_weight(type) >= bytes_per_weight(own)) types.push_back(type);
   }
   for (const auto type : types) {

@@ -22,7 +22,8 @@ struct StoredChange {
 
 /// Measures `after`, which has the shape of `before`, in the type `asked`. If none is, finds the narrowest type from
 /// `own` upwards whose rounding is within a tenth of the change. Where nothing changed, the type is `own`.
+/// `has_other_rows` says that they are some rows of a table, whose others a new type would round again.
 StoredChange stored_change(const LazyTensor& before, const LazyTensor& after, BlockType own,
-                           std::optional<BlockType> asked, const std::string& name);
+                           std::optional<BlockType> asked, const std::string& name, bool has_other_rows);
 
 }  // namespace tokengraft

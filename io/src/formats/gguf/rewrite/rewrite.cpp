@@ -91,10 +91,7 @@ std::int64_t set_vocabulary(GgufFile& file, const Checkpoint& checkpoint, const 
   const auto* spec = DumpedSpec::behind(stored->second);
   std::optional<TokenizerSpec> loaded;
   if (spec == nullptr) spec = &loaded.emplace(load_tokenizer_spec(checkpoint).value());
-  if (spec->id_count() > rows) {
-    fail(ErrorKind::mismatch, "The tokenizer has ", spec->id_count(), " ids, but the table only ", rows,
-         " rows. See 'tokengraft doctor MODEL'.");
-  }
+  require_rows_for(*spec, rows);
   const Checkpoint opened{.name = checkpoint.name, .files = source.opened_files};
   const VocabularyChange change(*source.tokenizer, old_rows, *spec, kept_rows);
   set_id_keys(file, header, change, opened, checkpoint);

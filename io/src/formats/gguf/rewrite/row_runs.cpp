@@ -31,8 +31,8 @@ std::vector<OpenedRows> possible_origins(const LazyTensor& tensor, const TensorL
 }  // namespace
 
 bool keeps_rows(const TensorLink& link) {
-  return link.form != TensorLink::Form::taps && !link.expert && !link.transposed && !link.rows && !link.columns &&
-         !link.values;
+  return link.form != TensorLink::Form::taps && !link.expert && !link.part && !link.transposed && !link.rows &&
+         !link.columns && !link.values;
 }
 
 std::vector<RowRun> row_runs(const LazyTensor& tensor, const TensorLink& link, const GgufSource& source) {

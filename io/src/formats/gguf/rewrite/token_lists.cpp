@@ -7,7 +7,6 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/tokenizer.h"
-#include "tokengraft/core/utf8.h"
 
 #include "formats/gguf/gguf_tokenizer.h"
 
@@ -65,6 +64,7 @@ class TokenLists {
     std::string text(token.text);
     if (text.empty()) {
       types_[id] = kUnused;
+      if (kind_ == "t5") scores_[id] = kNeverMatched;
       text = concat("[PAD", id, ']');
     } else if (token.added == nullptr) {
       // SentencePiece joins the neighbours with the highest score, so a later merge needs a lower one. Some files go
@@ -115,8 +115,7 @@ class TokenLists {
   }
 
   void require_hinted_tokens(const GgufHeader& header) const {
-    const auto name = lower_case(header.text("general.name").value_or(""));
-    if (name.find("phi-3") == std::string::npos && name.find("phi3") == std::string::npos) return;
+    if (!is_named_phi3(header.text("general.name").value_or(""))) return;
     for (const std::string_view needed : {"<unk>", "<s>", "</s>", "<|endoftext|>"}) {
       if (std::ranges::count(texts_, needed) == 0)
         fail(ErrorKind::unsupported, "llama.cpp does not load a model named Phi-3 without ", in_quotes(needed), ".");
@@ -137,11 +136,7 @@ class TokenLists {
 
 void set_token_lists(GgufFile& file, const GgufHeader& header, const VocabularyChange& change) {
   TokenLists(header, change).set_in(file, header);
-  if (header.key(kMergesKey) == nullptr || change.after.merges == change.before.merges) return;
-  std::vector<std::string> merges;
-  merges.reserve(change.after.merges.size());
-  for (const auto& [left, right] : change.after.merges) merges.push_back(left + ' ' + right);
-  file.set(kMergesKey, merges);
+  if (header.key(kMergesKey) != nullptr && change.after.merges != change.before.merges) set_merges(file, change.after);
 }
 
 }  // namespace tokengraft

@@ -1,9 +1,10 @@
-#include "tokengraft/surgery/equal_architecture.h"
+#include "tokengraft/io/equal_architecture.h"
 
 #include <algorithm>
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/pipeline.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/notice.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -87,6 +88,17 @@ void free_brought_tokenizer(Checkpoint& model, const Checkpoint& source) {
   const auto old = load_tokenizer_spec(source);
   if (brought && (!old || !overrides_tokenizer(source, *old) || old->pipeline != brought->pipeline))
     free_tokenizer_from_architecture(model, *brought);
+}
+
+Checkpoint with_files_tokenizer_freed(Checkpoint model) {
+  if (!model.gguf || model.config().value("model_type", OrderedJson()) != "qwen2") return model;
+  auto spec = load_tokenizer_spec(model);
+  if (!spec) return model;
+  // The file has lost Qwen's normalizer, which the class puts back.
+  if (steps_of(*spec, "normalizer").empty()) spec->pipeline["normalizer"] = {{"type", "NFC"}};
+  model.gguf.reset();
+  free_tokenizer_from_architecture(model, *spec);
+  return model;
 }
 
 }  // namespace tokengraft

@@ -16,4 +16,7 @@ void free_tokenizer_from_architecture(Checkpoint& model, const TokenizerSpec& to
 /// ones are misread in a way that the old were not.
 void free_brought_tokenizer(Checkpoint& model, const Checkpoint& source);
 
+/// The same for a GGUF file that becomes a folder. Until then it keeps its architecture, as llama.cpp has no such rule.
+Checkpoint with_files_tokenizer_freed(Checkpoint model);
+
 }  // namespace tokengraft
