@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 def answer(model: Any, tokenizer: Any, chats: list[Any], batch: int, steps: int) -> list[str]:
     prompts = tokenizer.apply_chat_template([chat[:-1] for chat in chats], add_generation_prompt=True)["input_ids"]
     order = sorted(range(len(chats)), key=lambda i: len(prompts[i]))
-    answers = {}
+    answers: dict[int, str] = {}
     for first in range(0, len(order), batch):
         own = order[first : first + batch]
         inputs = tokenizer.pad({"input_ids": [prompts[i] for i in own]}, padding_side="left", return_tensors="pt")

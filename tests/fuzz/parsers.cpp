@@ -151,14 +151,8 @@ void feed_sentencepiece(std::string_view input) {
 
 bool feed(std::string_view parser, std::string_view input) {
   static const std::map<std::string_view, void (*)(std::string_view)> parsers = {
-      {"safetensors", feed_safetensors},
-      {"pickle", feed_pickle},
-      {"blzt", feed_blzt},
-      {"gguf", feed_gguf},
-      {"tokenizer", feed_tokenizer},
-      {"template", feed_template},
-      {"table", feed_table},
-      {"npy", feed_npy},
+      {"safetensors", feed_safetensors},     {"pickle", feed_pickle},     {"blzt", feed_blzt},   {"gguf", feed_gguf},
+      {"tokenizer", feed_tokenizer},         {"template", feed_template}, {"table", feed_table}, {"npy", feed_npy},
       {"sentencepiece", feed_sentencepiece},
   };
   try {
