@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from edit_cases import BERT, GPT2, SMOL, narrow_model, prose, write
-from folders import cache_as, copy_of
+from folders import cache_as, copy_of, read_json, update_json
 from training import write_lines
 
 CAPITALS = {"Peru": "Lima", "Norway": "Oslo", "Italy": "Rome"}
@@ -37,6 +37,8 @@ def hub(real, encoder, tmp_path_factory):
     for name, sizes in {SMOL: deep, GPT2: {}, BERT: {}}.items():
         cache_as(name, narrow_model(real(name, weights=False), scratch / name, **sizes), cache)
     embedder = make_pipeline(encoder("bert"), scratch / "embedder")
+    uncased = read_json(embedder / "tokenizer.json")["normalizer"] | {"lowercase": True}
+    update_json(embedder / "tokenizer.json", normalizer=uncased)  # As MiniLM is, which GGUF export needs.
     for name in EMBEDDERS:
         cache_as(name, embedder, cache)
     return cache
