@@ -28,6 +28,7 @@ nav:
   - Train:
       - docs/data.md
       - docs/training.md
+      - docs/judging.md
       - docs/preferences.md
       - docs/adapting.md
       - docs/teachers.md
