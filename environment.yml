@@ -52,3 +52,4 @@ dependencies:
       - gguf
       - tensorboard
       - onnxruntime
+      - faiss-cpu
