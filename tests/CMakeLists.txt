@@ -26,6 +26,11 @@ include(docs/Snippets.cmake)
 tokengraft_snippets(docs docs_ ${PROJECT_SOURCE_DIR}/docs)
 tokengraft_snippets(released/snippets released_ ${CMAKE_CURRENT_SOURCE_DIR}/released/pages)
 
+add_executable(tokengraft_forking tools/forking_main.cpp ../bindings/cli/main.cpp)
+target_link_libraries(tokengraft_forking PRIVATE tokengraft_commands)
+target_link_options(tokengraft_forking PRIVATE LINKER:--wrap=main)
+add_dependencies(tokengraft_cli tokengraft_forking) # So that the two never differ.
+
 add_library(fault_shim MODULE tools/fault_shim.cpp)
 target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,10 +1,13 @@
 import functools
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from forked import Forks
 
 pytest_plugins = ["desk"]
 
@@ -13,12 +16,18 @@ BIN = Path(os.environ.get("TOKENGRAFT_BUILD", ROOT / "build")) / "bin"
 
 
 class Program:
-    """Runs the CLI as a user does."""
+    """Runs the CLI as a user does. A command that needs no pipe and no setting of its own starts as a fork."""
 
     path = BIN / "tokengraft"
+    forks = Forks(BIN / "tokengraft_forking")
 
     def run(self, *args, code=0, **options):
-        done = subprocess.run([self.path, *map(str, args)], capture_output=True, encoding="utf-8", **options)
+        command = [self.path, *map(str, args)]
+        is_text = not re.search("[\ud800-\udfff]", "".join(command[1:]))  # A fork is asked for in JSON.
+        if options.keys() <= {"cwd"} and is_text and self.forks.path.exists():  # ./dev gpu builds no test programs.
+            done = self.forks.run(command, **options)
+        else:
+            done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
         assert done.returncode == code, done.stderr
         return done
 
@@ -32,7 +41,8 @@ class Program:
 
 @pytest.fixture(scope="session")
 def tg():
-    return Program()
+    yield Program()
+    Program.forks.close()
 
 
 @pytest.fixture(scope="session")
