@@ -212,7 +212,7 @@ TEST_CASE("a config option that we lack, or a value that makes no sense, is refu
   CHECK_FAILS(read_with(kLlama, R"({"hidden_size": "21"})"), "whole number");
   CHECK_FAILS(read_with(kLlama, R"({"num_key_value_heads": 3})"), "do not divide");
   CHECK_FAILS(read_with(kGemma, R"({"attn_logit_softcapping": 50})"), "attn_logit_softcapping");
-  CHECK_FAILS(read_with(kGemma, R"({"use_bidirectional_attention": true})"), "use_bidirectional_attention");
+  CHECK_FAILS(read_with(kGemma, R"({"use_bidirectional_attention": true, "is_causal": false})"), "is_causal");
   CHECK_FAILS(read_with(kGemma, R"({"layer_types": ["full_attention"]})"), "a list of 4 types");
   CHECK_FAILS(read_with(kGpt2, R"({"add_cross_attention": true})"), "add_cross_attention");
   CHECK_FAILS(read_with(kMoth, R"({"engram_layers": [4]})"), "from 0 to 3");

@@ -24,6 +24,13 @@ FAMILIES = {
         "modernbert",
         SIZES | dict(norm_bias=True, mlp_bias=True, attention_bias=True, classifier_bias=True, decoder_bias=False),
     ),
+    "nomic": ("nomic_bert", SIZES),
+    "jina": ("jina_embeddings_v3", SIZES),
+    "eurobert": ("eurobert", SIZES | dict(num_key_value_heads=2, mask_token_id=4)),
+    "eurobert-biased": (
+        "eurobert",
+        SIZES | dict(mlp_bias=True, attention_bias=True, head_dim=12, tie_word_embeddings=True, mask_token_id=4),
+    ),
 }
 SPECIALS = dict(cls_token="[CLS]", pad_token="[PAD]", sep_token="[SEP]", unk_token="[UNK]", mask_token="[MASK]")
 LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZαβγδεηικλμνοπρστυωжщя.,:?1"

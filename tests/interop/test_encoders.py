@@ -28,7 +28,7 @@ def test_states_and_logits_are_transformers(tg, encoder, tmp_path, family):
 
 
 @pytest.mark.parametrize("ops", ["tuned", "reference"])
-@pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert"])
+@pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert", "eurobert"])
 def test_packed_documents_have_the_states_and_gradients_that_they_have_alone(encoder, family, ops):
     documents = [IDS[:length] for length in (140, 1, 75, 9, 100, 8)]
     model, peer = tokengraft.load_model(encoder(family), ops=ops), AutoModel.from_pretrained(encoder(family))

@@ -44,7 +44,16 @@ def uncased(base, folder):
 
 @pytest.mark.parametrize(
     ("family", "pooling"),
-    [("bert", None), ("distilbert", "cls"), ("xlm-roberta", "mean"), ("roberta", "lasttoken"), ("modernbert", "mean")],
+    [
+        ("bert", None),
+        ("distilbert", "cls"),
+        ("xlm-roberta", "mean"),
+        ("roberta", "lasttoken"),
+        ("modernbert", "mean"),
+        ("nomic", "mean"),
+        ("jina", None),
+        ("eurobert", None),
+    ],
 )
 def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, family, pooling):
     model = uncased(encoder(family), tmp_path / "base")
@@ -61,7 +70,13 @@ def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, famil
 
 
 @pytest.mark.parametrize(
-    ("family", "cause"), [("mpnet", "does not run mpnet"), ("bert-untied", "activation"), ("modernbert-biased", "bias")]
+    ("family", "cause"),
+    [
+        ("mpnet", "does not run mpnet"),
+        ("bert-untied", "activation"),
+        ("modernbert-biased", "bias"),
+        ("eurobert-biased", "head size"),
+    ],
 )
 def test_what_llama_cpp_would_run_otherwise_is_refused(tg, encoder, tmp_path, family, cause):
     assert cause in tg.fails("convert", uncased(encoder(family), tmp_path / "base"), "-o", tmp_path / "m.gguf")

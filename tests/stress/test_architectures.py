@@ -26,7 +26,7 @@ xlm-roberta xlm-roberta-xl xmod
 ODD_TABLES = "canine cpmant higgs_audio_v2 mllama moshi".split()
 # transformers splits or rearranges some of their layers as it loads them:
 REARRANGED = """
-hrm_text inkling_mm_model jina_embeddings_v3 kimi_k25 luke minimax_m3_vl nomic_bert qianfan_ocr tipsv2_text_model
+hrm_text inkling_mm_model kimi_k25 luke minimax_m3_vl qianfan_ocr tipsv2_text_model
 """.split()
 CAUSES = {
     "This architecture": FIXED_IDS,

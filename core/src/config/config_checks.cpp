@@ -15,16 +15,18 @@ bool stores_bytes(const ConfigFields& settings) {
                              [&](const char* format) { return settings.is("format", format); });
 }
 
-/// Code that was published with a model before transformers took it over. Only its classes with a head count: an
-/// embedding model keeps the bare class's name and changes its attention. Nor does transformers' spelling, Lfm2, as a
-/// copy of its file is there to be changed.
+/// Code that was published with a model before transformers took it over. Of a decoder's, only the classes with a head
+/// count: an embedding model keeps the bare class's name and changes its attention. Nor does transformers' spelling,
+/// Lfm2, as a copy of its file is there to be changed.
 struct AdoptedCode {
   const char* family;
   std::string_view owner;
   std::string_view classes;
 };
 constexpr std::array kAdoptedCode = {AdoptedCode{"phi3", "microsoft/", "modeling_phi3.Phi3For"},
-                                     AdoptedCode{"lfm2", "LiquidAI/", "modeling_lfm2.LFM2For"}};
+                                     AdoptedCode{"lfm2", "LiquidAI/", "modeling_lfm2.LFM2For"},
+                                     AdoptedCode{"nomic_bert", "nomic-ai/", "modeling_hf_nomic_bert.NomicBert"},
+                                     AdoptedCode{"eurobert", "EuroBERT/", "modeling_eurobert.EuroBert"}};
 
 /// `name` is "module.Class", or "owner/model--module.Class" for code that another model holds.
 bool is_adopted(const ConfigFields& fields, std::string_view name) {

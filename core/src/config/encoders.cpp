@@ -50,13 +50,6 @@ void repeat_layer(DecoderConfig& config, const ConfigFields& fields, const char*
   config.layers = std::vector(fields.size(key, fallback, 1, ConfigFields::kMaxLayers), config.layers.front());
 }
 
-/// Heads for other tasks, and buffers that older releases saved.
-void allow_extras(TensorNames& names) {
-  names.towers = {"pooler",     names.prefix + "pooler", "classifier", "pre_classifier",
-                  "qa_outputs", "cls.seq_relationship"};
-  names.unused = {"embeddings.position_ids", "embeddings.token_type_ids", names.head_bias};
-}
-
 TensorNames bert_names(const char* prefix, const std::string& head, const char* transform, const char* transform_norm) {
   TensorNames names{.prefix = prefix,
                     .table = "embeddings.word_embeddings",
@@ -76,7 +69,7 @@ TensorNames bert_names(const char* prefix, const std::string& head, const char* 
                     .attention_output = "attention.output.dense",
                     .up = "intermediate.dense",
                     .down = "output.dense"};
-  allow_extras(names);
+  allow_encoder_extras(names);
   return names;
 }
 
@@ -92,6 +85,12 @@ DecoderConfig read_roberta_like(const ConfigFields& fields, const char* prefix, 
 }
 
 }  // namespace
+
+void allow_encoder_extras(TensorNames& names) {
+  names.towers = {"pooler",     names.prefix + "pooler", "classifier", "pre_classifier",
+                  "qa_outputs", "cls.seq_relationship"};
+  names.unused = {"embeddings.position_ids", "embeddings.token_type_ids", "rotary_emb.inv_freq", names.head_bias};
+}
 
 DecoderConfig read_bert(const ConfigFields& fields) {
   auto config = read_bert_like(fields, 30522);
@@ -144,7 +143,7 @@ DecoderConfig read_distilbert(const ConfigFields& fields) {
                   .attention_output = "attention.out_lin",
                   .up = "ffn.lin1",
                   .down = "ffn.lin2"};
-  allow_extras(config.names);
+  allow_encoder_extras(config.names);
   return config;
 }
 
@@ -194,7 +193,7 @@ DecoderConfig read_modernbert(const ConfigFields& fields) {
                   .attention_output = "attn.Wo",
                   .gate_up = "mlp.Wi",
                   .down = "mlp.Wo"};
-  allow_extras(config.names);
+  allow_encoder_extras(config.names);
   return config;
 }
 

@@ -7,6 +7,8 @@
 #include "tokengraft/core/decoder_config.h"
 #include "tokengraft/core/error.h"
 
+#include "config/known_own_code.h"
+
 namespace tokengraft {
 namespace {
 
@@ -59,6 +61,7 @@ DecoderConfig read_inner(const ConfigFields& fields, const std::string& type) {
 
 DecoderConfig read_whole_gemma3(const ConfigFields& fields) {
   fields.object("text_config").require_neutral("final_logit_softcapping", nullptr);  // The whole model would skip it.
+  fields.object("text_config").require_neutral("use_bidirectional_attention", false);
   return read_inner(fields, "gemma3_text");
 }
 
@@ -68,6 +71,7 @@ const std::map<std::string, Family>& families() {
       {"blzt_plain", {read_plain_blzt}},
       {"camembert", {read_roberta, true, true}},
       {"distilbert", {read_distilbert, true, true}},
+      {"eurobert", {read_eurobert, false, true}},
       {"gemma2", {read_gemma2, true}},
       {"gemma3", {read_whole_gemma3, true}},
       {"gemma3_text", {read_gemma3, true}},
@@ -80,6 +84,7 @@ const std::map<std::string, Family>& families() {
       {"gpt_oss", {read_gpt_oss}},
       {"granite", {read_granite}},
       {"granitemoehybrid", {read_granite4}},
+      {"jina_embeddings_v3", {read_jina_v3, true, true}},
       {"lfm2", {read_lfm2, true}},
       {"llama", {read_llama}},
       {"ministral", {read_mistral}},
@@ -90,6 +95,7 @@ const std::map<std::string, Family>& families() {
       {"modernbert", {read_modernbert, true, true}},
       {"moth", {read_moth}},
       {"mpnet", {read_mpnet, true, true}},
+      {"nomic_bert", {read_nomic_bert, true, true}},
       {"olmo2", {read_olmo2}},
       {"olmo3", {read_olmo3}},
       {"phi3", {read_phi3}},
@@ -145,6 +151,7 @@ Activation read_activation(const ConfigFields& fields, const std::string& key, c
 
 DecoderConfig read_decoder_config(const OrderedJson& config) {
   const ConfigFields fields(config);
+  refuse_known_own_code(config);
   const auto family = choose(families(), fields, "model_type", unnamed_type(fields));
   if (const auto own = own_model_class(config)) {
     fail(ErrorKind::unsupported, "The model's config names code of its own in auto_map, ", in_quotes(*own),
@@ -158,7 +165,7 @@ DecoderConfig read_decoder_config(const OrderedJson& config) {
   if (result.names.stored_head.empty()) result.names.stored_head = result.names.head;
   if (fields.has("quantization_config") && !has_widenable_weights(config))
     fields.refuse("quantization_config", "weights in f32, f16, bf16, FP8 or MXFP4, and compressed-tensors' INT8");
-  fields.require_neutral("is_causal", !family.is_encoder);
+  fields.require_neutral("is_causal", !result.encoder);
   for (const auto& layer : result.layers) {
     const auto* attention = layer.if_attention();
     if (attention != nullptr) require_sound(*attention);
@@ -193,7 +200,9 @@ void DecoderConfig::require_next_token(const char* what) const {
 
 bool is_encoder_family(const OrderedJson& config) {
   const auto* family = find_family(config);
-  return family != nullptr && family->is_encoder;
+  const ConfigFields fields(config);
+  return family != nullptr && (family->is_encoder || (fields.is("model_type", "gemma3_text") &&
+                                                      fields.is("use_bidirectional_attention", true)));
 }
 
 std::optional<bool> family_ties_head(const OrderedJson& config) {

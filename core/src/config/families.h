@@ -35,9 +35,15 @@ DecoderConfig read_plain_blzt(const ConfigFields& fields);
 
 DecoderConfig read_bert(const ConfigFields& fields);
 DecoderConfig read_distilbert(const ConfigFields& fields);
+DecoderConfig read_eurobert(const ConfigFields& fields);
+DecoderConfig read_jina_v3(const ConfigFields& fields);
 DecoderConfig read_modernbert(const ConfigFields& fields);
 DecoderConfig read_mpnet(const ConfigFields& fields);
+DecoderConfig read_nomic_bert(const ConfigFields& fields);
 DecoderConfig read_roberta(const ConfigFields& fields);
+
+/// Lets an encoder's files hold heads for other tasks, and buffers that older releases saved.
+void allow_encoder_extras(TensorNames& names);
 
 /// By transformers' names for them.
 Activation read_activation(const ConfigFields& fields, const std::string& key, const std::string& fallback);

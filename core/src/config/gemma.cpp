@@ -93,10 +93,16 @@ DecoderConfig read_gemma2(const ConfigFields& fields) {
 
 DecoderConfig read_gemma3(const ConfigFields& fields) {
   fields.require_neutral("attn_logit_softcapping", nullptr);
-  fields.require_neutral("use_bidirectional_attention", false);
   auto config = read_gemma(fields, {.vocab_size = 262208, .layers = 26, .context = 131072, .rope = std::nullopt});
   const auto period = fields.size("sliding_window_pattern", 6);
-  set_windows(fields, config, fields.size("sliding_window", 4096), [&](auto i) { return (i + 1) % period != 0; });
+  auto window = fields.size("sliding_window", 4096);
+  if (fields.flag("use_bidirectional_attention", false)) {  // EmbeddingGemma
+    fields.require_neutral("is_causal", nullptr);           // With it, transformers' window reaches one token further.
+    see_both_ways(config, {.head_bias = false});
+    config.has_head = false;
+    window = window / 2 + 1;  // The config's spans both sides.
+  }
+  set_windows(fields, config, window, [&](auto i) { return (i + 1) % period != 0; });
   for (auto& layer : config.layers) {
     auto& attention = layer.attention();
     const bool sliding = attention.window > 0;

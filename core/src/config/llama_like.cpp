@@ -50,6 +50,11 @@ DecoderConfig read_llama_like(const ConfigFields& fields, const Defaults& defaul
   return config;
 }
 
+void see_both_ways(DecoderConfig& config, const EncoderConfig& encoder) {
+  config.encoder = encoder;
+  for (auto& layer : config.layers) layer.attention().causal = false;
+}
+
 std::vector<bool> layers_of_type(const ConfigFields& fields, const DecoderConfig& config, const std::string& other,
                                  const LayerRule& rule) {
   std::vector<bool> found;

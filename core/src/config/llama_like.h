@@ -26,6 +26,9 @@ struct Defaults {
 /// Layers of attention and a gated MLP, with no windows, under Llama's names.
 DecoderConfig read_llama_like(const ConfigFields& fields, const Defaults& defaults);
 
+/// Makes an encoder of such layers.
+void see_both_ways(DecoderConfig& config, const EncoderConfig& encoder);
+
 using LayerRule = std::function<bool(std::int64_t layer)>;
 
 /// Which layers have the type `other`, and not full attention: as `layer_types` lists them, or else by `rule`.

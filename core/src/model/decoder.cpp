@@ -154,8 +154,8 @@ at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) c
   }
   const auto hooks = hooks_of(pass);
   auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks.get());
-  if (encoder_) return encoder_->embed(std::move(hidden), tokens, hooks.get());
   if (embedding_scale_ != 1) hidden = hidden * embedding_scale_;
+  if (encoder_) return encoder_->embed(std::move(hidden), tokens, hooks.get());
   return positions_ ? hidden + run_hooked(*positions_, tokens.positions.to(device()), hooks.get()) : hidden;
 }
 
@@ -248,7 +248,7 @@ std::vector<const FrozenLinear*> Decoder::linears() const {
   std::vector<const FrozenLinear*> all;
   if (layer_inputs_) all.push_back(layer_inputs_->projection.get());
   for (const auto& layer : layers_) std::ranges::copy(layer->linears(), std::back_inserter(all));
-  if (config_.has_head && encoder_) all.push_back(encoder_->transform_layer());
+  if (encoder_ && encoder_->transform_layer() != nullptr) all.push_back(encoder_->transform_layer());
   if (config_.has_head) all.push_back(head_.get());
   return all;
 }

@@ -35,10 +35,10 @@ at::Tensor counted_past(std::int64_t padding_id, const PackedTokens& tokens) {
 
 }  // namespace
 
-EncoderParts::EncoderParts(const ModuleReader& top)
-    : config_(*top.config.encoder), norm_(top.norm(top.config.names.embedding_norm, top.config.hidden_size)) {
+EncoderParts::EncoderParts(const ModuleReader& top) : config_(*top.config.encoder) {
   const auto& names = top.config.names;
   const auto width = top.config.hidden_size;
+  if (!names.embedding_norm.empty()) norm_ = top.norm(names.embedding_norm, width);
   if (top.config.learned_positions)
     positions_.emplace(top.table(names.positions, top.config.context + config_.padding_id.value_or(-1) + 1, width),
                        top.dtype);
@@ -49,7 +49,7 @@ EncoderParts::EncoderParts(const ModuleReader& top)
                                    {config_.relative_buckets, top.config.layers[0].attention().heads});
     relative_bias_ = table.index_select(0, relative_buckets().to(table.device())).t().contiguous();
   }
-  if (!top.config.has_head) return;
+  if (!top.config.has_head || names.transform.empty()) return;
   auto unprefixed = top.config;
   unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
   const ModuleReader head{top.owner, top.norms, unprefixed, top.read, top.read_quantized, top.dtype, top.ops, ""};
@@ -63,10 +63,11 @@ at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens, cons
     const auto places = config_.padding_id ? counted_past(*config_.padding_id, tokens) : tokens.positions;
     rows = rows + run_hooked(*positions_, places.to(rows.device()), hooks);
   }
-  return run_hooked(*norm_, rows, hooks).values;
+  return norm_ ? run_hooked(*norm_, rows, hooks).values : rows;
 }
 
 at::Tensor EncoderParts::transform(const at::Tensor& hidden, const Hooks* hooks, const PassOptions& pass) const {
+  if (!transform_) return hidden;
   const auto inner = activate(run_hooked(*transform_, hidden, hooks, pass), config_.head_activation);
   return run_hooked(*transform_norm_, inner, hooks).values;
 }

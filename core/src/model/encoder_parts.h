@@ -15,7 +15,7 @@ class EncoderParts {
   /// What the head takes.
   [[nodiscard]] at::Tensor transform(const at::Tensor& hidden, const Hooks* hooks, const PassOptions& pass) const;
 
-  /// The layer in that. Null without a head.
+  /// The layer in that. Null without a head, or with one that takes the states as they are.
   [[nodiscard]] const FrozenLinear* transform_layer() const { return transform_.get(); }
 
   /// Those of positions and of token types that it has.

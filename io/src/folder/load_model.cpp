@@ -13,6 +13,7 @@
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/layer_matrices.h"
 #include "tokengraft/io/load_beside.h"
+#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/mapped_table.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/own_part.h"
@@ -117,7 +118,7 @@ std::shared_ptr<Decoder> read_model(const Checkpoint& stored, const LoadOptions&
   const bool quantises = options.weights != Quantization::none;
   // Where the products round anyway, FP8 is widened only to bf16.
   const bool is_exact = quantises || !options.dtype.is_narrow();
-  const auto checkpoint = dequantized(stored, is_exact ? DType::F32 : DType::BF16);
+  const auto checkpoint = with_loaded_names(dequantized(stored, is_exact ? DType::F32 : DType::BF16));
   const at::NoGradGuard no_grad;
   TensorLedger ledger(checkpoint);
   auto config = stored_config(checkpoint, options.head);
@@ -217,7 +218,7 @@ std::set<std::string> common_matrices(const Checkpoint& one, const Checkpoint& o
 
 std::shared_ptr<Decoder> load_beside(const Checkpoint& checkpoint, const LoadOptions& options, const Decoder& loaded,
                                      const Checkpoint& loaded_from) {
-  const auto common = common_matrices(checkpoint, loaded_from);
+  const auto common = common_matrices(with_loaded_names(checkpoint), with_loaded_names(loaded_from));
   std::map<std::string, at::Tensor> held;
   for (const auto& parameter : loaded.named_parameters()) {
     auto name = parameter.key().substr(parameter.key().rfind('.') + 1);
@@ -243,7 +244,7 @@ bool has_own_adapter(const Checkpoint& checkpoint) {
 }
 
 DecoderConfig whole_model_config(const Checkpoint& stored) {
-  const auto checkpoint = dequantized(stored);
+  const auto checkpoint = with_loaded_names(dequantized(stored));
   TensorLedger ledger(checkpoint);
   const auto shape_only = [&](const std::string& name, const Shape& shape) {
     return at::empty(ledger.take_floats(name, shape).shape(), at::kMeta);

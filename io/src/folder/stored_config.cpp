@@ -27,13 +27,16 @@ void fit_names(TensorNames& names, const TensorMap& tensors) {
   }
 }
 
-/// A decoder's head that is absent is an error, unless the model was saved without the prefix that a head calls for.
+/// A decoder's head that is absent is an error, unless the model was saved without the prefix that a head calls for. An
+/// encoder's head is known by its transform; one that has none is there if it is stored, or tied under that prefix.
 bool lacks_head(const DecoderConfig& config, const Checkpoint& checkpoint) {
   const auto& names = config.names;
   const auto has = [&](const std::string& module) { return checkpoint.tensors.contains(module + ".weight"); };
-  if (config.encoder)
-    return !has(names.transform) || (config.encoder->head_bias && !checkpoint.tensors.contains(names.head_bias));
-  return !config.tied_head && !has(names.stored_head) && names.stored_prefix.empty() && !names.prefix.empty();
+  if (!config.encoder)
+    return !config.tied_head && !has(names.stored_head) && names.stored_prefix.empty() && !names.prefix.empty();
+  if (!config.has_head || (config.encoder->head_bias && !checkpoint.tensors.contains(names.head_bias))) return true;
+  if (!names.transform.empty()) return !has(names.transform);
+  return !has(names.stored_head) && (!config.tied_head || names.stored_prefix.empty());
 }
 
 void drop_head(DecoderConfig& config) {

@@ -29,7 +29,13 @@ std::optional<std::string> prompt_of_role(std::map<std::string, std::string> pro
 
 std::int64_t stated_length(const Checkpoint& checkpoint, std::int64_t context) {
   auto length = setting_in<double>(checkpoint, first_stage_file(checkpoint), "max_seq_length");
-  if (!length) length = setting_in<double>(checkpoint, kTokenizerConfigFile, "model_max_length");
+  if (!length) {
+    length = setting_in<double>(checkpoint, kTokenizerConfigFile, "model_max_length");
+    // Unasked, sentence-transformers stops there, even if the model reaches further.
+    auto trained = setting_in<double>(checkpoint, "config.json", "max_position_embeddings");
+    if (!trained) trained = setting_in<double>(checkpoint, "config.json", "max_trained_positions");
+    if (trained) length = std::min(*trained, length.value_or(*trained));
+  }
   return length && *length < static_cast<double>(context) ? std::llround(*length) : context;
 }
 

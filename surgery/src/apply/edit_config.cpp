@@ -32,6 +32,9 @@ class ConfigEditor {
         follow_size(*item);
       } else if (is_vocab_size_key(item.key()) && *item == edit_.old_rows) {
         *item = edit_.new_rows();
+      } else if (item.key() == "pad_vocab_size_multiple" && item->is_number_integer() && *item > 1) {
+        // Nomic's own code would round the size up, and then not fit the table.
+        if (edit_.new_rows() % item->get<std::int64_t>() != 0) *item = 1;
       } else if (item.key() == "unpadded_vocab_size" && item->is_number_integer()) {  // Logits past it are cut off.
         const auto used =
             edit_.tokenizer ? edit_.tokenizer->spec.id_count() : std::min(item->get<std::int64_t>(), edit_.new_rows());

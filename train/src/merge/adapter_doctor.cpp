@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/row_blocks.h"
 #include "tokengraft/io/tri_info.h"
 #include "tokengraft/surgery/backbone.h"
@@ -84,7 +85,8 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
   AdapterDiagnosis result{.model = base};
   try {
     const auto files = AdapterFiles::open(adapter, ForeignSpecials::slots);  // Only their shapes are checked.
-    const auto fitted = fit_base(base, files);
+    const auto as_stored = fit_base(base, files);
+    const auto fitted = as_known_to(files, as_stored);
     const auto tables = BaseTables::of(fitted);
     const StoredWeights stored(files, tables);
     if (options.quick || check_finite(files, result.findings)) {
@@ -93,7 +95,7 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
       merger.merge_lora();
       AdapterFiles rest;
       merger.split_off(files, rest);
-      result.model = std::move(merger.result);
+      result.model = with_stored_names(std::move(merger.result), as_stored);
       const auto trained = without(stored.table.ids, files.record.unseen_ids);
       record_new_ids(result.model, without(stored.table_lora(tables) != nullptr
                                                ? still_untrained(fitted, tables, stored, files.record)

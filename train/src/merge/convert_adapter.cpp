@@ -8,6 +8,7 @@
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/gguf_adapter.h"
 #include "tokengraft/io/load_model.h"
+#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/architecture.h"
@@ -87,7 +88,7 @@ std::int64_t convert_adapter(const Checkpoint& base, const AdapterFiles& adapter
   auto sources = base.sources();
   sources.push_back(adapter.path);
   check_targets(target, options, sources);
-  const auto plain = dequantized(base);
+  const auto plain = with_loaded_names(dequantized(base));
   const auto model = fit_base(plain, adapter);
   const auto names = BaseTables::of(model);
   const StoredWeights stored(adapter, names);

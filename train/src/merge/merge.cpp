@@ -11,6 +11,7 @@
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/engram_file.h"
 #include "tokengraft/io/equal_architecture.h"
+#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/model_files.h"
 #include "tokengraft/io/output_name.h"
@@ -125,6 +126,7 @@ class Merging {
            "% off those of the base with the adapter. Run the two as they are, with `adapter`.");
     }
     add_files(chosen.merger.result);
+    chosen.merger.result = with_stored_names(std::move(chosen.merger.result), as_stored_);
     tell_of(chosen);
     return chosen;
   }
@@ -154,7 +156,8 @@ class Merging {
       : source_(base),
         options_(options),
         folder_(std::move(folder)),
-        fitted_(std::move(fit.first)),
+        as_stored_(std::move(fit.first)),
+        fitted_(as_known_to(fit.second.value(), as_stored_)),
         adapter_(std::move(fit.second).value()),
         record_{options.weights.value_or(adapter_.record.weights),
                 adapter_.record.exact_head && adapter_.record.weights != Quantization::none,
@@ -284,6 +287,7 @@ class Merging {
   const Checkpoint& source_;
   const MergeOptions& options_;
   std::filesystem::path folder_;
+  Checkpoint as_stored_;  ///< `fitted_`, under the names that its files have.
   Checkpoint fitted_;
   AdapterFiles adapter_;
   AdapterRecord record_;  ///< The adapter's, with the rounding that the options ask for.

@@ -88,7 +88,7 @@ void add_table_lora(AdapterFiles& files, const ChangedTable& table) {
 }
 
 AdapterFiles with_rows_as_lora(const Checkpoint& given, const AdapterFiles& adapter) {
-  const auto base = dequantized(given);
+  const auto base = as_known_to(adapter, dequantized(given));
   if (gained_tokens(base, fit_base(base, adapter))) {
     fail(
         ErrorKind::mismatch, "The adapter has tokens that ", in_quotes(base.name), " lacks, and LoRA cannot add rows. ",

@@ -2,6 +2,7 @@
 
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/layer_matrices.h"
+#include "tokengraft/io/loaded_names.h"
 
 namespace tokengraft {
 
@@ -10,7 +11,7 @@ TrainedBase::TrainedBase(const Checkpoint& source, const Checkpoint& fitted, con
     : model(fitted) {
   if (record.weights == Quantization::none) return;
   const auto config = stored_config(fitted);
-  const auto exact = dequantized(source, DType::F32);
+  const auto exact = with_loaded_names(dequantized(source, DType::F32));
   for (const auto& [name, transposed] : layer_matrices(config)) {
     model.tensors[name] = rounded_matrix(exact.tensor(name), transposed, record.weights);
     rounded.push_back(name);

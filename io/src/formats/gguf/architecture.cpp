@@ -25,6 +25,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"bert", bert},
       {"camembert", bert},
       {"distilbert", bert},
+      {"eurobert", {.name = "eurobert", .own_head_dim = false}},
       {"gemma2", {.name = "gemma2", .windows = true, .takes_head = false}},
       {"gemma3_text", {.name = "gemma3", .windows = true}},
       {"gemma4_text", {.name = "gemma4", .rope_divisors = true, .windows = true}},
@@ -42,6 +43,13 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"gpt_oss", {.name = "gpt-oss", .qkv_bias = true, .output_bias = true, .windows = true, .needs_head = true}},
       {"granite", like_llama("granite")},
       {"granitemoehybrid", like_llama("granite")},
+      {"jina_embeddings_v3",
+       {.name = "jina-bert-v3",
+        .own_head_dim = false,
+        .qkv_bias = true,
+        .output_bias = true,
+        .mlp_bias = true,
+        .fuses_qkv = true}},
       {"lfm2", {.name = "lfm2", .own_head_dim = false}},
       {"llama", like_llama("llama")},
       {"ministral", like_llama("llama")},
@@ -49,6 +57,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"mistral", like_llama("llama")},
       {"mixtral", like_llama("llama")},
       {"modernbert", {.name = "modern-bert", .own_head_dim = false, .windows = true}},
+      {"nomic_bert", {.name = "nomic-bert", .own_head_dim = false, .fuses_qkv = true}},
       {"olmo2", {.name = "olmo2", .own_head_dim = false, .needs_head = true}},
       {"olmo3", {.name = "olmo2", .own_head_dim = false, .windows = true, .needs_head = true}},
       {"phi3", {.name = "phi3", .partial_rope = true, .longrope = true, .own_head_dim = false}},
@@ -118,11 +127,11 @@ DeltaNetConfig exported(const DeltaNetConfig& own, const GgufArchitecture&, cons
           .taps = own.taps};
 }
 
-MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const DecoderConfig& model, std::int64_t) {
+MlpConfig exported(const MlpConfig& own, const GgufArchitecture& to, const DecoderConfig&, std::int64_t) {
   // llama.cpp's GELU is a table in f16, which is coarser than the difference between the two kinds.
   const auto gelu = own.activation == Activation::gelu ? Activation::gelu : Activation::gelu_tanh;
   return {.intermediate_size = own.intermediate_size,
-          .activation = !own.gated || model.encoder || to.name.starts_with("gemma") ? gelu : Activation::silu,
+          .activation = !own.gated || to.is("modern-bert") || to.name.starts_with("gemma") ? gelu : Activation::silu,
           .gated = own.gated,
           .bias = own.bias && to.mlp_bias};
 }
@@ -192,6 +201,10 @@ GgufArchitecture gguf_architecture(const DecoderConfig& model) {
   const auto found = architectures().find(model.family);
   if (found == architectures().end())
     fail(ErrorKind::unsupported, "llama.cpp does not run ", model.family, ", so it has no GGUF form.");
+  if (model.encoder && found->second.is("gemma3"))
+    fail(ErrorKind::unsupported,
+         "tokengraft writes no GGUF file of EmbeddingGemma. Write a folder, and give that to llama.cpp's "
+         "convert_hf_to_gguf.py with --sentence-transformers-dense-modules.");
   auto lost = irregular_layer(model, found->second);
   if (!found->second.takes_head && model.has_head && !model.tied_head) lost = "a head that is not tied to the table";
   if (!lost) lost = first_difference(model, as_exported(model, found->second));

@@ -17,6 +17,7 @@ struct GgufArchitecture {
   bool qkv_bias = false;     ///< It adds such biases, where the file has them.
   bool output_bias = false;
   bool mlp_bias = false;
+  bool fuses_qkv = false;  ///< Its files have queries, keys and values in one tensor.
   bool windows = false;
   bool needs_head = false;  ///< It takes no table in the head's place.
   bool takes_head = true;   ///< If not, it refuses a file that has one.

@@ -4,6 +4,7 @@
 #include "tokengraft/io/convert.h"
 #include "tokengraft/io/gguf.h"
 #include "tokengraft/io/load_model.h"
+#include "tokengraft/io/loaded_names.h"
 
 #include "folder/whole_model.h"
 #include "formats/gguf/card_fields.h"
@@ -36,7 +37,7 @@ std::string name_of(const Checkpoint& checkpoint) {
 }  // namespace
 
 Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuantization quantization) {
-  const auto checkpoint = dequantized(stored, dtype.value_or(DType::BF16));
+  const auto checkpoint = with_loaded_names(dequantized(stored, dtype.value_or(DType::BF16)));
   if (!stored.files.contains("config.json") && stored.files.contains("adapter_config.json"))
     fail(ErrorKind::usage, in_quotes(stored.name), " is an adapter. Name its model as `base`, or merge the two.");
   if (has_own_adapter(checkpoint))

@@ -129,7 +129,8 @@ struct SettingsWriter {
 
   void set_other_kinds() const {
     if (model.encoder) file.set(key("attention.causal"), false);
-    if (to.is("bert"))  // llama.cpp asks for a count even where there is no table.
+    // For BERT, llama.cpp asks for a count even where there is no table.
+    if (model.encoder && (to.is("bert") || model.encoder->token_types > 0))
       file.set_size("tokenizer.ggml.token_type_count", std::max<std::int64_t>(model.encoder->token_types, 1));
     if (const auto experts = first<ExpertsConfig>(&LayerConfig::feed_forward); experts.experts > 0) {
       size("expert_count", experts.experts);

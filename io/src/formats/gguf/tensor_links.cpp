@@ -112,8 +112,8 @@ struct LinkLister {
     if (normed) add_norm("attn_k_norm", names.key_norm, {.need = keys});
     if (!attention.values_are_keys) add("attn_v", names.value, {.need = keys});
     const bool has_all_apart = !names.query.empty() && !attention.values_are_keys && !attention.borrows_keys_from;
-    if (has_all_apart && !attention.gated && file != nullptr && file->tensor(theirs + "attn_qkv.weight") != nullptr)
-      fuse_projections(attention, start);
+    const bool is_fused = file != nullptr ? file->tensor(theirs + "attn_qkv.weight") != nullptr : to.fuses_qkv;
+    if (has_all_apart && !attention.gated && is_fused) fuse_projections(attention, start);
   }
 
   void add_kind(const ConvolutionConfig& /*config*/) const {

@@ -278,6 +278,17 @@ struct ConfigReader {
          {"type_vocab_size", rows_of("token_types.weight")}});
   }
 
+  void read_rotary_bert() {
+    set({{"hidden_size", width},
+         {"intermediate_size", settings.size("feed_forward_length")},
+         {"num_hidden_layers", layers},
+         {"num_attention_heads", heads},
+         {"max_position_embeddings", settings.size("context_length")},
+         {"layer_norm_eps", settings.number("attention.layer_norm_epsilon")},
+         {"type_vocab_size", rows_of("token_types.weight")}});
+    set_rope();
+  }
+
   void read_modernbert() {
     const auto window = settings.size("attention.sliding_window", 0);
     set({{"hidden_size", width},
@@ -305,6 +316,7 @@ const std::map<std::string, StoredFamily>& stored_families() {
   static const std::map<std::string, StoredFamily> all = {
       {"bert", {"BertModel", &Reader::read_bert}},
       {"distilbert", {"DistilBertModel"}},
+      {"eurobert", {"EuroBertModel", &Reader::read_decoder}},
       {"gemma2", {"Gemma2ForCausalLM", &Reader::read_gemma}},
       {"gemma3_text", {"Gemma3ForCausalLM", &Reader::read_gemma}},
       {"gemma4_text", {"Gemma4ForCausalLM", &Reader::read_gemma4}},
@@ -315,12 +327,14 @@ const std::map<std::string, StoredFamily>& stored_families() {
       {"gpt_oss", {"GptOssForCausalLM", &Reader::read_gpt_oss}},
       {"granite", {"GraniteForCausalLM", &Reader::read_granite}},
       {"granitemoehybrid", {"GraniteMoeHybridForCausalLM"}},
+      {"jina_embeddings_v3", {"JinaEmbeddingsV3Model", &Reader::read_rotary_bert}},
       {"lfm2", {"Lfm2ForCausalLM", &Reader::read_lfm2}},
       {"llama", {"LlamaForCausalLM", &Reader::read_llama}},
       {"ministral3", {"Ministral3ForCausalLM", &Reader::read_ministral3}},
       {"mistral", {"MistralForCausalLM"}},
       {"mixtral", {"MixtralForCausalLM"}},
       {"modernbert", {"ModernBertModel", &Reader::read_modernbert}},
+      {"nomic_bert", {"NomicBertModel", &Reader::read_rotary_bert}},
       {"olmo2", {"Olmo2ForCausalLM", &Reader::read_olmo}},
       {"olmo3", {"Olmo3ForCausalLM"}},
       {"phi3", {"Phi3ForCausalLM"}},
