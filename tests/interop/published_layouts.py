@@ -1,13 +1,15 @@
 """Tiny random models with the configs, tensor names, kinds of tokenizer and stages of four published ones."""
 
+import json
+
 import torch
 import transformers
 from sentence_transformers.sentence_transformer import modules
-from tokenizers import normalizers, processors
+from tokenizers import processors
 
 import sample_tokenizers
-from embedding_models import SIZES, in_old_form, make_pipeline, word_pieces
-from folders import read_json, update_json
+from embedding_models import LETTERS, SIZES, WORDS, in_old_form, make_pipeline, word_pieces
+from folders import copy_of, read_json, update_json, update_weights, weights
 
 NOMIC_CODE = "nomic-ai/nomic-bert-2048--"
 NOMIC = dict(
@@ -83,8 +85,24 @@ def gemma(folder):
 
 
 def jina(folder):
-    tokenizer = framed(sample_tokenizers.unigram(normalizers.NFKC(), "always"))
-    return in_old_form(save_model("jina_embeddings_v3", tokenizer, folder))
+    """Its tensors have the prefix of a model with a head, though it has none."""
+    pieces = [*((token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>")), ("▁", -2.0), ("<mask>", 0.0)]
+    pieces += [(letter, -4.0) for letter in LETTERS] + [(f"▁{word}", -3.0) for word in WORDS]
+    save_model("jina_embeddings_v3", transformers.XLMRobertaTokenizer(vocab=pieces, model_max_length=128), folder)
+    stored = weights(folder)
+    assert "encoder.layers.0.mixer.Wqkv.bias" in stored
+    update_weights(folder, dict.fromkeys(stored) | {f"roberta.{name}": tensor for name, tensor in stored.items()})
+    update_json(folder / "config.json", rope_parameters=None, rotary_emb_base=2e4, position_embedding_type="rotary")
+    update_json(folder / "config_sentence_transformers.json", prompts={"retrieval.query": "the query: "})
+    return in_old_form(folder)
+
+
+def with_jinas_stage(base, folder):
+    """The published list names a first stage of Jina's own, which sentence-transformers runs only from that code."""
+    stages = read_json(base / "modules.json")
+    stages[0] |= dict(name="transformer", type="custom_st.Transformer", kwargs=["task"])
+    (copy_of(base, folder) / "modules.json").write_text(json.dumps(stages))
+    return folder
 
 
 def eurobert(folder):

@@ -7,13 +7,13 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 import tokengraft
 from edit_cases import write
-from embedding_models import TEXTS, assert_close, ours, theirs
+from embedding_models import TEXTS, assert_close, theirs
 from folders import copy_of, read_json, update_json, weights
-from published_layouts import LAYOUTS
+from published_layouts import LAYOUTS, with_jinas_stage
 from test_embedding_training import BOTH, TRIPLES, their_loss
 from training import write_lines
 
@@ -24,6 +24,10 @@ KEPT = ["the cat sat on a mat.", "a dog ran far"]
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     return functools.cache(lambda name: LAYOUTS[name](tmp_path_factory.mktemp(name)))
+
+
+def ours(model, texts=TEXTS, **options):
+    return tokengraft.load_embedder(model, **options).embed(texts)
 
 
 def shapes(folder):
@@ -37,22 +41,22 @@ def test_the_vectors_are_sentence_transformers(published, name):
     for prompt in [None, *(key for key, text in peer.prompts.items() if text)]:
         expected = peer.encode(TEXTS, prompt_name=prompt, convert_to_tensor=True)
         for ops in ("tuned", "reference"):
-            assert_close(tokengraft.load_embedder(published(name), prompt_name=prompt, ops=ops).embed(TEXTS), expected)
+            assert_close(ours(published(name), prompt_name=prompt, ops=ops), expected)
 
 
-def test_nomic_without_a_stated_length_stops_where_it_was_trained_and_may_have_loaded_names(tg, published, tmp_path):
+def test_nomic_without_a_stated_length_stops_where_it_was_trained_and_may_have_loaded_names(published, tmp_path):
     model = copy_of(published("nomic"), tmp_path / "model")
     update_json(model / "sentence_bert_config.json", max_seq_length=None)
     assert "encoder.layers.0.attn.Wqkv.weight" in weights(model)
     save_file(AutoModel.from_pretrained(published("nomic")).state_dict(), model / "model.safetensors", {"format": "pt"})
-    assert_close(ours(tg, model), theirs(model))
+    assert_close(ours(model), theirs(model))
 
 
-def test_nomic_with_dynamic_rope(tg, published, tmp_path):
+@pytest.mark.parametrize("rope", [None, dict(rope_type="dynamic", rope_theta=1000.0, factor=2.0)])
+def test_nomics_rope_stretches_as_in_transformers(published, tmp_path, rope):
     model, long = copy_of(published("nomic"), tmp_path / "model"), [max(TEXTS, key=len)]
-    rope = dict(rope_type="dynamic", rope_theta=1000.0, factor=2.0)
     update_json(model / "config.json", rotary_scaling_factor=2, rope_parameters=rope)
-    assert_close(ours(tg, model, texts=long), theirs(model, long))
+    assert_close(ours(model, long), theirs(model, long))
 
 
 @EACH
@@ -68,7 +72,7 @@ def test_old_text_keeps_its_vector_through_each_edit(tg, published, tmp_path, na
         tg.run(edit, base, *flags, "-o", out := tmp_path / edit)
         assert shapes(out).keys() == shapes(base).keys()
         texts = [*KEPT, "a zebra zyxwv"]
-        assert_close(vectors := theirs(out, texts), ours(tg, out, texts=texts))
+        assert_close(vectors := theirs(out, texts), ours(out, texts))
         assert_close(vectors[:-1], expected)
         config = read_json(out / "config.json")
         assert config["vocab_size"] % config.get("pad_vocab_size_multiple", 1) == 0
@@ -81,43 +85,63 @@ def test_pairs_train_as_in_sentence_transformers_and_the_merge_keeps_the_layout(
     data, texts = write_lines(tmp_path / "data.jsonl", TRIPLES), [record["anchor"] for record in TRIPLES]
     result = tg.json("train", base, "--data", data, *BOTH, "--train-modules", "norms", "--steps", 8, "-o", run)
     peer = SentenceTransformer(str(base))
-    prompts = {key: peer.prompts["query" if key == "anchor" else "document"] for key in TRIPLES[0]}
+    prompts = {key: peer.prompts.get("query" if key == "anchor" else "document") or "" for key in TRIPLES[0]}
     prompted = [{key: prompts[key] + text for key, text in record.items()} for record in TRIPLES]
     assert result["first_loss"] == pytest.approx(their_loss(peer, prompted).item(), abs=1e-4)
 
     PeftModel.from_pretrained(peer[0].auto_model, run)
     assert their_loss(peer, prompted) < result["first_loss"] / 2
     expected = peer.encode(texts, convert_to_tensor=True)
-    assert_close(ours(tg, base, "--adapter", run, texts=texts), expected)
+    assert_close(ours(base, texts, adapter=run), expected)
     assert tg.json("merge", base, "--adapter", run, "-o", merged)["output_error"] < 1e-4
     assert shapes(merged) == shapes(base)
     assert_close(theirs(merged, texts), expected)
 
 
-def test_pefts_lora_on_jinas_tables_pooler_and_part_of_a_fused_matrix_runs_and_merges(tg, published, tmp_path):
-    base, adapter = published("jina"), tmp_path / "adapter"
+def save_lora(folder, tensors, **settings):
+    LoraConfig(r=2, lora_alpha=1, **settings).save_pretrained(folder)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    return folder
+
+
+def test_jinas_task_adapters_run_and_merge(tg, published, tmp_path):
+    """Their names are half loaded and half stored, and they reach both tables and the pooler."""
+    targets = "word_embeddings token_type_embeddings q_proj k_proj v_proj o_proj fc1 fc2 dense".split()
     torch.manual_seed(0)
-    targets = ["word_embeddings", "token_type_embeddings", "k_proj", "fc2", "dense"]
-    config = LoraConfig(r=2, lora_alpha=1, target_modules=targets, init_lora_weights=False)
-    peer = get_peft_model(AutoModel.from_pretrained(base), config).eval()
-    peer.save_pretrained(adapter, save_embedding_layers=False)
-    ids = torch.tensor([AutoTokenizer.from_pretrained(base).encode(KEPT[0])])
-    expected = peer(input_ids=ids)
-    assert_close(ours(tg, base, "--adapter", adapter, "--no-normalize", texts=KEPT[:1]), expected[0].mean(1))
-    tg.run("merge", base, "--adapter", adapter, "-o", tmp_path / "merged")
-    assert_close(AutoModel.from_pretrained(tmp_path / "merged")(ids).pooler_output, expected.pooler_output)
+    config = LoraConfig(r=2, target_modules=targets, init_lora_weights=False)
+    tensors = {
+        name.replace("base_model.model.", "roberta.")
+        .replace(".layers.", ".encoder.layers.")
+        .replace("self_attn.o_proj", "mixer.out_proj")
+        .replace(".default", ""): 0.3 * tensor.detach()
+        for name, tensor in get_peft_model(AutoModel.from_pretrained(published("jina")), config).named_parameters()
+        if ".lora_" in name
+    }
+    base, texts = with_jinas_stage(published("jina"), tmp_path / "base"), [*KEPT, " a cat\n"]
+    adapter = save_lora(base / "retrieval_query", tensors, target_modules=targets)
+    peer = SentenceTransformer(str(published("jina")))
+    plain = peer.encode(texts, convert_to_tensor=True)
+    assert_close(ours(base, texts), plain)
+    peer[0].auto_model.load_adapter(str(adapter))
+    expected = peer.encode(texts, convert_to_tensor=True)
+    assert (expected - plain).abs().max() > 0.01
+    assert_close(ours(base, texts, adapter=adapter), expected)
+    tg.run("merge", base, "--adapter", adapter, "-o", merged := tmp_path / "merged")
+    assert_close(ours(merged, texts), expected)
+    ids = torch.tensor([peer.tokenizer.encode(KEPT[0])])
+    assert_close(AutoModel.from_pretrained(merged)(ids).pooler_output, peer[0].auto_model(ids).pooler_output)
     findings = tg.json("doctor", base, "--adapter", adapter)["findings"]
     assert [one["code"] for one in findings if one["code"] in ("adapter-mismatch", "not-checked")] == []
 
 
-def test_lora_that_was_trained_with_nomics_own_code_merges(tg, published, tmp_path):
-    module, a, b = "encoder.layers.1.attn.Wqkv", torch.linspace(-1, 1, 32)[None], torch.linspace(0, 1, 96)[:, None]
+def test_lora_that_was_trained_with_nomics_own_code_runs_and_merges(tg, published, tmp_path):
+    torch.manual_seed(0)
+    base, module, a, b = published("nomic"), "encoder.layers.1.attn.Wqkv", torch.randn(2, 32), torch.randn(96, 2) / 5
     factors = {f"base_model.model.{module}.lora_{side}.weight": value for side, value in (("A", a), ("B", b))}
-    LoraConfig(r=1, lora_alpha=1, target_modules=["Wqkv"]).save_pretrained(tmp_path / "adapter")
-    save_file(factors, tmp_path / "adapter/adapter_model.safetensors")
-    tg.run("merge", published("nomic"), "--adapter", tmp_path / "adapter", "-o", tmp_path / "merged")
-    name = f"{module}.weight"
-    assert_close(weights(tmp_path / "merged")[name], weights(published("nomic"))[name] + b @ a)
+    adapter = save_lora(tmp_path / "adapter", factors, target_modules=["Wqkv"])
+    tg.run("merge", base, "--adapter", adapter, "-o", merged := tmp_path / "merged")
+    assert_close(weights(merged)[f"{module}.weight"], weights(base)[f"{module}.weight"] + b @ a / 2)
+    assert_close(ours(base, adapter=adapter), theirs(merged))
 
 
 def test_embedding_gemma_has_no_head_and_no_gguf_form(tg, published, tmp_path):
@@ -139,18 +163,19 @@ def code(name):
         ("nomic", dict(rotary_emb_fraction=0.5), "rotary_emb_fraction"),
         ("nomic", dict(rotary_emb_interleaved=True), "rotary_emb_interleaved"),
         ("nomic", dict(rotary_emb_base=10000), "rotary_emb_base"),
-        ("nomic", dict(rotary_scaling_factor=2), "rotary_scaling_factor"),
         ("nomic", dict(n_head=2), "num_attention_heads"),
         ("nomic", dict(activation_function="geglu"), "hidden_act"),
-        ("nomic", code("some/one--modeling_hf_nomic_bert.NomicBertModel"), "--stock-architecture"),
+        ("nomic", code("some/one--modeling_hf_nomic_bert.NomicBertModel"), "stock_architecture"),
         ("gemma", dict(is_causal=False), "is_causal"),
+        ("eurobert", dict(is_decoder=True), "is_decoder"),
         ("jina", dict(model_type="new", **code("Alibaba-NLP/new-impl--modeling.NewModel")), "GTE v1.5"),
         ("jina", dict(model_type="gte", architectures=["GteModel"]), "GTE v1.5"),
         ("jina", dict(model_type="bert", **code("modeling_bert.JinaBertModel")), "Jina v2"),
         ("jina", dict(model_type=None, **code("modeling_lora.XLMRobertaLoRA")), "jina-embeddings-v3-hf"),
     ],
 )
-def test_what_needs_other_code_is_refused_by_name(tg, published, tmp_path, name, settings, cause):
-    model = copy_of(published(name), tmp_path / "model")
+def test_what_needs_other_code_is_refused_by_name(published, tmp_path, name, settings, cause):
+    model = (with_jinas_stage if name == "jina" else copy_of)(published(name), tmp_path / "model")
     update_json(model / "config.json", **settings)
-    assert cause in tg.fails("embed", model, "--text", "a")
+    with pytest.raises(tokengraft.Error, match=cause):
+        ours(model)

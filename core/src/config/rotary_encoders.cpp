@@ -44,7 +44,8 @@ void require_agreement(const ConfigFields& fields, const char* key, const char* 
   fields.refuse(key, concat(dump_json(value), ", as transformers reads ", twin, " in its place"));
 }
 
-/// The options of Nomic's own code, which transformers ignores.
+/// The options of Nomic's own code, which transformers ignores. rotary_scaling_factor may stay: published configs have
+/// it, and it changes nothing within the length that the model was trained on.
 void require_plain_nomic(const ConfigFields& fields, const DecoderConfig& config) {
   for (const char* key : {"causal", "prenorm", "parallel_block", "use_rms_norm", "qkv_proj_bias", "mlp_fc1_bias",
                           "mlp_fc2_bias", "rotary_emb_interleaved"})
@@ -52,7 +53,6 @@ void require_plain_nomic(const ConfigFields& fields, const DecoderConfig& config
   fields.require_neutral("rotary_emb_fraction", 1);
   fields.require_neutral("rotary_emb_scale_base", nullptr);
   const auto& layer = config.layers.front();
-  const auto& rope = *layer.attention().rope;
   require_agreement(fields, "n_embd", "hidden_size", config.hidden_size);
   require_agreement(fields, "n_layer", "num_hidden_layers", config.layer_count());
   require_agreement(fields, "n_head", "num_attention_heads", layer.attention().heads);
@@ -60,11 +60,7 @@ void require_plain_nomic(const ConfigFields& fields, const DecoderConfig& config
   require_agreement(fields, "layer_norm_epsilon", "layer_norm_eps", config.norm_epsilon);
   require_agreement(fields, "activation_function", "hidden_act",
                     layer.mlp().activation == Activation::gelu ? "geglu" : "swiglu");
-  require_agreement(fields, "rotary_emb_base", "rope_parameters", rope.theta);
-  const bool is_dynamic = rope.scaling == RopeScaling::dynamic;
-  require_agreement(fields, "rotary_scaling_factor", "rope_parameters",
-                    is_dynamic ? OrderedJson(rope.factor) : OrderedJson());
-  if (is_dynamic) require_agreement(fields, "max_trained_positions", "max_position_embeddings", rope.original_context);
+  require_agreement(fields, "rotary_emb_base", "rope_parameters", layer.attention().rope->theta);
 }
 
 }  // namespace
@@ -114,6 +110,7 @@ DecoderConfig read_jina_v3(const ConfigFields& fields) {
 }
 
 DecoderConfig read_eurobert(const ConfigFields& fields) {
+  fields.require_neutral("is_decoder", false);
   auto config = read_llama_like(fields, {.vocab_size = 128256,
                                          .hidden_size = 768,
                                          .intermediate_size = 3072,

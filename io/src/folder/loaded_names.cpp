@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 namespace tokengraft {
 namespace {
@@ -30,38 +30,13 @@ constexpr auto kLoadedNames = std::to_array<LoadedName>({
     {"nomic_bert", ".fc2.", ".down_proj."},
 });
 
-/// Empty unless it is one of the two.
-std::string renaming_family(const OrderedJson& config) {
-  const auto type = config.value("model_type", OrderedJson());
-  return type == "nomic_bert" || type == "jina_embeddings_v3" ? type.get<std::string>() : "";
-}
-
-/// One name, or three for the thirds of a fused tensor.
-std::vector<std::string> loaded_names_of(const std::string& name, const std::string& family) {
-  auto own = '.' + name;
-  // A classifier has an out_proj too.
-  if (family.empty() || own.find(".classifier.") != std::string::npos) return {name};
-  for (const auto& row : kLoadedNames) {
-    const auto at = own.find(row.stored);
-    if (at != std::string::npos && (row.family.empty() || row.family == family))
-      own.replace(at, row.stored.size(), row.loaded);
-  }
-  const auto fused = own.find(kFusedPart);
-  if (fused == std::string::npos) return {own.substr(1)};
-  std::vector<std::string> thirds;
-  for (const char* part : {".q_proj.", ".k_proj.", ".v_proj."})
-    thirds.push_back(std::string(own).replace(fused, kFusedPart.size(), part).substr(1));
-  return thirds;
-}
-
-/// The stored tensors that loading changes, each with its new names. One that cannot be split, or whose new name is
-/// taken, stays as it is, so that the decoder refuses it by its stored name.
-std::map<std::string, std::vector<std::string>> renames_in(const Checkpoint& stored) {
+/// The tensors that loading changes, each with its new names. One that cannot be split, or whose new name is taken,
+/// stays as it is, so that the decoder refuses it by its stored name.
+std::map<std::string, std::vector<std::string>> renames_in(const TensorMap& stored, const OrderedJson& config) {
   std::map<std::string, std::vector<std::string>> renames;
-  const auto family = renaming_family(stored.config());
-  for (const auto& [name, tensor] : stored.tensors) {
-    auto names = loaded_names_of(name, family);
-    const auto is_taken = [&](const std::string& other) { return stored.tensors.contains(other); };
+  const auto is_taken = [&](const std::string& name) { return stored.contains(name); };
+  for (const auto& [name, tensor] : stored) {
+    auto names = loaded_names_of(name, config);
     if (!tensor.shape().empty() && tensor.shape().front() % std::ssize(names) == 0 &&
         std::ranges::none_of(names, is_taken))
       renames[name] = std::move(names);
@@ -71,18 +46,42 @@ std::map<std::string, std::vector<std::string>> renames_in(const Checkpoint& sto
 
 }  // namespace
 
-Checkpoint with_loaded_names(Checkpoint checkpoint) {
-  for (const auto& [name, names] : renames_in(checkpoint)) {
-    const auto whole = checkpoint.tensors.extract(name).mapped();
-    const auto rows = whole.shape().front() / std::ssize(names);
-    for (std::int64_t i = 0; i < std::ssize(names); ++i) checkpoint.tensors[names[i]] = whole.rows(i * rows, rows);
+std::vector<std::string> loaded_names_of(const std::string& name, const OrderedJson& config) {
+  const auto type = config.find("model_type");
+  if (type == config.end() || (*type != "nomic_bert" && *type != "jina_embeddings_v3")) return {name};
+  auto own = '.' + name + '.';
+  if (own.find(".classifier.") != std::string::npos) return {name};  // It has an out_proj too.
+  for (const auto& row : kLoadedNames) {
+    const auto at = own.find(row.stored);
+    if (at != std::string::npos && (row.family.empty() || row.family == type->get<std::string>()))
+      own.replace(at, row.stored.size(), row.loaded);
   }
+  const auto without_ends = [](const std::string& dotted) { return dotted.substr(1, dotted.size() - 2); };
+  const auto fused = own.find(kFusedPart);
+  if (fused == std::string::npos) return {without_ends(own)};
+  std::vector<std::string> thirds;
+  for (const char* part : {".q_proj.", ".k_proj.", ".v_proj."})
+    thirds.push_back(without_ends(std::string(own).replace(fused, kFusedPart.size(), part)));
+  return thirds;
+}
+
+TensorMap with_loaded_names(TensorMap tensors, const OrderedJson& config) {
+  for (const auto& [name, names] : renames_in(tensors, config)) {
+    const auto whole = tensors.extract(name).mapped();
+    const auto rows = whole.shape().front() / std::ssize(names);
+    for (std::int64_t i = 0; i < std::ssize(names); ++i) tensors[names[i]] = whole.rows(i * rows, rows);
+  }
+  return tensors;
+}
+
+Checkpoint with_loaded_names(Checkpoint checkpoint) {
+  const auto config = checkpoint.config();
+  checkpoint.tensors = with_loaded_names(std::move(checkpoint.tensors), config);
   return checkpoint;
 }
 
 Checkpoint with_stored_names(Checkpoint changed, const Checkpoint& stored) {
-  for (const auto& [name, names] : renames_in(stored)) {
-    if (changed.tensors.contains(name)) continue;
+  for (const auto& [name, names] : renames_in(stored.tensors, stored.config())) {
     const auto first = changed.tensor(names.front());
     auto shape = first.shape();
     shape.front() *= std::ssize(names);
@@ -94,10 +93,6 @@ Checkpoint with_stored_names(Checkpoint changed, const Checkpoint& stored) {
     changed.tensors[name] = {first.dtype(), shape, bytes};
   }
   return changed;
-}
-
-bool is_renamed_on_loading(const std::string& name, const OrderedJson& config) {
-  return loaded_names_of(name, renaming_family(config)).front() != name;
 }
 
 }  // namespace tokengraft

@@ -27,6 +27,13 @@ struct ListedStage {
   }
 };
 
+std::string stage_kind(const std::string& type, const Checkpoint& checkpoint) {
+  if (type.starts_with("sentence_transformers.")) return type.substr(type.rfind('.') + 1);
+  // Jina v3's own first stage only hands a task to the model, and transformers' class takes none.
+  const bool is_jinas = type == "custom_st.Transformer" && checkpoint.config()["model_type"] == "jina_embeddings_v3";
+  return is_jinas ? "Transformer" : "";
+}
+
 std::vector<ListedStage> listed_stages(const Checkpoint& checkpoint) {
   std::vector<ListedStage> stages;
   for (const auto& entry : parse_json(checkpoint.text(kModulesFile).value_or("[]"), kModulesFile)) {
@@ -37,8 +44,7 @@ std::vector<ListedStage> listed_stages(const Checkpoint& checkpoint) {
     if (folder.is_absolute() || folder.string().starts_with(".."))
       fail(ErrorKind::damaged, kModulesFile, " has the path ", in_quotes(folder.string()),
            ", which leaves the model's folder.");
-    stages.push_back({type, type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "",
-                      folder == "." ? "" : folder});
+    stages.push_back({type, stage_kind(type, checkpoint), folder == "." ? "" : folder});
   }
   return stages;
 }

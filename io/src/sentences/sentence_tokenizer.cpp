@@ -33,7 +33,7 @@ std::int64_t stated_length(const Checkpoint& checkpoint, std::int64_t context) {
     length = setting_in<double>(checkpoint, kTokenizerConfigFile, "model_max_length");
     // Unasked, sentence-transformers stops there, even if the model reaches further.
     auto trained = setting_in<double>(checkpoint, "config.json", "max_position_embeddings");
-    if (!trained) trained = setting_in<double>(checkpoint, "config.json", "max_trained_positions");
+    if (!trained && checkpoint.config()["model_type"] == "nomic_bert") trained = 2048;  // Its default.
     if (trained) length = std::min(*trained, length.value_or(*trained));
   }
   return length && *length < static_cast<double>(context) ? std::llround(*length) : context;

@@ -86,7 +86,7 @@ AdapterDiagnosis doctor_adapter(const Checkpoint& base, const std::string& adapt
   try {
     const auto files = AdapterFiles::open(adapter, ForeignSpecials::slots);  // Only their shapes are checked.
     const auto as_stored = fit_base(base, files);
-    const auto fitted = as_known_to(files, as_stored);
+    const auto fitted = with_loaded_names(as_stored);
     const auto tables = BaseTables::of(fitted);
     const StoredWeights stored(files, tables);
     if (options.quick || check_finite(files, result.findings)) {

@@ -157,7 +157,7 @@ class Merging {
         options_(options),
         folder_(std::move(folder)),
         as_stored_(std::move(fit.first)),
-        fitted_(as_known_to(fit.second.value(), as_stored_)),
+        fitted_(with_loaded_names(as_stored_)),
         adapter_(std::move(fit.second).value()),
         record_{options.weights.value_or(adapter_.record.weights),
                 adapter_.record.exact_head && adapter_.record.weights != Quantization::none,

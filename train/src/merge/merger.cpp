@@ -8,7 +8,6 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
-#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/vocab_edit.h"
@@ -300,12 +299,6 @@ void Merger::merge_lora() {
     }
   }
   if (table) set_table_with_lora(*table, keeps_tie);
-}
-
-Checkpoint as_known_to(const AdapterFiles& adapter, const Checkpoint& base) {
-  const auto config = base.config();
-  const auto has_stored_name = [&](const auto& item) { return is_renamed_on_loading(item.first, config); };
-  return std::ranges::any_of(adapter.tensors, has_stored_name) ? base : with_loaded_names(base);
 }
 
 TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored) {

@@ -43,10 +43,6 @@ struct Merger {
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
 };
 
-/// `base` with its tensors as the adapter knows them: as transformers loads them, unless the adapter was trained with
-/// the model's original code. `with_stored_names` goes back.
-Checkpoint as_known_to(const AdapterFiles& adapter, const Checkpoint& base);
-
 /// The adapter's `copies`, under the names that `model` stores them by. Throws if it has no place for one.
 TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored);
 

@@ -7,6 +7,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/convert.h"
+#include "tokengraft/io/loaded_names.h"
 
 #include "merge/table_lora.h"
 #include "merge/tied_head.h"
@@ -88,7 +89,7 @@ void add_table_lora(AdapterFiles& files, const ChangedTable& table) {
 }
 
 AdapterFiles with_rows_as_lora(const Checkpoint& given, const AdapterFiles& adapter) {
-  const auto base = as_known_to(adapter, dequantized(given));
+  const auto base = with_loaded_names(dequantized(given));
   if (gained_tokens(base, fit_base(base, adapter))) {
     fail(
         ErrorKind::mismatch, "The adapter has tokens that ", in_quotes(base.name), " lacks, and LoRA cannot add rows. ",

@@ -7,12 +7,14 @@
 #include <utility>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/loaded_names.h"
 #include "tokengraft/io/row_splice.h"
 #include "tokengraft/surgery/architecture.h"
 #include "tokengraft/surgery/vocabulary.h"
 
 #include "peft/copied_head.h"
 #include "peft/expert_factors.h"
+#include "peft/loaded_factors.h"
 #include "peft/peft_config.h"
 
 namespace tokengraft {
@@ -172,7 +174,9 @@ std::vector<std::string> drop_untargeted(std::map<std::string, StoredFactors>& f
   std::vector<std::string> modules;
   for (const auto& [module, pair] : factors) {
     const bool is_implied = pair.a.shape().size() == 3 || may_share_lora(module, config, base);
-    if (!is_implied && !config.targets_module(module)) modules.push_back(module);
+    const auto is_target = [&](const std::string& name) { return config.targets_module(name); };
+    if (!is_implied && !is_target(module) && std::ranges::none_of(loaded_names_of(module, base.config), is_target))
+      modules.push_back(module);
   }
   if (modules.size() == factors.size()) return {};
   for (const auto& module : modules) factors.erase(module);
@@ -252,6 +256,7 @@ BaseTables BaseTables::of(const Decoder& model) {
           .tied = config.tied_head,
           .rows = config.vocab_size,
           .width = config.hidden_size,
+          .config = {{"model_type", config.family}},
           .per_layer = model.per_layer_table() != nullptr ? model.per_layer_table()->table().tensor : "",
           .per_layer_width = config.layer_count() * config.layer_input_size,
           .experts_transposed = config.names.experts_transposed,
@@ -329,10 +334,12 @@ StoredWeights::StoredWeights(const AdapterFiles& adapter, const BaseTables& base
   if (!adapter.config.is_null() && factors.empty() && table.ids.empty() && head.ids.empty() && copies.empty())
     fail(ErrorKind::damaged, "The adapter holds no tensors.");
 
+  copies = with_loaded_names(std::move(copies), base.config);
   if (factors.empty()) return;
   lora = config.lora();
   settle(factors, config, base);
   untargeted = drop_untargeted(factors, config, base);
+  factors = loaded_factors(factors, base.config);
   const auto* on_table = table_lora(base);
   const auto* on_head = head_lora();
   if (on_table == nullptr && on_head == nullptr) return;

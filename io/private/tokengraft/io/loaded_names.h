@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "tokengraft/io/checkpoint.h"
 
@@ -8,13 +9,14 @@
 // transformers renames and splits those as it loads them. Adapters and the decoder go by the result.
 namespace tokengraft {
 
-/// With the tensors as transformers holds them. Nothing is read, and any other family is left as it is.
+/// Of a tensor or a module, in a model with that config: one name, or three for the thirds of a fused one.
+std::vector<std::string> loaded_names_of(const std::string& name, const OrderedJson& config);
+
+/// As transformers holds them. Nothing is read, and those of any other family are left as they are.
+TensorMap with_loaded_names(TensorMap tensors, const OrderedJson& config);
 Checkpoint with_loaded_names(Checkpoint checkpoint);
 
 /// The way back, for what has been made of `with_loaded_names(stored)`.
 Checkpoint with_stored_names(Checkpoint changed, const Checkpoint& stored);
-
-/// Whether a tensor's name, which may be an adapter's, is one that loading changes in a model with that config.
-bool is_renamed_on_loading(const std::string& name, const OrderedJson& config);
 
 }  // namespace tokengraft
