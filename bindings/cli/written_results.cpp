@@ -67,27 +67,36 @@ void EmbedRequest::validate() const {
 }
 
 Json EmbedRequest::run(const Embedder& embedder) const {
+  const VectorQuantizer quantizer(embedder, quantize);
   Json json;
+  std::int64_t clipped = 0;
   if (output.empty()) {
     const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts);
     if (truncated > 0) warn(concat(truncated, " of ", texts.size(), " texts were cut to the length limit."));
     json = {{"embeddings", Json::array()}, {"truncated", truncated}, {"tokens", tokens}, {"unknown", unknown}};
-    for (const auto& vector : vectors.contiguous().unbind()) {
+    clipped = quantizer.clipped(vectors);
+    for (const auto& vector : quantizer.quantized(vectors).to(at::kFloat).contiguous().unbind()) {
       const std::span values(vector.const_data_ptr<float>(), vector.numel());
-      json["embeddings"].push_back(std::vector(values.begin(), values.end()));
+      json["embeddings"].push_back(quantize.precision == VectorPrecision::f32
+                                       ? Json(std::vector(values.begin(), values.end()))
+                                       : Json(std::vector<int>(values.begin(), values.end())));
     }
   } else {
     std::vector<OrderedJson> listed;
     for (const auto& text : texts) listed.push_back({{"text", text}});
     ProgressBar bar("embed");
-    const auto done = embed_to_file(embedder, listed.empty() ? data : DataFiles::of_records(listed), output, write,
-                                    [&](double fraction) { bar.update(fraction); });
+    const auto done = embed_to_file(
+        embedder, listed.empty() ? data : DataFiles::of_records(listed), output, write,
+        [&](double fraction) { bar.update(fraction); }, quantizer);
+    clipped = done.clipped;
     json = {{"count", done.count},
             {"dims", embedder.dims()},
             {"truncated", done.truncated},
             {"tokens", done.tokens},
             {"unknown", done.unknown}};
   }
+  if (quantize.precision == VectorPrecision::int8) json["clipped"] = clipped;
+  if (const auto warning = quantizer.clipping_warning(clipped, json.value("count", std::ssize(texts)))) warn(*warning);
   if (json["unknown"] > 0) {
     warn(concat("The tokenizer cannot spell some of the text, and gave the unknown token ", json["unknown"].dump(),
                 " times. The vectors say nothing of those parts."));

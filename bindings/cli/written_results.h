@@ -31,6 +31,7 @@ struct EmbedRequest {
   DataFiles data;
   std::filesystem::path output;  ///< If it is empty, the result holds the vectors.
   WriteOptions write;
+  QuantizeOptions quantize;
 
   void validate() const;
   [[nodiscard]] Json run(const Embedder& embedder) const;

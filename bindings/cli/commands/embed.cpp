@@ -1,6 +1,7 @@
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/train/embedder.h"
 #include "tokengraft/train/static_model.h"
@@ -9,6 +10,7 @@
 #include "model_flags.h"
 #include "output_flags.h"
 #include "progress_bar.h"
+#include "quantize_flags.h"
 #include "run_flags.h"
 #include "written_results.h"
 
@@ -30,19 +32,22 @@ class Embed final : public Command {
     flags.add("--no-normalize", &keep_lengths_, "Leave their lengths, whatever the folder says");
     flags.add("--dims", &options_.dims, "Keep the first N numbers, before any normalising");
     flags.add("--max-len", &options_.max_len, "Cut a text to this many tokens (default: the folder's limit)");
+    quantize_.declare(flags);
     run_.declare_basic(flags);
   }
 
   [[nodiscard]] bool reuses_memory() const override { return true; }
 
   Result run() override {
-    const EmbedRequest request{texts_, data_.files(), output_.path, output_.write_options()};
+    const EmbedRequest request{texts_, data_.files(), output_.path, output_.write_options(),
+                               quantize_.options(data_.files())};
     request.validate();
     options_.normalize = normalize_of(normalize_, keep_lengths_);
     if (pooling_) options_.pooling = parse_pooling(*pooling_);
     const auto json = request.run(Embedder(model_.open(), options_, run_.typed_load_options(), run_.adapter_files()));
     if (!output_.path.empty()) {
-      return {json, concat("Wrote ", json["count"].dump(), " vectors of ", json["dims"].dump(), " numbers to ",
+      return {json, concat("Wrote ", json["count"].dump(), " vectors of ", json["dims"].dump(), " numbers",
+                           quantize_.precision ? ", in " + lower_case(*quantize_.precision) + "," : "", " to ",
                            printable(output_.path), ". ", json["truncated"].dump(), " of ", json["count"].dump(),
                            " texts were cut to the length limit.\n")};
     }
@@ -62,6 +67,7 @@ class Embed final : public Command {
   std::optional<std::string> pooling_;
   bool normalize_ = false;
   bool keep_lengths_ = false;
+  QuantizeFlags quantize_;
   RunFlags run_;
 };
 

@@ -8,6 +8,7 @@
 #include "model_flags.h"
 #include "output_flags.h"
 #include "progress_bar.h"
+#include "quantize_flags.h"
 #include "run_flags.h"
 
 namespace tokengraft::cli {
@@ -24,6 +25,8 @@ class Eval final : public Command {
     flags.add("--steps", &options_.steps, "An answer's most tokens (default: twice its reference's, and at least 64)");
     flags.add("--batch-size", &options_.batch_size, "The most answers that are written at once (default: 64)");
     flags.add("--max-replies", &options_.max_replies, "Answer only the first so many");
+    flags.add("--dims", &options_.embed.dims, "For pairs: keep the first N numbers of each vector");
+    quantize_.declare(flags);
     output_.declare(flags, "With --generate: a JSON Lines file for each prompt, reference and answer", false);
     run_.declare(flags);
   }
@@ -33,6 +36,7 @@ class Eval final : public Command {
   Result run() override {
     options_.output = output_.path;
     options_.write = output_.write_options();
+    options_.quantize = quantize_.options(data_.files());
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, so_far.tokens > 0 ? concat("loss ", std::fixed, std::setprecision(3), so_far.loss()) : "");
@@ -46,6 +50,7 @@ class Eval final : public Command {
   ModelFlags model_;
   DataFlags data_;
   EvaluateOptions options_;
+  QuantizeFlags quantize_;
   OutputFlags output_;
   RunFlags run_;
 };

@@ -54,7 +54,8 @@ class Train final : public Command {
               "Cut a chat, a prompt with its answer, or a pair's text here (default: the model's context)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--chunk-tokens", &options_.chunk_tokens,
-              "For pairs: a larger batch runs this many tokens at a time, twice, to save memory");
+              "For pairs: tokens of a batch beyond this many run twice, to save memory; 0 takes about 1 GiB of them");
+    flags.add_list("--matryoshka", &widths_, "For pairs: add the loss on vectors cut to these widths, as in 256,64");
     flags.add("--beta", &options_.beta,
               "For preferences: the higher, the nearer the model stays to its base (default: 0.1)");
     flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005, or 0.00005 on preferences)");
@@ -131,6 +132,7 @@ class Train final : public Command {
     if (teacher_) options_.teacher = Checkpoint::open(*teacher_);
     options_.write = output_.write_options();
     options_.writes_report = !no_report_;
+    options_.matryoshka = parse_ids(widths_, "a width");
     options_.mix = parse_shares(mix_);
     const bool reports = options_.trainer.rank() == 0;
     if (dry_run_) {
@@ -158,6 +160,7 @@ class Train final : public Command {
   DataFlags data_;
   std::optional<std::string> teacher_;
   std::string mix_;
+  std::string widths_;
   bool dry_run_ = false;
   bool no_report_ = false;
   OutputFlags output_;

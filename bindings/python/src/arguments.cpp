@@ -155,6 +155,18 @@ EmbedOptions Arguments::embed_options() const {
   return options;
 }
 
+QuantizeOptions Arguments::quantize_options() const {
+  QuantizeOptions options;
+  if (has("precision")) options.precision = parse_vector_precision(get<std::string>("precision"));
+  if (py::hasattr(raw("calibration"), "dtype")) {
+    options.calibration_vectors = tensor("calibration");
+  } else if (has("calibration")) {
+    options.calibration = data("calibration");
+    options.calibration->must_have_columns = false;
+  }
+  return options;
+}
+
 void Arguments::fill(TrainerOptions& options) const {
   take("steps", options.steps);
   take("epochs", options.epochs);

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "tokengraft/io/documents.h"
+#include "tokengraft/train/embedder.h"
 #include "tokengraft/train/engram_adapter.h"
 
 #include "loaded_model.h"
@@ -94,6 +95,7 @@ class Arguments {
   [[nodiscard]] std::optional<Lora> lora() const;
   [[nodiscard]] std::optional<EngramRecipe> engram() const;
   [[nodiscard]] EmbedOptions embed_options() const;
+  [[nodiscard]] QuantizeOptions quantize_options() const;
   [[nodiscard]] std::vector<double> mix() const;
   void fill(TrainerOptions& options) const;
 

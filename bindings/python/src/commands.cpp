@@ -160,6 +160,7 @@ py::object train_command(const Arguments& given) {
   fill_training(options, given, data);
   given.take("max_len", options.max_len);
   given.take("chunk_tokens", options.chunk_tokens);
+  options.matryoshka = given.ids("matryoshka", "a width");
   given.take("beta", options.beta);
   given.take("eval_every", options.eval_every);
   given.take("patience", options.patience);
@@ -240,6 +241,8 @@ py::object evaluate_command(const Arguments& given) {
   given.take("batch_size", options.batch_size);
   given.take("max_replies", options.max_replies);
   given.take("output", options.output);
+  options.embed = given.embed_options();
+  options.quantize = given.quantize_options();
   options.write = write_options_of(given);
   const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
   if (live) refuse_loading(given, {"lower_k", "system_prefill"});
@@ -293,7 +296,8 @@ py::object embed_command(const Arguments& given) {
   const auto source = given.source("model");
   const auto load = given.load_options();
   const cli::EmbedRequest request{given.list<std::string>("text"), given.data("data"),
-                                  given.maybe<Path>("output").value_or(Path()), write_options_of(given)};
+                                  given.maybe<Path>("output").value_or(Path()), write_options_of(given),
+                                  given.quantize_options()};
   auto options = given.embed_options();
   options.normalize = cli::normalize_of(given.flag("normalize"), given.flag("no_normalize"));
   return run_for_json([&] {

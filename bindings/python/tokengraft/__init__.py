@@ -22,7 +22,7 @@ from ._edits import (
     token_stats,
     transplant,
 )
-from ._embedder import Embedder, contrastive_loss, load_embedder
+from ._embedder import Embedder, contrastive_loss, cosent_loss, load_embedder
 from ._errors import Error, TokengraftWarning
 from ._in_place import add_tokens_in_place, apply, checkpoint_of
 from ._llopa import (
@@ -68,6 +68,7 @@ __all__ = [
     "checkpoint_of",
     "contrastive_loss",
     "convert",
+    "cosent_loss",
     "cross_entropy_term",
     "distill",
     "doctor",

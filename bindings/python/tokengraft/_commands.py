@@ -10,6 +10,7 @@ import torch
 from . import _core
 from ._adapter import Adapter
 from ._described import with_shared_arguments
+from ._embedder import Embedder
 from ._model import Model, Source
 from ._training import LossTerm
 from ._types import Array, Columns, Data, StepReport, StrPath
@@ -89,6 +90,7 @@ def train(
     max_len: int | None = None,
     grad_accum: int | None = None,
     chunk_tokens: int | None = None,
+    matryoshka: Numbers | None = None,
     lr: float | None = None,
     rows_lr: float | None = None,
     modules_lr: float | None = None,
@@ -148,7 +150,9 @@ def train(
         batch_size: Packed sequences in one pass. By default 4, or fewer to teach new tokens from little data, or 32
             pairs.
         epochs: Passes over the data, in place of `steps`. By default one, and at least 40 steps if new tokens train.
-        chunk_tokens: For pairs: a larger batch runs this many tokens at a time, twice, to save memory.
+        chunk_tokens: For pairs: what a batch has beyond this many tokens runs twice, to save memory. By default as
+            many as have 1 GiB of activations, and at least 2048.
+        matryoshka: For pairs: adds the loss on vectors that are cut to each of these widths, as in [256, 64].
         rows_lr: The learning rate of token rows. By default `lr`, or one that teaches new tokens.
         clip: The largest gradient norm. By default 1, and 0 clips nothing.
         retain: The share of training that keeps what the model could do. By default 0, or 0.2 with `keep`.
@@ -206,7 +210,7 @@ def merge(
 
 @with_shared_arguments
 def evaluate(
-    model: Source,
+    model: Source | Embedder,
     data: Data,
     *,
     seq_len: int | None = None,
@@ -215,6 +219,9 @@ def evaluate(
     steps: int | None = None,
     batch_size: int | None = None,
     max_replies: int | None = None,
+    dims: int | None = None,
+    precision: str | None = None,
+    calibration: Data | Array | None = None,
     output: StrPath | None = None,
     force: bool = False,
     no_sync: bool = False,
@@ -234,9 +241,11 @@ def evaluate(
     blzt_variant: str | None = None,
     blzt_grouping: str | None = None,
 ) -> dict[str, Any]:
-    """Scores a model: by its loss and token accuracy, by its own answers, or on pairs by what each anchor finds.
+    """Scores a model: by its loss and token accuracy, by its own answers, or on pairs by their vectors.
 
     Args:
+        model: A path, a Hugging Face name, a Checkpoint or a Model. An Embedder is scored on pairs as it was loaded,
+            but for what is given here.
         seq_len: Tokens in a window. By default the model's context, up to 2048. A pair's texts are cut to it.
         generate: Answers each reply of the chats or completions greedily, and scores the answers in place of the loss.
         steps: An answer's most tokens. By default twice its reference's, and at least 64.
@@ -245,9 +254,11 @@ def evaluate(
         output: With `generate`, a JSON Lines file for each prompt, reference and answer.
         adapter: An Adapter or its folder, or None for the model alone. By default a Model's attached one.
     """
-    return _core.evaluate(
-        locals() | {"adapter": None if adapter is ... else adapter, "without_adapter": adapter is None}
-    )
+    given = locals() | {"adapter": None if adapter is ... else adapter, "without_adapter": adapter is None}
+    if isinstance(model, Embedder):
+        own = model._as_arguments() | ({} if precision in (None, "int8") else {"calibration": None})
+        given |= {name: value for name, value in own.items() if name == "model" or given.get(name) is None}
+    return _core.evaluate(given)
 
 
 @with_shared_arguments
@@ -265,6 +276,8 @@ def embed(
     no_normalize: bool = False,
     dims: int | None = None,
     max_len: int | None = None,
+    precision: str | None = None,
+    calibration: Data | Array | None = None,
     adapter: Adapter | StrPath | None = None,
     dtype: str | None = None,
     device: str | None = None,

@@ -46,6 +46,17 @@ at::Tensor pool_by(Pooling mode, const at::Tensor& hidden, const std::vector<std
                             {}, 0, /*unsafe=*/true);
 }
 
+/// Cuts from the end, so that the last chunk is full. One has more than `most` tokens only if it is one document.
+std::vector<std::size_t> chunk_ends(const std::vector<std::int64_t>& lengths, std::int64_t most) {
+  std::vector<std::size_t> ends;
+  for (auto begin = lengths.size(); begin > 0;) {
+    ends.push_back(begin);
+    for (auto size = lengths[--begin]; begin > 0 && size + lengths[begin - 1] <= most;) size += lengths[--begin];
+  }
+  std::ranges::reverse(ends);
+  return ends;
+}
+
 }  // namespace
 
 Pooling parse_pooling(std::string_view name) {
@@ -91,14 +102,14 @@ at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const S
   const auto& lengths = tokens.lengths;
   auto fixed = model->pinned(pass);
   std::vector<at::Tensor> pooled;
-  for (std::size_t begin = 0, end = 0; begin < lengths.size(); begin = end) {
-    for (auto size = lengths[end++]; end < lengths.size() && size + lengths[end] <= chunk_tokens; ++end)
-      size += lengths[end];
+  for (std::size_t begin = 0; const auto end : chunk_ends(lengths, chunk_tokens)) {
     const auto run = [model, head, fixed, chunk = tokens.document(begin, end - begin)](const detail::Tensors&) {
       return head.pool(model->forward(chunk, fixed), chunk.lengths);
     };
-    pooled.push_back(end - begin < lengths.size() && at::GradMode::is_enabled() ? checkpointed(run, {}) : run({}));
+    // The backward pass takes the last chunk first, and frees its activations before any other runs again.
+    pooled.push_back(end < lengths.size() && at::GradMode::is_enabled() ? checkpointed(run, {}) : run({}));
     if (fixed.dropout_seed) *fixed.dropout_seed += std::uint64_t{1} << 40;
+    begin = end;
   }
   return head.finish(at::cat(pooled));
 }

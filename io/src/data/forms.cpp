@@ -19,11 +19,11 @@ namespace {
 using Keys = std::set<std::string>;
 
 constexpr const char* kForms =
-    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"}, {"prompt", "chosen", "rejected"} and {"input_ids"})";
+    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"}, {"sentence1", "sentence2", "score"}, {"prompt", "chosen", "rejected"} and {"input_ids"})";
 
 /// The key that tells each form, in the order in which they are tried.
 constexpr std::array kFormKeys = {"chosen",     "input_ids", "messages", "conversations", "conversation",
-                                  "completion", "output",    "text",     "anchor"};
+                                  "completion", "output",    "text",     "anchor",        "sentence1"};
 
 /// Text to learn or to learn from. Beside a form that has no place for it, it would be lost.
 const Keys& content_keys() {
@@ -69,6 +69,7 @@ bool is_record_key(const std::string& key) {
 template <class Has>
 bool tells_form(const std::string& key, const Has& has) {
   if (key == "chosen") return has("rejected");
+  if (key == "sentence1") return has("sentence2");
   return key == "output" ? has("instruction") : key != "anchor" || has("positive");
 }
 
@@ -99,7 +100,8 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   const auto has_any = [&](const Keys& keys) {
     return std::ranges::any_of(keys, [&](const auto& key) { return chosen.contains(key); });
   };
-  Keys kept = has_any(content_keys()) || has_any({"anchor", "positive"}) ? Keys() : content_keys();
+  Keys kept =
+      has_any(content_keys()) || has_any({"anchor", "positive", "sentence1", "sentence2"}) ? Keys() : content_keys();
   for (const Keys& form : {Keys{"prompt", "completion"}, Keys{"instruction", "input", "output"}}) {
     if (has_any(form)) kept.insert(form.begin(), form.end());
   }
@@ -107,7 +109,7 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
     kept.insert({"prompt", "chosen", "rejected"});
   static const Keys of_chats = {"system",    "system_prompt", "history", "tools", "functions",
                                 "documents", "images",        "videos",  "audios"};
-  const bool is_no_chat = has_any({"text", "anchor", "positive"});
+  const bool is_no_chat = has_any({"text", "anchor", "positive", "sentence1", "sentence2"});
   auto result = OrderedJson::object();
   for (auto& [name, value] : record.get_ref<OrderedJson::object_t&>()) {
     const auto lower = lower_case(name);
@@ -134,6 +136,7 @@ class Normaliser {
     if (key == "completion") return completion();
     if (key == "output") return instruction();
     if (key == "anchor") return pair_document(record_);
+    if (key == "sentence1") return scored_pair_document(record_, /*needs_score=*/!is_prompt_);
     return chat(turns_of(record_.take_structure(key), record_.what));
   }
 
@@ -389,7 +392,7 @@ Columns parse_columns(std::string_view list) {
 void refuse_pair(const std::string& what) {
   fail(
       ErrorKind::usage, what,
-      R"( is an {"anchor", "positive"} pair. Only 'train' and 'eval' take those, from a file that holds nothing else. `columns` text=anchor reads one side.)");
+      R"( is an {"anchor", "positive"} pair, or a scored one. Only 'train' and 'eval' take those, from a file that holds nothing else. `columns` text=anchor reads one side, or text=sentence1.)");
 }
 
 bool RecordForms::is_chosen(const std::string& name) const { return mapped_key(name, columns_) != nullptr; }
@@ -422,6 +425,7 @@ void RecordForms::require_columns_found() const {
 /// KTO's data marks a bad answer with a label of false, which some programs write as 0. Beside a chat a number is
 /// more often a class, and beside a text any label is.
 bool RecordForms::take_label(Fields& record, std::string_view form) {
+  if (form == "sentence1") return true;
   if (form == "anchor") require_match(record);
   const auto label = record.take("label");
   const auto tag = record.take("kto_tag");
@@ -447,7 +451,8 @@ std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::st
     if (!item.value().is_null()) continue;
     const auto* key = mapped_key(item.key(), columns_);
     const auto ours = key != nullptr ? *key : lower_case(item.key());
-    if (std::ranges::count(kFormKeys, ours) > 0 || ours == "prompt" || ours == "instruction" || ours == "positive")
+    if (std::ranges::count(kFormKeys, ours) > 0 || ours == "prompt" || ours == "instruction" || ours == "positive" ||
+        ours == "sentence2")
       nulls.push_back(item.key());
   }
   Fields record(columns_.empty() ? std::move(value) : renamed(std::move(value), columns_, found_), what, is_record_key);

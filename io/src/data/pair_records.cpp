@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 
 #include "tokengraft/io/without_space.h"
 
@@ -62,10 +64,45 @@ bool says_match(const OrderedJson& value) {
   return as_switch(value.is_array() ? value[0] : value) == true;
 }
 
+std::string shown_value(const OrderedJson& value) {
+  return in_quotes(value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+/// A table's cell is text, in which a spreadsheet may have written 3,8 or 80% or TRUE.
+std::optional<double> as_score(const OrderedJson& value) {
+  if (value.is_number()) return value.get<double>();
+  if (const auto known = as_switch(value)) return *known ? 1 : 0;
+  if (!value.is_string()) return std::nullopt;
+  std::string text(without_space(value.get_ref<const std::string&>()));
+  std::ranges::replace(text, ',', '.');
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), &text[text.size()], number);
+  const auto unit = without_space(std::string_view(text).substr(end - text.data()));
+  if (error != std::errc{} || (!unit.empty() && unit != "%")) return std::nullopt;
+  return unit.empty() ? number : number / 100;
+}
+
+/// "score", or else the one other key that says how well the two match. "label" is none: in many sets it is a class,
+/// where 0 stands for the closest pairs.
+std::string score_key(const Fields& record) {
+  if (record.has("score")) return "score";
+  std::vector<std::string> keys;
+  std::ranges::copy_if(kGradeKeys, std::back_inserter(keys), [&](const char* key) { return record.has(key); });
+  if (keys.size() == 1) return keys.front();
+  if (!keys.empty())
+    record.refuse(" has both \"", keys[0], "\" and \"", keys[1], "\". Choose one with `columns` score=KEY.");
+  if (record.has("label"))
+    record.refuse(
+        R"( has a "label", but no "score". If a higher label means a closer pair, pass `columns` score=label.)");
+  record.refuse(R"( has no "score". Name its key with `columns` score=KEY. If every pair is a match, pass `columns` )",
+                "anchor=sentence1,positive=sentence2.");
+}
+
 }  // namespace
 
 bool is_pair_key(const std::string& key) {
-  return key == "anchor" || key == "positive" || std::ranges::count(kGradeKeys, key) > 0 || is_negative_key(key);
+  return key == "anchor" || key == "positive" || key == "sentence1" || key == "sentence2" ||
+         std::ranges::count(kGradeKeys, key) > 0 || is_negative_key(key);
 }
 
 Document pair_document(Fields& record) {
@@ -79,6 +116,24 @@ Document pair_document(Fields& record) {
   return document;
 }
 
+Document scored_pair_document(Fields& record, bool needs_score) {
+  Document document{.form = DocumentForm::pair, .prompt = take_side(record, "sentence1")};
+  document.text = take_side(record, "sentence2");
+  if (!needs_score) return document;
+  const auto key = score_key(record);
+  const auto value = record.take(key);
+  document.score = as_score(value);
+  if (!document.score || !std::isfinite(*document.score))
+    record.refuse(": \"", key, "\" must be a number, not ", shown_value(value), ".");
+  record.take("label");
+  for (const auto& item : record.rest.items()) {
+    if (is_negative_key(item.key()) && record.filled(item.key()))
+      record.refuse(" has \"", item.key(),
+                    "\", which a scored pair has no place for. Write it as a pair with a low score.");
+  }
+  return document;
+}
+
 void require_match(Fields& record) {
   std::vector<const char*> keys = {"label", "labels"};
   keys.insert(keys.end(), kGradeKeys.begin(), kGradeKeys.end());
@@ -86,9 +141,9 @@ void require_match(Fields& record) {
     if (!record.filled(key)) continue;
     const auto value = unwrapped(record.take(key), concat(record.what, ": \"", key, '"'));
     if (value.empty() || says_match(value)) continue;
-    record.refuse(" has the \"", key, "\" ", in_quotes(value.is_string() ? value.get<std::string>() : value.dump()),
-                  ", but every pair is taken as a match. Keep only those that are. If all are, leave the key unread "
-                  "with `columns` '",
+    record.refuse(" has the \"", key, "\" ", shown_value(value),
+                  ", but every pair is taken as a match. Keep only those that are, or learn the scores: name the texts "
+                  "sentence1 and sentence2. If all are matches, leave the key unread with `columns` '",
                   key, "='.");
   }
 }

@@ -8,12 +8,15 @@
 
 namespace tokengraft {
 
-/// "anchor", "positive", a negative's key, or "score". Beside any other form these are no more than labels.
+/// The key of either text, of a negative or of a score. Beside any other form these are no more than labels.
 bool is_pair_key(const std::string& key);
 
 Document pair_document(Fields& record);
 
-/// Every pair is learned as a match, so one whose label or score says otherwise is refused.
+/// Of {"sentence1", "sentence2", "score"}.
+Document scored_pair_document(Fields& record, bool needs_score);
+
+/// Every pair of an anchor is learned as a match, so one whose label or score says otherwise is refused.
 void require_match(Fields& record);
 
 }  // namespace tokengraft

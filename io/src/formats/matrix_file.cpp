@@ -1,6 +1,7 @@
 #include "tokengraft/io/matrix_file.h"
 
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "tokengraft/core/error.h"
@@ -96,12 +97,14 @@ StoredMatrix open_matrix(const fs::path& path) {
 Bytes npy_bytes(const LazyTensor& matrix) {
   constexpr std::size_t kAlignment = 64;
   const auto magic = concat(kNpyMagic, '\1', '\0');
-  const bool wide = matrix.dtype() == DType::F64;
-  auto header = concat("{'descr': '<f", wide ? 8 : 4, "', 'fortran_order': False, 'shape': (", matrix.shape()[0], ", ",
-                       matrix.shape()[1], "), }");
+  const std::map<DType, const char*> types = {
+      {DType::F32, "<f4"}, {DType::F64, "<f8"}, {DType::I8, "|i1"}, {DType::U8, "|u1"}};
+  const auto stored = types.contains(matrix.dtype()) ? matrix : matrix.to(DType::F32);
+  auto header = concat("{'descr': '", types.at(stored.dtype()), "', 'fortran_order': False, 'shape': (",
+                       matrix.shape()[0], ", ", matrix.shape()[1], "), }");
   header.append(kAlignment - 1 - (magic.size() + 2 + header.size()) % kAlignment, ' ').push_back('\n');
   auto bytes = Bytes::of_text(magic + static_cast<char>(header.size()) + '\0' + header);
-  bytes.append(matrix.to(wide ? DType::F64 : DType::F32).bytes());
+  bytes.append(stored.bytes());
   return bytes;
 }
 

@@ -50,6 +50,20 @@ void require_text(const Document& line, const LineReader& reader) {
        R"({"text"} records or {"anchor", "positive"} pairs: see `columns`.)");
 }
 
+void require_pair(const Document& record, const LineReader& reader, bool scored) {
+  if (record.form == DocumentForm::pair && record.score.has_value() == scored) return;
+  fail(ErrorKind::usage, reader.place(record.line), " is no ",
+       scored ? R"({"sentence1", "sentence2", "score"})" : R"({"anchor", "positive"})",
+       " pair, and such pairs go with no other form.",
+       record.score ? " Scored pairs must be all of the data, the held-out data too, and in a file, not a pipe." : "");
+}
+
+void refuse_equal_scores(const std::string& data) {
+  fail(ErrorKind::usage, data,
+       " has no two pairs with different scores, so nothing says which are more alike. If all "
+       "are matches, pass `columns` anchor=sentence1,positive=sentence2,score=.");
+}
+
 void require_rows(std::span<const StoredToken> example, const SentenceTokenizer& tokenizer, std::int64_t rows,
                   const LineReader& reader, std::int64_t line) {
   for (const auto token : example) {

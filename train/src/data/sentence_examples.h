@@ -23,6 +23,11 @@ Batch pair_batch(std::vector<Sentences> pairs);
 /// Throws unless the line is text.
 void require_text(const Document& line, const LineReader& reader);
 
+/// Throws unless the record is a pair, with a score or without one.
+void require_pair(const Document& record, const LineReader& reader, bool scored);
+
+[[noreturn]] void refuse_equal_scores(const std::string& data);
+
 /// Throws, naming the token, if one has an id from `rows` up.
 void require_rows(std::span<const StoredToken> example, const SentenceTokenizer& tokenizer, std::int64_t rows,
                   const LineReader& reader, std::int64_t line);

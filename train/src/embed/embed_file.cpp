@@ -46,13 +46,15 @@ class Lots {
 }  // namespace
 
 EmbeddedFile embed_to_file(const Embedder& embedder, const DataFiles& data, const std::filesystem::path& target,
-                           const WriteOptions& options, const std::function<void(double)>& on_progress) {
+                           const WriteOptions& options, const std::function<void(double)>& on_progress,
+                           const VectorQuantizer& quantizer) {
   const auto ending = lower_case(target.extension().string());
   if (ending != ".npy" && ending != ".safetensors")
     fail(ErrorKind::usage, "The output's name must end in .npy or .safetensors, but it is ", in_quotes(target.string()),
          ".");
   auto sources = embedder.sources();
   sources.insert(sources.end(), data.paths.begin(), data.paths.end());
+  sources.insert(sources.end(), quantizer.sources().begin(), quantizer.sources().end());
   StagedOutput output(target, options, sources);
   // Either header holds the count, so the rows wait in a file of their own.
   const auto waiting = std::filesystem::path(output.path()) += ".rows";
@@ -61,15 +63,18 @@ EmbeddedFile embed_to_file(const Embedder& embedder, const DataFiles& data, cons
   every_record.are_prompts = true;
   Lots lots(every_record);
   EmbeddedFile done;
+  LazyTensor last;
   for (auto texts = lots.next(); !texts.empty(); texts = lots.next()) {
     const auto [vectors, truncated, tokens, unknown] = embedder.embed(texts);
-    if (!(rows << LazyTensor(vectors).bytes().text() << std::flush))
+    last = LazyTensor(quantizer.quantized(vectors));
+    if (!(rows << last.bytes().text() << std::flush))
       fail(ErrorKind::io, "Cannot write ", target, ": ", std::strerror(errno), ".");
-    done = {done.count + std::ssize(texts), done.truncated + truncated, done.tokens + tokens, done.unknown + unknown};
+    done = {done.count + std::ssize(texts), done.truncated + truncated, done.tokens + tokens, done.unknown + unknown,
+            done.clipped + quantizer.clipped(vectors)};
     if (on_progress) on_progress(lots.reader.progress());
   }
   if (done.count == 0) fail(ErrorKind::usage, data.source_name(0), " holds no text.");
-  const LazyTensor matrix(DType::F32, {done.count, embedder.dims()}, Bytes::of_file(waiting));
+  const LazyTensor matrix(last.dtype(), {done.count, last.shape()[1]}, Bytes::of_file(waiting));
   write_files({{output.path(), ending == ".npy" ? npy_bytes(matrix) : safetensors_bytes({{{"embeddings", matrix}}})}},
               options);
   std::filesystem::remove(waiting);

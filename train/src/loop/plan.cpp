@@ -147,7 +147,8 @@ void require_same_plan(const Json& saved, const Json& own) {
   std::string differences;
   auto compared = own;
   if (saved.contains("drills")) compared.emplace("drills", 0);  // A plan without drills has no such key.
-  for (const char* part : {"lora.dora", "lora.bias", "lora.patterns", "modules"}) compared.emplace(part, nullptr);
+  for (const char* part : {"lora.dora", "lora.bias", "lora.patterns", "matryoshka", "modules"})
+    compared.emplace(part, nullptr);
   for (const auto& item : compared.items()) {
     const auto before = saved.value(item.key(), Json());
     if (before == item.value() || may_change.contains(item.key())) continue;

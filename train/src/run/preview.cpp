@@ -8,6 +8,7 @@
 
 #include "loop/data_mix.h"
 #include "loop/plan.h"
+#include "run/activation_bytes.h"
 #include "run/set_up.h"
 
 namespace tokengraft {
@@ -42,15 +43,6 @@ std::int64_t median_of(const std::map<std::int64_t, std::int64_t>& lengths, std:
   return std::ranges::find_if(lengths, [&](const auto& item) { return (left -= item.second) <= 0; })->first;
 }
 
-/// What the backward pass keeps of a token in one layer: the residual stream, and its linear layers' outputs.
-std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
-  auto values = 2 * model.config().hidden_size;
-  for (const auto* linear : model.linears(layer)) values += linear->outputs();
-  if (const auto* experts = std::get_if<ExpertsConfig>(&model.config().layers[layer].feed_forward))
-    values += experts->chosen * (2 * experts->intermediate_size + model.config().hidden_size);
-  return values;
-}
-
 std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std::int64_t tokens) {
   const auto& model = run.model->config();
   auto bytes = kProcessBytes + kBytesPerTrainedValue * trained_values;
@@ -61,18 +53,7 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
     for (const auto& [name, tensor] : teacher->tensors)
       bytes += shared.contains(name) ? 0 : static_cast<std::int64_t>(tensor.bytes().size());
   }
-  std::int64_t all_layers = 0;
-  std::int64_t widest = 0;
-  for (std::int64_t layer = 0; layer < model.layer_count(); ++layer) {
-    all_layers += kept_values(*run.model, layer);
-    widest = std::max(widest, kept_values(*run.model, layer));
-  }
-  const auto per_token = run.options.trainer.checkpoint_activations
-                             ? model.layer_count() * model.hidden_size + 2 * widest
-                             : all_layers + widest;
-
-  const auto value_bytes = static_cast<std::int64_t>(at::elementSize(run.model->dtype()));
-  return bytes + tokens * per_token * value_bytes +
+  return bytes + tokens * activation_bytes(*run.model, run.options.trainer.checkpoint_activations) +
          std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }
 

@@ -23,6 +23,7 @@ TrainOptions SavedRun::filled(TrainOptions options) const try {
   take("module_learning_rate", trainer.module_learning_rate);
   take("seq_len", options.seq_len);
   take("beta", options.beta);
+  if (options.matryoshka.empty()) options.matryoshka = plan.value("matryoshka", options.matryoshka);
   if (!trainer.steps && !trainer.epochs && !trainer.minutes) {
     take("epochs", trainer.epochs);
     take("minutes", trainer.minutes);

@@ -9,6 +9,7 @@
 #include "loop/collectives.h"
 #include "loop/plan.h"
 #include "migrations/training_state.h"
+#include "run/activation_bytes.h"
 #include "run/new_rows.h"
 
 namespace tokengraft {
@@ -26,6 +27,13 @@ LoadOptions load_options(const TrainOptions& options) {
   // An adapter trains further on the weights that it knows.
   if (options.start_from && load.weights == Quantization::none) load.weights = options.start_from->record.weights;
   return load;
+}
+
+/// What lies beyond one chunk runs twice, so a small model, whose whole batch fits, gets a larger one.
+std::int64_t default_chunk_tokens(const Decoder& model, const TrainerOptions& options) {
+  constexpr std::int64_t kChunkBytes = std::int64_t{1} << 30;
+  const auto each = std::max<std::int64_t>(1, activation_bytes(model, options.checkpoint_activations));
+  return std::max(kDefaultChunkTokens, kChunkBytes / each);
 }
 
 /// Unless rows were chosen, now or when a saved run began, the new ones that the data holds train too.
@@ -83,6 +91,7 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
   TrainingRun run{base, options, model,
                   names_something(options) ? choose_adapter(model, base, folder, options) : start.open.adapter,
                   task.read(data, base, model->config(), reading_of(options, options.mix))};
+  if (options.chunk_tokens == 0) run.options.chunk_tokens = default_chunk_tokens(*model, options.trainer);
   const NewRows rows(base, run.data);
   std::ranges::set_union(rows.recorded, rows.chat, std::back_inserter(run.new_ids));
   if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);

@@ -136,7 +136,7 @@ void TrainOptions::validate() const {
   if (save_every.value_or(1) < 1) fail(ErrorKind::usage, "`save_every` must be at least 1.");
   if (!(save_minutes > 0)) fail(ErrorKind::usage, "`save_minutes` must be above 0.");
   if (eval_every.value_or(1) < 1) fail(ErrorKind::usage, "`eval_every` must be at least 1.");
-  if (chunk_tokens < 1) fail(ErrorKind::usage, "`chunk_tokens` must be at least 1.");
+  if (chunk_tokens < 0) fail(ErrorKind::usage, "`chunk_tokens` cannot be negative.");
   if (eval_every && !eval_data) fail(ErrorKind::usage, "`eval_every` needs `eval_data`.");
   if (patience.value_or(1) < 1) fail(ErrorKind::usage, "`patience` must be at least 1.");
   if (patience && !eval_data) fail(ErrorKind::usage, "`patience` needs `eval_data`.");

@@ -8,11 +8,11 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include "tokengraft/core/detail/matmul.h"
 #include "tokengraft/core/interrupt.h"
-#include "tokengraft/train/embedder.h"
 
+#include "data/sentence_examples.h"
 #include "loop/stopwatch.h"
+#include "scores/compared_vectors.h"
 #include "scores/held_out.h"
 #include "scores/score_text.h"
 
@@ -20,10 +20,6 @@ namespace tokengraft {
 namespace {
 
 constexpr std::size_t kRanks = 10;
-
-/// A block of texts ends at either.
-constexpr std::size_t kBlockTexts = 1024;
-constexpr std::size_t kBlockBytes = std::size_t{128} << 10;
 
 /// Numbers distinct texts in the order in which they first come.
 class TextNumbers {
@@ -38,46 +34,6 @@ class TextNumbers {
  private:
   std::unordered_map<std::size_t, std::int64_t> numbers_;
 };
-
-/// Embeds texts a block at a time.
-struct BlockEmbedder {
-  Embedder embedder;
-  std::function<void(const at::Tensor& vectors)> use;
-  std::vector<std::string> texts;
-  std::size_t bytes = 0;
-  std::int64_t truncated = 0;
-
-  void add(const std::string& text) {
-    bytes += texts.emplace_back(text).size();
-    if (texts.size() == kBlockTexts || bytes >= kBlockBytes) flush();
-  }
-
-  void flush() {
-    if (texts.empty()) return;
-    const auto made = embedder.embed(std::exchange(texts, {}));
-    if (!made.vectors.isfinite().all().item<bool>())
-      fail(ErrorKind::damaged, "The model's vectors are not finite. 'tokengraft doctor MODEL' looks for the cause.");
-    bytes = 0;
-    truncated += made.truncated;
-    use(made.vectors);
-  }
-};
-
-using Similarity = std::function<at::Tensor(const at::Tensor& queries, const at::Tensor& documents)>;
-
-/// The one that a sentence-transformers folder names, or else the cosine.
-Similarity similarity_of(const Checkpoint& checkpoint) {
-  const auto named = checkpoint.config("config_sentence_transformers.json")["similarity_fn_name"];
-  if (named.is_null() || named == "cosine")
-    return [](const at::Tensor& a, const at::Tensor& b) { return detail::matmul(unit_rows(a), unit_rows(b).t()); };
-  if (named == "dot") return [](const at::Tensor& a, const at::Tensor& b) { return detail::matmul(a, b.t()); };
-  if (named == "euclidean" || named == "manhattan")
-    return [power = named == "euclidean" ? 2 : 1](const at::Tensor& a, const at::Tensor& b) {
-      return -at::cdist(a, b, power);
-    };
-  fail(ErrorKind::unsupported, "config_sentence_transformers.json has the similarity_fn_name ", named.dump(),
-       ". We know cosine, dot, euclidean and manhattan.");
-}
 
 struct Query {
   struct Hit {
@@ -128,9 +84,7 @@ struct RankSums {
 void for_each_pair(const DataFiles& data, const std::function<void(const Document& pair, double fraction)>& visit) {
   LineReader reader(data);
   while (auto pair = reader.next()) {
-    if (pair->form != DocumentForm::pair)
-      fail(ErrorKind::usage, reader.place(pair->line),
-           R"( is no {"anchor", "positive"} pair, and pairs are scored alone.)");
+    require_pair(*pair, reader, /*scored=*/false);
     pair->negatives.insert(pair->negatives.begin(), pair->text);
     visit(*pair, reader.progress());
   }
@@ -139,28 +93,24 @@ void for_each_pair(const DataFiles& data, const std::function<void(const Documen
 class Search {
  public:
   Search(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options)
-      : model_(model), data_(data), options_(options), similarity_(similarity_of(model.checkpoint)) {
+      : compared(model, options, TextRole::document), data_(data), options_(options) {
     read_queries();
     if (queries.empty()) fail(ErrorKind::usage, data.source_name(0), " holds no pairs.");
     read_documents();
   }
 
+  ComparedVectors compared;
   std::vector<Query> queries;
   TextNumbers documents;
   std::int64_t truncated = 0;
 
  private:
-  [[nodiscard]] Embedder embedder_for(TextRole role) const {
-    const EmbedOptions embed{.max_len = options_.seq_len, .role = role};
-    return model_.model ? Embedder(model_, embed, options_.adapter) : Embedder(model_.checkpoint, embed);
-  }
-
   void tell(double fraction) const {
     if (options_.on_progress) options_.on_progress(fraction, {});
   }
 
   void read_queries() {
-    BlockEmbedder blocks{embedder_for(TextRole::query), [&](const at::Tensor& made) { vectors_.push_back(made); }};
+    auto blocks = compared.blocks([&](const at::Tensor& made) { vectors_.push_back(made); }, TextRole::query);
     TextNumbers anchors;
     const bool keeps = !can_be_read_again(data_);
     for_each_pair(data_, [&](const Document& pair, double fraction) {
@@ -178,7 +128,7 @@ class Search {
   }
 
   void read_documents() {
-    BlockEmbedder blocks{embedder_for(TextRole::document), [&](const at::Tensor& made) { search(made); }};
+    auto blocks = compared.blocks([&](const at::Tensor& made) { search(made); });
     std::int64_t next = 0;
     const auto add = [&](const std::string& text) {
       if (documents.of(text).first != next) return;
@@ -198,7 +148,7 @@ class Search {
     std::int64_t first = 0;
     for (const auto& part : vectors_) {
       check_interrupt();
-      const auto scores = similarity_(part, block).contiguous();
+      const auto scores = compared.each_with_each(part, block).contiguous();
       const std::span all(scores.const_data_ptr<float>(), scores.numel());
       const auto width = block.size(0);
       at::parallel_for(0, part.size(0), at::divup(at::internal::GRAIN_SIZE, width), [&](auto begin, auto end) {
@@ -213,10 +163,8 @@ class Search {
 
   static constexpr double kQueryShare = 0.2;  ///< Of the time, as a rule.
 
-  const OpenModel& model_;
   const DataFiles& data_;
   const EvaluateOptions& options_;
-  Similarity similarity_;
   std::vector<at::Tensor> vectors_;  ///< The queries', in blocks.
   std::vector<std::string> kept_;
   std::int64_t searched_ = 0;
@@ -231,18 +179,19 @@ TaskScores score_retrieval(const OpenModel& model, const DataFiles& data, const 
   RankSums sums;
   for (const auto& query : search.queries) sums.add(query);
   const auto count = static_cast<double>(search.queries.size());
-  return {{{"queries", search.queries.size()},
-           {"documents", search.documents.size()},
-           {"recall_at_1", sums.recall_at_1 / count},
-           {"recall_at_10", sums.recall / count},
-           {"mrr_at_10", sums.reciprocal_rank / count},
-           {"ndcg_at_10", sums.ndcg / count},
-           {"seconds", clock.seconds()}},
-          concat(search.queries.size(), " queries searched ", search.documents.size(), " documents.\nRecall is ",
-                 as_percent(sums.recall_at_1 / count), " at 1 and ", as_percent(sums.recall / count),
-                 " at 10. At 10, MRR is ", as_figure(sums.reciprocal_rank / count), " and nDCG ",
-                 as_figure(sums.ndcg / count), ".\n",
-                 search.truncated > 0 ? concat(search.truncated, " texts were cut to the length limit.\n") : "")};
+  const TaskScores scores{
+      {{"queries", search.queries.size()},
+       {"documents", search.documents.size()},
+       {"recall_at_1", sums.recall_at_1 / count},
+       {"recall_at_10", sums.recall / count},
+       {"mrr_at_10", sums.reciprocal_rank / count},
+       {"ndcg_at_10", sums.ndcg / count},
+       {"seconds", clock.seconds()}},
+      concat(search.queries.size(), " queries searched ", search.documents.size(), " documents.\nRecall is ",
+             as_percent(sums.recall_at_1 / count), " at 1 and ", as_percent(sums.recall / count),
+             " at 10. At 10, MRR is ", as_figure(sums.reciprocal_rank / count), " and nDCG ",
+             as_figure(sums.ndcg / count), ".\n")};
+  return search.compared.with_notes(scores, search.truncated);
 }
 
 }  // namespace tokengraft

@@ -9,13 +9,10 @@
 
 #include "data/sentence_examples.h"
 #include "scores/retrieval.h"
-#include "tasks/task.h"
+#include "tasks/on_vectors.h"
 
 namespace tokengraft {
 namespace {
-
-/// Each pair's positive is a negative for the others, so a batch must not be small.
-constexpr std::int64_t kDefaultPairs = 32;
 
 /// An example is an anchor, its positive and any negatives.
 class PairExamples final : public ExampleStore {
@@ -30,9 +27,7 @@ class PairExamples final : public ExampleStore {
     max_len = documents.max_len();
     LineReader reader(files);
     while (const auto pair = reader.next()) {
-      if (pair->form != DocumentForm::pair)
-        fail(ErrorKind::usage, reader.place(pair->line),
-             R"( is no {"anchor", "positive"} pair, and pairs train alone.)");
+      require_pair(*pair, reader, /*scored=*/false);
       auto candidates = pair->negatives;
       candidates.insert(candidates.begin(), pair->text);
       auto [texts, truncated, unknown] = documents.encode(candidates);
@@ -112,128 +107,54 @@ class PairExamples final : public ExampleStore {
   bool positives_differ_ = false;
 };
 
-/// Bool [anchors, candidates]: those that are known to match the anchor, other than its own positive.
+/// I64 [n]: the places in [anchors, candidates] of those that are known to match the anchor, but for its own positive.
 at::Tensor false_negatives(const Batch& batch) {
   const auto& texts = batch.texts;
   const auto candidates = std::span(texts).subspan(batch.pairs);
+  std::map<std::uint64_t, std::vector<std::int64_t>> copies;
+  for (std::int64_t j = 0; j < std::ssize(candidates); ++j) copies[candidates[j]].push_back(j);
   std::map<std::uint64_t, std::set<std::uint64_t>> matches;
   for (std::int64_t i = 0; i < batch.pairs; ++i) matches[texts[i]].insert({texts[i], candidates[i]});
-  const auto found = at::empty({batch.pairs, std::ssize(candidates)}, at::kBool);
-  auto entries = found.accessor<bool, 2>();
+  std::vector<std::int64_t> places;
   for (std::int64_t i = 0; i < batch.pairs; ++i) {
-    const auto& own = matches[texts[i]];
-    for (std::int64_t j = 0; j < std::ssize(candidates); ++j) entries[i][j] = j != i && own.contains(candidates[j]);
+    for (const auto match : matches[texts[i]]) {
+      for (const auto j : copies[match]) {
+        if (j != i) places.push_back(i * std::ssize(candidates) + j);
+      }
+    }
   }
-  return found;
+  return at::tensor(places, at::kLong);
 }
 
-at::Tensor cosines_between(const at::Tensor& anchors, const at::Tensor& candidates) {
-  return unit_rows(anchors).mm(unit_rows(candidates).t());
+at::Tensor scaled_cosines(const at::Tensor& anchors, const at::Tensor& candidates, double scale) {
+  return (unit_rows(anchors) * scale).mm(unit_rows(candidates).t());
 }
 
-at::Tensor summed_choice_loss(const at::Tensor& anchors, const at::Tensor& candidates, const Batch& batch) {
-  const auto scores = cosines_between(anchors, candidates) * kContrastiveScale;
-  return -scores.masked_fill(false_negatives(batch).to(scores.device()), -HUGE_VAL).log_softmax(1).diagonal().mean() *
-         batch.pairs;
-}
+at::Tensor choice_loss(const at::Tensor& scores) { return -scores.log_softmax(1).diagonal().mean(); }
 
 /// Any model learns to give an anchor a vector that is nearer to its positive's than to the others' in the batch.
-struct PairsTask final : TaskOn<PairExamples> {
-  using TaskOn::TaskOn;
+struct PairsTask final : TaskOn<PairExamples, TaskOnVectors> {
+  PairsTask() : TaskOn("pairs", Kind{"contrastive", TextRole::query, TextRole::document, loss_of, score_retrieval}) {}
 
-  [[nodiscard]] TrainOptions settled(TrainOptions options) const override {
-    take_only(options, {});
-    options.load.head = false;
-    options.scores_new_tokens = false;
-    return options;
-  }
-
-  [[nodiscard]] TrainerOptions schedule(const TrainingRun& run) const override {
-    auto sized = run;
-    auto& batch_size = sized.options.trainer.batch_size;
-    batch_size = std::min(batch_size.value_or(kDefaultPairs), run.data.size());
-    return Task::schedule(sized);
-  }
-
-  [[nodiscard]] LossTerm loss(const TrainingRun& run) const override {
-    const auto head_for = [&](TextRole role) {
-      const SentenceTokenizer tokenizer(run.base, run.model->config().context, {.role = role});
-      return read_sentence_head(run.base, &tokenizer);
+  static VectorLoss loss_of(const Batch& batch) {
+    return [known = false_negatives(batch)](const at::Tensor& anchors, const at::Tensor& candidates) {
+      const auto scores = scaled_cosines(anchors, candidates, kContrastiveScale);
+      if (known.numel() == 0) return choice_loss(scores);
+      return choice_loss(scores.flatten().index_fill(0, known.to(scores.device()), -HUGE_VAL).view_as(scores));
     };
-    const auto sum = [queries = head_for(TextRole::query), documents = head_for(TextRole::document),
-                      chunk = run.options.chunk_tokens](const auto& model, const Batch& batch, PassOptions pass) {
-      const auto& tokens = batch.tokens;
-      if (queries.skipped == documents.skipped) {
-        const auto vectors = sentence_vectors(model, queries, tokens, pass, chunk);
-        return summed_choice_loss(vectors.slice(0, 0, batch.pairs), vectors.slice(0, batch.pairs), batch);
-      }
-      // Each side leaves a prompt of its own out of the pooling.
-      const auto anchors = sentence_vectors(model, queries, tokens.document(0, batch.pairs), pass, chunk);
-      if (pass.dropout_seed) pass.dropout_seed = Fingerprint().add(*pass.dropout_seed).value;
-      const auto candidates = tokens.document(batch.pairs, std::ssize(tokens.lengths) - batch.pairs);
-      return summed_choice_loss(anchors, sentence_vectors(model, documents, candidates, pass, chunk), batch);
-    };
-    return {.name = "contrastive", .count = pair_count, .sum_of_batch = sum};
-  }
-
-  [[nodiscard]] Objective objective(const TrainingRun& run) const override {
-    auto made = Task::objective(run);
-    made.data.settings["pass_pairs"] = run.options.trainer.pass_sequences();
-    return made;
-  }
-
-  [[nodiscard]] PassSize pass_size(const TrainingRun& run) const override {
-    const auto whole = run.options.trainer.pass_sequences() * run.data.store().lengths.rbegin()->first;
-    return {std::min(run.options.chunk_tokens, whole), "Lower `chunk_tokens` or `max_len`."};
-  }
-
-  /// A static model has nothing to load.
-  [[nodiscard]] OpenModel open(const Checkpoint& base, const std::optional<AdapterFiles>& adapter,
-                               const LoadOptions& load, const LlopaChoice& llopa) const override {
-    if (is_static_model(base) && adapter) fail(ErrorKind::usage, "A static model takes no `adapter`.");
-    if (is_static_model(base)) return {base};
-    auto headless = load;
-    headless.head = false;
-    return open_model(base, adapter, headless, llopa);
-  }
-
-  [[nodiscard]] TaskScores score(const OpenModel& model, const DataFiles& data,
-                                 const EvaluateOptions& options) const override {
-    take_only({.beta = options.beta}, {});
-    refuse_generate(options);
-    return score_retrieval(model, data, options);
-  }
-
-  [[nodiscard]] Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const override {
-    const auto& options = run.options;
-    if (!options.eval_data || !can_be_read_again(*options.eval_data)) return Task::held_out_scores(run, held_out);
-    const auto tell = [&](double fraction) {
-      if (held_out.on_progress) held_out.on_progress(fraction);
-    };
-    auto loss = Task::held_out_scores(run, {held_out.trainer, held_out.data, [&](double part) { tell(part / 2); }});
-    // The search would blame the model for what is the trainer's to report.
-    if (!std::isfinite(loss.at("loss").get<double>())) return loss;
-    auto scores = score_retrieval({run.base, run.model}, *options.eval_data,
-                                  {.seq_len = options.max_len ? options.max_len : options.seq_len,
-                                   .on_progress = [&](double part, const Evaluation&) { tell((1 + part) / 2); },
-                                   .adapter = run.adapter})
-                      .values;
-    for (const auto* key : {"queries", "documents", "seconds"}) scores.erase(key);
-    scores.update(loss);
-    return scores;
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Task> pairs_task() { return std::make_unique<PairsTask>("pairs"); }
+std::unique_ptr<Task> pairs_task() { return std::make_unique<PairsTask>(); }
 
 at::Tensor contrastive_loss(const at::Tensor& anchors, const at::Tensor& candidates, double scale) {
   if (anchors.dim() != 2 || candidates.dim() != 2 || anchors.size(1) != candidates.size(1) ||
       anchors.size(0) > candidates.size(0))
     fail(ErrorKind::mismatch, "Anchors ", anchors.sizes(), " need as many candidates of their width, or more, not ",
          candidates.sizes(), ".");
-  return -(cosines_between(anchors, candidates) * scale).log_softmax(1).diagonal().mean();
+  return choice_loss(scaled_cosines(anchors, candidates, scale));
 }
 
 }  // namespace tokengraft

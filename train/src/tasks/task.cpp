@@ -27,6 +27,21 @@ std::unique_ptr<Task> text_task(const Checkpoint& base) {
   return is_encoder_family(base.config()) ? masked_task() : next_token_task();
 }
 
+std::unique_ptr<Task> scoring_task(const Checkpoint& base, const DataFiles& data, const EvaluateOptions& options) {
+  require_answer_options(options);
+  auto task = pick_task(base, data);
+  const auto& quantize = options.quantize;
+  for (const auto& [option, is_set] :
+       {std::pair("dims", options.embed.dims.has_value()),
+        std::pair("precision", quantize.precision != VectorPrecision::f32),
+        std::pair("calibration", quantize.calibration || quantize.calibration_vectors.defined())}) {
+    if (is_set && !task->scores_vectors())
+      fail(ErrorKind::unsupported, '`', option, "` does not apply to the task of this model and data, ",
+           in_quotes(task->name), ". It is for the vectors of pairs. Drop it.");
+  }
+  return task;
+}
+
 }  // namespace
 
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
@@ -37,6 +52,7 @@ std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, c
   if (data.source_count() == 0) fail(ErrorKind::usage, "`data` is required, unless a `teacher` writes it.");
   const auto first = first_document(base, data);
   if (first.is_preference) return preference_task();
+  if (first.score) return scored_pairs_task();
   return first.form == DocumentForm::pair ? pairs_task() : text_task(base);
 }
 
@@ -45,14 +61,12 @@ TrainingData::TrainingData(const DataFiles& files, const Checkpoint& checkpoint,
     : TrainingData(text_task(checkpoint)->read(files, checkpoint, model, options)) {}
 
 TaskScores evaluate(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
-  require_answer_options(options);
-  return pick_task(model.checkpoint, data)->score(model, data, options);
+  return scoring_task(model.checkpoint, data, options)->score(model, data, options);
 }
 
 TaskScores evaluate(const Checkpoint& base, const DataFiles& data, const EvaluateOptions& options,
                     const std::optional<AdapterFiles>& adapter, const LoadOptions& load, const LlopaChoice& llopa) {
-  require_answer_options(options);
-  const auto task = pick_task(base, data);
+  const auto task = scoring_task(base, data, options);
   return task->score(task->open(base, adapter, load, llopa), data, options);
 }
 
@@ -110,6 +124,7 @@ void Task::take_only(const TrainOptions& options, std::initializer_list<std::str
       {"engram.layers", options.engram.has_value()},
       {"keep", options.keep && options.retained_share() > 0},
       {"lower_k", options.llopa.lower_k.has_value()},
+      {"matryoshka", !options.matryoshka.empty(), "pairs"},
       {"ngram_guide", options.ngram_guide.value_or(false)},
       {"retain", options.retained_share() > 0},
       {"specials", options.llopa.specials.has_value()},

@@ -66,6 +66,9 @@ class Task {
   [[nodiscard]] virtual TaskScores score(const OpenModel& model, const DataFiles& data,
                                          const EvaluateOptions& options) const;
 
+  /// Whether `score` follows the options' `embed` and `quantize`.
+  [[nodiscard]] virtual bool scores_vectors() const { return false; }
+
   /// Numbers by the names that `score` gives them, with the mean of `loss` as "loss". By default that alone. Every
   /// process of a group must call it. Like the next, it changes nothing that the training depends on.
   [[nodiscard]] virtual Json held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const {
@@ -88,10 +91,10 @@ class Task {
 };
 
 /// A task that reads its data into that kind of ExampleStore.
-template <class Store>
-class TaskOn : public Task {
+template <class Store, class Base = Task>
+class TaskOn : public Base {
  public:
-  using Task::Task;
+  using Base::Base;
 
   [[nodiscard]] TrainingData read(const DataFiles& files, const Checkpoint& base, const DecoderConfig& model,
                                   const DataOptions& options) const override {
@@ -115,6 +118,7 @@ std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, c
 std::unique_ptr<Task> next_token_task();
 std::unique_ptr<Task> masked_task();
 std::unique_ptr<Task> pairs_task();
+std::unique_ptr<Task> scored_pairs_task();
 std::unique_ptr<Task> preference_task();
 std::unique_ptr<Task> taught_task(const DataFiles& data, const LoadOptions& load);
 

@@ -73,6 +73,8 @@ struct Document {
   bool is_line = false;                ///< A LineReader took this text from a plain file.
   std::vector<std::string> negatives;  ///< Of a pair.
   bool is_preference = false;          ///< It is one of the two answers of such a record.
+  bool is_translation = false;  ///< It is a pair whose anchor is a "translation", and whose positive its "source".
+  std::optional<double> score;  ///< Of a scored pair.
 };
 
 /// One record, or a bare list of messages, from its JSON. Errors name `what`.

@@ -18,7 +18,7 @@ struct StoredMatrix {
 /// Opens a .npy file, or a .safetensors file with one tensor or one called "embeddings".
 StoredMatrix open_matrix(const std::filesystem::path& path);
 
-/// The bytes of a .npy file, in format 1.0. NumPy has no bf16, so all but f64 become f32.
+/// The bytes of a .npy file, in format 1.0. NumPy has no bf16, so all but f64, i8 and u8 become f32.
 Bytes npy_bytes(const LazyTensor& matrix);
 
 }  // namespace tokengraft

@@ -60,18 +60,64 @@ class Embedder {
   std::int64_t dims_ = 0;
 };
 
+enum class VectorPrecision : std::uint8_t {
+  f32,
+  int8,    ///< I8: a number's place among 256 steps of its range, as sentence-transformers' "int8".
+  binary,  ///< U8: a bit for each number above 0, the first in a byte's highest bit, as its "ubinary".
+};
+
+/// By those names, in any letter case.
+VectorPrecision parse_vector_precision(std::string_view name);
+
+/// In int8, each number's range is its least and its greatest value in the calibration, or else -1 to 1.
+struct QuantizeOptions {
+  VectorPrecision precision = VectorPrecision::f32;
+  std::optional<DataFiles> calibration;  ///< Texts or pairs to embed, or one .npy or .safetensors file of vectors.
+  at::Tensor calibration_vectors;        ///< [n, dims], in place of that.
+};
+
+/// Makes vectors small. Its ranges are fixed once it is made, so a result depends on no other vector.
+class VectorQuantizer {
+ public:
+  /// One that leaves them in f32.
+  VectorQuantizer() = default;
+  VectorQuantizer(const Embedder& embedder, const QuantizeOptions& options);
+
+  /// From [n, dims], as the embedder gives them. In binary, zero bits fill a row's last byte.
+  [[nodiscard]] at::Tensor quantized(const at::Tensor& vectors) const;
+
+  /// How many numbers lie outside their range in int8, and so get its end.
+  [[nodiscard]] std::int64_t clipped(const at::Tensor& vectors) const;
+
+  /// What to warn of, if `clipped` of so many `vectors`' numbers are more than one in a hundred.
+  [[nodiscard]] std::optional<std::string> clipping_warning(std::int64_t clipped, std::int64_t vectors) const;
+
+  [[nodiscard]] VectorPrecision precision() const { return precision_; }
+  /// In int8, F32 [2, dims]: each number's least and greatest value. As `calibration_vectors` it gives the same again.
+  [[nodiscard]] const at::Tensor& ranges() const { return ranges_; }
+  [[nodiscard]] const std::vector<std::filesystem::path>& sources() const { return sources_; }
+
+ private:
+  VectorPrecision precision_ = VectorPrecision::f32;
+  at::Tensor ranges_;
+  bool is_calibrated_ = false;
+  std::vector<std::filesystem::path> sources_;
+};
+
 struct EmbeddedFile {
   std::int64_t count = 0;
   std::int64_t truncated = 0;
   std::int64_t tokens = 0;
   std::int64_t unknown = 0;
+  std::int64_t clipped = 0;  ///< See VectorQuantizer.
 };
 
 /// Writes a vector for each line of plain text, or each record of text, in order, to a .npy file or to the tensor
 /// "embeddings" of a .safetensors file. It streams, so its memory does not grow with the data.
 EmbeddedFile embed_to_file(const Embedder& embedder, const DataFiles& data, const std::filesystem::path& target,
                            const WriteOptions& options = {},
-                           const std::function<void(double fraction)>& on_progress = nullptr);
+                           const std::function<void(double fraction)>& on_progress = nullptr,
+                           const VectorQuantizer& quantizer = {});
 
 /// How alike two models' vectors for the same texts are.
 struct VectorAgreement {

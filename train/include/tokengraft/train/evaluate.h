@@ -7,6 +7,7 @@
 #include <string>
 
 #include "tokengraft/core/decoder.h"
+#include "tokengraft/train/embedder.h"
 #include "tokengraft/train/examples.h"
 #include "tokengraft/train/open_model.h"
 
@@ -62,6 +63,10 @@ struct EvaluateOptions {
   std::function<void(const Answer&)> on_answer;  ///< In the order of the data.
   std::filesystem::path output;                  ///< If given, it gets the answers as JSON Lines.
   WriteOptions write;
+
+  /// For pairs: how their texts get vectors, and how those are rounded. The task sets the role.
+  EmbedOptions embed;
+  QuantizeOptions quantize;
 };
 
 /// Scores every scored token of the examples once. A longer document than `seq_len` is taken in windows that overlap by

@@ -32,6 +32,9 @@ struct Batch {
   /// In a batch of pairs, a number for each document that only copies of its text share, whatever their prompts.
   std::vector<std::uint64_t> texts;
 
+  /// In a batch of scored pairs, one for each pair.
+  std::vector<double> scores;
+
   /// Every token but a document's first is to be predicted. Where the tokens have parts, only the assistant's are.
   static Batch of(PackedTokens tokens);
 

@@ -91,8 +91,11 @@ struct TrainOptions {
   std::optional<bool> ngram_guide;  ///< Makes the cross-entropy an `ngram_guided_term`. By default not.
   /// Keeps the model able to copy: each document goes on with repeats of its own parts, of this share of its length.
   std::optional<double> drills;
-  std::int64_t chunk_tokens = kDefaultChunkTokens;  ///< For pairs: see `sentence_vectors`.
+  /// For pairs: see `sentence_vectors`. 0 takes as many as have 1 GiB of activations, and at least kDefaultChunkTokens.
+  std::int64_t chunk_tokens = 0;
   std::optional<double> beta;  ///< For preferences: the higher, the nearer the model stays to its base. 0.1.
+  /// For pairs: the loss on the first so many numbers of each vector is added, for each of these widths.
+  std::vector<std::int64_t> matryoshka;
 
   [[nodiscard]] double retained_share() const { return retain.value_or(keep ? kDefaultRetain : 0); }
 
