@@ -15,6 +15,7 @@ nav:
   - How to:
       - docs/teach-a-language.md
       - docs/teach-a-gguf-file.md
+      - docs/search-your-field.md
       - docs/shrink-an-embedding-model.md
       - docs/own-loop.md
       - docs/gpu.md

@@ -27,16 +27,18 @@ def made_up_text(letters, lines):
 
 
 @pytest.fixture(scope="session")
-def hub(real, encoder, tmp_path_factory):
+def hub(real, tmp_path_factory):
     """A Hugging Face cache in which the published names are narrow models with the published tokenizers."""
-    from embedding_models import make_pipeline  # Every test loads this plugin, and few need sentence-transformers.
+    # Every test loads this plugin, and few need sentence-transformers.
+    from embedding_models import make_encoder, make_pipeline
 
     cache, scratch = tmp_path_factory.mktemp("hub"), tmp_path_factory.mktemp("narrow")
     deep = dict(num_hidden_layers=24, hidden_size=32, intermediate_size=32, head_dim=16)  # A snippet names layer 22.
     deep["pad_token_id"] = None  # It would zero the row of SmolLM2's end token.
     for name, sizes in {SMOL: deep, GPT2: {}, BERT: {}}.items():
         cache_as(name, narrow_model(real(name, weights=False), scratch / name, **sizes), cache)
-    embedder = make_pipeline(encoder("bert"), scratch / "embedder")
+    encoder = make_encoder("bert", scratch / "encoder", hidden_size=128)  # A snippet keeps so many numbers.
+    embedder = make_pipeline(encoder, scratch / "embedder")
     uncased = read_json(embedder / "tokenizer.json")["normalizer"] | {"lowercase": True}
     update_json(embedder / "tokenizer.json", normalizer=uncased)  # As MiniLM is, which GGUF export needs.
     for name in EMBEDDERS:
@@ -57,6 +59,10 @@ def desk(hub, data, tmp_path):
         write(tmp_path / name, prose(lines=60, syllables=[["ta", "lo", "ki", "mu"]]))
     write(tmp_path / "terms.txt", "the cat\nzebra\n")
     write(tmp_path / "faq.csv", "question,answer\nthe cat?,sat on a mat\nthe dog?,ran far\n")
+    write(tmp_path / "scored.csv", "sentence1,sentence2,score\nthe cat,a cat,4.5\nthe dog,a mat,0\na dog,the cat,2\n")
+    lines = prose(lines=40, syllables=[["ta", "lo", "ki", "mu"]]).splitlines()
+    for name, part in ("pairs.jsonl", lines[:32]), ("held-out-pairs.jsonl", lines[32:]):
+        write_lines(tmp_path / name, [{"anchor": line[:20], "positive": line} for line in part])
     answers = [{"prompt": f"The capital of {land} is", "completion": f" {city}"} for land, city in CAPITALS.items()]
     write_lines(tmp_path / "answers.jsonl", answers)
     preferences = [{"prompt": each["prompt"], "chosen": each["completion"], "rejected": " Paris"} for each in answers]

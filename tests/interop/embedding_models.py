@@ -62,13 +62,13 @@ def word_pieces():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=150, **SPECIALS)
 
 
-def make_encoder(family, folder, auto=transformers.AutoModelForMaskedLM):
+def make_encoder(family, folder, auto=transformers.AutoModelForMaskedLM, **other_sizes):
     """Every weight is drawn, norms and biases too, and widely enough for attention to matter."""
     torch.manual_seed(0)
     tokenizer, (kind, sizes) = word_pieces(), FAMILIES[family]
     ids = dict(pad_token_id=1, bos_token_id=0, cls_token_id=0, eos_token_id=2, sep_token_id=2)
     config = transformers.AutoConfig.for_model(
-        kind, vocab_size=len(tokenizer), max_position_embeddings=160, **ids, **sizes
+        kind, vocab_size=len(tokenizer), max_position_embeddings=160, **ids, **sizes | other_sizes
     )
     model = auto.from_config(config)
     for weight in model.parameters():

@@ -42,7 +42,7 @@ class Embedder:
 
     @property
     def ranges(self) -> torch.Tensor | None:
-        """In int8, [2, dims]: each number's least and greatest value. As `calibration` it gives the same codes again."""
+        """In int8, [2, dims]: each number's least and greatest value. As `calibration` it gives the same codes."""
         return self._loaded.ranges
 
     def _as_arguments(self) -> dict[str, Any]:

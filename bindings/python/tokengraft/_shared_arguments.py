@@ -101,7 +101,7 @@ SHARED_ARGUMENTS = {
     "pooling": '"mean", "cls", "last", "max", "mean_sqrt" or "weighted_mean". By default the folder\'s; else mean, '
     "or last for a decoder.",
     "dims": "Keeps the first so many numbers of a vector, before any normalising.",
-    "precision": 'Of the vectors: "f32", which is the default, "int8", or "binary" for a bit a number, packed in uint8.',
+    "precision": 'Of the vectors: "f32" (the default), "int8", or "binary" for a bit a number, packed in uint8.',
     "calibration": "For int8: what gives each number's range, in place of -1 to 1. Vectors, as an array or in a .npy "
     "or .safetensors file; or texts to embed, given as `data` is.",
     # The files of an LLoPA folder
