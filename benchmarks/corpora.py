@@ -1,12 +1,14 @@
 """Real text for the benchmarks, fetched once.
 
 From conda-forge's nltk_data: the Europarl sample (Koehn 2005) and its aligned ComTrans sample, a novel from Project
-Gutenberg, science news of the Australian Broadcasting Corporation, web text, and the United Nations' Universal
-Declaration of Human Rights. From Debian: the translators' prose in manpages-fi, -pl, -ru and -uk, and the
+Gutenberg, science news of the Australian Broadcasting Corporation, web text, the United Nations' Universal
+Declaration of Human Rights, Princeton University's WordNet 3.0, and Reuters-21578, Distribution 1.0 (Reuters Ltd.
+and Carnegie Group; for research only). From Debian: the translators' prose in manpages-fi, -pl, -ru and -uk, and the
 sayings of fortunes-pl and -ru.
 """
 
 import gzip
+import html
 import json
 import random
 import re
@@ -27,6 +29,8 @@ LANGUAGES = (
 )
 ENGLISH = ("gutenberg/chesterton-brown.txt", "abc/science.txt", "webtext/wine.txt", "webtext/overheard.txt")
 ALIGNED = "comtrans/alignment-de-en.txt"
+NOUNS = "wordnet/data.noun"
+FOLDERS = r"(europarl_raw/\w+/ep-|udhr2/|reuters/\w+/)[\w.-]+"
 MANUALS = {
     "fi": ("KÄÄNNÖS", "äö", 0.01),
     "pl": ("TŁUMACZENIE", "ąćęłńóśźż", 0.02),
@@ -39,7 +43,7 @@ MANUALS = {
 def nltk_corpora() -> Path:
     """Streams the package and keeps only what is used, since the whole of it unpacks to 3.5 GB."""
     folder = DATA / "nltk"
-    if (folder / "udhr2").exists():
+    if all((folder / name).exists() for name in ("udhr2", "reuters", "wordnet")):
         return folder
     if not shutil.which("micromamba"):
         sys.exit(f"Install micromamba, or copy NLTK's corpora to {folder}.")
@@ -52,7 +56,7 @@ def nltk_corpora() -> Path:
         with urllib.request.urlopen(url) as response, tarfile.open(fileobj=response, mode="r|bz2") as archive:
             for member in archive:
                 name = member.name.partition("/corpora/")[2]
-                wanted = name in (*ENGLISH, ALIGNED) or re.fullmatch(r"(europarl_raw/\w+/ep-|udhr2/)[\w.-]+", name)
+                wanted = name in (*ENGLISH, ALIGNED, NOUNS) or re.fullmatch(FOLDERS, name)
                 if wanted and (content := archive.extractfile(member)):
                     (staged / name).parent.mkdir(parents=True, exist_ok=True)
                     (staged / name).write_bytes(content.read())
@@ -76,6 +80,29 @@ def translations() -> list[tuple[str, str]]:
     lines = (nltk_corpora() / ALIGNED).read_text(encoding="latin-1").split("\n")
     by_english = {english.strip(): german.strip() for german, english in zip(lines[::3], lines[1::3], strict=False)}
     return list({german: english for english, german in by_english.items() if english and german}.items())
+
+
+def senses() -> list[tuple[str, str]]:
+    """The nouns of each of WordNet's senses, with its definition. Shuffled."""
+    pairs = {}
+    for line in (nltk_corpora() / NOUNS).read_text(encoding="utf-8").splitlines():
+        if line.startswith(" "):
+            continue
+        fields, gloss = line.split(" | ", 1)
+        words = fields.split()[4 : 4 + 2 * int(fields.split()[3], 16) : 2]
+        pairs[", ".join(words).replace("_", " ")] = gloss.split('; "')[0].strip()
+    return random.Random(0).sample(list(pairs.items()), len(pairs))
+
+
+def news(part: str = "training") -> list[tuple[str, str]]:
+    """Reuters' headlines, with their articles, of its "training" or its "test" part. None comes twice. Shuffled."""
+    by_article = {}
+    for file in sorted((nltk_corpora() / "reuters" / part).iterdir()):
+        headline, _, article = html.unescape(file.read_text(encoding="latin-1")).partition("\n")
+        if headline.isupper() and article.strip():
+            by_article[" ".join(article.split())] = " ".join(headline.split())
+    pairs = list({headline: article for article, headline in by_article.items()}.items())
+    return random.Random(0).sample(pairs, len(pairs))
 
 
 def declaration(code: str) -> str:
