@@ -39,6 +39,7 @@ nav:
       - docs/llopa.md
   - Run and export:
       - docs/running.md
+      - docs/choices-and-beams.md
       - docs/quantising.md
       - docs/sentence-embeddings.md
       - docs/tokenizer.md

@@ -33,7 +33,26 @@ std::optional<std::int64_t> id_in(std::string_view word) {
   return error == std::errc{} && end == word.data() + word.size() && id >= 0 ? std::optional(id) : std::nullopt;
 }
 
+/// Of "10-19", or of "7".
+std::optional<std::pair<std::int64_t, std::int64_t>> range_in(std::string_view item) {
+  const auto dash = item.find('-');
+  const auto first = id_in(without_space(item.substr(0, dash)));
+  const auto last = dash == std::string_view::npos ? first : id_in(without_space(item.substr(dash + 1)));
+  return first && last && *first <= *last ? std::optional(std::pair(*first, *last)) : std::nullopt;
+}
+
 }  // namespace
+
+std::vector<std::pair<std::int64_t, std::int64_t>> parse_cycle(const std::string& list) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
+  for (const auto item : items_of(list)) {
+    const auto range = range_in(item);
+    if (!range)
+      fail(ErrorKind::usage, "`cycle` takes rising ranges, as in 100-199,200-299; not ", in_quotes(item), ".");
+    ranges.push_back(*range);
+  }
+  return ranges;
+}
 
 std::vector<std::int64_t> parse_ids(const std::string& list, const char* what) {
   std::vector<std::int64_t> ids;
@@ -53,16 +72,15 @@ RowList parse_rows(const std::string& list) {
       (item == "new" ? rows.recorded : item == "all" ? rows.all : rows.none) = true;
       continue;
     }
-    const auto dash = item.find('-');
-    const auto first = id_in(without_space(item.substr(0, dash)));
-    const auto last = dash == std::string_view::npos ? first : id_in(without_space(item.substr(dash + 1)));
-    if (!first || !last || *last < *first) {
+    const auto range = range_in(item);
+    if (!range) {
       fail(ErrorKind::usage, "`rows` takes all, none, or a list of new, ids and rising ranges, as in new,2,10-19; not ",
            in_quotes(item), ".");
     }
-    if (*last - *first >= kMaxRows - std::ssize(rows.ids))
+    const auto [first, last] = *range;
+    if (last - first >= kMaxRows - std::ssize(rows.ids))
       fail(ErrorKind::limit, "`rows` names more than the ", kMaxRows, " rows that a table may have.");
-    for (std::int64_t offset = 0; offset <= *last - *first; ++offset) rows.ids.push_back(*first + offset);
+    for (std::int64_t offset = 0; offset <= last - first; ++offset) rows.ids.push_back(first + offset);
   }
   if (rows.none && (rows.recorded || rows.all || !rows.ids.empty()))
     fail(ErrorKind::usage, "`rows=none` goes with no other rows.");

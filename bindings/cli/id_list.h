@@ -2,12 +2,16 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tokengraft::cli {
 
 /// Reads "1,2,3". Spaces and the brackets of a printed list may stand around the ids. A blank text has none.
 std::vector<std::int64_t> parse_ids(const std::string& list, const char* what = "a token id");
+
+/// Reads "100-199,200-299,7" as the first and the last id of each range.
+std::vector<std::pair<std::int64_t, std::int64_t>> parse_cycle(const std::string& list);
 
 /// The value of --rows.
 struct RowList {

@@ -168,8 +168,10 @@ def test_calls_are_read_as_a_published_template_writes_them(tiny, tmp_path, name
         wanted.append(wanted[1] + wanted[0])
     made = [[dict(id="abcdefghi", type="function", function=each) for each in calls] for calls in wanted]
     replies = [dict(role="assistant", content="", tool_calls=calls) for calls in made]
-    lines = answered(folder, [chat("hi", reply) for reply in [*replies, "It is (fine)."]], tmp_path, steps=1)[1]
-    assert [line.get("reference_calls") for line in lines] == [*wanted, None]
+    chats = [chat("hi", reply) for reply in [*replies, "It is (fine).", '{"name": "Ada"}']]
+    scores, lines = answered(folder, chats, tmp_path, steps=1)
+    assert [line.get("reference_calls") for line in lines] == [*wanted, None, None]
+    assert "malformed_tool_calls" not in scores
 
 
 def test_without_a_form_in_the_template_calls_are_hermes_strict_json(tiny, tmp_path):
@@ -180,7 +182,11 @@ def test_without_a_form_in_the_template_calls_are_hermes_strict_json(tiny, tmp_p
         '<tool_call>{"name": "f", "arguments": {}}</tool_call><tool_call>{"name": "f"',
         '<tool_call>{"name": "f", "arguments": ' + "[" * 70 + "]" * 70 + "}",
     ]
-    lines = answered(tiny("llama"), [dict(prompt="a", completion=text) for text in texts], tmp_path, steps=1)[1]
+    with pytest.warns(match="tool calls of 3 replies.* Example 3"):
+        scores, lines = answered(
+            tiny("llama"), [dict(prompt="a", completion=text) for text in texts], tmp_path, steps=1
+        )
+    assert (scores["tool_calls"], scores["malformed_tool_calls"]) == (1, 3)
     assert [line.get("reference_calls") for line in lines] == [[dict(name="f", arguments=dict(a="}"))], *[None] * 4]
 
 

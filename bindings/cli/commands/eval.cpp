@@ -1,6 +1,7 @@
 #include <iomanip>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/prompt.h"
 #include "tokengraft/train/evaluate.h"
 
 #include "command.h"
@@ -27,6 +28,9 @@ class Eval final : public Command {
     flags.add("--max-replies", &options_.max_replies, "Answer only the first so many");
     flags.add("--dims", &options_.embed.dims, "For pairs: keep the first N numbers of each vector");
     quantize_.declare(flags);
+    flags.add("--choices", &choices_, "A file of the allowed answers: its lines, or its records' text");
+    flags.add("--beams", &options_.beams, "Search for so many answers, and give the hit rate and nDCG among them");
+    flags.add("--length-penalty", &options_.length_penalty, "With --beams, as in generate (default: 1)");
     output_.declare(flags, "With --generate: a JSON Lines file for each prompt, reference and answer", false);
     run_.declare(flags);
   }
@@ -37,6 +41,7 @@ class Eval final : public Command {
     options_.output = output_.path;
     options_.write = output_.write_options();
     options_.quantize = quantize_.options(data_.files());
+    if (choices_) options_.choices = read_choices(*choices_);
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {
       bar.update(fraction, so_far.tokens > 0 ? concat("loss ", std::fixed, std::setprecision(3), so_far.loss()) : "");
@@ -51,6 +56,7 @@ class Eval final : public Command {
   DataFlags data_;
   EvaluateOptions options_;
   QuantizeFlags quantize_;
+  std::optional<std::string> choices_;
   OutputFlags output_;
   RunFlags run_;
 };

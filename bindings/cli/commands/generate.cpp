@@ -1,4 +1,5 @@
 #include <chrono>
+#include <iomanip>
 #include <iostream>
 
 #include "tokengraft/core/error.h"
@@ -15,6 +16,7 @@
 #include "id_list.h"
 #include "model_flags.h"
 #include "progress_bar.h"
+#include "reply_flags.h"
 #include "run_flags.h"
 
 namespace tokengraft::cli {
@@ -35,7 +37,7 @@ class Generate final : public Command {
     flags.add("--messages", &messages_,
               "A file with a JSON list of messages, or a training record, to answer in place of a prompt");
     flags.add("--prompts", &prompts_, "A file with a prompt on each line, or with records, to run in batches");
-    flags.add("--batch-size", &batching_.batch_size, "With --prompts: the most sequences in one pass");
+    flags.add("--batch-size", &batching_.batch_size, "With --prompts: the most prompts in one pass");
     flags.add("--continue-final-message", &continues_, "With --messages: go on with the last message instead");
     records_.declare_columns(flags);
     flags.add("--chat", &form_.chat,
@@ -47,12 +49,18 @@ class Generate final : public Command {
     flags.add("--top-p", &options_.sampling.top_p, "Draw among the likeliest tokens that add up to this probability");
     flags.add("--seed", &options_.sampling.seed, "Seeds the draws");
     flags.add("--ignore-eos", &ignore_eos_, "Go on past end tokens");
+    replies_.declare(flags);
     run_.declare(flags);
   }
+
+  [[nodiscard]] bool reuses_memory() const override { return replies_.searches(); }
 
   Result run() override {
     const bool converses = form_.chat && !prompts_ && !prompt_ && !ids_ && !messages_ && !continues_;
     options_.steps = steps_.value_or(converses ? kReplyTokens : options_.steps);
+    options_.beams = replies_.checked_beams(options_.sampling);
+    if (replies_.chooses() && ignore_eos_)
+      fail(ErrorKind::usage, "A choice ends with an end token. Drop --ignore-eos.");
     if (converses) return run_conversation();
     if (prompts_) return run_all();
     if (messages_ && (prompt_ || ids_ || form_.system))
@@ -76,30 +84,59 @@ class Generate final : public Command {
         : with_parts ? mark_prompt(checkpoint, *tokenizer, *prompt_, form_)
                      : MarkedIds{encode_prompt(checkpoint, *tokenizer, *prompt_, form_)};
     if (!ignore_eos_) options_.end_ids = boundary_ids(checkpoint, tokenizer).end_ids;
-    const auto made = stream(*model, tokenizer, prompt);
-    return {{{"ids", made.ids},
-             {"text", tokenizer ? Json(text_) : Json()},
-             {"stop", name_of(made.stop)},
-             {"prompt_tokens", prompt.ids.size()},
-             {"prompt_seconds", made.prompt_seconds},
-             {"decode_seconds", made.decode_seconds},
-             {"cache_bytes", made.cache_bytes}},
-            "\n"};
+    std::vector<Prompt> only{{prompt.ids, prompt.parts}};
+    constrain(checkpoint, tokenizer, *model, only);
+    const auto made = stream(*model, tokenizer, only.front());
+    auto result = describe(tokenizer, only, 0, made);
+    result.json.update({{"prompt_tokens", only.front().ids.size()},
+                        {"prompt_seconds", made.prompt_seconds},
+                        {"decode_seconds", made.decode_seconds},
+                        {"cache_bytes", made.cache_bytes}});
+    if (shows_tokens()) result.text = "\n";
+    return result;
   }
 
  private:
   [[nodiscard]] bool streams() const override { return !prompts_ && !json_output; }
 
-  /// Prints the text as it grows, and leaves it in `text_`.
-  Generation stream(const Decoder& model, const std::optional<Tokenizer>& tokenizer, const MarkedIds& prompt) {
-    text_.clear();
+  /// A choice or a beam is shown when it is whole.
+  [[nodiscard]] bool shows_tokens() const { return !replies_.chooses() && !replies_.searches(); }
+
+  void constrain(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer, const Decoder& model,
+                 std::span<Prompt> prompts) {
+    options_.constraint = replies_.constraint(checkpoint, tokenizer, model, options_.end_ids, prompts);
+    if (!steps_) options_.steps = std::max(options_.steps, options_.constraint.least_steps + 1);
+  }
+
+  /// The reply to one of `prompts`, with any beams.
+  [[nodiscard]] Result describe(const std::optional<Tokenizer>& tokenizer, std::span<const Prompt> prompts,
+                                std::size_t number, const Generation& made) const {
+    const auto entry = [&](const std::vector<std::int64_t>& ids, StopReason stop) {
+      const auto text = text_of_reply(tokenizer, options_, prompts, number, ids);
+      return Result{{{"ids", ids}, {"text", tokenizer ? Json(text) : Json()}, {"stop", name_of(stop)}}, text + '\n'};
+    };
+    auto result = entry(made.ids, made.stop);
+    if (options_.beams) result.text.clear();
+    for (const auto& beam : made.beams) {
+      auto own = entry(beam.ids, beam.stop);
+      own.json["score"] = beam.score;
+      result.json["beams"].push_back(std::move(own.json));
+      result.text += concat(std::fixed, std::setprecision(4), beam.score, '\t', own.text);
+    }
+    return result;
+  }
+
+  /// Prints the text as it grows, if it `shows_tokens`.
+  Generation stream(const Decoder& model, const std::optional<Tokenizer>& tokenizer, const Prompt& prompt) const {
     std::optional<StreamDecoder> decoder;
     if (tokenizer) decoder.emplace(*tokenizer, DecodeOptions{}, prompt.ids);
     auto options = options_;
     options.parts = prompt.parts;
-    options.on_token = [&](std::int64_t id) {
-      show(decoder ? decoder->push(id) : concat(text_.empty() ? "" : ",", id));
-    };
+    if (shows_tokens()) {
+      options.on_token = [&, comma = ""](std::int64_t id) mutable {
+        show(decoder ? decoder->push(id) : concat(std::exchange(comma, ","), id));
+      };
+    }
     auto made = generate(model, prompt.ids, options);
     if (decoder) show(decoder->finish());
     if (made.stop == StopReason::context)
@@ -111,16 +148,19 @@ class Generate final : public Command {
     const auto opened = run_.open(model_.open());
     const auto tokenizer = load_tokenizer(opened.checkpoint);
     if (!ignore_eos_) options_.end_ids = boundary_ids(opened.checkpoint, tokenizer).end_ids;
+    options_.last_text = &last_text_;
     const auto encode = [&](const OrderedJson& messages) {
       return encode_record(opened.checkpoint, tokenizer,
                            {.form = DocumentForm::messages, .messages = messages, .is_bare_list = true},
                            RecordUse::with_header, opened.model->schedule() != nullptr);
     };
     const auto answer = [&](const MarkedIds& prompt) {
-      const auto made = stream(*opened.model, tokenizer, prompt);
+      std::vector<Prompt> only{{prompt.ids, prompt.parts}};
+      constrain(opened.checkpoint, tokenizer, *opened.model, only);
+      const auto made = stream(*opened.model, tokenizer, only.front());
       ++options_.sampling.seed;
-      auto reply = text_;
-      show("\n");
+      auto reply = text_of_reply(tokenizer, options_, only, 0, made.ids);
+      show(shows_tokens() ? "\n" : describe(tokenizer, only, 0, made).text);
       if (made.stop == StopReason::steps) notify(concat("The reply was cut at `steps` ", options_.steps, "."));
       return reply;
     };
@@ -145,24 +185,19 @@ class Generate final : public Command {
       bar.update(++done / static_cast<double>(prompts.size()));
     };
     const auto start = std::chrono::steady_clock::now();
+    constrain(checkpoint, tokenizer, *model, prompts);
     const auto made = generate_all(*model, prompts, options_, batching_);
     Result result{{{"results", Json::array()},
                    {"seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()}}};
     for (std::size_t i = 0; i < made.size(); ++i) {
-      StreamDecoder decoder(tokenizer, {}, prompts[i].ids);
-      std::string text;
-      for (const auto id :
-           std::span(made[i].ids).first(made[i].ids.size() - (made[i].stop == StopReason::end_id ? 1 : 0)))
-        text += decoder.push(id);
-      text += decoder.finish();
-      result.json["results"].push_back({{"ids", made[i].ids}, {"text", text}, {"stop", name_of(made[i].stop)}});
-      result.text += concat(i > 0 ? "\n" : "", '[', i + 1, "] ", text, '\n');
+      auto own = describe(tokenizer, prompts, i, made[i]);
+      result.json["results"].push_back(std::move(own.json));
+      result.text += concat(i > 0 ? "\n" : "", '[', i + 1, options_.beams ? "]\n" : "] ", own.text);
     }
     return result;
   }
 
-  void show(const std::string& more) {
-    text_ += more;
+  void show(const std::string& more) const {
     if (!json_output && !(std::cout << more << std::flush)) fail(ErrorKind::io, "Cannot write to standard output.");
   }
 
@@ -178,8 +213,9 @@ class Generate final : public Command {
   DataFlags records_;
   bool ignore_eos_ = false;
   GenerateOptions options_;
+  LastText last_text_;
+  ReplyFlags replies_;
   RunFlags run_;
-  std::string text_;
 };
 
 const Registration<Generate> generate_command("generate", "Continue a text or answer a message");

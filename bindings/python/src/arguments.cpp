@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/prompt.h"
 #include "tokengraft/io/stock_architecture.h"
 #include "tokengraft/train/merge.h"
 
@@ -60,6 +61,13 @@ at::Tensor Arguments::tensor(const char* name) const {
 
 Ids Arguments::ids(const char* name, const char* what) const {
   return py::isinstance<py::str>(raw(name)) ? cli::parse_ids(get<std::string>(name), what) : list<std::int64_t>(name);
+}
+
+std::optional<Texts> Arguments::choices() const {
+  if (!has("choices")) return std::nullopt;
+  auto given = get<std::variant<Texts, Path>>("choices");
+  if (auto* texts = std::get_if<Texts>(&given)) return std::move(*texts);
+  return released([&] { return read_choices(std::get<Path>(given)); });
 }
 
 Source Arguments::source(const char* name) const {

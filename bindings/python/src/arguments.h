@@ -86,6 +86,8 @@ class Arguments {
   /// Files, examples in memory or both, read with `columns`.
   [[nodiscard]] DataFiles data(const char* name) const;
   [[nodiscard]] Columns columns() const;
+  /// From a list of texts, or a file.
+  [[nodiscard]] std::optional<Texts> choices() const;
 
   /// Each of these reads the arguments that several functions share.
   [[nodiscard]] LoadOptions load_options(const std::string& default_dtype = "") const;

@@ -240,6 +240,9 @@ py::object evaluate_command(const Arguments& given) {
   given.take("steps", options.steps);
   given.take("batch_size", options.batch_size);
   given.take("max_replies", options.max_replies);
+  given.take("beams", options.beams);
+  given.take("length_penalty", options.length_penalty);
+  options.choices = given.choices();
   given.take("output", options.output);
   options.embed = given.embed_options();
   options.quantize = given.quantize_options();

@@ -55,46 +55,104 @@ BoundAdapter attach_to(const SharedModel& self, const Arguments& given) {
   return {open.adapter, open.checkpoint, self};
 }
 
-/// Without the end id. The prompt decides whether it starts with a space.
-std::string continuation_text(const Tokenizer& tokenizer, const Prompt& prompt, Generation made) {
-  if (made.stop == StopReason::end_id) made.ids.pop_back();
-  StreamDecoder decoder(tokenizer, {}, prompt.ids);
-  std::string text;
-  for (const auto id : made.ids) text += decoder.push(id);
-  return text + decoder.finish();
-}
-
 /// A prompt is ids, or a record's JSON. A result is ids, or text.
 using IdsOrText = std::variant<Ids, std::string>;
 
-std::vector<IdsOrText> generate_from(const LoadedModel& self, const std::vector<IdsOrText>& given_prompts,
-                                     const Arguments& given) {
-  const GenerateOptions options{.steps = given.get<std::int64_t>("steps"),
-                                .sampling = {given.get<double>("temperature"), given.get<std::int64_t>("top_k"),
-                                             given.get<double>("top_p"), given.get<std::uint64_t>("seed")},
-                                .end_ids = self.end_ids,
-                                .adapter = chosen(given)};
-  BatchOptions batching;
-  given.take("batch_size", batching.batch_size);
-  const bool as_text = given.flag("as_text");
-  return released([&] {
-    const auto& open = self.open;
-    const auto& tokenizer = self.tokenizer;
-    std::vector<Prompt> prompts;
-    for (const auto& prompt : given_prompts) {
+/// A call of `generate_all`, from the package's arguments. Its functions need no GIL.
+class GenerateCall {
+ public:
+  GenerateCall(const LoadedModel& self, const Arguments& given)
+      : options{.end_ids = self.end_ids, .adapter = chosen(given)},
+        self_(self),
+        steps_(given.maybe<std::int64_t>("steps")),
+        choices_(given.choices()),
+        cycle_(given.maybe<std::vector<std::pair<std::int64_t, std::int64_t>>>("cycle")),
+        allowed_(given.maybe<py::function>("allowed")) {
+    if (std::ranges::count(std::array{choices_.has_value(), cycle_.has_value(), allowed_.has_value()}, true) > 1)
+      fail(ErrorKind::usage, "Give only one of `choices`, `cycle` and `allowed`.");
+    given.take("batch_size", batching_.batch_size);
+  }
+
+  std::vector<Generation> run(const std::vector<IdsOrText>& prompts) {
+    const auto& open = self_.open;
+    for (const auto& prompt : prompts) {
       const auto* ids = std::get_if<Ids>(&prompt);
-      if ((ids == nullptr || as_text) && !tokenizer)
-        fail(ErrorKind::not_found, "The model has no tokenizer, so it takes and gives only ids.");
       auto marked =
           ids != nullptr
-              ? mark_prompt(open.checkpoint, tokenizer, *ids)
-              : encode_record(open.checkpoint, *tokenizer, parse_document(std::get<std::string>(prompt), "The prompt"),
+              ? mark_prompt(open.checkpoint, self_.tokenizer, *ids)
+              : encode_record(open.checkpoint, tokenizer(), parse_document(std::get<std::string>(prompt), "The prompt"),
                               RecordUse::to_answer, open.model->schedule({options.adapter}) != nullptr);
-      prompts.push_back({std::move(marked.ids), std::move(marked.parts)});
+      prompts_.push_back({std::move(marked.ids), std::move(marked.parts)});
     }
+    options.constraint = constraint();
+    options.steps = steps_.value_or(std::max(options.steps, options.constraint.least_steps + 1));
+    return generate_all(*open.model, prompts_, options, batching_);
+  }
+
+  [[nodiscard]] const Tokenizer& tokenizer() const {
+    if (!self_.tokenizer) fail(ErrorKind::not_found, "The model has no tokenizer, so it takes and gives only ids.");
+    return *self_.tokenizer;
+  }
+
+  [[nodiscard]] std::string text_of(std::size_t prompt, const Ids& reply) const {
+    return text_of_reply(tokenizer(), options, prompts_, prompt, reply);
+  }
+
+  GenerateOptions options;
+
+ private:
+  Constraint constraint() {
+    const auto rows = self_.open.model->config().vocab_size;
+    if (choices_) return ReplyChoices(self_.open.checkpoint, tokenizer(), rows, std::move(*choices_)).after(prompts_);
+    if (cycle_) return cycle_through(*cycle_, rows, self_.end_ids);
+    if (!allowed_) return {};
+    return {[this](std::size_t prompt, std::span<const std::int64_t> reply) {
+      const py::gil_scoped_acquire gil;
+      return Arguments(py::dict("ids"_a = (*allowed_)(prompt, Ids(reply.begin(), reply.end())))).get<Ids>("ids");
+    }};
+  }
+
+  const LoadedModel& self_;
+  BatchOptions batching_;
+  std::optional<std::int64_t> steps_;
+  std::optional<Texts> choices_;
+  std::optional<std::vector<std::pair<std::int64_t, std::int64_t>>> cycle_;
+  std::optional<py::function> allowed_;
+  std::vector<Prompt> prompts_;
+};
+
+std::vector<IdsOrText> generate_from(const LoadedModel& self, const std::vector<IdsOrText>& prompts,
+                                     const Arguments& given) {
+  GenerateCall call(self, given);
+  call.options.sampling = {given.get<double>("temperature"), given.get<std::int64_t>("top_k"),
+                           given.get<double>("top_p"), given.get<std::uint64_t>("seed")};
+  const bool as_text = given.flag("as_text");
+  if (as_text) static_cast<void>(call.tokenizer());  // Refuses a model without one before it runs.
+  return released([&] {
     std::vector<IdsOrText> results;
-    for (const auto& made : generate_all(*open.model, prompts, options, batching))
-      results.push_back(as_text ? IdsOrText(continuation_text(*tokenizer, prompts[results.size()], made)) : made.ids);
+    for (const auto& made : call.run(prompts))
+      results.push_back(as_text ? IdsOrText(call.text_of(results.size(), made.ids)) : made.ids);
+    return results;
+  });
+}
+
+/// Ids, any text, and a score.
+using FoundBeam = std::tuple<Ids, std::optional<std::string>, double>;
+
+std::vector<std::vector<FoundBeam>> search_from(const LoadedModel& self, const std::vector<IdsOrText>& prompts,
+                                                const Arguments& given) {
+  GenerateCall call(self, given);
+  call.options.beams = {given.get<std::int64_t>("beams"), given.get<double>("length_penalty"),
+                        given.flag("early_stopping")};
+  return released([&] {
+    std::vector<std::vector<FoundBeam>> results;
+    for (const auto& made : call.run(prompts)) {
+      const auto number = results.size();
+      auto& found = results.emplace_back();
+      for (const auto& beam : made.beams)
+        found.emplace_back(beam.ids, self.tokenizer ? std::optional(call.text_of(number, beam.ids)) : std::nullopt,
+                           beam.score);
+    }
     return results;
   });
 }
@@ -127,6 +185,7 @@ void bind_models(py::module_& module) {
                              })
       .def("attach", &attach_to)
       .def("generate", &generate_from)
+      .def("search_beams", &search_from)
       .def("batch",
            [](const LoadedModel& self, const Arguments& given) {
              const auto data = given.data("examples");

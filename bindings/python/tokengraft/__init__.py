@@ -34,7 +34,7 @@ from ._llopa import (
     save_llopa_specials,
     write_backbone_ref,
 )
-from ._model import Model, load_model
+from ._model import Beam, Model, load_model
 from ._progress import show_progress
 from ._teacher import Teacher, teacher_term
 from ._training import BatchSource, LossTerm, Objective, Trainer, cross_entropy_term, kl_term
@@ -45,6 +45,7 @@ __all__ = [
     "Adapter",
     "Batch",
     "BatchSource",
+    "Beam",
     "Checkpoint",
     "Embedder",
     "Error",

@@ -222,6 +222,9 @@ def evaluate(
     dims: int | None = None,
     precision: str | None = None,
     calibration: Data | Array | None = None,
+    choices: StrPath | Sequence[str] | None = None,
+    beams: int | None = None,
+    length_penalty: float | None = None,
     output: StrPath | None = None,
     force: bool = False,
     no_sync: bool = False,
@@ -251,6 +254,7 @@ def evaluate(
         steps: An answer's most tokens. By default twice its reference's, and at least 64.
         batch_size: The most answers that are written at once. By default 64.
         max_replies: Answers only the first so many.
+        beams: Searches for so many answers to each, and gives the `hit_rate` and `ndcg` among them.
         output: With `generate`, a JSON Lines file for each prompt, reference and answer.
         adapter: An Adapter or its folder, or None for the model alone. By default a Model's attached one.
     """

@@ -1,8 +1,9 @@
 """A loaded model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import torch
 
@@ -18,6 +19,27 @@ Prompt: TypeAlias = str | Sequence[int] | Array | Sequence[Example] | Example
 """Ids, text, messages or a record."""
 Choice = Adapter | Literal["attached"] | None
 """The adapter that a pass goes through. None is the model alone."""
+Allowed: TypeAlias = Callable[[int, list[int]], Iterable[int] | Array]
+"""From a prompt's number and its reply so far, to the ids that may come next."""
+
+
+class Beam(NamedTuple):
+    """One reply of a beam search. Its end token is in `ids`, but not in `text`, which needs a tokenizer."""
+
+    ids: list[int]
+    text: str | None
+    score: float
+
+
+def with_constraint(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with `cycle` as first and last ids, and with an `allowed` that gives a list."""
+    cycle, allowed = given["cycle"], given["allowed"]
+    if cycle is not None and not all(isinstance(each, range) and each.step == 1 for each in cycle):
+        raise TypeError(f"Cannot take {cycle!r} as cycle. Give ranges, as in [range(100, 200), range(200, 300)].")
+    return given | {
+        "cycle": None if cycle is None else [(each.start, each.stop - 1) for each in cycle],
+        "allowed": (lambda *place: list(map(operator.index, allowed(*place)))) if callable(allowed) else allowed,
+    }
 
 
 def prompt_of(prompt: Prompt) -> list[int] | str:
@@ -162,21 +184,24 @@ class Model:
         ids: Prompt,
         *,
         as_text: bool = False,
-        steps: int = 64,
+        steps: int | None = None,
         temperature: float = 0.8,
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
+        choices: StrPath | Sequence[str] | None = None,
+        cycle: Sequence[range] | None = None,
+        allowed: Allowed | None = None,
         adapter: Choice = "attached",
     ) -> list[int] | str:
         """Continues a prompt. Gives the new ids, with the end id if one stopped it.
 
         Args:
             ids: The prompt: ids or a text to continue, or messages or a record to answer.
-            steps: The most tokens to add.
+            steps: The most tokens to add. By default 64, or as many as a choice needs.
             adapter: Another Adapter to run with, or None for the model alone.
         """
-        return self._bound.generate([prompt_of(ids)], locals())[0]
+        return self._bound.generate([prompt_of(ids)], with_constraint(locals()))[0]
 
     @overload
     def generate_all(self, prompts: Iterable[Prompt], *, as_text: Literal[True], **options: Any) -> list[str]: ...
@@ -191,11 +216,14 @@ class Model:
         *,
         as_text: bool = False,
         batch_size: int = 32,
-        steps: int = 64,
+        steps: int | None = None,
         temperature: float = 0.8,
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
+        choices: StrPath | Sequence[str] | None = None,
+        cycle: Sequence[range] | None = None,
+        allowed: Allowed | None = None,
         adapter: Choice = "attached",
     ) -> Sequence[list[int] | str]:
         """What `generate` gives for each prompt, but faster.
@@ -203,10 +231,38 @@ class Model:
         Args:
             prompts: Each is as in `generate`. One that comes again gets the next seed.
             batch_size: How many run in one pass.
-            steps: The most tokens to add to each.
+            steps: The most tokens to add to each. By default 64, or as many as a choice needs.
             adapter: Another Adapter to run with, or None for the model alone.
         """
-        return self._bound.generate(list(map(prompt_of, items_of(prompts))), locals())
+        return self._bound.generate(list(map(prompt_of, items_of(prompts))), with_constraint(locals()))
+
+    @with_shared_arguments
+    def search_beams(
+        self,
+        prompts: Iterable[Prompt],
+        beams: int,
+        *,
+        batch_size: int = 32,
+        steps: int | None = None,
+        length_penalty: float = 1.0,
+        early_stopping: bool = False,
+        choices: StrPath | Sequence[str] | None = None,
+        cycle: Sequence[range] | None = None,
+        allowed: Allowed | None = None,
+        adapter: Choice = "attached",
+    ) -> list[list[Beam]]:
+        """The likeliest replies to each prompt, best first, as transformers' beam search finds and scores them.
+
+        Args:
+            prompts: Each is as in `generate`.
+            beams: How many replies to find. There are fewer if no more are allowed.
+            batch_size: How many prompts run in one pass, each with all its beams.
+            steps: The most tokens in a reply. By default 64, or as many as a choice needs.
+            early_stopping: Ends a search as soon as `beams` replies have ended.
+            adapter: Another Adapter to run with, or None for the model alone.
+        """
+        found = self._bound.search_beams(list(map(prompt_of, items_of(prompts))), with_constraint(locals()))
+        return [[Beam(*beam) for beam in own] for own in found]
 
     @with_shared_arguments
     def attach(

@@ -95,6 +95,10 @@ SHARED_ARGUMENTS = {
     "top_k": "Draws among this many likeliest tokens. 0 is all.",
     "top_p": "Draws among the likeliest tokens that add up to this probability.",
     "as_text": "Gives text in place of ids, without the end token.",
+    "choices": "The allowed replies: a list of texts, or a file of lines or of records with a `text`.",
+    "cycle": "Ranges of ids that a reply's tokens come from in turn, as in [range(100, 200), range(200, 300)].",
+    "allowed": "Is given a prompt's number and the ids of its reply so far, and gives the ids that may come next.",
+    "length_penalty": "A beam's score is its log-probability over its length to this power. By default 1.",
     # Sentence embeddings
     "prompt": "Goes before each text. By default the folder's.",
     "prompt_name": 'One of the folder\'s prompts, such as "query".',

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "model/cache_cuts.h"
+
 namespace tokengraft {
 namespace {
 
@@ -10,6 +12,12 @@ namespace {
 constexpr std::int64_t kLeastGain = 4;
 
 }  // namespace
+
+std::int64_t PromptQueue::Entry::copied() const { return donor && can_be_cut(*donor) ? shared : 0; }
+
+std::shared_ptr<KvCache> PromptQueue::Entry::first_cache() const {
+  return std::make_shared<KvCache>(copied() > 0 ? cut_copy(*donor, shared) : KvCache());
+}
 
 PromptQueue::PromptQueue(std::span<const Prompt> prompts, bool shares) {
   std::vector<std::size_t> order(prompts.size());

@@ -14,6 +14,10 @@ class PromptQueue {
     std::size_t prompt = 0;
     std::int64_t shared = 0;  ///< So many of its first tokens are those of `donor`. Never all.
     std::shared_ptr<const KvCache> donor;
+
+    /// How many of those it can take, and a cache that holds them.
+    [[nodiscard]] std::int64_t copied() const;
+    [[nodiscard]] std::shared_ptr<KvCache> first_cache() const;
   };
 
   PromptQueue(std::span<const Prompt> prompts, bool shares);

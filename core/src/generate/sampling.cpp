@@ -48,10 +48,6 @@ void keep_top_p(std::vector<Candidate>& candidates, double share) {
   candidates.resize(count);
 }
 
-[[noreturn]] void fail_logits() {
-  fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");
-}
-
 /// What `Sampler::draw` does after its check, for rows [n, V] whose largest score is 0, and their draws [n, 1].
 at::Tensor plain_draw(const at::Tensor& scores, const at::Tensor& uniforms, const SamplingOptions& options) {
   auto weights = scores.div(options.temperature).exp_();
@@ -65,6 +61,10 @@ at::Tensor plain_draw(const at::Tensor& scores, const at::Tensor& uniforms, cons
 }
 
 }  // namespace
+
+void fail_logits() {
+  fail(ErrorKind::damaged, "The model's logits are not finite. 'tokengraft doctor MODEL' looks for the cause.");
+}
 
 Sampler::Sampler(const SamplingOptions& options) : options_(options), generator_(options.seed) {
   if (!std::isfinite(options.temperature) || options.temperature < 0) {

@@ -7,12 +7,19 @@
 namespace tokengraft {
 namespace {
 
-struct AttentionCache final : MixerCache {
+struct AttentionCache final : ForkingCache {
   KeyStore own;
   KeyStore shared;          ///< Only in a layer that projects shared keys.
   bool may_borrow = false;  ///< Whether its layer can take `own` in two parts without joining them at each step.
 
   [[nodiscard]] std::int64_t bytes() const override { return own.bytes() + shared.bytes(); }
+
+  [[nodiscard]] std::unique_ptr<MixerCache> fork(ForkedKeys keys) const override {
+    auto made = std::make_unique<AttentionCache>();
+    made->own = keys == ForkedKeys::borrowed && may_borrow ? own.borrower() : own.copy();
+    made->shared = shared.copy();
+    return made;
+  }
 };
 
 class Attention final : public Sublayer {

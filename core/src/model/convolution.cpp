@@ -1,14 +1,20 @@
 #include "ops/convolution.h"
 
+#include "model/cache_cuts.h"
 #include "model/sublayer.h"
 
 namespace tokengraft {
 namespace {
 
-struct ConvolutionCache final : MixerCache {
+struct ConvolutionCache final : ForkingCache {
   at::Tensor history;
 
   [[nodiscard]] std::int64_t bytes() const override { return static_cast<std::int64_t>(history.nbytes()); }
+
+  /// A step replaces the history, and never writes into it.
+  [[nodiscard]] std::unique_ptr<MixerCache> fork(ForkedKeys) const override {
+    return std::make_unique<ConvolutionCache>(*this);
+  }
 };
 
 class Convolution final : public Sublayer {

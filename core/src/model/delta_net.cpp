@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "model/cache_cuts.h"
 #include "model/sublayer.h"
 #include "ops/activation.h"
 #include "ops/convolution.h"
@@ -10,12 +11,18 @@
 namespace tokengraft {
 namespace {
 
-struct DeltaNetCache final : MixerCache {
+struct DeltaNetCache final : ForkingCache {
   at::Tensor history;
   at::Tensor state;
 
   [[nodiscard]] std::int64_t bytes() const override {
     return static_cast<std::int64_t>(history.nbytes() + state.nbytes());
+  }
+
+  [[nodiscard]] std::unique_ptr<MixerCache> fork(ForkedKeys) const override {
+    auto made = std::make_unique<DeltaNetCache>(*this);
+    made->state = state.clone();
+    return made;
   }
 };
 

@@ -16,9 +16,9 @@ KeysValues first_of(const KeysValues& set, std::int64_t tokens) {
 
 }  // namespace
 
-void KeyStore::reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window) {
-  if (slots_.keys.defined() && slots_.keys.size(0) >= tokens) return;
-  auto capacity = tokens + std::max<std::int64_t>(tokens / 4, 64);
+void KeyStore::move_to_new_slots(const at::Tensor& like, std::int64_t tokens, std::int64_t window) {
+  // Stores that borrow are many, and most are short-lived.
+  auto capacity = tokens + std::max<std::int64_t>(tokens / 4, borrowed_count() > 0 ? 4 : 64);
   if (window > 0) capacity = std::min(capacity, window);
   for (at::Tensor* slots : {&slots_.keys, &slots_.values}) {
     // A head's tokens lie together, as attention reads them.
@@ -31,7 +31,7 @@ void KeyStore::reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t
 void KeyStore::append(const KeysValues& added, std::int64_t window) {
   const auto count = added.keys.size(0);
   const auto kept = window > 0 ? std::min(seen_ + count, window) : seen_ + count;
-  reserve(added.keys, kept, window);
+  if (!slots_.keys.defined() || slots_.keys.size(0) < kept) move_to_new_slots(added.keys, kept, window);
   // Token n of the document has slot n mod `kept`, so this takes two turns at most.
   for (auto first = std::max<std::int64_t>(count - kept, 0); first < count;) {
     const auto slot = (seen_ + first) % kept;
@@ -80,7 +80,29 @@ KeyStore KeyStore::cut_copy(std::int64_t tokens, bool may_borrow) const {
   return copy;
 }
 
+KeyStore KeyStore::copy() const {
+  auto made = *this;
+  if (slots_.keys.defined()) made.move_to_new_slots(slots_.keys, kept_, window_);
+  return made;
+}
+
+KeyStore KeyStore::borrower() const {
+  KeyStore made;
+  made.borrowed_ = kept_ > 0 ? in_order() : borrowed_;
+  if (kept_ == 0 || borrowed_count() == 0) return made;
+  const auto joined = [](const at::Tensor& first, const at::Tensor& second) {
+    return at::cat({first.transpose(0, 1), second.transpose(0, 1)}, 1).transpose(0, 1);
+  };
+  made.borrowed_ = {joined(borrowed_.keys, made.borrowed_.keys), joined(borrowed_.values, made.borrowed_.values)};
+  return made;
+}
+
 KeysValues KeyStore::remember(const KeysValues& added, std::int64_t window) {
+  if (const auto reach = std::max<std::int64_t>(window - 1 - seen_, 0); window > 0 && borrowed_count() > reach) {
+    borrowed_ = reach == 0
+                    ? KeysValues{}
+                    : KeysValues{borrowed_.keys.narrow(0, -reach, reach), borrowed_.values.narrow(0, -reach, reach)};
+  }
   if (kept_ == 0) {
     append(added, window);
     return added;

@@ -20,11 +20,16 @@ class KeyStore {
   void cut(std::int64_t tokens);
   [[nodiscard]] KeyStore cut_copy(std::int64_t tokens, bool may_borrow) const;
 
-  /// The first tokens, if another store holds them; else undefined. `remember` leaves them out.
+  /// Each goes on apart from this store. A borrower refers to all its keys, so this one must take no more.
+  [[nodiscard]] KeyStore copy() const;
+  [[nodiscard]] KeyStore borrower() const;
+
+  /// The first tokens, if another store holds them; else undefined. `remember` leaves them out, and
+  /// drops those that its window has passed.
   [[nodiscard]] const KeysValues& borrowed() const { return borrowed_; }
 
  private:
-  void reserve(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
+  void move_to_new_slots(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
   void append(const KeysValues& added, std::int64_t window);
   [[nodiscard]] KeysValues in_order() const;
   /// As it lies in the ring: never a copy.

@@ -86,6 +86,20 @@ MarkedIds mark_prompt(const Checkpoint& checkpoint, const std::optional<Tokenize
   return {std::move(ids), std::move(parts)};
 }
 
+std::string text_of_reply(const std::optional<Tokenizer>& tokenizer, const GenerateOptions& options,
+                          std::span<const Prompt> prompts, std::size_t number, std::span<const std::int64_t> reply) {
+  if (!reply.empty() && std::ranges::count(options.end_ids, reply.back()) > 0) reply = reply.first(reply.size() - 1);
+  if (options.constraint.text) return options.constraint.text(number, reply);
+  std::string text;
+  if (!tokenizer) {
+    for (const auto id : reply) text += concat(text.empty() ? "" : ",", id);
+    return text;
+  }
+  StreamDecoder decoder(*tokenizer, {}, prompts[number].ids);
+  for (const auto id : reply) text += decoder.push(id);
+  return text + decoder.finish();
+}
+
 OrderedJson messages_of(const Document& instruction) {
   return {{{"role", "user"}, {"content", instruction.prompt}}, {{"role", "assistant"}, {"content", instruction.text}}};
 }

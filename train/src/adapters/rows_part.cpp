@@ -1,5 +1,7 @@
 #include <numeric>
 
+#include "tokengraft/core/detail/replaced_rows.h"
+
 #include "adapters/parts.h"
 #include "adapters/row_overlay.h"
 
@@ -53,7 +55,9 @@ struct RowsPart final : AdapterPart {
     if (const auto& rows = head_follows ? table : head) {
       auto& hook = hooks.linears[&hooks.model->head()];
       hook.parameters.push_back(rows->rows().values);
-      hook.forward = OverHead{rows, hook.forward};
+      const OverHead over{rows, hook.forward};
+      hook.forward = over;
+      if (!over.inner) hook.forward = detail::ReplacedRows{over, std::bind_front(&RowOverlay::embed, rows)};
     }
   }
 
@@ -87,8 +91,10 @@ RowsByTable rows_in(const Hooks& hooks) {
     if (const auto* over = hook.target<OverTable>())
       (table == &hooks.model->input_table() ? rows.table : rows.per_layer) = over->rows->rows();
   }
-  for (const auto& item : hooks.linears) {
-    if (const auto* over = item.second.forward.target<OverHead>()) rows.head = over->rows->rows();
+  for (const auto& [linear, hook] : hooks.linears) {
+    const auto* replaced = hook.forward.target<detail::ReplacedRows>();
+    const auto& forward = replaced != nullptr ? replaced->forward : hook.forward;
+    if (const auto* over = forward.target<OverHead>()) rows.head = over->rows->rows();
   }
   return rows;
 }

@@ -6,6 +6,7 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/completion_ids.h"
 #include "tokengraft/io/documents.h"
 #include "tokengraft/io/prompt.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -178,14 +179,7 @@ class ExampleReader::State {
 
   Example encode_completion(const Document& document) {
     const auto prompt = tokenizer().encode(document.prompt, kBare);
-    // Encoded alone, a completion may gain a leading space. So take it from the whole, unless a token straddles the
-    // two.
-    auto completion = tokenizer().encode(document.prompt + document.text, kBare);
-    if (const auto [rest, first] = std::ranges::mismatch(prompt, completion); rest == prompt.end()) {
-      completion.erase(completion.begin(), first);
-    } else {
-      completion = tokenizer().encode(document.text, kBare);
-    }
+    const auto completion = completion_ids(tokenizer(), document.prompt, prompt, document.text);
     Example example{.bytes = std::ssize(document.text)};
     const auto& start = prompt.empty() ? text_start_ : prompt_start_;
     if (!begins_with(prompt, start)) append(example, start, false);

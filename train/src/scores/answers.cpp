@@ -1,11 +1,14 @@
 #include "scores/answers.h"
 
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <fstream>
+#include <iomanip>
 
 #include "tokengraft/core/expected_replies.h"
 #include "tokengraft/io/boundary_ids.h"
+#include "tokengraft/io/prompt.h"
 #include "tokengraft/io/without_space.h"
 #include "tokengraft/io/written_reply.h"
 
@@ -55,6 +58,9 @@ struct AnswerCounts {
   std::int64_t calling = 0;
   std::int64_t names = 0;
   std::int64_t arguments = 0;
+  std::int64_t malformed = 0;  ///< References whose calls cannot be read.
+  std::int64_t hits = 0;
+  double gain = 0;  ///< A reply has one right answer, so the best order gains 1.
 
   void add(const Answer& answer) {
     ++replies;
@@ -63,15 +69,24 @@ struct AnswerCounts {
     calling += answer.tool_name_match ? 1 : 0;
     names += answer.tool_name_match.value_or(false) ? 1 : 0;
     arguments += answer.tool_arguments_match.value_or(false) ? 1 : 0;
+    hits += answer.rank ? 1 : 0;
+    gain += answer.rank ? 1 / std::log2(static_cast<double>(*answer.rank) + 1) : 0;
   }
 
-  [[nodiscard]] TaskScores scores() const {
+  [[nodiscard]] TaskScores scores(std::optional<std::int64_t> beams) const {
     const auto share = [](std::int64_t part, std::int64_t all) {
       return static_cast<double>(part) / static_cast<double>(all);
     };
     TaskScores made{{{"replies", replies}, {"exact_match", share(exact, replies)}, {"ended", share(ended, replies)}},
                     concat("Of ", replies, " answers, ", as_percent(share(exact, replies)), " match exactly, and ",
                            as_percent(share(ended, replies)), " end.\n")};
+    if (beams) {
+      const double ndcg = gain / static_cast<double>(replies);
+      made.values.update({{"beams", *beams}, {"hit_rate", share(hits, replies)}, {"ndcg", ndcg}});
+      made.summary += concat("Among ", *beams, " beams, the hit rate is ", as_percent(share(hits, replies)),
+                             ", and nDCG ", std::fixed, std::setprecision(3), ndcg, ".\n");
+    }
+    if (malformed > 0) made.values["malformed_tool_calls"] = malformed;
     if (calling == 0) return made;
     made.values.update({{"tool_calls", calling},
                         {"tool_name_match", share(names, calling)},
@@ -91,7 +106,12 @@ class AnswerScorer {
         tokenizer_(find_tokenizer(model.checkpoint)),
         boundaries_(boundary_ids(model.checkpoint, tokenizer_)),
         calls_(model.checkpoint, tokenizer_),
-        reader_(model, options.adapter, data, tokenizer_, boundaries_.end_ids) {
+        reader_(model, options.adapter, data, tokenizer_, boundaries_.end_ids),
+        writing_{.end_ids = boundaries_.end_ids, .adapter = options.adapter} {
+    if (options.beams) writing_.beams = {*options.beams, options.length_penalty.value_or(BeamOptions().length_penalty)};
+    if (options.choices && !tokenizer_)
+      fail(ErrorKind::not_found, "The model has no tokenizer, which `choices` needs.");
+    if (options.choices) choices_.emplace(model.checkpoint, *tokenizer_, model_.config().vocab_size, *options.choices);
     if (!options.output.empty()) file_.emplace(model, data, options);
   }
 
@@ -99,12 +119,12 @@ class AnswerScorer {
     const Stopwatch clock;
     for (auto lot = read_lot(); !lot.empty(); lot = read_lot()) {
       const auto made = answer(lot);
-      for (std::size_t i = 0; i < lot.size(); ++i) judge(lot[i], made[i]);
+      for (std::size_t i = 0; i < lot.size(); ++i) judge(lot[i], i, made[i]);
     }
     if (counts_.replies > 0 || reader_.has_long_replies()) reader_.warn_of_skipped();
     if (counts_.replies == 0) return std::nullopt;
     if (file_) file_->commit();
-    auto scores = counts_.scores();
+    auto scores = counts_.scores(options_.beams);
     scores.values["seconds"] = clock.seconds();
     return scores;
   }
@@ -118,18 +138,28 @@ class AnswerScorer {
       is_read_ = !reply;
       if (is_read_) break;
       tokens += reply->prompt.ids.size() + reply->ids.size();
+      note_any_malformed_call(*reply);
       lot.push_back(std::move(*reply));
     }
     return lot;
   }
 
+  void note_any_malformed_call(const Reply& reply) {
+    const auto reference = text_of(reply.ids, reply.prompt);
+    const auto due = without_space(after_thought(reference));
+    if (!calls_.opens_call(due) || !calls_.read(due).empty()) return;
+    ++counts_.malformed;
+    reader_.note_malformed_call();
+  }
+
   std::vector<Generation> answer(const std::vector<Reply>& lot) {
-    std::vector<Prompt> prompts;
+    prompts_.clear();
+    for (const auto& reply : lot) prompts_.push_back(reply.prompt);
+    if (choices_) writing_.constraint = choices_->after(prompts_);
+    const auto least = std::max(kLeastSteps, writing_.constraint.least_steps + 1);
     std::vector<ExpectedReply> expected;
     for (const auto& reply : lot) {
-      prompts.push_back(reply.prompt);
-      auto& own =
-          expected.emplace_back(reply.ids, options_.steps.value_or(std::max(kLeastSteps, 2 * std::ssize(reply.ids))));
+      auto& own = expected.emplace_back(reply.ids, options_.steps.value_or(std::max(least, 2 * std::ssize(reply.ids))));
       if (const auto end = reply.end ? reply.end : boundaries_.eos) own.ids.push_back(*end);
     }
     auto reached = is_read_ ? 1 : reader_.progress();
@@ -139,37 +169,42 @@ class AnswerScorer {
       progress_ = std::min(progress_ + each, 1.0);
       if (options_.on_progress) options_.on_progress(progress_, {});
     };
-    return generate_expecting(model_, prompts, expected, {.end_ids = boundaries_.end_ids, .adapter = options_.adapter},
+    return generate_expecting(model_, prompts_, expected, writing_,
                               {options_.batch_size.value_or(kDefaultBatch), tell});
   }
 
-  /// As `generate` shows them: a model without a tokenizer has ids for text.
-  [[nodiscard]] std::string text_of(std::span<const std::int64_t> ids, std::span<const std::int64_t> before) const {
-    std::string text;
-    if (!tokenizer_) {
-      for (const auto id : ids) text += concat(text.empty() ? "" : ",", id);
-      return text;
-    }
-    if (before.empty()) return tokenizer_->decode(ids);
-    StreamDecoder decoder(*tokenizer_, {}, before);
-    for (const auto id : ids) text += decoder.push(id);
-    return text + decoder.finish();
+  /// As `generate` shows them.
+  [[nodiscard]] std::string text_of(std::span<const std::int64_t> ids, const Prompt& before) const {
+    if (tokenizer_ && before.ids.empty()) return tokenizer_->decode(ids);
+    return text_of_reply(tokenizer_, {}, {&before, 1}, 0, ids);
   }
 
-  void judge(const Reply& reply, const Generation& made) {
-    const auto& before = reply.prompt.ids;
+  void judge(const Reply& reply, std::size_t number, const Generation& made) {
+    const auto written = [&](const std::vector<std::int64_t>& ids) {
+      return text_of_reply(tokenizer_, writing_, prompts_, number, ids);
+    };
     const bool ended = made.stop == StopReason::end_id;
-    Answer answer{.prompt = file_ || options_.on_answer ? text_of(before, {}) : "",
-                  .reference = text_of(reply.ids, before),
-                  .answer = text_of(std::span(made.ids).first(made.ids.size() - (ended ? 1 : 0)), before),
+    Answer answer{.prompt = file_ || options_.on_answer ? text_of(reply.prompt.ids, {}) : "",
+                  .reference = text_of(reply.ids, reply.prompt),
+                  .answer = written(made.ids),
                   .ended = ended};
     const auto said = without_space(after_thought(answer.answer));
     const auto due = without_space(after_thought(answer.reference));
-    // A reference that is all thought has nothing else to be judged by.
-    answer.exact_match =
-        ended && (due.empty() ? without_space(answer.answer) == without_space(answer.reference) : said == due);
+    // A reference that is all thought has nothing else to be judged by. A choice is whole without its end token.
+    const auto matches = [&](const std::string& text, StopReason stop) {
+      return (stop == StopReason::end_id || choices_) &&
+             (due.empty() ? without_space(text) == without_space(answer.reference)
+                          : without_space(after_thought(text)) == due);
+    };
+    answer.exact_match = matches(answer.answer, made.stop);
     OrderedJson record{{"line", reply.line},      {"prompt", answer.prompt},           {"reference", answer.reference},
                        {"answer", answer.answer}, {"exact_match", answer.exact_match}, {"ended", ended}};
+    for (const auto& beam : made.beams) {
+      answer.beams.push_back(written(beam.ids));
+      if (!answer.rank && matches(answer.beams.back(), beam.stop)) answer.rank = std::ssize(answer.beams);
+      record["beams"].push_back({{"text", answer.beams.back()}, {"score", beam.score}});
+    }
+    if (options_.beams) record["rank"] = answer.rank ? OrderedJson(*answer.rank) : OrderedJson();
     if (const auto wanted = calls_.read(due); !wanted.empty()) {
       const auto given = calls_.read(said);
       const auto name_of = [](const Json& call) { return call["name"]; };
@@ -191,6 +226,9 @@ class AnswerScorer {
   BoundaryIds boundaries_;
   CallFormat calls_;
   ReplyReader reader_;
+  GenerateOptions writing_;
+  std::optional<ReplyChoices> choices_;
+  std::vector<Prompt> prompts_;  ///< Of the lot.
   std::optional<AnswerFile> file_;
   AnswerCounts counts_;
   bool is_read_ = false;
@@ -201,10 +239,12 @@ class AnswerScorer {
 
 void require_answer_options(const EvaluateOptions& options) {
   for (const auto& [name, value] : {std::pair("steps", options.steps), std::pair("batch_size", options.batch_size),
-                                    std::pair("max_replies", options.max_replies)}) {
+                                    std::pair("max_replies", options.max_replies), std::pair("beams", options.beams)}) {
     if (value && !options.generate) fail(ErrorKind::usage, '`', name, "` needs `generate`.");
     if (value.value_or(1) < 1) fail(ErrorKind::usage, '`', name, "` must be at least 1.");
   }
+  if (options.choices && !options.generate) fail(ErrorKind::usage, "`choices` needs `generate`.");
+  if (options.length_penalty && !options.beams) fail(ErrorKind::usage, "`length_penalty` needs `beams`.");
   if (!options.output.empty() && !options.generate)
     fail(ErrorKind::usage, "`output` is for the model's answers, so it needs `generate`.");
   if (options.seq_len && options.generate)

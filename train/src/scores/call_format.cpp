@@ -131,6 +131,12 @@ std::vector<Json> CallFormat::read(std::string_view reply) const {
   return calls;
 }
 
+bool CallFormat::opens_call(std::string_view reply) const {
+  if (!opener_.empty()) return skip_to(reply, opener_);
+  return shape_ == Shape::record && skip_to(reply, "{") && reply.find(name_key_) != kAbsent &&
+         reply.find(arguments_key_) != kAbsent;
+}
+
 bool CallFormat::reach_next(std::string_view& text) const {
   auto next = text;
   skip_any(next, " \t\r\n,;");

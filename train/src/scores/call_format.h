@@ -16,6 +16,9 @@ class CallFormat {
   /// Each {"name", "arguments"} of a reply, in order. None if any is malformed.
   [[nodiscard]] std::vector<Json> read(std::string_view reply) const;
 
+  /// Whether the reply begins a call, well formed or not.
+  [[nodiscard]] bool opens_call(std::string_view reply) const;
+
  private:
   enum class Shape : std::uint8_t {
     record,    ///< {"name": "f", "arguments": {"a": 1}}, alone or in a list.

@@ -75,12 +75,13 @@ void ReplyReader::skip(Skipped& kind) {
 }
 
 void ReplyReader::warn_of_skipped() const {
-  const auto tell = [&](const Skipped& kind, const std::string& what) {
-    const auto note = concat("Did not answer ", kind.count, what, ". The first is ", kind.first, ".");
+  const auto tell = [&](const Skipped& kind, const char* verb, const std::string& what) {
+    const auto note = concat("Did not ", verb, ' ', kind.count, what, ". The first is ", kind.first, ".");
     if (kind.count > 0 && notes_->insert(note).second) warn(note);
   };
-  tell(texts_, " texts, which have no prompt");
-  tell(long_replies_, concat(" replies that end past the model's context of ", context_, " tokens"));
+  tell(texts_, "answer", " texts, which have no prompt");
+  tell(long_replies_, "answer", concat(" replies that end past the model's context of ", context_, " tokens"));
+  tell(malformed_calls_, "score the tool calls of", " replies, in which a call is malformed");
 }
 
 }  // namespace tokengraft

@@ -28,7 +28,10 @@ class ReplyReader {
 
   [[nodiscard]] bool has_long_replies() const { return long_replies_.count > 0; }
 
-  /// Of the texts, and of the replies past the context, that `next` has passed over. Once for the same data.
+  /// In the reply that `next` gave last.
+  void note_malformed_call() { skip(malformed_calls_); }
+
+  /// Of those, and of the texts and the replies past the context that `next` has passed over. Once for the same data.
   void warn_of_skipped() const;
 
  private:
@@ -51,6 +54,7 @@ class ReplyReader {
   std::deque<ChatRange> ranges_;  ///< Of its replies that are yet to be given.
   Skipped texts_;
   Skipped long_replies_;
+  Skipped malformed_calls_;
 };
 
 }  // namespace tokengraft

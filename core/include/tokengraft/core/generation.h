@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "tokengraft/core/decoder.h"
@@ -17,6 +20,37 @@ struct SamplingOptions {
   double top_p = 1;          ///< Keeps the fewest likeliest ids whose probabilities add up to this.
   std::uint64_t seed = 0;
   std::vector<std::int64_t> barred_ids;  ///< Never drawn.
+};
+
+/// What may come next in a reply. `cycle_through` and ReplyChoices each make one.
+struct Constraint {
+  /// The ids that may follow `reply`, which is what has been written after the prompt of that number. It must give at
+  /// least one, and an end id where the reply may end. Without it, any id may follow.
+  std::function<std::vector<std::int64_t>(std::size_t prompt, std::span<const std::int64_t> reply)> next;
+
+  std::int64_t least_steps = 0;  ///< It is an error if `steps` or the context leave fewer.
+  std::int64_t frame = 1;        ///< Where they run out, the reply stops after a whole frame of so many ids.
+
+  /// If set, it gives the text that a whole reply, less its end id, stands for. See `text_of_reply`.
+  std::function<std::string(std::size_t prompt, std::span<const std::int64_t> reply)> text;
+};
+
+/// Token i of a reply comes from range i modulo their number, or is one of `end_ids` after a whole cycle. A range is
+/// its first id and its last.
+Constraint cycle_through(const std::vector<std::pair<std::int64_t, std::int64_t>>& ranges, std::int64_t vocab_size,
+                         const std::vector<std::int64_t>& end_ids);
+
+/// As transformers' `num_beams`, `length_penalty` and `early_stopping`.
+struct BeamOptions {
+  std::int64_t count = 4;
+  double length_penalty = 1;    ///< A score is the reply's log-probability over its length to this power.
+  bool early_stopping = false;  ///< Stops once `count` replies have ended, although an open one scores higher.
+};
+
+/// What one model and adapter read last. A prompt that begins alike, as a conversation's next does, goes on from it.
+struct LastText {
+  std::vector<std::int64_t> ids;
+  std::shared_ptr<KvCache> cache;
 };
 
 struct GenerateOptions {
@@ -33,9 +67,21 @@ struct GenerateOptions {
 
   AdapterChoice adapter;
   std::vector<TokenPart> parts;  ///< The prompt's, which LLoPA needs. See `mark_prompt`.
+
+  Constraint constraint;
+  std::optional<BeamOptions> beams;  ///< Searches for the likeliest replies. Of `sampling`, only `barred_ids` count.
+
+  LastText* last_text = nullptr;  ///< If given, `generate` uses it and then replaces it. A search leaves it alone.
 };
 
 enum class StopReason : std::uint8_t { end_id, steps, context };
+
+/// One reply of a beam search.
+struct Beam {
+  std::vector<std::int64_t> ids;  ///< With the end id if one stopped it.
+  double score = 0;               ///< Probabilities are over the whole vocabulary, whatever the constraint.
+  StopReason stop = StopReason::steps;
+};
 
 struct Generation {
   std::vector<std::int64_t> ids;  ///< The continuation, with the end id if one stopped it.
@@ -43,6 +89,7 @@ struct Generation {
   std::int64_t cache_bytes = 0;
   double prompt_seconds = 0;  ///< Until the first id.
   double decode_seconds = 0;  ///< From then to the last.
+  std::vector<Beam> beams;    ///< Of a search, best first. Fewer than were asked for if no more are allowed.
 };
 
 /// Continues `prompt`, which must leave room in the model's context.
@@ -56,12 +103,12 @@ struct Prompt {
 };
 
 struct BatchOptions {
-  std::int64_t batch_size = 32;  ///< The most sequences in one pass. One that ends makes room for the next.
+  std::int64_t batch_size = 32;  ///< The most prompts in one pass. One that ends makes room for the next.
   std::function<void(std::size_t prompt, const Generation& result)> on_result;  ///< As each ends, in any order.
 };
 
 /// What `generate` gives for each prompt alone, but for ties within rounding. Every prompt is checked first. `options`
-/// take no `on_token` and no `prefill`.
+/// take no `on_token`, `prefill` or `last_text`.
 std::vector<Generation> generate_all(const Decoder& model, std::span<const Prompt> prompts,
                                      const GenerateOptions& options = {}, const BatchOptions& batching = {});
 

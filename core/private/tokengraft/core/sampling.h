@@ -9,6 +9,8 @@
 
 namespace tokengraft {
 
+[[noreturn]] void fail_logits();
+
 /// Draws ids. The same seed and logits give the same ids.
 class Sampler {
  public:

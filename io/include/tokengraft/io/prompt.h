@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "tokengraft/core/chat_template.h"
+#include "tokengraft/core/generation.h"
 #include "tokengraft/core/tokenizer.h"
 #include "tokengraft/io/checkpoint.h"
 #include "tokengraft/io/documents.h"
@@ -50,6 +53,31 @@ MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer
 /// answered.
 std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const DataFiles& files,
                                     const PromptOptions& form = {}, bool with_parts = false);
+
+/// Each line of plain text that is not blank, or each record's `text`.
+std::vector<std::string> read_choices(DataFiles files);
+
+/// Texts of which a reply must be one.
+class ReplyChoices {
+ public:
+  /// Throws if there are none, or if the model cannot write one of them.
+  ReplyChoices(const Checkpoint& checkpoint, const Tokenizer& tokenizer, std::int64_t vocab_size,
+               std::vector<std::string> texts);
+
+  /// Allows each choice in the tokens that training would give it after each prompt, and then the end token. It is a
+  /// chat's reply where the prompt ends as the template opens one, and else a completion. If training joins the end of
+  /// that opening with the reply's first token, the prompt loses it.
+  [[nodiscard]] Constraint after(std::span<Prompt> prompts);
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+/// The text of the reply to the prompt of that `number`, without its end token. Under ReplyChoices it is the choice as
+/// it was given. A model without a tokenizer has ids for text.
+std::string text_of_reply(const std::optional<Tokenizer>& tokenizer, const GenerateOptions& options,
+                          std::span<const Prompt> prompts, std::size_t number, std::span<const std::int64_t> reply);
 
 /// The messages that an instruction stands for.
 OrderedJson messages_of(const Document& instruction);

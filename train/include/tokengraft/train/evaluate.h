@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tokengraft/core/decoder.h"
 #include "tokengraft/train/embedder.h"
@@ -30,7 +31,7 @@ struct Evaluation {
   [[nodiscard]] std::optional<double> bits_per_byte() const;
 };
 
-/// What a model writes greedily in place of one reply of the data.
+/// What a model writes in place of one reply of the data.
 struct Answer {
   std::string prompt;     ///< All that precedes the reply, with the template's tokens.
   std::string reference;  ///< The reply. Neither it nor the answer has its end token.
@@ -41,6 +42,9 @@ struct Answer {
   /// Each is set only where the reference calls tools. The arguments match only if the names do.
   std::optional<bool> tool_name_match;
   std::optional<bool> tool_arguments_match;
+
+  std::vector<std::string> beams;    ///< Of a search, best first. The first is `answer`.
+  std::optional<std::int64_t> rank;  ///< Of the first of those that matches exactly, from 1.
 };
 
 struct EvaluateOptions {
@@ -67,6 +71,10 @@ struct EvaluateOptions {
   /// For pairs: how their texts get vectors, and how those are rounded. The task sets the role.
   EmbedOptions embed;
   QuantizeOptions quantize;
+
+  std::optional<std::vector<std::string>> choices;  ///< Each answer is one of these: see ReplyChoices.
+  std::optional<std::int64_t> beams;     ///< Searches for so many answers, and scores the reference's rank among them.
+  std::optional<double> length_penalty;  ///< As in BeamOptions.
 };
 
 /// Scores every scored token of the examples once. A longer document than `seq_len` is taken in windows that overlap by
