@@ -26,6 +26,7 @@ nav:
       - docs/initialisers.md
       - docs/doctor.md
       - docs/embeddings.md
+      - docs/codes.md
   - Train:
       - docs/data.md
       - docs/training.md

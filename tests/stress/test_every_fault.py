@@ -34,6 +34,7 @@ WHOLE = [
 BY_FILE = [
     "embeddings export {model} -o out",
     "embeddings export {model} --format npy -o out.npy",
+    "embeddings codes {vectors} --size 4 -o out.jsonl",
     "specials init {model} --count 2 -o out",
 ]
 RESUMABLE = [
@@ -59,6 +60,8 @@ def words(tg, tiny, encoder, tmp_path_factory):
     paths["embedder"] = make_pipeline(encoder("bert"), folder / "embedder")
     paths["latin"] = write(folder / "latin.txt", prose(lines=30, syllables=[["ta", "lo", "ki"]]).replace(", 2024", ""))
     paths["matches"] = write_lines(folder / "matches.jsonl", [{"anchor": a, "positive": a * 2} for a in "abcd"])
+    paths["vectors"] = folder / "vectors.npy"
+    tg.run("embed", paths["embedder"], "--data", paths["latin"], "-o", paths["vectors"])
     before = digest(folder)
     yield lambda command: [word.format(**paths) for word in [*command.split(), "--threads", "1"]]
     assert digest(folder) == before

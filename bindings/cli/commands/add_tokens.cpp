@@ -31,6 +31,7 @@ class AddTokens final : public Command {
     flags.add("--describe", &descriptions_,
               "TOKEN=TEXT: add that token, starting from the pieces of the text; repeats");
     flags.add("--vectors", &vectors_, "A .npy or .safetensors matrix with an input row for each token, in order");
+    flags.add("--codes", &codes_, "Add the tokens of this file of 'embeddings codes', with rows from its centroids");
     flags.add("--chat-template", &chat_template_,
               "Install the template of this file or model, or our own 'chatml', and add its markers");
     flags.add("--special", &options_.special, "Add them as special tokens");
@@ -59,8 +60,10 @@ class AddTokens final : public Command {
     }
     std::vector<std::filesystem::path> sources(files_.begin(), files_.end());
     sources.emplace_back(vectors_.value_or(""));
+    if (codes_) sources.insert(sources.end(), {*codes_, Codes::centroids_file(*codes_)});
     check_target(edit_.output.path, edit_.output.write_options(), sources);
     if (vectors_) options_.vectors = open_matrix(*vectors_).values.load();
+    if (codes_) options_.codes = Codes::open(*codes_);
     if (chat_template_) options_.chat_template = NewChatTemplate::open(*chat_template_);
     const auto base = edit_.open(model_);
     auto result = edit_.carry_out(base, [&](const InitOptions& init, const Corpus&) {
@@ -96,6 +99,7 @@ class AddTokens final : public Command {
   std::vector<std::string> descriptions_;
   Flags::Pairs ranges_;
   std::optional<std::string> vectors_;
+  std::optional<std::string> codes_;
   std::optional<std::string> chat_template_;
 };
 

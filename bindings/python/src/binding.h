@@ -63,6 +63,7 @@ std::string with_keywords(const std::string& message,
 
 void bind_errors();
 void bind_checkpoints(py::module_& module);
+void bind_codes(py::module_& module);
 void bind_edits(py::module_& module);
 void bind_live(py::module_& module);
 void bind_models(py::module_& module);

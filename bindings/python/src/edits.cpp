@@ -57,7 +57,9 @@ VocabEdit plan_tokens(const Arguments& given) {
   for (const auto& [pattern, count] : given.list<std::pair<std::string, std::int64_t>>("ranges"))
     options.ranges.push_back({pattern, count});
   const auto chat_template = given.maybe<Path>("chat_template");
+  const auto codes = given.maybe<std::variant<Path, Codes>>("codes");
   return on_base(given, [&](const Checkpoint& base, const TableHints& hints) {
+    if (codes) options.codes = codes->index() == 0 ? Codes::open(std::get<Path>(*codes)) : std::get<Codes>(*codes);
     if (chat_template) options.chat_template = NewChatTemplate::open(*chat_template);
     return add_tokens(Vocabulary::of(base, hints), tokens, options);
   });

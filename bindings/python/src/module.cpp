@@ -140,6 +140,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace tokengraft::python;
   bind_errors();
   bind_checkpoints(module);
+  bind_codes(module);
   bind_edits(module);
   bind_live(module);
   bind_batches(module);

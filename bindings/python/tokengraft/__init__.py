@@ -7,7 +7,7 @@ from . import _hub as _hub
 from ._adapter import AdamW, Adapter
 from ._build import VERSION as __version__
 from ._commands import adapt, convert, embed, evaluate, merge, run, train
-from ._core import Batch, Checkpoint, Pass, Tokenizer, TrainingData, VocabEdit
+from ._core import Batch, Checkpoint, Codes, Pass, Tokenizer, TrainingData, VocabEdit
 from ._edits import (
     Init,
     add_tokens,
@@ -16,6 +16,7 @@ from ._edits import (
     extend,
     extend_savings,
     load_tokenizer,
+    make_codes,
     prune,
     resize,
     save,
@@ -47,6 +48,7 @@ __all__ = [
     "BatchSource",
     "Beam",
     "Checkpoint",
+    "Codes",
     "Embedder",
     "Error",
     "Init",
@@ -84,6 +86,7 @@ __all__ = [
     "load_llopa_specials",
     "load_model",
     "load_tokenizer",
+    "make_codes",
     "merge",
     "prune",
     "read_backbone_ref",

@@ -69,6 +69,28 @@ class Tokenizer:
     def token_of(self, id: int) -> str | None: ...
     def __len__(self) -> int: ...
 
+class Codes:
+    """A code for each of some items, and the centroids that its numbers stand for."""
+
+    @staticmethod
+    def open(file: _Path) -> Codes:
+        """Reads what `save` or the command `embeddings codes` wrote."""
+    @property
+    def codes(self) -> Tensor:
+        """[items, levels], with one more column if there were collisions."""
+    @property
+    def centroids(self) -> list[Tensor]:
+        """[clusters, width] for each level."""
+    @property
+    def errors(self) -> list[float]:
+        """After each level, the squared error as a share of the variance. `open` leaves it empty."""
+    def texts(self) -> list[str]:
+        """One for each item, such as <a_12><b_3><c_200>."""
+    def tokens(self) -> list[str]:
+        """Those that the texts are made of, level by level."""
+    def save(self, file: _Path, *, force: bool = False, sync: bool = True) -> None:
+        """Writes a line for each item to F.jsonl, and F.centroids.safetensors beside it."""
+
 class VocabEdit:
     """A planned change of vocabulary. `apply` carries it out."""
 
@@ -212,6 +234,7 @@ def read_data(model: LoadedModel, given: _Given, /) -> TrainingData: ...
 def files_of(checkpoint: Checkpoint, /) -> dict[str, bytes]: ...
 def find_tables(checkpoint: Checkpoint, input: str, axes: Mapping[str, int], /) -> list[tuple[str, Role, int]]: ...
 def add_tokens(given: _Given, /) -> VocabEdit: ...
+def make_codes(given: _Given, /) -> Codes: ...
 def resize(given: _Given, /) -> VocabEdit: ...
 def extend(given: _Given, /) -> VocabEdit: ...
 def extend_savings(given: _Given, /) -> list[dict[str, Any]]: ...

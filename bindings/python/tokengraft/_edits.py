@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from . import _core
-from ._core import Tokenizer, VocabEdit
+from ._core import Codes, Tokenizer, VocabEdit
 from ._described import with_shared_arguments
 from ._model import Source
 from ._types import Array, Columns, Files, StrPath
@@ -48,6 +48,7 @@ def add_tokens(
     ranges: Sequence[tuple[str, int]] = (),
     descriptions: Mapping[str, str] | None = None,
     vectors: Array | None = None,
+    codes: Codes | StrPath | None = None,
     chat_template: StrPath | None = None,
     table: str | None = None,
     vocab_axis: Axes | None = None,
@@ -62,6 +63,18 @@ def add_tokens(
             It is installed, with its markers.
     """
     return _core.add_tokens(locals())
+
+
+@with_shared_arguments
+def make_codes(vectors: Array | StrPath, *, levels: int = 3, size: int = 256, seed: int = 0) -> Codes:
+    """Gives each vector a code of its own, by residual k-means. `add_tokens` takes the result as `codes`.
+
+    Args:
+        vectors: A row for each item: a tensor, an array, or the .npy or .safetensors file that `embed` wrote.
+        levels: How many times to cluster what is left of the vectors. One more level numbers any collisions.
+        size: The most clusters in a level.
+    """
+    return _core.make_codes(locals())
 
 
 @with_shared_arguments

@@ -13,7 +13,7 @@ from ._edits import Init, add_tokens
 from ._errors import Error
 from ._live import LiveModel, follow_config, main_tables
 from ._model import Source
-from ._types import Array
+from ._types import Array, StrPath
 
 Live = TypeVar("Live", bound=torch.nn.Module)
 
@@ -96,7 +96,7 @@ def apply(edit: _core.VocabEdit, base: Any, tokenizer: Any = None) -> Any:
 def add_tokens_in_place(
     model: torch.nn.Module,
     tokenizer: Any,
-    tokens: Sequence[str],
+    tokens: Sequence[str] = (),
     *,
     special: bool = False,
     single_word: bool = False,
@@ -105,6 +105,7 @@ def add_tokens_in_place(
     roles: Mapping[str, str] | None = None,
     inside_words: bool = False,
     vectors: Array | None = None,
+    codes: _core.Codes | StrPath | None = None,
 ) -> _core.VocabEdit:
     """`add_tokens` and `apply` on a live model, whose table may have any name.
 

@@ -52,6 +52,7 @@ SHARED_ARGUMENTS = {
     "inside_words": "Tokens that are words match inside longer words too.",
     "roles": "'eos', 'bos' or 'pad' to its new token, which is added if need be.",
     "vectors": "The new input rows, as a tensor or an array with one row for each token.",
+    "codes": "What `make_codes` gave, or its saved file. Its tokens are added, with rows from its centroids.",
     # The parts of an adapter
     "lora_rank": "Trains LoRA of this rank.",
     "lora_alpha": "LoRA's scale times its rank. By default twice the rank.",

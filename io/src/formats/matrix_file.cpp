@@ -23,12 +23,19 @@ std::string npy_field(const std::string& header, const std::string& key) {
              : header.substr(std::min(header.size(), header.find_first_not_of(' ', at + key.size() + 3)));
 }
 
+[[noreturn]] void refuse_quantized(const fs::path& path, bool is_signed) {
+  fail(ErrorKind::unsupported, path, " holds ", is_signed ? "int8" : "uint8",
+       " numbers: quantised vectors without their ranges, or packed binary ones. Give floating-point vectors, as "
+       "'tokengraft embed' writes by default.");
+}
+
 LazyTensor open_npy(const Bytes& file, const fs::path& path) {
   constexpr std::uint64_t kLongestHeader = 1 << 16;
   const auto start = file.slice(0, std::min(file.size(), kLongestHeader)).text();
   const auto end = start.find('\n', 10);
   const auto header = start.substr(0, end);
   const auto type = npy_field(header, "descr").substr(0, 5);
+  if (type == "'|i1'" || type == "'|u1'") refuse_quantized(path, type[2] == 'i');
   if (end == std::string::npos || (type != "'<f2'" && type != "'<f4'" && type != "'<f8'"))
     fail(ErrorKind::unsupported, path, " holds NumPy's ", in_quotes(type),
          ". Supported: little-endian float16, float32 and float64.");
@@ -85,6 +92,8 @@ StoredMatrix open_matrix(const fs::path& path) {
     }
   }
   const auto& shape = matrix.values.shape();
+  if (const auto dtype = matrix.values.dtype(); dtype == DType::I8 || dtype == DType::U8)
+    refuse_quantized(path, dtype == DType::I8);
   if (shape.size() != 2 || matrix.values.numel() == 0 || !is_plain_float(matrix.values.dtype()))
     fail(ErrorKind::usage, path, " holds ", dtype_name(matrix.values.dtype()), " ", shape_text(shape),
          ", not a matrix of floating-point numbers.");

@@ -36,6 +36,45 @@ struct NewChatTemplate {
   bool starts_as_text = false;  ///< It is to write first what the model's tokenizer puts before a text, such as BOS.
 };
 
+/// A code for each of some items, such as `<a_12><b_3><c_200>`: the cluster of its vector, the cluster of what that
+/// one's centroid leaves of it, and so on. If any two items are alike at every level, one more level numbers them.
+struct Codes {
+  /// Reads what `save` wrote.
+  static Codes open(const std::filesystem::path& file);
+
+  /// F.centroids.safetensors, for F.jsonl.
+  static std::filesystem::path centroids_file(const std::filesystem::path& file);
+
+  /// The refusals of `save`, for callers who want them before the clustering.
+  static void check_targets(const std::filesystem::path& file, const WriteOptions& options,
+                            const std::vector<std::filesystem::path>& sources = {});
+
+  at::Tensor codes;                   ///< I64 [items, levels], with one more column if there were collisions.
+  std::vector<at::Tensor> centroids;  ///< F32 [clusters, width] for each level. An item's add up to about its vector.
+  /// After each level, the squared error as a share of the vectors' variance. `open` leaves it empty.
+  std::vector<double> errors;
+  std::vector<std::filesystem::path> sources;  ///< Never written over.
+
+  /// One for each item.
+  [[nodiscard]] std::vector<std::string> texts() const;
+
+  /// Those that the texts are made of, level by level.
+  [[nodiscard]] std::vector<std::string> tokens() const;
+
+  /// Writes JSON Lines, with the centroids beside them.
+  void save(const std::filesystem::path& file, const WriteOptions& options = {}) const;
+};
+
+struct CodeOptions {
+  std::int64_t levels = 3;
+  std::int64_t size = 256;  ///< The most clusters in a level.
+  std::uint64_t seed = 0;   ///< The same one gives the same codes, with any number of threads.
+};
+
+/// Residual k-means, on the rows of a matrix or of a .npy or .safetensors file. It holds one copy of them, in F32.
+Codes make_codes(const at::Tensor& vectors, const CodeOptions& options = {});
+Codes make_codes(const std::filesystem::path& vectors, const CodeOptions& options = {});
+
 struct AddTokensOptions {
   bool special = false;      ///< Matched before normalisation, and skipped by `skip_special_tokens`.
   bool single_word = false;  ///< No token matches inside a longer word. By default that holds for words alone.
@@ -54,6 +93,8 @@ struct AddTokensOptions {
   /// that would outweigh the old tokens.
   at::Tensor vectors;
   std::optional<NewChatTemplate> chat_template;
+  /// Their tokens follow the ranges. With the "auto" initialiser their rows, a head's too, lie as the centroids do.
+  std::optional<Codes> codes;
 };
 
 /// Plans new tokens. They take the table's spare rows first, and those that exist already are reported and skipped.

@@ -10,6 +10,7 @@
 #include "tokengraft/io/boundary_ids.h"
 
 #include "apply/token_references.h"
+#include "codes/code_tokens.h"
 #include "plan/add/token_requests.h"
 #include "plan/add/tokenizer_editor.h"
 #include "plan/add/vector_rows.h"
@@ -104,6 +105,7 @@ class Addition {
     fresh_.push_back({id, text, request.special || request.is_marker ? TokenKind::special : TokenKind::added,
                       description == options_.descriptions.end() ? "" : description->second});
     if (request.vector >= 0) vector_of_[id] = request.vector;
+    if (request.code >= 0) code_of_[id] = request.code;
     if (merges) return;
     spelled_anew_.push_back(text);
     if (respaced) markers_.push_back(text);
@@ -131,8 +133,13 @@ class Addition {
     std::ranges::stable_sort(update.spec.added_tokens, {}, &AddedToken::id);
 
     const auto count = std::ssize(added_);
-    auto recipe = vector_rows(options_.vectors, std::move(vector_of_), options_.init.seed, vocabulary_.model,
+    const auto seed = options_.init.seed;
+    auto recipe = vector_rows({options_.vectors, std::move(vector_of_)}, seed, vocabulary_.model,
                               make_initializer(vocabulary_, options_.init, std::move(fresh_)));
+    if (options_.codes && options_.init.is("auto")) {
+      recipe = vector_rows({code_layout(*options_.codes, seed), std::move(code_of_), VectorUse::layout}, seed,
+                           vocabulary_.model, std::move(recipe));
+    }
     auto edit =
         plan_new_tokens(vocabulary_, std::move(update), std::move(added_), options_.multiple_of, std::move(recipe));
     for (const auto id : renamed_) edit.untrained.push_back(placed_id(vocabulary_, count, id));
@@ -140,6 +147,7 @@ class Addition {
     std::ranges::sort(edit.untrained);
     edit.untrained.erase(std::ranges::unique(edit.untrained).begin(), edit.untrained.end());
     if (options_.init.donor) edit.sources.push_back(options_.init.donor->path);
+    if (options_.codes) std::ranges::copy(options_.codes->sources, std::back_inserter(edit.sources));
     if (options_.chat_template && !options_.chat_template->path.empty())
       edit.sources.push_back(options_.chat_template->path);
     return edit;
@@ -183,6 +191,10 @@ class Addition {
   }
 
   void note_existing(const TokenRequest& request, std::int64_t id) {
+    if (request.code >= 0) {
+      fail(ErrorKind::usage, in_quotes(request.text), " is token ", id,
+           " already, and would stand for something else in these codes. Add them to a model that has no codes yet.");
+    }
     if (request.vector >= 0 || options_.descriptions.contains(request.text)) {
       fail(ErrorKind::usage, in_quotes(request.text), " is token ", id, " already, so its row would not start from ",
            request.vector >= 0 ? "its vector" : "its description", ". Choose another text, or leave it out.");
@@ -247,6 +259,7 @@ class Addition {
   VocabEdit::TokenIds existing_;
   std::vector<NewToken> fresh_;
   std::map<std::int64_t, std::int64_t> vector_of_;
+  std::map<std::int64_t, std::int64_t> code_of_;
   std::vector<std::int64_t> renamed_;
   std::vector<std::string> spelled_anew_;
   std::vector<std::string> markers_;
@@ -267,7 +280,7 @@ VocabEdit add_tokens(const Vocabulary& vocabulary, const std::vector<std::string
   const auto options = with_fitted_template(given, vocabulary);
   const auto requests = token_requests(tokens, options);
   if (requests.empty() && options.renames.empty() && !options.chat_template)
-    fail(ErrorKind::usage, "No tokens were given. Pass `tokens` or `ranges`.");
+    fail(ErrorKind::usage, "No tokens were given. Pass `tokens`, `ranges` or `codes`.");
   Addition addition(vocabulary, options);
   for (const auto& [from, to] : options.renames) addition.rename(from, to);
   for (const auto& request : requests) addition.add(request);

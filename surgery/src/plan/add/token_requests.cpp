@@ -84,6 +84,15 @@ std::vector<TokenRequest> token_requests(const std::vector<std::string>& tokens,
   if (!repeated.empty()) warn(concat("Listed more than once, and added once: ", some_of(repeated), "."));
   if (options.vectors.defined()) require_vectors_fit(options.vectors, listed);
 
+  std::int64_t code = 0;
+  for (const auto& token : options.codes ? options.codes->tokens() : std::vector<std::string>()) {
+    if (places.contains(token) || options.descriptions.contains(token))
+      fail(ErrorKind::usage, in_quotes(token), " is one of the tokens of `codes`, and is given besides. Give it once.");
+    auto& wanted = request(token);
+    wanted.is_marker = true;
+    wanted.code = code++;
+  }
+
   for (const auto& [token, text] : options.descriptions) {
     require_utf8(text, concat("The description of ", in_quotes(token)));
     if (text.find_first_not_of(" \t\n") == std::string::npos)

@@ -14,6 +14,7 @@ struct TokenRequest {
   bool is_marker = false;    ///< Its text says nothing of its meaning.
   bool may_exist = false;    ///< Its being there already is no surprise.
   std::int64_t vector = -1;  ///< Its row of `vectors`.
+  std::int64_t code = -1;    ///< Its place among the tokens of the codes.
 };
 
 /// Each once, in the order of their ids: `tokens`, the ranges', and those that only another option names.

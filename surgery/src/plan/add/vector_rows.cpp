@@ -42,7 +42,6 @@ at::Tensor turned_into(std::int64_t width, const at::Tensor& vectors, std::uint6
 double typical_length(const at::Tensor& rows) { return rows.square().sum(1).mean().sqrt().item<double>(); }
 
 at::Tensor fitted_to_input(const RowSource& table, const at::Tensor& vectors, std::uint64_t seed) {
-  if (vectors.size(1) == table.width) return vectors;
   const auto turned = turned_into(table.width, centred_within(vectors, table.width), seed);
   const auto mean = mean_row(table).to(at::kFloat);
   const auto spread = typical_length(turned);
@@ -109,17 +108,18 @@ bool would_swamp(const RowSource& table, const at::Tensor& vectors, const at::Te
 
 class VectorRows final : public RowInitializer {
  public:
-  VectorRows(const at::Tensor& vectors, std::map<std::int64_t, std::int64_t> row_of, std::uint64_t seed,
-             std::optional<Checkpoint> model, std::shared_ptr<const RowInitializer> otherwise)
-      : vectors_(vectors.detach().to(at::kCPU, at::kFloat, false, /*copy=*/true)),
-        row_of_(std::move(row_of)),
+  VectorRows(TokenVectors given, std::uint64_t seed, std::optional<Checkpoint> model,
+             std::shared_ptr<const RowInitializer> otherwise)
+      : vectors_(given.vectors.detach().to(at::kCPU, at::kFloat, false, /*copy=*/true)),
+        row_of_(std::move(given.row_of)),
+        is_layout_(given.use == VectorUse::layout),
         seed_(seed),
         model_(std::move(model)),
         otherwise_(std::move(otherwise)) {}
 
   [[nodiscard]] RowSource make_rows(const RowRequest& request) const override {
     auto others = otherwise_->make_rows(request);
-    if (request.role != TableRole::input) return others;
+    if (request.role != TableRole::input && !(is_layout_ && request.predicts())) return others;
     auto rows = others.read(0, others.rows).to(at::kFloat).clone(at::MemoryFormat::Contiguous);
     std::vector<std::int64_t> places;
     std::vector<std::int64_t> sources;
@@ -135,9 +135,13 @@ class VectorRows final : public RowInitializer {
  private:
   [[nodiscard]] at::Tensor fitted_to(const RowRequest& request) const {
     const auto& table = request.old_rows;
-    if (!request.tied || (model_ && !predicts_tokens(*model_))) return fitted_to_input(table, vectors_, seed_);
+    // With the mean row, the mean bias gives the mean of the old logits.
+    if (request.role == TableRole::bias) return mean_row(table).to(at::kFloat).expand({vectors_.size(0), -1});
+    const bool could_be_rows = !is_layout_ && vectors_.size(1) == table.width;
+    if (!request.predicts() || (model_ && !predicts_tokens(*model_)))
+      return could_be_rows ? vectors_ : fitted_to_input(table, vectors_, seed_);
     const auto states = model_ ? sample_states(*model_) : at::Tensor();
-    if (vectors_.size(1) == table.width) {
+    if (could_be_rows) {
       if (!would_swamp(table, vectors_, states)) return vectors_;
       notify(
           "The table is also the head, where these vectors would outweigh the old tokens. They are turned and scaled "
@@ -148,6 +152,7 @@ class VectorRows final : public RowInitializer {
 
   at::Tensor vectors_;
   std::map<std::int64_t, std::int64_t> row_of_;
+  bool is_layout_;
   std::uint64_t seed_;
   std::optional<Checkpoint> model_;
   std::shared_ptr<const RowInitializer> otherwise_;
@@ -155,12 +160,11 @@ class VectorRows final : public RowInitializer {
 
 }  // namespace
 
-std::shared_ptr<const RowInitializer> vector_rows(const at::Tensor& vectors,
-                                                  std::map<std::int64_t, std::int64_t> row_of, std::uint64_t seed,
+std::shared_ptr<const RowInitializer> vector_rows(TokenVectors given, std::uint64_t seed,
                                                   const std::optional<Checkpoint>& model,
                                                   std::shared_ptr<const RowInitializer> otherwise) {
-  return row_of.empty() ? otherwise
-                        : std::make_shared<VectorRows>(vectors, std::move(row_of), seed, model, std::move(otherwise));
+  if (given.row_of.empty()) return otherwise;
+  return std::make_shared<VectorRows>(std::move(given), seed, model, std::move(otherwise));
 }
 
 }  // namespace tokengraft
