@@ -5,6 +5,7 @@ import shutil
 import pytest
 from safetensors.torch import load_file
 
+import tokengraft
 from folders import cache_as, copy_of, read_json
 from training import distance, metrics
 
@@ -96,6 +97,16 @@ def test_an_old_adapt_run_whose_corpus_reads_differently_goes_on_with_its_own_co
     assert (stored / "new.run/training.txt").read_bytes() == copy
     (stored / "corpus.txt").write_bytes(copy * 3)
     assert "in its --corpus or first --eval-data." in tg.fails(*ADAPT, "--steps", 4, "--resume", "--dtype", "f32")
+
+
+def test_codes_and_their_centroids(tg, data, stored):
+    """They are those of the points 0, 1, 10, 11 and 11 on a line, in two levels of two."""
+    file = data / "stored/0.3/codes.jsonl"
+    codes = tokengraft.Codes.open(file)
+    points = sum(rows[codes.codes[:, level]] for level, rows in enumerate(codes.centroids))
+    assert points[:, 0].tolist() == pytest.approx([0, 1, 10, 11, 11], abs=0.2)
+    added = tg.json("add-tokens", "base", "--codes", file, "-o", "coded")["added"]
+    assert sorted(added) == ["<a_0>", "<a_1>", "<b_0>", "<b_1>", "<c_0>", "<c_1>"]
 
 
 def test_a_static_model(tg, data, tmp_path):
