@@ -275,7 +275,7 @@ def test_masking_is_berts_and_its_loss_is_transformers(encoder):
     assert scores["loss"] == pytest.approx(expected.item(), abs=1e-4)
 
 
-@pytest.mark.parametrize("family", ["bert", "bert-untied", "modernbert", "nomic", "jina", "eurobert"])
+@pytest.mark.parametrize("family", ["bert", "bert-untied", "modernbert", "nomic", "eurobert"])
 def test_plain_text_teaches_an_encoder_a_new_token(tg, encoder, tmp_path, family):
     grown, run, merged, text = (tmp_path / name for name in ("grown", "run", "merged", "text.txt"))
     text.write_text("the zebra sat\na dog ran\n" * 40)

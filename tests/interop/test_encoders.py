@@ -32,7 +32,7 @@ def test_states_and_logits_are_transformers(tg, encoder, tmp_path, family):
 def test_packed_documents_have_the_states_and_gradients_that_they_have_alone(encoder, family, ops):
     documents = [IDS[:length] for length in (140, 1, 75, 9, 100, 8)]
     model, peer = tokengraft.load_model(encoder(family), ops=ops), AutoModel.from_pretrained(encoder(family))
-    (rows,) = model.attach(rows=range(5, 150)).parameters()
+    rows = model.attach(rows=range(5, 150)).parameters()[0]
     hidden = model.hidden(tokengraft.Batch(documents))
     expected = torch.cat([peer(torch.tensor([ids])).last_hidden_state[0] for ids in documents])
     direction = torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0))

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import transformers
+from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer
 
 import tokengraft
@@ -67,6 +68,19 @@ def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, famil
     tokengraft.convert(file, back := tmp_path / "back")
     for vectors in (tokengraft.load_embedder(file).embed([LONG]), theirs(back, [LONG])):
         assert_close(vectors, expected)
+
+
+def test_lora_on_part_of_nomics_fused_matrix_reaches_llama_cpp_merged_or_beside_the_file(tg, encoder, tmp_path):
+    model, adapter = uncased(encoder("nomic"), tmp_path / "base"), tmp_path / "adapter"
+    torch.manual_seed(0)
+    lora = LoraConfig(r=2, target_modules=["k_proj", "down_proj"], init_lora_weights=False)
+    get_peft_model(transformers.AutoModel.from_pretrained(model), lora).save_pretrained(adapter)
+    expected = tokengraft.load_embedder(model, adapter=adapter, normalize=True).embed([LONG])
+    tg.run("convert", model, "-o", file := tmp_path / "m.gguf")
+    tg.run("merge", file, "--adapter", adapter, "-o", merged := tmp_path / "merged.gguf")
+    tg.run("convert", adapter, "--base", file, "-o", beside := tmp_path / "lora.gguf")
+    assert_close(llama_vector(merged, LONG), expected, 2e-3)
+    assert_close(llama_vector(file, LONG, "--lora", beside), expected, 2e-3)
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ from edit_cases import write
 from embedding_models import TEXTS, assert_close, theirs
 from folders import copy_of, read_json, update_json, weights
 from published_layouts import LAYOUTS, with_jinas_stage
-from test_embedding_training import BOTH, TRIPLES, their_loss
+from test_embedding_training import TRIPLES, their_loss
 from training import write_lines
 
 EACH = pytest.mark.parametrize("name", LAYOUTS)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cut to the length|unknown token|a pooler)")
 KEPT = ["the cat sat on a mat.", "a dog ran far"]
 
 
@@ -83,7 +84,9 @@ def test_old_text_keeps_its_vector_through_each_edit(tg, published, tmp_path, na
 def test_pairs_train_as_in_sentence_transformers_and_the_merge_keeps_the_layout(tg, published, tmp_path, name):
     base, run, merged = published(name), tmp_path / "run", tmp_path / "merged"
     data, texts = write_lines(tmp_path / "data.jsonl", TRIPLES), [record["anchor"] for record in TRIPLES]
-    result = tg.json("train", base, "--data", data, *BOTH, "--train-modules", "norms", "--steps", 8, "-o", run)
+    rows = f"5-{read_json(base / 'config.json')['vocab_size'] - 1}"
+    parts = ["--lora-rank", 4, "--rows", rows, "--train-modules", "norms"]
+    result = tg.json("train", base, "--data", data, *parts, "--lr", 0.01, "--steps", 8, "-o", run)
     peer = SentenceTransformer(str(base))
     prompts = {key: peer.prompts.get("query" if key == "anchor" else "document") or "" for key in TRIPLES[0]}
     prompted = [{key: prompts[key] + text for key, text in record.items()} for record in TRIPLES]
