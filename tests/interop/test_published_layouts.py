@@ -54,10 +54,12 @@ def test_nomic_without_a_stated_length_stops_where_it_was_trained_and_may_have_l
 
 
 @pytest.mark.parametrize("rope", [None, dict(rope_type="dynamic", rope_theta=1000.0, factor=2.0)])
-def test_nomics_rope_stretches_as_in_transformers(published, tmp_path, rope):
+def test_nomics_rope_stretches_as_in_transformers(tg, published, tmp_path, rope):
     model, long = copy_of(published("nomic"), tmp_path / "model"), [max(TEXTS, key=len)]
     update_json(model / "config.json", rotary_scaling_factor=2, rope_parameters=rope)
     assert_close(ours(model, long), theirs(model, long))
+    if rope:
+        assert "RoPE" in tg.fails("convert", model, "-o", tmp_path / "m.gguf")
 
 
 @EACH
