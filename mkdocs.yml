@@ -43,6 +43,7 @@ nav:
       - docs/choices-and-beams.md
       - docs/quantising.md
       - docs/sentence-embeddings.md
+      - docs/translations.md
       - docs/tokenizer.md
       - docs/chat-templates.md
       - docs/formats.md

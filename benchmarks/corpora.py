@@ -18,8 +18,10 @@ import sys
 import tarfile
 import tempfile
 import urllib.request
+from collections.abc import Iterable
 from pathlib import Path
 
+from alignment import sure_pairs
 from measure import DATA
 
 PACKAGE = "nltk_data=2022.05.27=ha770c72_0"
@@ -78,8 +80,27 @@ def english_kinds() -> list[str]:
 def translations() -> list[tuple[str, str]]:
     """German sentences with their English ones. No sentence comes twice."""
     lines = (nltk_corpora() / ALIGNED).read_text(encoding="latin-1").split("\n")
-    by_english = {english.strip(): german.strip() for german, english in zip(lines[::3], lines[1::3], strict=False)}
-    return list({german: english for english, german in by_english.items() if english and german}.items())
+    return distinct(zip(lines[::3], lines[1::3], strict=False))
+
+
+def distinct(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    by_english = {english.strip(): other.strip() for other, english in pairs}
+    return list({other: english for english, other in by_english.items() if english and other}.items())
+
+
+def aligned_europarl(language: str) -> list[tuple[str, str]]:
+    """Sentences with their English ones, in the order of the sittings. No sentence comes twice."""
+
+    def lines(file: Path) -> list[str]:
+        return [line.strip() for line in file.read_text(encoding="utf-8").splitlines() if line.strip()]
+
+    folder, pairs = nltk_corpora() / "europarl_raw", []
+    english = {file.stem: lines(file) for file in (folder / "english").glob("ep-*")}
+    for file in sorted((folder / language).glob("ep-*")):
+        ours, theirs = lines(file), english.get(file.stem, [])
+        if abs(len(ours) - len(theirs)) <= len(ours) / 5:  # Some sittings are missing or cut short in one language.
+            pairs += sure_pairs(ours, theirs)
+    return distinct(pairs)
 
 
 def senses() -> list[tuple[str, str]]:

@@ -202,7 +202,7 @@ Json json_of(const AdaptResult& result) {
                {"findings", json_of(result.findings)}};
   for (const auto& [token, id] : result.added) json["added"][token] = id;
   const auto figure = [&](const HeldOutScore& score) {
-    return or_null(score.cosine ? score.cosine : score.bits_per_byte);
+    return or_null(score.found ? score.found : score.cosine ? score.cosine : score.bits_per_byte);
   };
   json["others"] = Json::array();
   for (const auto& [file, before, after] : result.others) {
@@ -211,6 +211,7 @@ Json json_of(const AdaptResult& result) {
                               {"after", figure(after)},
                               {"tokens_before", before.tokens},
                               {"tokens_after", after.tokens}});
+    if (after.source_cosine) json["others"].back()["source_cosine"] = *after.source_cosine;
   }
   json["acceptance"] = nullptr;
   if (const auto& rate = result.acceptance) json["acceptance"] = {{"before", rate->before}, {"after", rate->after}};

@@ -53,6 +53,9 @@ def desk(hub, data, tmp_path):
     write(tmp_path / "greek.txt", made_up_text("αβγδεζηθικλμνξοπρστυφχψω", 400))
     for name in "english.txt", "domain.txt", "held-out.txt":
         write(tmp_path / name, "".join(f"The capital of {land} is {city}.\n" for land, city in CAPITALS.items()))
+    sides = (made_up_text(letters, 30).splitlines() for letters in ("aeiklmnost", "αεικλμνοστ"))
+    translated = [{"source": source, "translation": greek} for source, greek in zip(*sides, strict=True)]
+    write_lines(tmp_path / "translations.jsonl", translated)
     write(tmp_path / "words.txt", "blorft\nzorkmid\n")
     (tmp_path / "books").mkdir()
     for name in "german.txt", "finnish.txt", "lines.txt", "books/one.txt":

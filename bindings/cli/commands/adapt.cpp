@@ -34,6 +34,7 @@ std::string table_of(const AdaptResult& result) {
   auto texts = result.others;
   if (texts.empty()) texts.push_back({.before = result.before, .after = *result.after});
   std::string tokens;
+  std::string found;
   std::string scores;
   for (const auto& [file, before, after] : texts) {
     const auto name = !file.empty()              ? printable(file.string())
@@ -42,8 +43,15 @@ std::string table_of(const AdaptResult& result) {
     const auto untrained =
         scores.empty() ? concat(" (", figure(result.untrained), " with the new tokens untrained)") : "";
     tokens += table_row(cell(before.tokens_per_word, 2), cell(after.tokens_per_word, 2), name);
-    scores += table_row(figure(before), figure(after), name + untrained);
+    if (after.found) {
+      found += table_row(cell(before.found), cell(after.found), concat(name, " (among ", after.sources, " sources)"));
+      scores += table_row(figure(before), figure(after), concat("the translations in ", name, ", to their sources'"));
+      scores += table_row(cell(1), cell(after.source_cosine), "the sources in " + name);
+    } else {
+      scores += table_row(figure(before), figure(after), name + untrained);
+    }
   }
+  if (!found.empty()) found.insert(0, "Share of translations that find their source\n");
   std::string speed;
   if (const auto& effects = result.effects) {
     scores +=
@@ -57,7 +65,7 @@ std::string table_of(const AdaptResult& result) {
         "Share of the target's tokens that it guesses\n" +
         table_row(cell(rate->before), cell(rate->after), "in its greedy answers (Before is the untrained transplant)");
   }
-  return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens,
+  return concat(table_row("Before", "After", ""), "Tokens per word\n", tokens, found,
                 result.effects ? "Bits per byte, where lower is better\n" : "Mean cosine to the old vectors\n", scores,
                 speed, result.caveat(),
                 result.others.empty() ? " Score those with 'eval', or give a new run --eval-data for each.\n" : "\n");
@@ -68,13 +76,14 @@ class Adapt final : public Command {
     auto& training = options_.training;
     auto& trainer = training.trainer;
     model_.declare(flags);
-    corpus_.declare(flags, "--corpus", "The new language or domain", /*required=*/false);
+    corpus_.declare(flags, "--corpus", "The new language or domain; for an embedding model, also translations",
+                    /*required=*/false);
     flags.add("--tokenizer", &tokenizer_,
               "Take this model's tokenizer instead of learning tokens; --corpus is then optional");
     flags.add("--draft", &options_.draft, "With --tokenizer: make a draft for that model, and learn from it");
     output_.declare(flags, "The model folder to write, or OUT.gguf. The work is kept beside it, in OUT.run");
     flags.add("--count", &count_,
-              "How many tokens to add (default: 2000, or what the budget can teach an embedding model)");
+              "How many tokens to add (default: 2000; for an embedding model, what it can be taught)");
     flags.add("--minutes", &trainer.minutes, "The time for the whole run");
     flags.add("--steps", &trainer.steps, "Optimiser updates, instead of --minutes");
     flags.add("--resume", &training.resume, "Go on from OUT.run; with a larger budget, train longer");
@@ -94,7 +103,7 @@ class Adapt final : public Command {
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "That of the new rows (default: up to 0.07 of the table's spread)");
     flags.add("--batch-size", &trainer.batch_size,
-              "Sequences in one pass (default: 2, or 8 lines for an embedding model)");
+              "Sequences in one pass (default: 2; for an embedding model, 8 lines or 16 translations)");
     flags.add("--seq-len", &training.seq_len, "Tokens in a sequence (default: the model's context, up to 128)");
     flags.add("--grad-accum", &trainer.grad_accum, "Passes in one update");
     flags.add("--checkpoint-activations", &trainer.checkpoint_activations, "Run layers twice, to save memory");

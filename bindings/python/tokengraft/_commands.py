@@ -359,11 +359,12 @@ def adapt(
     """Teaches a model a language: extends, trains, merges and checks it. Give `minutes` or `steps`.
 
     Args:
-        corpus: The new language or domain. It is given as `train`'s data is.
+        corpus: The new language or domain. It is given as `train`'s data is. From {"source", "translation"} records an
+            embedding model learns to give each translation its source's vector, and "before" and "after" have "found".
         output: The model folder to write, which is required. The work is kept beside it, in OUTPUT.run.
         tokenizer: A model whose tokenizer is taken, in place of learning tokens. `corpus` is then optional.
         draft: Makes a draft for that model, which the result learns from in place of the source.
-        count: How many tokens to add. By default 2000, or for an embedding model as many as the budget can teach.
+        count: How many tokens to add. By default 2000, or for an embedding model as many as it can be taught.
         minutes: The time for the whole run.
         resume: Goes on from OUTPUT.run. With a larger budget, it trains longer.
         eval_data: Text to judge by. Each file of a list is scored apart, in the result's "others", and the first
@@ -375,7 +376,7 @@ def adapt(
         lora_rank: LoRA's rank, where 0 trains the new rows alone. By default 32, or 0 for an embedding model.
         lr: LoRA's peak learning rate. By default it follows the size of the model's weights.
         rows_lr: That of the new rows. By default it follows the size of the table's values.
-        batch_size: Sequences in one pass. By default 2, or 8 lines for an embedding model.
+        batch_size: Sequences in one pass. By default 2; for an embedding model, 8 lines or 16 translations.
         seq_len: Tokens in a sequence. By default the model's context, up to 128.
         retain: The share of training that keeps what the model could do. By default 0.2.
         no_ngram_guide: Trains on the labels alone, without the corpus's own trigram counts.

@@ -19,11 +19,11 @@ namespace {
 using Keys = std::set<std::string>;
 
 constexpr const char* kForms =
-    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"}, {"sentence1", "sentence2", "score"}, {"prompt", "chosen", "rejected"} and {"input_ids"})";
+    R"({"text"}, {"prompt", "completion"}, {"messages"}, {"conversations"}, {"instruction", "output"}, {"anchor", "positive"}, {"sentence1", "sentence2", "score"}, {"source", "translation"}, {"prompt", "chosen", "rejected"} and {"input_ids"})";
 
 /// The key that tells each form, in the order in which they are tried.
-constexpr std::array kFormKeys = {"chosen",     "input_ids", "messages", "conversations", "conversation",
-                                  "completion", "output",    "text",     "anchor",        "sentence1"};
+constexpr std::array kFormKeys = {"chosen", "input_ids", "messages", "conversations", "conversation", "completion",
+                                  "output", "text",      "anchor",   "sentence1",     "translation"};
 
 /// Text to learn or to learn from. Beside a form that has no place for it, it would be lost.
 const Keys& content_keys() {
@@ -68,6 +68,7 @@ bool is_record_key(const std::string& key) {
 /// Whether `key` tells a form, where `has` says which keys there are.
 template <class Has>
 bool tells_form(const std::string& key, const Has& has) {
+  if (key == "translation") return has("source");
   if (key == "chosen") return has("rejected");
   if (key == "sentence1") return has("sentence2");
   return key == "output" ? has("instruction") : key != "anchor" || has("positive");
@@ -83,6 +84,7 @@ const std::string* mapped_key(const std::string& name, const Columns& columns) {
 /// Once the user has chosen columns, the keys of other forms are theirs to leave.
 OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   if (!record.is_object()) return record;
+  if (columns.contains("source") || columns.contains("translation")) spread_languages(record);
   Keys chosen;
   Keys unread;
   for (const auto& [ours, theirs] : columns) {
@@ -100,8 +102,8 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   const auto has_any = [&](const Keys& keys) {
     return std::ranges::any_of(keys, [&](const auto& key) { return chosen.contains(key); });
   };
-  Keys kept =
-      has_any(content_keys()) || has_any({"anchor", "positive", "sentence1", "sentence2"}) ? Keys() : content_keys();
+  const bool is_pair = has_any({"anchor", "positive", "sentence1", "sentence2", "source", "translation"});
+  Keys kept = has_any(content_keys()) || is_pair ? Keys() : content_keys();
   for (const Keys& form : {Keys{"prompt", "completion"}, Keys{"instruction", "input", "output"}}) {
     if (has_any(form)) kept.insert(form.begin(), form.end());
   }
@@ -109,7 +111,7 @@ OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
     kept.insert({"prompt", "chosen", "rejected"});
   static const Keys of_chats = {"system",    "system_prompt", "history", "tools", "functions",
                                 "documents", "images",        "videos",  "audios"};
-  const bool is_no_chat = has_any({"text", "anchor", "positive", "sentence1", "sentence2"});
+  const bool is_no_chat = is_pair || chosen.contains("text");
   auto result = OrderedJson::object();
   for (auto& [name, value] : record.get_ref<OrderedJson::object_t&>()) {
     const auto lower = lower_case(name);
@@ -132,6 +134,7 @@ class Normaliser {
       : record_(record), columns_(columns), is_prompt_(is_prompt) {}
 
   Document of_form(const std::string& key) {
+    if (key == "translation") return translation_document(record_);
     if (key == "text") return {.form = DocumentForm::text, .text = record_.take_text("text")};
     if (key == "completion") return completion();
     if (key == "output") return instruction();
@@ -392,7 +395,8 @@ Columns parse_columns(std::string_view list) {
 void refuse_pair(const std::string& what) {
   fail(
       ErrorKind::usage, what,
-      R"( is an {"anchor", "positive"} pair, or a scored one. Only 'train' and 'eval' take those, from a file that holds nothing else. `columns` text=anchor reads one side, or text=sentence1.)");
+      R"( is an {"anchor", "positive"} pair, or a scored one. Only 'train' and 'eval' take those, from a file that holds nothing else. `columns` text=anchor reads one side, or text=sentence1.)"
+      R"( Of {"source", "translation"} records, which 'adapt' takes too, text=translation does.)");
 }
 
 bool RecordForms::is_chosen(const std::string& name) const { return mapped_key(name, columns_) != nullptr; }
@@ -402,6 +406,7 @@ bool RecordForms::reads(const std::string& name) const { return is_chosen(name) 
 bool RecordForms::names_a_form(const std::vector<std::string>& names) const {
   Keys keys;
   for (const auto& name : names) keys.insert(is_chosen(name) ? *mapped_key(name, columns_) : lower_case(name));
+  if (columns_.contains("source") && keys.contains("translation")) return true;  // It may hold the languages.
   if (are_prompts_ && (keys.contains("prompt") || keys.contains("instruction"))) return true;
   return std::ranges::any_of(kFormKeys, [&](const std::string& key) {
     return keys.contains(key) && tells_form(key, [&](const char* other) { return keys.contains(other); });
@@ -411,8 +416,9 @@ bool RecordForms::names_a_form(const std::vector<std::string>& names) const {
 void refuse_unknown_form(const std::vector<std::string>& names, const std::string& what) {
   constexpr std::size_t kShown = 30;
   fail(ErrorKind::damaged, what, " has none of the forms ", kForms, ". It has ",
-       names.empty() ? "no keys" : some_of(names, kShown),
-       ". Name its keys with `columns`, as in `columns` prompt=question,completion=answer.");
+       names.empty() ? "no keys" : some_of(names, kShown), ". Name its keys with `columns`, as in `columns` ",
+       std::ranges::count(names, "translation") > 0 ? "source=en,translation=de."
+                                                    : "prompt=question,completion=answer.");
 }
 
 void RecordForms::require_columns_found() const {

@@ -100,9 +100,24 @@ std::string score_key(const Fields& record) {
 
 }  // namespace
 
+void spread_languages(OrderedJson& record) {
+  const auto found = record.find("translation");
+  if (found == record.end() || !found->is_object()) return;
+  const auto languages = std::move(*found);
+  record.erase("translation");
+  record.update(languages);
+}
+
+Document translation_document(Fields& record) {
+  return {.form = DocumentForm::pair,
+          .prompt = record.take_text("translation"),
+          .text = record.take_text("source"),
+          .is_translation = true};
+}
+
 bool is_pair_key(const std::string& key) {
-  return key == "anchor" || key == "positive" || key == "sentence1" || key == "sentence2" ||
-         std::ranges::count(kGradeKeys, key) > 0 || is_negative_key(key);
+  return key == "anchor" || key == "positive" || key == "sentence1" || key == "sentence2" || key == "source" ||
+         key == "translation" || std::ranges::count(kGradeKeys, key) > 0 || is_negative_key(key);
 }
 
 Document pair_document(Fields& record) {

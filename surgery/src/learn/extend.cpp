@@ -7,6 +7,7 @@
 
 #include "learn/extension.h"
 #include "learn/gentle_entries.h"
+#include "learn/sparing_entries.h"
 #include "plan/growth.h"
 #include "plan/spelling.h"
 #include "plan/token_index.h"
@@ -93,6 +94,24 @@ VocabEdit extend_gently(const Checkpoint& base, const Corpus& corpus, const Exte
                            options.count, limits);
   asked.count = limits ? 1 : options.count;
   report_shortfall(vocabulary, extension.learned, asked);
+  return plan_extension(vocabulary, std::move(extension), corpus, options);
+}
+
+VocabEdit extend_beside(const Checkpoint& base, const Corpus& corpus, const Corpus& spared,
+                        const ExtendOptions& options, std::optional<std::int64_t> least_joins) {
+  const auto vocabulary = Vocabulary::of(base);
+  const auto text = corpus.rereadable();
+  auto extension = learn_from(vocabulary, text, options);
+  auto& entries = extension.learned.entries;
+  // A join is no more frequent than the one that made its part, so no entry outlives its parts.
+  if (least_joins)
+    std::erase_if(entries, [&](const auto& entry) { return !entry.left.empty() && entry.saved < *least_joins; });
+  auto asked = options;
+  if (least_joins) asked.count = 1;
+  report_shortfall(vocabulary, extension.learned, asked);
+  drop_entries_of(passages_of(spared), passages_of(text), vocabulary, extension);
+  if (entries.empty())
+    fail(ErrorKind::usage, "There is nothing to learn: each token that the translations need, the sources use too.");
   return plan_extension(vocabulary, std::move(extension), corpus, options);
 }
 

@@ -101,6 +101,19 @@ class Adaptation {
     task_ = is_embedding_model(base_) ? vector_task(base_, options_) : language_task(base_, options_);
   }
 
+  /// The corpus may be a pipe, so only its copy in `folder` tells whether it holds translations.
+  void follow_corpus(const fs::path& folder) {
+    if (!has_corpus() || !holds_translations(training_part(folder))) return;
+    if (swap_ || !is_embedding_model(base_)) {
+      fail(ErrorKind::unsupported, "Translations teach a language to an embedding model that keeps its tokenizer. ",
+           "To learn from them as plain text, pass `columns` text=translation.");
+    }
+    task_ = translation_task(base_, options_);
+    if (holds_translations(held_out_part(folder))) return;
+    fail(ErrorKind::usage, "The first `eval_data` judges the result, so it must hold translations as the corpus does. ",
+         "Give other text after it.");
+  }
+
   void stage(const char* name) const {
     if (options_.on_stage) options_.on_stage(name);
   }
@@ -140,6 +153,9 @@ class Adaptation {
 
   void require_scorable(const fs::path& copy, const std::string& name) const try {
     Corpus{{copy}}.for_each_passage([](const Passage&) {});
+    if (holds_translations(copy) && !task_->takes_translations())
+      fail(ErrorKind::usage,
+           "It holds translations, and the corpus does not. `columns` text=translation reads one side.");
     task_->require_scorable(copy);
   } catch (const Error& error) {
     std::string cause = error.what();
@@ -173,10 +189,11 @@ class Adaptation {
   }
 
   /// Copies the texts into `folder`, unless it is empty, and gives all that shapes the extended model.
-  [[nodiscard]] Json read_texts(const fs::path& folder) const {
+  [[nodiscard]] Json read_texts(const fs::path& folder) {
     const auto& extend = options_.extend;
     const auto held_out = eval_data_.empty() ? std::nullopt : std::optional(eval_data_.front());
     const auto text = split_corpus(corpus_, held_out, folder, ", or text to judge by with `eval_data`");
+    if (!folder.empty()) follow_corpus(folder);
     if (!folder.empty() && (held_out || has_corpus()))
       require_scorable(held_out_part(folder), held_out ? held_out->source_name(0) : "The end of the corpus");
     const auto kept = folder.empty() || !training_.keep ? fs::path() : folder / kKeptFolder;
@@ -231,6 +248,7 @@ class Adaptation {
     if (record_.settings.contains("tokenizer") && !swap_) fail_to_resume("`tokenizer`");
     if (!swap_) record_.require_base(base_, Checkpoint::open(run_ / extended_name()));
     require_own_output();
+    follow_corpus(run_);
     read_further_texts(run_);
   }
 
@@ -246,7 +264,7 @@ class Adaptation {
   [[nodiscard]] VocabEdit learn_tokens(const fs::path& folder) const {
     stage("Learning tokens");
     const auto readable = folder / "readable.txt";
-    auto edit = plan(Corpus{{task_->learnable(training_part(folder), readable)}});
+    auto edit = plan(new_text_in(task_->learnable(training_part(folder), readable)));
     fs::remove(readable);
     return edit;
   }
@@ -263,8 +281,8 @@ class Adaptation {
     const auto& folder = staged.path();
     fs::create_directories(folder);
     if (has_corpus()) stage("Reading the corpus");
-    read_further_texts(folder);
     const auto settings = read_texts(folder);
+    read_further_texts(folder);
 
     const auto edit = swap_ ? plan_transplant(folder) : learn_tokens(folder);
     const Stopwatch saving;
@@ -295,7 +313,11 @@ class Adaptation {
   [[nodiscard]] TrainOptions training_options(const Checkpoint& extended) const {
     auto options = training_;
     if (options.keep) options.keep = training_part(run_ / kKeptFolder);
-    options.rows = options.rows.value_or(swap_ ? swap_->rows(extended) : RowChoice());
+    if (!options.rows) options.rows = task_->rows(extended, training_part(run_));
+    options.callbacks.on_start = [this](const Adapter& adapter, const TrainingData& data) {
+      task_->start(adapter, data);
+      if (const auto& tell = training_.callbacks.on_start) tell(adapter, data);
+    };
     options.rows->added = !swap_ || !record_.added.empty();
     if (options.rows->empty()) options.lora = task_->settled(options).lora;
     options.eval_data.reset();

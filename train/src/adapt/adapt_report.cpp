@@ -20,10 +20,20 @@ std::string summary_of(const AdaptResult& result) {
                 source, speed, ".", result.got_worse() ? " The model got worse at it." : "", ' ', result.caveat());
 }
 
-/// For a source of `eval_data`: its bits per byte, or else its tokens.
+/// Of held-out translations. `name` tells them from others.
+Figure found_figure(const HeldOutScore& before, const HeldOutScore& after, const std::string& name) {
+  return {
+      "Translations that find their source" + name, before.found.value_or(0), after.found.value_or(0),
+      concat("The share that lie nearest to their own, among ", after.sources, " sources. Those have a mean cosine of ",
+             std::fixed, std::setprecision(3), after.source_cosine.value_or(0), " to their old vectors."),
+      /*is_score=*/true};
+}
+
+/// For a source of `eval_data`: the translations that are found, or its bits per byte, or else its tokens.
 Figure figure_of(const EvalScores& text) {
   const auto& [file, before, after] = text;
   const auto name = file.empty() ? "the examples" : printable(file.string());
+  if (after.found) return found_figure(before, after, ", " + name);
   if (before.bits_per_byte && after.bits_per_byte) {
     return {"Bits per byte, " + name, *before.bits_per_byte, *after.bits_per_byte,
             concat("It takes ", after.tokens, " tokens, and took ", before.tokens, ".")};
@@ -53,6 +63,7 @@ Report report_of(const AdaptResult& result, bool had_text_to_keep) {
                               concat("Lower is better. With the new tokens untrained: ", std::fixed,
                                      std::setprecision(2), *result.untrained.bits_per_byte, ".")});
   }
+  if (after.found) report.figures.insert(report.figures.begin(), found_figure(before, after, ""));
   if (result.untrained.cosine && after.cosine) {
     report.figures.push_back({"Distance from the old vectors", 1 - *result.untrained.cosine, 1 - *after.cosine,
                               "1 less the mean cosine, with the new tokens untrained and trained."});

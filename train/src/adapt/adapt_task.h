@@ -30,6 +30,15 @@ class AdaptTask : public Task {
     return extend(source_, corpus, options);
   }
 
+  /// The rows of the `edited` model that train, beside the new ones.
+  [[nodiscard]] virtual RowChoice rows(const Checkpoint& /*edited*/, const Path& /*corpus*/) const { return {}; }
+
+  /// May give the adapter better weights to start from. It is called before the first step of a resumed run too.
+  virtual void start(const Adapter&, const TrainingData&) const {}
+
+  /// Whether it learns from translations, and is judged on them.
+  [[nodiscard]] virtual bool takes_translations() const { return false; }
+
   /// Throws if `judge` could make nothing of that text. It runs no model.
   virtual void require_scorable(const Path& /*text*/) const {}
 
@@ -81,6 +90,12 @@ std::unique_ptr<AdaptTask> language_task(const Checkpoint& source, const AdaptOp
 
 /// An embedding model learns to give lines with new tokens the vectors that they had.
 std::unique_ptr<AdaptTask> vector_task(const Checkpoint& source, const AdaptOptions& options);
+
+/// An embedding model learns to give translations the vectors of their sources.
+std::unique_ptr<AdaptTask> translation_task(const Checkpoint& source, const AdaptOptions& options);
+
+/// The `require_scorable` of both.
+void require_lines(const std::filesystem::path& text);
 
 /// Text that the source writes, to stand for what it is used for.
 std::vector<std::string> own_texts(const Checkpoint& source, const LoadOptions& options, std::uint64_t seed);

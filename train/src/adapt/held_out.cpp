@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <deque>
 #include <fstream>
 #include <set>
 
@@ -11,6 +12,7 @@
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/extend.h"
 
+#include "adapt/translation_examples.h"
 #include "data/fingerprint.h"
 
 namespace tokengraft {
@@ -19,10 +21,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kHeldOutBytes = std::size_t{8} << 10;
+constexpr std::size_t kHeldOutTranslations = 1000;
 constexpr const char* kSpaces = " \t\n";
+
+[[noreturn]] void refuse_mixed_translations(const std::string& place) {
+  fail(ErrorKind::usage, place, R"( differs in form from the first record. {"source", "translation"} records are )",
+       "learned alone.");
+}
 
 /// The document as its file would hold it, without the keys that we ignore.
 std::string stored_form(const Document& document, const DocumentReader& reader, bool plain) {
+  if (document.is_translation) refuse_mixed_translations(reader.place(document.line));
   if (plain && document.form != DocumentForm::plain_text)
     fail(ErrorKind::usage, reader.place(document.line),
          " is a record, but the corpus began as plain text. Put the records first.");
@@ -73,6 +82,38 @@ std::size_t start_of_end(std::string_view text, std::size_t wanted, bool plain) 
   return cut;
 }
 
+[[noreturn]] void refuse_too_little(const std::string& source, const char* advice) {
+  fail(ErrorKind::usage, source, " has too little text to hold some out. Give more lines", advice, ".");
+}
+
+/// Copies the records from `first` on into `part`, less those at the end that are to be held out, which it returns.
+/// Nothing if too few are left.
+std::optional<std::string> copy_translations(const Document& first, DocumentReader& reader, Part& part,
+                                             std::size_t most_held) {
+  std::deque<std::string> last;
+  std::size_t count = 0;
+  const auto keep_last = [&](std::size_t kept) {
+    for (; last.size() > kept; last.pop_front()) part.write(last.front());
+  };
+  for (std::optional record = first; record; record = reader.next()) {
+    if (!record->is_translation) refuse_mixed_translations(reader.place(record->line));
+    auto line = OrderedJson{{"source", record->text}, {"translation", record->prompt}}.dump() + '\n';
+    if (has_blank_side(*record)) {
+      if (most_held > 0) part.write(line);  // The training counts what it skips.
+      continue;
+    }
+    last.push_back(std::move(line));
+    ++count;
+    keep_last(most_held);
+  }
+  // A search among one source cannot fail.
+  keep_last(std::max<std::size_t>(count / 10, 2));
+  if (count <= last.size()) return std::nullopt;
+  std::string held;
+  for (const auto& line : last) held += line;
+  return held;
+}
+
 /// Copies `source` into a new part, less the end that is to be held out, up to about `held_back` bytes. Returns that
 /// end, and whether it is plain text.
 std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& folder, const char* stem,
@@ -83,6 +124,12 @@ std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& f
   if (!document) fail(ErrorKind::usage, source, " holds no text.");
   const bool plain = document->form == DocumentForm::plain_text;
   Part part(folder, stem, plain, fingerprint);
+  if (document->is_translation) {
+    auto held = copy_translations(*document, reader, part, held_back > 0 ? kHeldOutTranslations : 0);
+    if (!held && held_back > 0) refuse_too_little(source, advice);
+    if (!held) fail(ErrorKind::usage, source, " has no record with both a source and a translation.");
+    return {std::move(*held), plain};
+  }
   std::string rest;
   std::size_t written = 0;
   bool has_text = false;
@@ -101,9 +148,7 @@ std::pair<std::string, bool> copy_text(const DataFiles& files, const fs::path& f
                                               std::max<std::size_t>(held_back, 1));
   write_up_to(held_back > 0 ? start_of_end(rest, wanted, plain) : rest.size());
   if (!has_text) fail(ErrorKind::usage, source, " holds no text.");
-  if (written == 0) {
-    fail(ErrorKind::usage, source, " has too little text to hold some out. Give more lines", advice, ".");
-  }
+  if (written == 0) refuse_too_little(source, advice);
   return {rest, plain};
 }
 
@@ -155,8 +200,18 @@ fs::path copy_whole(const DataFiles& text, const fs::path& folder, const std::st
 fs::path training_part(const fs::path& folder) { return part_in(folder, "training"); }
 fs::path held_out_part(const fs::path& folder) { return part_in(folder, "held-out"); }
 
+bool holds_translations(const fs::path& text) {
+  return DocumentReader(text).next().value_or(Document()).is_translation;
+}
+
+Corpus new_text_in(const fs::path& text) {
+  return {.files = {text}, .columns = holds_translations(text) ? Columns{{"text", "translation"}} : Columns()};
+}
+
+Corpus sources_in(const fs::path& translations) { return {.files = {translations}, .columns = {{"text", "source"}}}; }
+
 HeldOutScore count_tokens(const Checkpoint& model, const fs::path& text) {
-  const auto stats = token_stats(model, Corpus{{text}});
+  const auto stats = token_stats(model, new_text_in(text));
   return {.tokens_per_word = stats.tokens_per_word(), .tokens = stats.tokens};
 }
 
@@ -198,7 +253,7 @@ std::string sample_sentence(const fs::path& text) {
   constexpr std::size_t kCharacters = 110;
   std::string best;
   std::size_t best_miss = SIZE_MAX;
-  Corpus{{text}}.for_each_passage([&](const Passage& passage) {
+  new_text_in(text).for_each_passage([&](const Passage& passage) {
     std::istringstream lines{std::string(passage.text)};
     for (std::string line; std::getline(lines, line);) {
       line.erase(line.find_last_not_of(kSpaces) + 1);

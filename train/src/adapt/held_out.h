@@ -7,8 +7,8 @@ namespace tokengraft {
 
 /// Copies a corpus into `folder`, as a part that trains and one that is held out, and returns a fingerprint of both.
 /// Reads each file once, so any may be a pipe. Without `held_out`, the last lines of `corpus` are set aside: a tenth of
-/// it, and about 8 KiB at most. With an empty `folder` nothing is written. `advice` is for a corpus that is too short.
-/// A corpus that names no source gives no part.
+/// it, and about 8 KiB or 1,000 translations at most. With an empty `folder` nothing is written. `advice` is for a
+/// corpus that is too short. A corpus that names no source gives no part.
 std::string split_corpus(const DataFiles& corpus, const std::optional<DataFiles>& held_out,
                          const std::filesystem::path& folder, const char* advice = "");
 
@@ -21,6 +21,13 @@ std::filesystem::path copy_whole(const DataFiles& text, const std::filesystem::p
 /// Where the parts of a corpus are.
 std::filesystem::path training_part(const std::filesystem::path& folder);
 std::filesystem::path held_out_part(const std::filesystem::path& folder);
+
+/// Whether such a part or copy does. It then holds nothing else.
+bool holds_translations(const std::filesystem::path& text);
+
+/// What a part has in the new language: its translations, or else all of it.
+Corpus new_text_in(const std::filesystem::path& text);
+Corpus sources_in(const std::filesystem::path& translations);
 
 /// A score that has only the counts of tokens. Words are what lies between white space.
 HeldOutScore count_tokens(const Checkpoint& model, const std::filesystem::path& text);

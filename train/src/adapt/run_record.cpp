@@ -21,6 +21,8 @@ void to_json(Json& json, const HeldOutScore& score) {
           {"tokens_per_word", score.tokens_per_word},
           {"tokens", score.tokens}};
   if (score.cosine) json["cosine"] = *score.cosine;
+  if (score.found) json.update({{"found", *score.found}, {"sources", score.sources}});
+  if (score.source_cosine) json["source_cosine"] = *score.source_cosine;
 }
 
 void from_json(const Json& json, HeldOutScore& score) {
@@ -28,6 +30,8 @@ void from_json(const Json& json, HeldOutScore& score) {
   score = {bits.is_null() ? std::nullopt : std::optional(bits.get<double>()), json.at("tokens_per_word"),
            json.at("tokens")};
   if (json.contains("cosine")) score.cosine = json["cosine"].get<double>();
+  if (json.contains("found")) score.found = json["found"].get<double>();
+  score.sources = json.value("sources", score.sources);
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, old_rows, added, before, untrained, other_seconds)
 

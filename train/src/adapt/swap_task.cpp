@@ -91,7 +91,7 @@ std::optional<Objective> SwapTask::retention(const TrainingRun& run) const {
 
 double SwapTask::tokens_to_compare() const { return DecoderAdaptTask::tokens_to_compare() + kTokensForTeacher; }
 
-RowChoice SwapTask::rows(const Checkpoint& transplanted) const {
+RowChoice SwapTask::rows(const Checkpoint& transplanted, const Path& /*corpus*/) const {
   if (options_.draft) return {.all = true};
   // Several markers of the donor's template may have taken over one row.
   return {.ids = untrained_chat_ids(transplanted)};

@@ -17,9 +17,7 @@ class SwapTask final : public DecoderAdaptTask {
   [[nodiscard]] Objective objective(const TrainingRun& run) const override;
   [[nodiscard]] std::optional<Objective> retention(const TrainingRun& run) const override;
   [[nodiscard]] double tokens_to_compare() const override;
-
-  /// The rows of the `transplanted` model that train, beside the new ones.
-  [[nodiscard]] RowChoice rows(const Checkpoint& transplanted) const;
+  [[nodiscard]] RowChoice rows(const Checkpoint& transplanted, const Path& corpus) const override;
 
   /// What shapes the transplanted model, beside the settings of every run.
   [[nodiscard]] Json settings() const;

@@ -16,6 +16,7 @@
 #include "adapt/adapt_task.h"
 #include "data/sentence_examples.h"
 #include "loop/stopwatch.h"
+#include "objectives/vector_distance.h"
 
 namespace tokengraft {
 namespace {
@@ -66,7 +67,7 @@ bool copy_readable_text(const Checkpoint& model, const std::filesystem::path& co
          std::string(reader.tokenizer().token_of(*reader.unknown_id()).value_or("")), ", beginning with ",
          in_quotes(first),
          ". adapt teaches new tokens the vectors that their text had, and this text had none of its own. Start from a "
-         "multilingual model; or add the tokens with 'extend', and teach them with 'train' on pairs.");
+         R"(multilingual model, or give {"source", "translation"} records, from which it learns the language.)");
   }
   if (unknown > 0)
     notify(concat("No token is learned from text that the model cannot spell, such as ", in_quotes(first), "."));
@@ -108,11 +109,6 @@ at::Tensor line_vectors(const Embedder& embedder, const std::filesystem::path& t
   return unit_rows(embedder.embed(sample_lines(Corpus{{text}}, kComparedLines)).vectors);
 }
 
-/// Of unit vectors. By the distance, so that two zero vectors agree.
-double mean_cosine(const at::Tensor& one, const at::Tensor& other) {
-  return 1 - (one - other).square().sum(1).mean().item<double>() / 2;
-}
-
 class VectorTask final : public AdaptTask {
   using AdaptTask::AdaptTask;
 
@@ -129,7 +125,6 @@ class VectorTask final : public AdaptTask {
 
   [[nodiscard]] TrainerOptions schedule(const TrainingRun& run) const override { return adapting_schedule(run, {}); }
 
-  /// Half the squared distance to the old vector, over its squared length. For unit vectors that is 1 less the cosine.
   [[nodiscard]] LossTerm loss(const TrainingRun& run) const override {
     const SentenceTokenizer tokenizer(run.base, run.model->config().context);
     const auto sum = [head = read_sentence_head(run.base, &tokenizer), chunk = run.options.chunk_tokens](
@@ -139,7 +134,7 @@ class VectorTask final : public AdaptTask {
         const at::NoGradGuard no_grad;
         return sentence_vectors(model, head, batch.tokens.document(batch.pairs, batch.pairs), {.adapter = none}, chunk);
       }();
-      return ((vectors - targets).square().sum(1) / targets.square().sum(1).clamp_min(1e-12)).sum() / 2;
+      return summed_distance(vectors, targets);
     };
     return {.name = "vector_matching", .count = pair_count, .sum_of_batch = sum};
   }
@@ -171,9 +166,7 @@ class VectorTask final : public AdaptTask {
     return extend_gently(source_, corpus, options, teachable(std::max(tokens_in_budget(corpus), 1.0)));
   }
 
-  void require_scorable(const Path& text) const override {
-    if (sample_lines(Corpus{{text}}, 1).empty()) fail(ErrorKind::usage, "It has no line to compare the vectors on.");
-  }
+  void require_scorable(const Path& text) const override { require_lines(text); }
 
   void judge(HeldOutScore& score, const Checkpoint& model, const Path& text, const LoadOptions& load,
              const std::optional<Lora>& lora) override {
@@ -201,6 +194,10 @@ class VectorTask final : public AdaptTask {
 };
 
 }  // namespace
+
+void require_lines(const std::filesystem::path& text) {
+  if (sample_lines(Corpus{{text}}, 1).empty()) fail(ErrorKind::usage, "It has no line to compare the vectors on.");
+}
 
 std::unique_ptr<AdaptTask> vector_task(const Checkpoint& source, const AdaptOptions& options) {
   if (options.prune || options.training.retained_share() > 0)

@@ -51,6 +51,10 @@ std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, c
   if (options.teacher) return taught_task(data, options.load);
   if (data.source_count() == 0) fail(ErrorKind::usage, "`data` is required, unless a `teacher` writes it.");
   const auto first = first_document(base, data);
+  if (first.is_translation && !is_embedding_model(base) && !is_static_model(base)) {
+    fail(ErrorKind::usage, data.source_name(0), " holds translations, which are for an embedding model. To teach this ",
+         "one to translate, pass `columns` prompt=source,completion=translation.");
+  }
   if (first.is_preference) return preference_task();
   if (first.score) return scored_pairs_task();
   return first.form == DocumentForm::pair ? pairs_task() : text_task(base);

@@ -17,4 +17,16 @@ struct GentleLimits {
 VocabEdit extend_gently(const Checkpoint& base, const Corpus& corpus, const ExtendOptions& options,
                         const std::optional<GentleLimits>& limits);
 
+/// Whether a token belongs to one text, though it strays into another, as a name or a quotation does.
+inline bool is_stray(std::int64_t other_uses, std::int64_t own_uses) {
+  constexpr std::int64_t kOwnForEachOther = 50;
+  return kOwnForEachOther * other_uses <= own_uses;
+}
+
+/// `extend`, less the tokens that would change how `spared` is cut, unless they only stray into it. So there may be
+/// fewer than `options.count`. With `least_joins`, each but a character joins its parts that often, and no warning
+/// says how few there are. Reads the corpus twice.
+VocabEdit extend_beside(const Checkpoint& base, const Corpus& corpus, const Corpus& spared,
+                        const ExtendOptions& options, std::optional<std::int64_t> least_joins);
+
 }  // namespace tokengraft

@@ -44,6 +44,11 @@ struct HeldOutScore {
   std::int64_t tokens = 0;
   /// Of an embedding model, in place of bits: the mean over the lines of the cosine to the unedited model's vector.
   std::optional<double> cosine;
+  /// Of translations: the share that lie nearest to their own source, among so many `sources`. Their `cosine` is to
+  /// the sources' old vectors.
+  std::optional<double> found;
+  std::int64_t sources = 0;
+  std::optional<double> source_cosine;  ///< Of the result: the mean cosine between the sources' old and new vectors.
 };
 
 /// One source of `eval_data`, with the scores of the source model and of the result.
@@ -100,6 +105,7 @@ struct AdaptResult {
   /// A transplant is expected to cost something, so there it asks whether training made things worse.
   [[nodiscard]] bool got_worse() const {
     if (acceptance) return acceptance->after < acceptance->before;
+    if (before.found) return after && after->found < before.found;
     if (transplanted) return after && after->bits_per_byte > untrained.bits_per_byte;
     return after &&
            ((before.bits_per_byte && after->bits_per_byte > before.bits_per_byte) || after->cosine < untrained.cosine);
@@ -120,7 +126,8 @@ struct AdaptResult {
 /// Learns tokens from `corpus`, trains their rows and LoRA, and writes the merged model to `folder`. What quotes the
 /// corpus lies beside that: FOLDER.report.html, and FOLDER.run, from which it can resume or train longer.
 /// If `folder` ends in ".gguf", the model is that file.
-/// An embedding model's rows are trained so that lines keep their vectors.
+/// An embedding model's rows are trained so that lines keep their vectors; or, on {"source", "translation"} records, so
+/// that each translation gets the old vector of its source.
 AdaptResult adapt(const Checkpoint& base, const DataFiles& corpus, const std::filesystem::path& folder,
                   const AdaptOptions& options);
 
