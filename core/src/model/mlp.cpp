@@ -22,7 +22,7 @@ class Mlp final : public Sublayer {
 
  private:
   [[nodiscard]] LinearInput activated(const at::Tensor& inner, Ops ops) const {
-    return config_.gated ? activate_gated(inner, config_.activation, ops) : activate(inner, config_.activation);
+    return (config_.gated ? activate_gated : activate_ungated)(inner, config_.activation, ops);
   }
 
   MlpConfig config_;

@@ -2,6 +2,7 @@
 
 #include "ops/cpu/token_kernels.h"
 #include "ops/gpu/gpu_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 
@@ -19,6 +20,13 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
       break;
   }
   return at::relu(x).square();
+}
+
+LinearInput activate_ungated(const at::Tensor& x, Activation activation, Ops ops) {
+  if (activation != Activation::gelu || ops != Ops::tuned) return activate(x, activation);
+  return remade_step(
+      x, [](const at::Tensor& input) { return at::gelu(input.detach()); },
+      [](const at::Tensor& input, const at::Tensor& gradient) { return at::gelu_backward(gradient, input); });
 }
 
 LinearInput activate_gated(const at::Tensor& x, Activation activation, Ops ops) {

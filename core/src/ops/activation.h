@@ -7,6 +7,9 @@ namespace tokengraft {
 
 at::Tensor activate(const at::Tensor& x, Activation activation);
 
+/// `activate`, for a linear layer. A GELU is remade for LoRA's gradient, and not kept.
+LinearInput activate_ungated(const at::Tensor& x, Activation activation, Ops ops);
+
 /// [T, 2 n], the gate and then what it gates, to activation(gate) * up.
 LinearInput activate_gated(const at::Tensor& x, Activation activation, Ops ops);
 

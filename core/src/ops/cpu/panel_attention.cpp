@@ -219,7 +219,7 @@ at::Tensor attend_by_panels(const AttentionInput& input, std::span<const std::in
   const Tensors inputs{queries, own.keys, own.values};
   Tensors kept{queries.detach(), own.keys.detach(), own.values.detach()};
   // As a view, the values would keep alive the unrotated queries and keys beside them.
-  if (needs_gradient(own.values)) kept[2] = kept[2].contiguous();
+  if (needs_gradient(own.values) && !own.values.is_alias_of(queries)) kept[2] = kept[2].contiguous();
   return detail::with_backward(
       forward(kept, plan), inputs, kept,
       [plan](const at::Tensor& gradient, const Tensors& saved) { return backward(gradient, saved, plan); });
