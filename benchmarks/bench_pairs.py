@@ -45,27 +45,33 @@ def speed() -> None:
 
 
 def leads(part: str, count: int) -> list[tuple[str, str]]:
-    """Headlines, with the first words of their articles."""
-    return [(headline, " ".join(article.split()[:LEAD_WORDS])) for headline, article in news(part)[:count]]
+    """Headlines, with the first words of their articles. Tables of earnings name no company, so they are left out."""
+    starts = ((headline, article.split()[:LEAD_WORDS]) for headline, article in news(part))
+    return [(headline, " ".join(words)) for headline, words in starts if "vs" not in words][:count]
+
+
+def tuned_on(pairs: Path, model: str | Path, name: str) -> Path:
+    flags: Command = ["--lora-rank", RANK, "--matryoshka", "128,64", "-o", FOLDER / "adapter", "--force"]
+    trained = result_of("train", model, "--data", pairs, *flags)
+    print(f"{name}: {trained['tokens']} tokens in {trained['seconds']:.0f} s")
+    result_of("merge", model, "--adapter", FOLDER / "adapter", "-o", FOLDER / name, "--force")
+    return FOLDER / name
 
 
 def field() -> None:
-    """The commands of docs/search-your-field.md."""
+    """The commands of docs/search-your-field.md, and the same without new tokens."""
     pairs, held_out = written("pairs.jsonl", leads("training", 3000)), written("held-out.jsonl", leads("test", 1000))
-    with_terms, adapter, tuned = (FOLDER / name for name in ("with-terms", "adapter", "tuned"))
+    with_terms = FOLDER / "with-terms"
     corpus: Command = ["--corpus", pairs, "--columns", "text=positive"]
     result_of("extend", MODEL, *corpus, "--count", 200, "-o", with_terms, "--force")
-    flags: Command = ["--lora-rank", RANK, "--matryoshka", "128,64", "-o", adapter, "--force"]
-    trained = result_of("train", with_terms, "--data", pairs, *flags)
-    result_of("merge", with_terms, "--adapter", adapter, "-o", tuned, "--force")
+    tuned, plain = tuned_on(pairs, with_terms, "tuned"), tuned_on(pairs, MODEL, "tuned-without-terms")
     sizes = "", "--dims 128 --precision int8", "--precision binary"
     rows = []
-    for model, forms in (MODEL, sizes), (with_terms, sizes[:1]), (tuned, sizes):
+    for model, forms in (MODEL, sizes), (with_terms, sizes[:1]), (tuned, sizes), (plain, sizes[:1]):
         for form in forms:
             scores = result_of("eval", model, "--data", held_out, *form.split())
             rows.append([Path(model).name, form, f"{scores['recall_at_1']:.1%}", f"{scores['ndcg_at_10']:.3f}"])
-    title = f"Reuters' headlines, after {trained['seconds']:.0f} s of training"
-    print_table(title, ["Model", "Vectors", "Recall at 1", "nDCG at 10"], rows)
+    print_table("Reuters' headlines find their articles", ["Model", "Vectors", "Recall at 1", "nDCG at 10"], rows)
 
 
 def main() -> None:

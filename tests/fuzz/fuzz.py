@@ -111,6 +111,7 @@ def table_seeds():
         [["text"], ['Say "é",\ttwice'], [""], ["two\nlines"]],
         [["My data"], [], ["prompt", "completion", "label", "system"], ["a", "b", "0", ""], ["c", "d", "True", "e"]],
         [["anchor", "positive", "negatives", "score"], ["a", "b", ["c\x7f", "it's"], "1"]],
+        [["sentence1", "sentence2", "score"], ["a", "b", "3,8"], ["c", "d", "+80 %"]],
         [["messages", "tools"], [json.dumps([{"role": "user", "content": "a"}, call]), json.dumps(tools)]],
         [["prompt", "completion"], [[{"role": "user", "content": "a"}], "b"]],
         [["instruction", "output", "history"], ["a", "b", [["c", "d"]]]],

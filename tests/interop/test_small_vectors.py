@@ -133,3 +133,14 @@ def test_evaluate_follows_an_embedders_settings_and_its_adapter(base):
     adapter.load_state_dict({name: value + 0.1 for name, value in adapter.state_dict().items()})
     after = tokengraft.evaluate(embedder, PAIRS)["mrr_at_10"]
     assert before != after == mrr_by_faiss(base, pooling="max", prompt="far ", adapter=adapter)
+
+
+def test_evaluate_takes_a_static_embedder_and_keeps_the_ranges_that_it_was_loaded_with(tg, encoder, tmp_path):
+    tg.run("embeddings", "static", encoder("bert"), "--dims", 16, "-o", tmp_path / "m")
+    options, sample = dict(dims=4, precision="int8"), vectors_of(tmp_path / "m", dims=4)
+    embedder = tokengraft.load_embedder(tmp_path / "m", calibration=(dict(text=line) for line in LINES), **options)
+    np.testing.assert_allclose(embedder.ranges, [sample.min(0), sample.max(0)], atol=1e-6)
+    small, whole = (tokengraft.evaluate(embedder, PAIRS, precision=precision) for precision in (None, "f32"))
+    assert small["mrr_at_10"] == mrr_by_faiss(tmp_path / "m", calibration=embedder.ranges, **options)
+    assert whole["mrr_at_10"] == mrr_by_faiss(tmp_path / "m", dims=4)
+    assert (small["vector_bytes"], whole["vector_bytes"]) == (4, 16)
