@@ -41,6 +41,9 @@ TranslationExamples::TranslationExamples(const DataFiles& files, const Checkpoin
   }
   finish(files, options);
   find_splits(base, now.tokenizer(), before.tokenizer());
+  for (const auto& [id, split] : splits_) {
+    if (occurrences.at(id) > 0) note_parts_of(id);
+  }
 }
 
 void TranslationExamples::find_splits(const Checkpoint& base, const Tokenizer& now, const Tokenizer& before) {
@@ -55,10 +58,15 @@ void TranslationExamples::find_splits(const Checkpoint& base, const Tokenizer& n
       if (stem && *stem >= first_new && ending) splits_[id] = {*stem, *ending};
     }
   }
-  // The stems of what occurs train too, so they must not be recorded as unseen.
-  for (const auto& [id, split] : splits_) {
-    for (auto stem = stem_of(id); stem && occurrences[id] > 0; stem = stem_of(*stem))
-      occurrences[*stem] = std::max<std::int64_t>(occurrences[*stem], 1);
+}
+
+void TranslationExamples::note_parts_of(std::int64_t id) {
+  const auto split = splits_.find(id);
+  if (split == splits_.end()) return;
+  for (const auto part : {split->second.stem, split->second.ending}) {
+    if (occurrences.at(part) > 0) continue;
+    occurrences[part] = 1;
+    note_parts_of(part);
   }
 }
 

@@ -28,6 +28,8 @@ class TranslationExamples final : public ExampleStore {
   };
 
   void find_splits(const Checkpoint& base, const Tokenizer& now, const Tokenizer& before);
+  /// The parts of a token that occurs train too, so they must not be recorded as unseen.
+  void note_parts_of(std::int64_t id);
   [[nodiscard]] SentenceTokenizer::Ids with_splits(SentenceTokenizer::Ids ids, std::uint64_t draw) const;
 
   std::map<std::int64_t, Split> splits_;

@@ -114,7 +114,7 @@ class TranslationTask final : public AdaptTask {
     if (!rows.values.equal(given)) return;  // A resumed run has trained them.
     std::vector<std::int64_t> trial(std::clamp<std::int64_t>(data.size() / 10, 1, kTrialExamples));
     std::iota(trial.begin(), trial.end(), 0);
-    const auto term = loss({source_, options_.training, adapter.model(), nullptr, data});
+    const auto term = loss({source_, {.chunk_tokens = kDefaultChunkTokens}, adapter.model(), nullptr, data});
     const auto distance = [&] {
       return term.sum_of_batch(adapter.model(), data.batch(trial), {adapter.hooks()}).item<double>();
     };
