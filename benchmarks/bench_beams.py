@@ -14,7 +14,7 @@ from measure import DATA, ROOT, TOKENGRAFT, Command, print_table, run
 ITEMS, PROMPTS, BEAMS = 100_000, 100, 10
 LEVELS, SIZE = "abc", 256
 HISTORY = 5, 20
-SETTINGS = ["bfloat16:2", "bfloat16:5", "bfloat16:10", "float32:5"]
+SETTINGS = ["bfloat16:2", "bfloat16:5"]
 
 
 def prepare() -> tuple[Path, Path, Path]:
@@ -24,7 +24,7 @@ def prepare() -> tuple[Path, Path, Path]:
     model, choices, prompts = folder / "model", folder / "items.txt", folder / "prompts.txt"
     if not model.exists():
         ranges: Command = [word for level in LEVELS for word in ("--range", f"<{level}_{{}}>", str(SIZE))]
-        run([TOKENGRAFT, "add-tokens", MODEL, *ranges, "--init", "mvn", "-o", model])
+        run([TOKENGRAFT, "add-tokens", MODEL, *ranges, "--init", "blend", "-o", model])
     items = [
         "".join(f"<{level}_{number // SIZE**i % SIZE}>" for i, level in enumerate(LEVELS))
         for number in draw.sample(range(SIZE ** len(LEVELS)), ITEMS)

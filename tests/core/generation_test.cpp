@@ -1,5 +1,7 @@
 #include "tokengraft/core/generation.h"
 
+#include <string_view>
+
 #include <ATen/ATen.h>
 #include <catch2/generators/catch_generators.hpp>
 
@@ -50,10 +52,10 @@ TEST_CASE("a beam's score is that of one pass without a cache, with every kind o
   std::vector<Prompt> prompts{{some_ids(2)}, {some_ids(20)}, {some_ids(20)}};
   prompts.back().ids.insert(prompts.back().ids.end(), {4, 5});
   const GenerateOptions options{
-      .steps = 8, .constraint = cycle_through({{10, 19}, {20, 29}}, 50, {}), .beams = BeamOptions{3, 0}};
+      .steps = 8, .constraint = cycle_through({{10, 19}, {20, 29}}, 50, {}), .beams = BeamOptions{12, 0}};
   const auto made = generate_all(*model, prompts, options);
   for (std::size_t i = 0; i < prompts.size(); ++i) {
-    REQUIRE(made[i].beams.size() == 3);
+    REQUIRE(made[i].beams.size() == 12);
     for (const auto& beam : made[i].beams) {
       auto ids = prompts[i].ids;
       ids.insert(ids.end(), beam.ids.begin(), beam.ids.end());

@@ -169,6 +169,12 @@ def test_the_commands_give_beams_and_score_them(tg, tiny, tmp_path):
     assert tokengraft.evaluate(model, records, generate=True, choices=items)["exact_match"] == 1
 
 
+def test_a_choice_is_a_hit_although_the_tokenizer_respells_it(around):
+    records = [dict(prompt="a", completion=" e\u0301")]
+    scores = tokengraft.evaluate(around("qwen"), records, generate=True, choices=[" e", " e\u0301"], beams=2)
+    assert scores["hit_rate"] == 1
+
+
 def test_bad_searches_are_refused(tg, tiny):
     model = tokengraft.load_model(tiny("llama"))
     for message, options in {

@@ -151,7 +151,7 @@ def test_draws_follow_the_whole_heads_logits(tiny, kind, weights, parts):
 def test_a_file_of_choices_may_be_saved_any_way(tg, tiny, tmp_path):
     model = tokengraft.load_model(tiny("llama"))
     for name, content in {
-        "a.txt": "\ufeffyes\r\n\r\nno, é\r\nyes",
+        "a.txt": "\ufeffyes \r\n\r\nno, é\t\r\nyes",
         "a.csv": 'id,text\n1,yes\n2,"no, é"\n',
         "a.json": '["yes", "no, é"]',
     }.items():
@@ -187,4 +187,4 @@ def test_what_cannot_be_followed_is_refused(around, tiny, tmp_path):
     with pytest.raises(ZeroDivisionError):
         model.generate("a", allowed=lambda *_: 1 / 0)
     with pytest.raises(tokengraft.Error, match="Choice 2, '𓀀', cannot be encoded"):
-        tokengraft.load_model(around("clip")).generate("a", choices=["a", "𓀀"])
+        tokengraft.load_model(around("uncased-bert")).generate("a", choices=["A", "𓀀"])

@@ -75,13 +75,14 @@ class GenerateCall {
 
   std::vector<Generation> run(const std::vector<IdsOrText>& prompts) {
     const auto& open = self_.open;
+    const bool with_parts = open.model->schedule({options.adapter}) != nullptr;
     for (const auto& prompt : prompts) {
       const auto* ids = std::get_if<Ids>(&prompt);
-      auto marked =
-          ids != nullptr
-              ? mark_prompt(open.checkpoint, self_.tokenizer, *ids)
-              : encode_record(open.checkpoint, tokenizer(), parse_document(std::get<std::string>(prompt), "The prompt"),
-                              RecordUse::to_answer, open.model->schedule({options.adapter}) != nullptr);
+      auto marked = ids == nullptr ? encode_record(open.checkpoint, tokenizer(),
+                                                   parse_document(std::get<std::string>(prompt), "The prompt"),
+                                                   RecordUse::to_answer, with_parts)
+                    : with_parts   ? mark_prompt(open.checkpoint, self_.tokenizer, *ids)
+                                   : MarkedIds{*ids};
       prompts_.push_back({std::move(marked.ids), std::move(marked.parts)});
     }
     options.constraint = constraint();

@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include <ATen/Parallel.h>
+#include <ATen/ThreadLocalState.h>
+
 #include "model/cache_cuts.h"
 #include "model/key_store.h"
 #include "model/sublayer.h"
@@ -21,6 +24,23 @@ struct AttentionCache final : ForkingCache {
     return made;
   }
 };
+
+/// A thread takes at least this many texts' caches.
+constexpr std::int64_t kCachesOfThread = 16;
+
+/// With hundreds of texts, the small copies into their caches add up, so the CPU's threads share them.
+template <class Work>
+void for_each_text(std::int64_t count, at::Device device, const Work& work) {
+  if (!device.is_cpu() || count <= kCachesOfThread) {
+    for (std::int64_t i = 0; i < count; ++i) work(i);
+    return;
+  }
+  const at::ThreadLocalState modes;
+  at::parallel_for(0, count, kCachesOfThread, [&](std::int64_t begin, std::int64_t end) {
+    const at::ThreadLocalStateGuard guard(modes);
+    for (auto i = begin; i < end; ++i) work(i);
+  });
+}
 
 class Attention final : public Sublayer {
  public:
@@ -101,12 +121,12 @@ class Attention final : public Sublayer {
       const auto& raw = parts[config_.values_are_keys ? first : first + 1];
       const auto keys = run.parts_of(placed(parts[first], key_norm_, run.plan));
       const auto values = run.parts_of(value_norm_ ? value_norm_->forward(raw).values : raw);
-      std::vector<KeysValues> seen;
-      for (std::size_t i = 0; i < keys.size(); ++i) {
+      std::vector<KeysValues> seen(keys.size());
+      for_each_text(std::ssize(keys), raw.device(), [&](std::int64_t i) {
         auto* cache = run.mixer_cache<AttentionCache>(layer_, i);
-        seen.push_back(cache != nullptr ? (cache->*store).remember({keys[i], values[i]}, window)
-                                        : KeysValues{keys[i], values[i]});
-      }
+        seen[i] =
+            cache != nullptr ? (cache->*store).remember({keys[i], values[i]}, window) : KeysValues{keys[i], values[i]};
+      });
       return seen;
     };
     if (shares_keys()) run.shared = keys_values(3, &AttentionCache::shared, 0);

@@ -11,7 +11,6 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/completion_ids.h"
 #include "tokengraft/io/prompt.h"
-#include "tokengraft/io/without_space.h"
 
 #include "choices/choice_trie.h"
 #include "choices/reply_frame.h"
@@ -215,7 +214,10 @@ std::vector<std::string> read_choices(DataFiles files) {
   while (auto document = reader.next()) {
     if (document->form != DocumentForm::text)
       fail(ErrorKind::usage, reader.place(document->line), R"( has no "text", so it is no choice.)");
-    if (!document->is_line || !without_space(document->text).empty()) texts.push_back(std::move(document->text));
+    auto& text = document->text;
+    // Nobody sees the spaces at a line's end, and they would change its tokens.
+    if (document->is_line) text.erase(text.find_last_not_of(kSpaces) + 1);
+    if (!document->is_line || !text.empty()) texts.push_back(std::move(text));
   }
   if (texts.empty()) fail(ErrorKind::usage, files.source_name(0), " holds no choices.");
   return texts;

@@ -179,6 +179,14 @@ class AnswerScorer {
     return text_of_reply(tokenizer_, {}, {&before, 1}, 0, ids);
   }
 
+  /// A choice keeps its text as it was given, which a tokenizer need not give back for the reference. Its prompt may
+  /// have left some last tokens to it.
+  [[nodiscard]] bool is_reference(const Reply& reply, std::size_t number, std::span<const std::int64_t> ids) const {
+    auto due = reply.prompt.ids;
+    due.insert(due.end(), reply.ids.begin(), reply.ids.end());
+    return std::ranges::equal(ids, std::span(due).subspan(prompts_[number].ids.size()));
+  }
+
   void judge(const Reply& reply, std::size_t number, const Generation& made) {
     const auto written = [&](const std::vector<std::int64_t>& ids) {
       return text_of_reply(tokenizer_, writing_, prompts_, number, ids);
@@ -191,17 +199,19 @@ class AnswerScorer {
     const auto said = without_space(after_thought(answer.answer));
     const auto due = without_space(after_thought(answer.reference));
     // A reference that is all thought has nothing else to be judged by. A choice is whole without its end token.
-    const auto matches = [&](const std::string& text, StopReason stop) {
+    const auto matches = [&](const std::string& text, std::span<const std::int64_t> ids, StopReason stop) {
+      if (choices_ && is_reference(reply, number, ids.first(ids.size() - (stop == StopReason::end_id ? 1 : 0))))
+        return true;
       return (stop == StopReason::end_id || choices_) &&
              (due.empty() ? without_space(text) == without_space(answer.reference)
                           : without_space(after_thought(text)) == due);
     };
-    answer.exact_match = matches(answer.answer, made.stop);
+    answer.exact_match = matches(answer.answer, made.ids, made.stop);
     OrderedJson record{{"line", reply.line},      {"prompt", answer.prompt},           {"reference", answer.reference},
                        {"answer", answer.answer}, {"exact_match", answer.exact_match}, {"ended", ended}};
     for (const auto& beam : made.beams) {
       answer.beams.push_back(written(beam.ids));
-      if (!answer.rank && matches(answer.beams.back(), beam.stop)) answer.rank = std::ssize(answer.beams);
+      if (!answer.rank && matches(answer.beams.back(), beam.ids, beam.stop)) answer.rank = std::ssize(answer.beams);
       record["beams"].push_back({{"text", answer.beams.back()}, {"score", beam.score}});
     }
     if (options_.beams) record["rank"] = answer.rank ? OrderedJson(*answer.rank) : OrderedJson();
