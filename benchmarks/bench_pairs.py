@@ -28,7 +28,7 @@ def result_of(*words: str | int | Path) -> Any:
 
 def speed() -> None:
     model, rows = model_folder(MODEL), []
-    for name, pairs in ("Words and definitions", senses()[:640]), ("Headlines and articles", news()[:128]):
+    for name, pairs in ("Words and definitions", senses()[:640]), ("Headlines and articles", news()[:192]):
         data = written("timed.jsonl", pairs)
         flags: Command = ["--data", data, "--lora-rank", RANK, "-o", FOLDER / "timed", "--force", "--json"]
         peer: Command = [sys.executable, ROOT / "benchmarks/pairs_peer.py", model, data, RANK]

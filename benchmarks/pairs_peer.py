@@ -34,7 +34,7 @@ def main(folder: str, pairs: Path, rank: int, dropout: float) -> None:
     lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=r"encoder\..*\.(query|key|value|dense)")
     inject_adapter_in_model(lora, layers)
     masks = []
-    layers.register_forward_pre_hook(lambda _, __, given: masks.append(given["attention_mask"]), with_kwargs=True)
+    model[0].register_forward_pre_hook(lambda _, given: masks.append(given[0]["attention_mask"]))
     data = Dataset.from_list([json.loads(line) for line in pairs.read_text("utf-8").splitlines()])
     clock = Clock()
     with tempfile.TemporaryDirectory() as scratch:

@@ -138,6 +138,12 @@ def test_scores_are_read_as_programs_save_them(base, tmp_path):
     assert yes_or_no[0]["spearman"] == yes_or_no[1]["spearman"]
 
 
+def test_a_row_of_totals_is_not_scored(base):
+    with pytest.warns(tokengraft.TokengraftWarning, match="Skipped 1 pairs that lack a text.* 13"):
+        scores = tokengraft.evaluate(base, [*SCORED, dict(sentence1="Total", sentence2="", score=4.5)])
+    assert (scores["pairs"], scores["pearson"]) == (12, tokengraft.evaluate(base, SCORED)["pearson"])
+
+
 def test_what_cannot_be_learned_from_scores_is_named(base, tmp_path):
     texts = dict(sentence1="a", sentence2="cat")
     for records, options, cause in [
