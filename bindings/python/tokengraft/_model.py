@@ -24,7 +24,13 @@ Allowed: TypeAlias = Callable[[int, list[int]], Iterable[int] | Array]
 
 
 class Beam(NamedTuple):
-    """One reply of a beam search. Its end token is in `ids`, but not in `text`, which needs a tokenizer."""
+    """One reply of a beam search.
+
+    Args:
+        ids: With the end id, if one stopped it.
+        text: Without the end token. None if the model has no tokenizer.
+        score: Its log-probability, over its length to the power `length_penalty`.
+    """
 
     ids: list[int]
     text: str | None
