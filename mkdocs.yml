@@ -44,6 +44,7 @@ nav:
       - docs/quantising.md
       - docs/sentence-embeddings.md
       - docs/translations.md
+      - docs/static-models.md
       - docs/tokenizer.md
       - docs/chat-templates.md
       - docs/formats.md

@@ -34,9 +34,9 @@ struct RunFlags {
   std::optional<std::string> system_prefill;
   std::string foreign_specials;
 
-  void declare_basic(Flags& flags) {
+  void declare_basic(Flags& flags, const char* dtype_help = kDtypeHelp) {
     flags.add("--adapter", &adapter, "A folder that 'train' or PEFT wrote");
-    flags.add("--dtype", &dtype, kDtypeHelp);
+    flags.add("--dtype", &dtype, dtype_help);
     flags.add("--weights", &weights, kWeightsHelp);
     flags.add("--device", &device, kDeviceHelp);
     flags.add("--ops", &ops, kOpsHelp);

@@ -33,6 +33,18 @@ void set_dtype(std::optional<DType>& dtype, GgufQuantization& quantization, cons
   }
 }
 
+void set_dtype(ConvertOptions& options, const std::string& name) {
+  if (lower_case(name) != "int8") return set_dtype(options.dtype, options.quantization, name);
+  options.dtype = DType::I8;
+}
+
+DType parse_table_dtype(const std::string& name) {
+  const auto lower = lower_case(name);
+  if (lower == "int8") return DType::I8;
+  if (std::regex_match(lower, std::regex("(f|fp|float)(16|32)"))) return parse_float_dtype(lower);
+  fail(ErrorKind::usage, "`stored_dtype` cannot be ", in_quotes(name), ". model2vec loads f32, f16 and int8.");
+}
+
 Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options) {
   convert(model, output, options);
   return {{"output", output.string()}, {"tensor_count", model.tensors.size()}};
@@ -40,7 +52,7 @@ Json convert_to_json(const Checkpoint& model, const std::filesystem::path& outpu
 
 Json convert_adapter_to_json(const Checkpoint& base, const AdapterFiles& adapter, const std::filesystem::path& output,
                              const ConvertOptions& options, const std::filesystem::path& new_base) {
-  if (options.quantization != GgufQuantization::none)
+  if (options.quantization != GgufQuantization::none || options.dtype == DType::I8)
     fail(ErrorKind::usage,
          "An adapter for llama.cpp is in f32, f16 or bf16. For a quantised base, give one as `base`.");
   if (lower_case(options.format.value_or("gguf")) != "gguf")

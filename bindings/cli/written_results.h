@@ -16,6 +16,10 @@ Json json_of(const MergeReport& report, const std::filesystem::path& output);
 
 /// From the name of a floating-point type or of a quantisation.
 void set_dtype(std::optional<DType>& dtype, GgufQuantization& quantization, const std::string& name);
+/// The same for `convert`, which also takes int8, for a static model.
+void set_dtype(ConvertOptions& options, const std::string& name);
+/// f32, f16 or int8.
+DType parse_table_dtype(const std::string& name);
 Json convert_to_json(const Checkpoint& model, const std::filesystem::path& output, const ConvertOptions& options);
 
 /// `convert` with `base`.

@@ -16,7 +16,8 @@ class Convert final : public Command {
     model_.declare(flags, "PATH");
     output_.declare(flags, "A model folder, or one flat file if it ends in .safetensors, .pt or .gguf");
     flags.add("--dtype", &dtype_,
-              "Cast floating-point tensors to bf16, f16 or f32; for GGUF also q8_0, q6_k, q5_k_m, q4_k_m or q4_0");
+              "Cast floating-point tensors to bf16, f16 or f32; for GGUF also q8_0, q6_k, q5_k_m, q4_k_m or q4_0; for "
+              "a static model also int8");
     flags.add("--format", &options_.format, "Format of the weights: safetensors (the default), pt or gguf");
     flags.add("--base", &base_, "PATH is an adapter for this model or GGUF file: write it for llama.cpp's --lora");
     flags.add("--new-base", &new_base_,
@@ -24,7 +25,7 @@ class Convert final : public Command {
   }
 
   Result run() override {
-    if (dtype_) set_dtype(options_.dtype, options_.quantization, *dtype_);
+    if (dtype_) set_dtype(options_, *dtype_);
     options_.write = output_.write_options();
     if (base_) return run_for_adapter();
     require_no_new_base(new_base_);

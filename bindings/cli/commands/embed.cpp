@@ -2,14 +2,11 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
-#include "tokengraft/surgery/add_tokens.h"
 #include "tokengraft/train/embedder.h"
-#include "tokengraft/train/static_model.h"
 
 #include "data_flags.h"
 #include "model_flags.h"
 #include "output_flags.h"
-#include "progress_bar.h"
 #include "quantize_flags.h"
 #include "run_flags.h"
 #include "written_results.h"
@@ -71,44 +68,7 @@ class Embed final : public Command {
   RunFlags run_;
 };
 
-class Static final : public Command {
-  void declare(Flags& flags) override {
-    model_.declare(flags);
-    output_.declare(flags, "The model2vec folder to write");
-    flags.add("--dims", &options_.dims, "The numbers in a vector (default: 256, or all that the model has)");
-    flags.add("--vocabulary", &word_file_, "A list of words and phrases that get rows of their own");
-    run_.declare_basic(flags);
-  }
-
-  [[nodiscard]] bool reuses_memory() const override { return true; }
-
-  Result run() override {
-    auto base = model_.open();
-    if (word_file_) {
-      options_.vocabulary = read_token_list(*word_file_);
-      base.other_sources.emplace_back(*word_file_);
-    }
-    options_.adapter = run_.adapter_files();
-    options_.load = run_.typed_load_options();
-    check_target(output_.path, base, output_.save_options());
-    ProgressBar bar("embed tokens");
-    options_.on_progress = [&](double fraction) { bar.update(fraction); };
-    const auto model = static_model(base, options_);
-    save(model, output_.path, output_.save_options());
-    const auto& shape = model.tensor("embeddings").shape();
-    return {{{"rows", shape[0]}, {"dims", shape[1]}},
-            concat("Wrote ", printable(output_.path), ": ", shape[0], " rows of ", shape[1], " numbers.\n")};
-  }
-
-  ModelFlags model_;
-  OutputFlags output_;
-  StaticOptions options_;
-  std::optional<std::string> word_file_;
-  RunFlags run_;
-};
-
 const Registration<Embed> embed_command("embed", "Give texts their vectors");
-const Registration<Static> static_command("embeddings static", "Make a model2vec model: one vector for each token");
 
 }  // namespace
 }  // namespace tokengraft::cli

@@ -23,7 +23,7 @@ class Train final : public Command {
     flags.add("--teacher", &teacher_,
               "Learn this model's predictions, whatever its tokenizer; without --data, on its own samples");
     flags.add_list("--mix", &mix_, "Each --data's share of the tokens, as in 3,1 (default: each is read once)");
-    output_.declare(flags, "The folder for the adapter, its metrics and its checkpoint", false);
+    output_.declare(flags, "The folder for the adapter or the static model, its metrics and its checkpoint", false);
     flags.add("--dry-run", &dry_run_,
               "Show the plan and what would be learned, estimate the memory, and write nothing");
     flags.add(
@@ -45,10 +45,11 @@ class Train final : public Command {
     flags.add("--specials", &options_.llopa.specials, "Train this many LLoPA specials a layer");
     flags.add("--steps", &trainer.steps, "Optimiser updates; the data repeats as needed");
     flags.add("--epochs", &trainer.epochs,
-              "Passes over the data (default: 1, and at least 40 steps if new tokens train)");
+              "Passes over the data (default: 1, and at least 40 steps if new tokens train; 5 for a static model)");
     flags.add("--minutes", &trainer.minutes, "Time to spend in steps, instead of --steps or --epochs");
     flags.add("--batch-size", &trainer.batch_size,
-              "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data; 32 pairs)");
+              "Packed sequences in one pass (default: 4, or fewer to teach new tokens from little data; 32 pairs, or "
+              "2048 for a static model)");
     flags.add("--seq-len", &options_.seq_len, "Tokens in a sequence (default: the model's context, up to 512)");
     flags.add("--max-len", &options_.max_len,
               "Cut a chat, a prompt with its answer, or a pair's text here (default: the model's context)");
@@ -58,7 +59,9 @@ class Train final : public Command {
     flags.add_list("--matryoshka", &widths_, "For pairs: add the loss on vectors cut to these widths, as in 256,64");
     flags.add("--beta", &options_.beta,
               "For preferences: the higher, the nearer the model stays to its base (default: 0.1)");
-    flags.add("--lr", &trainer.learning_rate, "The peak learning rate (default: 0.0005, or 0.00005 on preferences)");
+    flags.add(
+        "--lr", &trainer.learning_rate,
+        "The peak learning rate (default: 0.0005, or 0.00005 on preferences; a static model's follows its table)");
     flags.add("--rows-lr", &trainer.row_learning_rate,
               "The same for token rows (default: --lr, or one that teaches new tokens)");
     flags.add("--modules-lr", &trainer.module_learning_rate,

@@ -6,6 +6,7 @@
 #include "arguments.h"
 #include "id_list.h"
 #include "progress_bar.h"
+#include "static_request.h"
 #include "tokenizer_donor.h"
 #include "training_bar.h"
 #include "training_results.h"
@@ -283,7 +284,7 @@ py::object convert_command(const Arguments& given) {
   const auto output = given.get<Path>("output");
   ConvertOptions options{.write = write_options_of(given)};
   given.take("format", options.format);
-  if (given.has("dtype")) cli::set_dtype(options.dtype, options.quantization, given.get<std::string>("dtype"));
+  if (given.has("dtype")) cli::set_dtype(options, given.get<std::string>("dtype"));
   if (given.has("base")) {
     given.take("model", source.adapter);
     if (!source.adapter) given.refuse("model");
@@ -309,6 +310,24 @@ py::object embed_command(const Arguments& given) {
   });
 }
 
+py::object static_model_command(const Arguments& given) {
+  const auto source = given.source("model");
+  const auto write = write_options_of(given);
+  cli::StaticRequest request{.options = {.dims = given.maybe<std::int64_t>("dims"),
+                                         .vocabulary = given.list<std::string>("vocabulary"),
+                                         .load = given.load_options(),
+                                         .teacher_tokens = given.maybe<std::int64_t>("teacher_tokens")},
+                             .corpus = {given.list<Path>("corpus"), given.list<std::string>("texts"), given.columns()},
+                             .dtype = given.maybe<std::string>("dtype"),
+                             .stored_dtype = given.maybe<std::string>("stored_dtype"),
+                             .output = given.get<Path>("output"),
+                             .save = {write.force, write.sync}};
+  return run_for_json([&] {
+    request.options.adapter = source.adapter_files();
+    return request.run(source.base());
+  });
+}
+
 }  // namespace
 
 void bind_commands(py::module_& module) {
@@ -318,6 +337,7 @@ void bind_commands(py::module_& module) {
   module.def("merge", &merge_command);
   module.def("convert", &convert_command);
   module.def("embed", &embed_command);
+  module.def("static_model", &static_model_command);
 }
 
 }  // namespace tokengraft::python

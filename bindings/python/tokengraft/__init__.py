@@ -6,7 +6,7 @@ from . import _torch_check as _torch_check  # It loads LibTorch, so it comes fir
 from . import _hub as _hub
 from ._adapter import AdamW, Adapter
 from ._build import VERSION as __version__
-from ._commands import adapt, convert, embed, evaluate, merge, run, train
+from ._commands import adapt, convert, embed, evaluate, merge, run, static_model, train
 from ._core import Batch, Checkpoint, Codes, Pass, Tokenizer, TrainingData, VocabEdit
 from ._edits import (
     Init,
@@ -96,6 +96,7 @@ __all__ = [
     "save_embedding_layer",
     "save_llopa_specials",
     "show_progress",
+    "static_model",
     "teacher_term",
     "token_stats",
     "train",

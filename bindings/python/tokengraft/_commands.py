@@ -53,7 +53,7 @@ def convert(
     Args:
         output: A model folder, or one flat file if it ends in .safetensors, .pt or .gguf.
         dtype: Casts floating-point tensors to "bf16", "f16" or "f32". GGUF also takes "q8_0", "q6_k", "q5_k_m",
-            "q4_k_m" and "q4_0".
+            "q4_k_m" and "q4_0". A static model takes "f32", "f16" and "int8".
         format: Of the weights: "safetensors", which is the default, "pt" or "gguf".
         base: Makes `model` an adapter for this model or GGUF file, which is written for llama.cpp's --lora.
         new_base: With `base`, also writes the GGUF file that the adapter needs, with its tokens and a head of its own.
@@ -143,13 +143,15 @@ def train(
     Args:
         model: A path, a Hugging Face name or a Checkpoint, which is loaded for the run, or a Model. A Model's attached
             adapter trains in place. One that has none gets the adapter that the other arguments describe.
-        output: The folder for the adapter, its metrics and its checkpoint. A Model needs none.
+        output: The folder for the adapter, its metrics and its checkpoint. A Model needs none. Of a static model, whose
+            table trains, it gets the trained model.
         teacher: A model whose predictions are learned, whatever its tokenizer. Without `data`, on its own samples.
         rows: The token rows to train: "all", "none", or a list of ids and "new". By default the new tokens that the
             data holds.
         batch_size: Packed sequences in one pass. By default 4, or fewer to teach new tokens from little data, or 32
-            pairs.
-        epochs: Passes over the data, in place of `steps`. By default one, and at least 40 steps if new tokens train.
+            pairs, or 2,048 for a static model.
+        epochs: Passes over the data, in place of `steps`. By default one, and at least 40 steps if new tokens train, or
+            5 for a static model.
         chunk_tokens: For pairs: what a batch has beyond this many tokens runs twice, to save memory. By default as
             many as have 1 GiB of activations, and at least 2048.
         matryoshka: For pairs: adds the loss on vectors that are cut to each of these widths, as in [256, 64].
@@ -304,6 +306,44 @@ def embed(
         max_len: Cuts a text to this many tokens. By default at the folder's limit.
     """
     return _core.embed(locals())
+
+
+@with_shared_arguments
+def static_model(
+    model: Source,
+    output: StrPath,
+    *,
+    corpus: StrPath | Sequence[StrPath] | None = None,
+    texts: Sequence[str] | None = None,
+    columns: Columns | None = None,
+    teacher_tokens: int | None = None,
+    dims: int | None = None,
+    vocabulary: Sequence[str] | None = None,
+    stored_dtype: str | None = None,
+    adapter: Adapter | StrPath | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    ops: str | None = None,
+    weights: str | None = None,
+    force: bool = False,
+    no_sync: bool = False,
+    stock_architecture: bool = False,
+    vocab: StrPath | None = None,
+    blzt_variant: str | None = None,
+    blzt_grouping: str | None = None,
+) -> dict[str, Any]:
+    """Makes a model2vec model, as `embeddings static` does. With text, its table is fitted to the model's vectors.
+
+    Args:
+        output: The model folder to write.
+        teacher_tokens: The most tokens that the model runs on for the fit. By default 2,000,000. A larger corpus is
+            sampled.
+        dims: The numbers in a vector. By default 256, or all that the model has.
+        vocabulary: The words and phrases that get rows of their own.
+        stored_dtype: Stores the table in "f32", which is the default, "f16" or "int8".
+        dtype: The type to compute in: "f32", "bf16" or "int8". By default the fastest for a fit or on a GPU, else f32.
+    """
+    return _core.static_model(locals())
 
 
 @with_shared_arguments

@@ -1,6 +1,7 @@
 #include "tokengraft/core/utf8.h"
 
 #include <array>
+#include <cstring>
 
 #include <utf8proc.h>
 
@@ -12,6 +13,13 @@ namespace {
 std::size_t valid_length(std::string_view text) {
   std::size_t at = 0;
   while (at < text.size()) {
+    if (std::uint64_t eight = 0; at + sizeof eight <= text.size()) {
+      std::memcpy(&eight, text.data() + at, sizeof eight);
+      if ((eight & 0x8080808080808080) == 0) {
+        at += sizeof eight;
+        continue;
+      }
+    }
     if (static_cast<unsigned char>(text[at]) < 0x80) {
       ++at;
       continue;

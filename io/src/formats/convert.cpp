@@ -14,6 +14,7 @@
 #include "tokengraft/io/model_card.h"
 #include "tokengraft/io/output_name.h"
 #include "tokengraft/io/pt.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "folder/moth.h"
 #include "formats/blzt/open_blzt.h"
@@ -103,8 +104,13 @@ Checkpoint with_pt_weights(const Checkpoint& checkpoint) {
 }  // namespace
 
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
+  // Where tokens share rows, a plain cast keeps that.
+  const bool is_plain_table = checkpoint.tensors.contains("embeddings") && !checkpoint.tensors.contains("mapping");
+  if ((dtype == DType::I8 || is_plain_table) && is_static_model(checkpoint))
+    return with_static_rows(checkpoint, static_rows(checkpoint), dtype);
   if (!is_plain_float(dtype))
-    fail(ErrorKind::usage, "Cannot convert weights to ", dtype_name(dtype), ". Supported: bf16, f16, f32.");
+    fail(ErrorKind::usage, "Cannot convert weights to ", dtype_name(dtype),
+         ". Supported: bf16, f16 and f32; q8_0 and smaller in a GGUF file; and int8 for a static model.");
   const auto kept = quantisation_state(checkpoint);
   for (auto& [name, tensor] : checkpoint.tensors) {
     if (is_plain_float(tensor.dtype()) && tensor.dtype() != dtype && !kept.contains(name))
@@ -126,6 +132,8 @@ void convert(const Checkpoint& checkpoint, const std::filesystem::path& target, 
   if (flat && flat != format) {
     fail(ErrorKind::usage, "`format` ", format, " disagrees with the ending of ", target, ". Drop one of the two.");
   }
+  if (format == "gguf" && options.dtype == DType::I8)
+    fail(ErrorKind::usage, "`dtype` int8 is for a static model's folder. GGUF's type of 8 bits is q8_0.");
   if (format == "gguf") require_file_name(target, {".gguf"});
   if (format != "gguf") require_quantizable(target, options.quantization);
   if (format == "gguf" && checkpoint.gguf && !options.dtype && options.quantization == GgufQuantization::none) {

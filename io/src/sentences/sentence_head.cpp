@@ -147,9 +147,10 @@ std::int64_t prompt_length(const SentenceTokenizer& tokenizer) {
 std::size_t read_start(const Checkpoint& checkpoint, const std::vector<ListedStage>& stages,
                        const SentenceTokenizer* tokenizer, SentenceHead& head) {
   if (stages.empty()) return 0;
-  if (stages[0].kind != (tokenizer == nullptr ? "StaticEmbedding" : "Transformer")) stages[0].refuse();
+  const bool is_static = stages[0].kind == "StaticEmbedding";
+  if (!is_static && stages[0].kind != "Transformer") stages[0].refuse();
   if (!stages[0].folder.empty()) stages[0].refuse(" in a subfolder");
-  if (tokenizer == nullptr) return 1;
+  if (is_static) return 1;
   require_plain_first_stage(checkpoint);
   if (stages.size() == 1) return 1;
   if (stages[1].kind != "Pooling") stages[1].refuse(" before any pooling");
@@ -229,7 +230,7 @@ SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceToke
     if (head.normalize) require_known(checkpoint, stage.folder.empty() ? "" : stage.config_file(), {});
     if (!head.normalize) head.stages.push_back(weighted_stage(checkpoint, stage));
   }
-  if (stages.empty() && tokenizer == nullptr)
+  if (stages.empty() && is_static_model(checkpoint))
     head.normalize = setting_in<bool>(checkpoint, "config.json", "normalize") == true;
   if (options.pooling) head.pooling = {*options.pooling};
   head.normalize = options.normalize.value_or(head.normalize);

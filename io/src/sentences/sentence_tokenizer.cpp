@@ -14,7 +14,8 @@ namespace {
 
 TokenizerSpec spec_for_sentences(const Checkpoint& checkpoint) {
   auto spec = load_tokenizer_spec(checkpoint);
-  if (!spec) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, so it cannot take text.");
+  if (!spec || (spec->vocab.empty() && is_static_model(checkpoint)))
+    fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer, so it cannot take text.");
   if (TextPreparation::of(checkpoint).lower_case) spec->lower_case_first();
   return std::move(*spec);
 }
@@ -37,6 +38,37 @@ std::int64_t stated_length(const Checkpoint& checkpoint, std::int64_t context) {
     if (trained) length = std::min(*trained, length.value_or(*trained));
   }
   return length && *length < static_cast<double>(context) ? std::llround(*length) : context;
+}
+
+bool is_model2vec(const Checkpoint& checkpoint) { return checkpoint.tensors.contains("embeddings"); }
+
+std::int64_t static_length(const Checkpoint& checkpoint, const TokenizerSpec& spec) {
+  const auto truncation = spec.pipeline.value("truncation", OrderedJson());
+  const auto limit = is_model2vec(checkpoint) ? checkpoint.config().value("max_length", OrderedJson(kStaticMaxLength))
+                     : truncation.is_object() ? truncation.value("max_length", OrderedJson())
+                                              : OrderedJson();
+  if (!limit.is_null() && !limit.is_number_integer())
+    fail(ErrorKind::damaged, "The model's max_length cannot be ", printable(limit.dump()), ".");
+  return limit.is_null() ? kStaticContext : limit.get<std::int64_t>();
+}
+
+std::size_t median_token_length(const TokenizerSpec& spec) {
+  std::vector<std::size_t> lengths;
+  for (const auto& token : spec.tokens_by_id())
+    lengths.push_back(std::ranges::count_if(token, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  std::ranges::sort(lengths);
+  return std::max<std::size_t>((lengths[(lengths.size() - 1) / 2] + lengths[lengths.size() / 2]) / 2, 1);
+}
+
+/// Returns whether it had more characters.
+bool cut_to_characters(std::string& text, std::size_t most) {
+  if (text.size() <= most) return false;
+  std::size_t end = 0;
+  for (std::size_t count = 0; end < text.size() && count < most; ++count)
+    end += first_character(std::string_view(text).substr(end)).size;
+  const bool is_longer = end < text.size();
+  text.resize(end);
+  return is_longer;
 }
 
 }  // namespace
@@ -95,7 +127,14 @@ SentenceTokenizer::SentenceTokenizer(const Checkpoint& checkpoint, const Tokeniz
       frame_(messages_ ? messages_->frame(tokenizer_) : tokenizer_.frame()),
       prompt_(messages_ ? "" : chosen_prompt(checkpoint, options)),
       max_len_(options.max_len.value_or(stated_length(checkpoint, context))),
-      cuts_start_(setting_in<std::string>(checkpoint, kTokenizerConfigFile, "truncation_side") == "left") {
+      cuts_start_(setting_in<std::string>(checkpoint, kTokenizerConfigFile, "truncation_side") == "left"),
+      is_static_(is_static_model(checkpoint)) {
+  if (is_static_) {
+    frame_ = {};
+    if (!options.max_len) max_len_ = static_length(checkpoint, spec);
+    drops_unknown_ = is_model2vec(checkpoint);
+    if (drops_unknown_) max_characters_ = static_cast<std::size_t>(max_len_) * median_token_length(spec);
+  }
   if (room() < 1 || max_len_ > context)
     fail(ErrorKind::usage, "`max_len` must be from ", max_len_ - room() + 1, " to ", context,
          ", the model's context, not ", max_len_, ".");
@@ -108,7 +147,25 @@ SentenceTokenizer::Ids SentenceTokenizer::framed(std::span<const std::int64_t> i
   return whole;
 }
 
+SentenceTokenizer::Result SentenceTokenizer::encode_for_table(std::span<const std::string> texts) const {
+  std::vector<std::string> prepared;
+  std::vector<bool> were_cut;
+  for (const auto& text : texts)
+    were_cut.push_back(cut_to_characters(prepared.emplace_back(prompt_ + text), max_characters_));
+  Result result{tokenizer_.encode_batch(prepared, {.add_special_tokens = false})};
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    auto& ids = result.documents[i];
+    const auto unknown = unknown_id_.value_or(-1);
+    result.unknown +=
+        drops_unknown_ ? static_cast<std::int64_t>(std::erase(ids, unknown)) : std::ranges::count(ids, unknown);
+    result.truncated += were_cut[i] || std::ssize(ids) > max_len_ ? 1 : 0;
+    ids.resize(std::min<std::size_t>(ids.size(), max_len_));
+  }
+  return result;
+}
+
 SentenceTokenizer::Result SentenceTokenizer::encode(std::span<const std::string> texts) const {
+  if (is_static_) return encode_for_table(texts);
   std::vector<std::string> prepared;
   for (const auto& text : texts) prepared.push_back(messages_ ? messages_->render(text) : prompt_ + text);
   Result result{tokenizer_.encode_batch(prepared, {.add_special_tokens = false})};

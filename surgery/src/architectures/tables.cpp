@@ -128,6 +128,11 @@ Table find_input_table(const Checkpoint& checkpoint, const TableHints& hints) {
   if (table.shape().size() != 2 || table.numel() == 0)
     fail(ErrorKind::usage, in_quotes(best), " has shape ", shape_text(table.shape()),
          ", so it is not an embedding table.");
+  if (best == "embeddings" && table.dtype() == DType::I8) {
+    fail(ErrorKind::unsupported,
+         "This static model's table is quantised to int8. Widen it first: 'tokengraft convert MODEL --dtype f32 -o "
+         "OUT'.");
+  }
   if (!is_plain_float(table.dtype())) refuse_quantised(best, table);
   if (best == "embeddings" && checkpoint.tensors.contains("mapping")) {
     fail(ErrorKind::unsupported,

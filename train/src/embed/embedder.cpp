@@ -31,7 +31,6 @@ Embedder::Embedder(const Checkpoint& base, const EmbedOptions& options, LoadOpti
   if (is_static_model(base)) {
     if (adapter || options.pooling.value_or(Pooling::mean) != Pooling::mean)
       fail(ErrorKind::usage, "A static model takes the mean of its rows, so `adapter` and `pooling` do not apply.");
-    table_ = std::make_shared<StaticTable>(base, options);
   } else {
     load.head = false;
     opened_ = open_model(base, adapter, load);
@@ -46,14 +45,22 @@ Embedder::Embedder(OpenModel open, const EmbedOptions& options, AdapterChoice ad
 }
 
 void Embedder::read_pipeline(const EmbedOptions& options) {
-  if (!table_) tokenizer_ = std::make_shared<SentenceTokenizer>(opened_.checkpoint, model()->config().context, options);
-  head_ = read_sentence_head(opened_.checkpoint, tokenizer_.get(), options);
-  const auto width = table_ ? table_->width() : model()->config().hidden_size * std::ssize(head_.pooling);
+  const auto& checkpoint = opened_.checkpoint;
+  const bool is_static = is_static_model(checkpoint);
+  tokenizer_ =
+      std::make_shared<SentenceTokenizer>(checkpoint, is_static ? kStaticContext : model()->config().context, options);
+  if (is_static) {
+    table_ = opened_.model ? adapted_table(*opened_.model, adapter_).detach().cpu()
+                           : checked_static_rows(checkpoint, tokenizer_->tokenizer());
+  }
+  head_ = read_sentence_head(checkpoint, tokenizer_.get(), options);
+  const auto width = is_static ? table_.size(1) : model()->config().hidden_size * std::ssize(head_.pooling);
   dims_ = head_.finish(at::zeros({1, width})).size(1);
 }
 
 const OpenModel& Embedder::opened() const {
-  if (table_) fail(ErrorKind::unsupported, "This is a static model: it has no layers to run or to train.");
+  if (table_.defined())
+    fail(ErrorKind::unsupported, "This is a static model: it has no layers. 'train' trains its table on pairs.");
   return opened_;
 }
 
@@ -81,8 +88,9 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
 
 Embeddings Embedder::embed(std::span<const std::string> texts) const {
   require_all_utf8(texts);
-  const auto [documents, truncated, unknown] = table_ ? table_->encode(texts) : tokenizer_->encode(texts);
-  Embeddings result{table_ ? head_.finish(table_->means(documents)) : embed_ids(documents), truncated, 0, unknown};
+  const auto [documents, truncated, unknown] = tokenizer_->encode(texts);
+  Embeddings result{table_.defined() ? static_vectors(table_, head_, dims_, documents) : embed_ids(documents),
+                    truncated, 0, unknown};
   for (const auto& ids : documents) result.tokens += std::ssize(ids);
   return result;
 }

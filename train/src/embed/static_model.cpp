@@ -13,13 +13,14 @@
 #include "tokengraft/surgery/statistics.h"
 #include "tokengraft/train/embedder.h"
 
-#include "embed/static_table.h"
+#include "embed/block_embedder.h"
+#include "embed/static_fit.h"
 
 namespace tokengraft {
 namespace {
 
-constexpr double kSmoothing = 1e-4;
-constexpr std::int64_t kLotTokens = 2048;
+constexpr std::int64_t kLotTokens = 8192;
+constexpr std::int64_t kFewestTeacherTokens = 1000;
 
 /// Gemma 3's image token lies past its table, so the model has no vector for it.
 void drop_ids_from(TokenizerSpec& spec, std::int64_t rows) {
@@ -54,34 +55,94 @@ std::vector<std::string> add_words(TokenizerSpec& spec, const Tokenizer& old, st
   return {added.begin(), added.end()};
 }
 
-at::Tensor token_vectors(const Embedder& embedder, std::int64_t ids, const StaticOptions& options) {
-  auto vectors = at::empty({ids, embedder.dims()});
-  for (std::int64_t begin = 0; begin < ids; begin += kLotTokens) {
-    std::vector<SentenceTokenizer::Ids> documents;
-    for (auto id = begin; id < std::min(ids, begin + kLotTokens); ++id)
-      documents.push_back(embedder.tokenizer().framed({&id, 1}));
-    vectors.narrow(0, begin, std::ssize(documents)).copy_(embedder.embed_ids(documents));
-    if (options.on_progress) options.on_progress(static_cast<double>(begin) / static_cast<double>(ids));
+/// Runs the model on lists of the table's ids, and tells how far it has come.
+class TableTeacher {
+ public:
+  /// The ids from `own_ids` up are those of `words`.
+  TableTeacher(const Embedder& embedder, std::int64_t own_ids, const std::vector<std::string>& words)
+      : embedder_(embedder), own_ids_(own_ids) {
+    for (const auto& word : words)
+      spellings_.push_back(embedder.tokenizer().tokenizer().encode(' ' + word, {.add_special_tokens = false}));
   }
-  return vectors;
-}
 
-/// On the directions of most variance, each with its largest coordinate positive.
-at::Tensor principal_components(const at::Tensor& vectors, std::int64_t dims) {
-  const auto [mean, covariance] = fit_moments(RowSource::of(vectors));
-  const auto directions = std::get<1>(at::linalg_eigh(covariance)).flip(1).narrow(1, 0, dims);
-  const auto signs = directions.gather(0, directions.abs().argmax(0, /*keepdim=*/true)).sign();
-  return vectors.sub_(mean.to(at::kFloat)).mm((directions * signs).to(at::kFloat));
-}
+  void add(std::span<const std::int64_t> ids) {
+    SentenceTokenizer::Ids spelled;
+    for (const auto& id : ids) {
+      const auto own = id < own_ids_ ? std::span(&id, 1) : std::span(spellings_[id - own_ids_]);
+      spelled.insert(spelled.end(), own.begin(), own.end());
+    }
+    spelled.resize(std::min(std::ssize(spelled), embedder_.tokenizer().room()));
+    tokens_ += std::ssize(documents_.emplace_back(embedder_.tokenizer().framed(spelled)));
+  }
 
-at::Tensor rarity_weights(std::int64_t ids) {
-  const auto frequencies = at::arange(2, ids + 2, at::kDouble).reciprocal();
-  return (kSmoothing / (kSmoothing + frequencies / frequencies.sum())).to(at::kFloat).unsqueeze(1);
+  [[nodiscard]] std::int64_t tokens() const { return tokens_; }
+
+  /// One for each list that was added.
+  [[nodiscard]] at::Tensor vectors(const std::function<void(double)>& on_progress) const {
+    auto all = at::empty({std::ssize(documents_), embedder_.dims()});
+    std::int64_t done = 0;
+    for (auto next = documents_.begin(); next != documents_.end();) {
+      const auto first = next;
+      for (const auto full = done + kLotTokens; next != documents_.end() && done < full; ++next)
+        done += std::ssize(*next);
+      const auto made = embedder_.embed_ids({first, next});
+      require_finite_vectors(made);
+      all.narrow(0, first - documents_.begin(), next - first).copy_(made);
+      if (on_progress) on_progress(static_cast<double>(done) / static_cast<double>(tokens_));
+    }
+    return all;
+  }
+
+ private:
+  const Embedder& embedder_;
+  std::int64_t own_ids_;
+  TokenLists spellings_;
+  TokenLists documents_;
+  std::int64_t tokens_ = 0;
+};
+
+/// `spec` has the model's own tokens, and then `words`.
+at::Tensor table_of(const Embedder& embedder, const TokenizerSpec& spec, const std::vector<std::string>& words,
+                    std::int64_t dims, const StaticOptions& options) {
+  const auto own_ids = spec.id_count() - std::ssize(words);
+  TableTeacher teacher(embedder, own_ids, words);
+  for (std::int64_t id = 0; id < own_ids; ++id) teacher.add({&id, 1});
+  const auto token_tokens = teacher.tokens();
+  FittingTexts texts;
+  if (options.corpus) {
+    const auto& tokenizer = embedder.tokenizer();
+    texts = choose_fitting_texts(*options.corpus, spec, options.teacher_tokens.value_or(kDefaultTeacherTokens),
+                                 tokenizer.max_len() - tokenizer.room(), tokenizer.room());
+  }
+  for (const auto* kind : {&texts.lines, &texts.probes}) {
+    for (const auto& ids : *kind) teacher.add(ids);
+  }
+  auto vectors = teacher.vectors(options.on_progress);
+  const auto tokens = at::cat({vectors.slice(0, 0, own_ids), embedder.embed(words).vectors});
+  if (!options.corpus) {
+    vectors.reset();
+    const auto [mean, covariance] = fit_moments(RowSource::of(tokens));
+    return tokens.sub_(mean.to(at::kFloat)).mm(principal_axes(covariance, dims)).mul_(rarity_weights(tokens.size(0)));
+  }
+  auto text_vectors = std::exchange(vectors, {}).slice(0, own_ids);
+  auto [rows, report] = fit_rows(texts, std::move(text_vectors), tokens, dims);
+  report.teacher_tokens = teacher.tokens() - token_tokens;
+  if (options.on_fitted) options.on_fitted(report);
+  return rows;
 }
 
 }  // namespace
 
 Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
+  require_static_dtype(options.stored_dtype);
+  if (options.teacher_tokens && !options.corpus) fail(ErrorKind::usage, "`teacher_tokens` needs `corpus`.");
+  if (options.teacher_tokens.value_or(kDefaultTeacherTokens) < kFewestTeacherTokens)
+    fail(ErrorKind::usage, "`teacher_tokens` must be at least ", kFewestTeacherTokens, ".");
+  if (is_static_model(base)) {
+    fail(ErrorKind::unsupported, in_quotes(base.name),
+         " is a static model already. Name the model that it was made "
+         "from; 'train' trains it on pairs, and 'convert' stores it in another dtype.");
+  }
   const Embedder embedder(base, {.prompt = "", .normalize = false}, options.load, options.adapter);
   const auto dims = options.dims.value_or(std::min(kDefaultStaticDims, embedder.dims()));
   if (dims < 1 || dims > embedder.dims())
@@ -94,34 +155,31 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
   if (TextPreparation::of(source).lower_case) spec.lower_case_first();
   for (const char* stage : {"post_processor", "padding", "truncation"}) spec.pipeline[stage] = nullptr;
 
-  const auto own_ids = spec.id_count();
   const auto words = add_words(spec, embedder.tokenizer().tokenizer(), options.vocabulary);
-  auto rows =
-      principal_components(at::cat({token_vectors(embedder, own_ids, options), embedder.embed(words).vectors}), dims);
-  rows.mul_(rarity_weights(rows.size(0)));
+  const auto rows = table_of(embedder, spec, words, dims, options);
   // model2vec drops the unknown token. With a row of zeros, sentence-transformers gives the same vectors.
   if (const auto unknown = spec.unknown_id()) rows[*unknown].zero_();
 
-  Checkpoint model{
-      .format = "safetensors", .tensors = {{"embeddings", LazyTensor(rows)}}, .other_sources = embedder.sources()};
+  Checkpoint model{.format = "safetensors", .other_sources = embedder.sources()};
+  if (options.corpus) std::ranges::copy(options.corpus->files, std::back_inserter(model.other_sources));
   model.files["tokenizer.json"] = Bytes::of_text(spec.dump());
   model.set_config({{"model_type", "model2vec"},
                     {"architectures", {"StaticModel"}},
                     {"hidden_dim", dims},
                     {"apply_pca", dims},
-                    {"sif_coefficient", kSmoothing},
+                    {"sif_coefficient", kZipfSmoothing},
                     {"max_length", kStaticMaxLength},
-                    {"normalize", true},
-                    {"embedding_dtype", "float32"}});
+                    {"normalize", true}});
   model.files["modules.json"] = two_stages(".", "StaticEmbedding", "Normalize");
   if (auto card = ModelCard::inherited(base)) {
     card->library_name = "model2vec";
     card->pipeline_tag = "sentence-similarity";
     card->steps.push_back(concat("Made a static model of it", options.adapter ? " and an adapter" : "",
-                                 ": one vector of ", dims, " numbers for each of ", rows.size(0), " tokens."));
+                                 ": one vector of ", dims, " numbers for each of ", rows.size(0), " tokens",
+                                 options.corpus ? ", fitted to its vectors of a corpus." : "."));
     card->give_to(model, base);
   }
-  return model;
+  return with_static_rows(std::move(model), rows, options.stored_dtype);
 }
 
 }  // namespace tokengraft

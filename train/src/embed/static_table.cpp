@@ -3,101 +3,86 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
-#include "tokengraft/io/tokenizer_files.h"
+
+#include "adapters/parts.h"
 
 namespace tokengraft {
 namespace {
 
-TokenizerSpec required_spec(const Checkpoint& checkpoint) {
-  auto spec = load_tokenizer_spec(checkpoint);
-  if (!spec || spec->vocab.empty()) fail(ErrorKind::not_found, in_quotes(checkpoint.name), " has no tokenizer.");
-  return std::move(*spec);
-}
+/// So many texts' vectors stay in a core's cache from their sums to their last stage.
+constexpr std::int64_t kBlockTexts = 256;
 
-/// model2vec may keep a weight for each token, and let tokens share rows.
-at::Tensor rows_of(const Checkpoint& checkpoint, std::int64_t ids) {
-  const auto has = [&](const char* name) { return checkpoint.tensors.contains(name); };
-  auto rows = checkpoint.tensor(has("embedding.weight") ? "embedding.weight" : "embeddings").map().to(at::kFloat);
-  const auto one_each = [&](const char* name, const at::Tensor& tensor, std::int64_t dims) {
-    if (tensor.dim() != dims || tensor.size(0) != ids)
-      fail(ErrorKind::mismatch, "The tokenizer has ", ids, " ids, but the model's ", name, " has shape ",
-           tensor.sizes(), ".");
-    return tensor;
-  };
-  if (has("mapping")) {
-    const auto mapping = one_each("mapping", checkpoint.tensor("mapping").load().to(at::kLong), 1);
-    if (rows.dim() != 2 || ((mapping < 0) | (mapping >= rows.size(0))).any().item<bool>())
-      fail(ErrorKind::damaged, "The model's mapping names rows that it lacks.");
-    rows = rows.index_select(0, mapping);
-  }
-  one_each("table", rows, 2);
-  return has("weights") ? rows * one_each("weights", checkpoint.tensor("weights").load().to(at::kFloat), 1).unsqueeze(1)
-                        : rows;
-}
-
-std::size_t character_count(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-std::size_t median_length(const TokenizerSpec& spec) {
-  std::vector<std::size_t> lengths;
-  for (const auto& token : spec.tokens_by_id()) lengths.push_back(character_count(token));
-  std::ranges::sort(lengths);
-  return std::max<std::size_t>((lengths[(lengths.size() - 1) / 2] + lengths[lengths.size() / 2]) / 2, 1);
+at::Tensor means_of(const at::Tensor& table, const at::Tensor& ids, const std::vector<std::int64_t>& lengths) {
+  const auto counts = at::tensor(lengths, at::kLong).to(table.device());
+  return sum_rows(table, ids.to(table.device()), counts) * counts.clamp_min(1).reciprocal().unsqueeze(1);
 }
 
 }  // namespace
 
-StaticTable::StaticTable(const Checkpoint& checkpoint, const EmbedOptions& options)
-    : StaticTable(checkpoint, required_spec(checkpoint), options) {}
-
-StaticTable::StaticTable(const Checkpoint& checkpoint, const TokenizerSpec& spec, const EmbedOptions& options)
-    : tokenizer_(spec), prompt_(chosen_prompt(checkpoint, options)), rows_(rows_of(checkpoint, spec.id_count())) {
-  const bool is_model2vec = checkpoint.tensors.contains("embeddings");
-  const auto truncation = spec.pipeline.value("truncation", OrderedJson());
-  auto limit = is_model2vec             ? checkpoint.config().value("max_length", OrderedJson(kStaticMaxLength))
-               : truncation.is_object() ? truncation.value("max_length", OrderedJson())
-                                        : OrderedJson();
-  if (options.max_len) limit = *options.max_len;
-  if (!limit.is_null() && (!limit.is_number_integer() || limit < 1 || limit > INT32_MAX))
-    fail(ErrorKind::usage, "`max_len` must be from 1 to ", INT32_MAX, ", not ", printable(limit.dump()), ".");
-  if (!limit.is_null()) max_tokens_ = limit;
-  unknown_ = spec.unknown_id();
-  drops_unknown_ = is_model2vec;
-  if (is_model2vec && !limit.is_null()) max_characters_ = max_tokens_ * median_length(spec);
+at::Tensor checked_static_rows(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
+  auto rows = static_rows(checkpoint);
+  if (rows.size(0) != tokenizer.id_count())
+    fail(ErrorKind::mismatch, "The tokenizer has ", tokenizer.id_count(), " ids, but the model's table has shape ",
+         rows.sizes(), ".");
+  return rows;
 }
 
-SentenceTokenizer::Result StaticTable::encode(std::span<const std::string> texts) const {
-  std::vector<std::string> kept;
-  for (const auto& text : texts) {
-    auto& whole = kept.emplace_back(prompt_ + text);
-    if (whole.size() <= max_characters_) continue;
-    std::size_t end = 0;
-    for (std::size_t count = 0; end < whole.size() && count < max_characters_; ++count)
-      end += first_character(std::string_view(whole).substr(end)).size;
-    whole.resize(end);
-  }
-  SentenceTokenizer::Result result{tokenizer_.encode_batch(kept, {.add_special_tokens = false})};
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    auto& ids = result.documents[i];
-    result.unknown += std::ranges::count(ids, unknown_.value_or(-1));
-    if (unknown_ && drops_unknown_) std::erase(ids, *unknown_);
-    result.truncated += ids.size() > max_tokens_ || kept[i].size() < prompt_.size() + texts[i].size() ? 1 : 0;
-    ids.resize(std::min(ids.size(), max_tokens_));
-  }
-  return result;
+at::Tensor sum_rows(const at::Tensor& table, const at::Tensor& ids, const at::Tensor& lengths,
+                    const at::Tensor& weights) {
+  // Of ATen's modes, only the sum has a fast kernel on the CPU.
+  constexpr std::int64_t kSum = 0;
+  return std::get<0>(at::embedding_bag(table, ids, lengths.cumsum(0) - lengths, /*scale_grad_by_freq=*/false, kSum,
+                                       /*sparse=*/false, weights));
 }
 
-at::Tensor StaticTable::means(const std::vector<SentenceTokenizer::Ids>& documents) const {
-  constexpr std::int64_t kMean = 1;
-  if (documents.empty()) return rows_.narrow(0, 0, 0);
-  const auto tokens = PackedTokens::pack(documents);
-  const auto lengths = at::tensor(tokens.lengths);
-  return std::get<0>(
-      at::embedding_bag(rows_, tokens.ids, lengths.cumsum(0) - lengths, /*scale_grad_by_freq=*/false, kMean));
+at::Tensor mean_rows(const at::Tensor& table, const PackedTokens& tokens) {
+  return means_of(table, tokens.ids, tokens.lengths);
+}
+
+at::Tensor static_vectors(const at::Tensor& table, const SentenceHead& head, std::int64_t dims,
+                          const TokenLists& documents) {
+  auto vectors = at::empty({std::ssize(documents), dims}, at::kFloat);
+  at::parallel_for(0, std::ssize(documents), kBlockTexts, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<std::int64_t> ids;
+    std::vector<std::int64_t> lengths;
+    for (auto first = begin; first < end; first += kBlockTexts) {
+      ids.clear();
+      lengths.clear();
+      for (const auto& document : std::span(documents).subspan(first, std::min(kBlockTexts, end - first))) {
+        ids.insert(ids.end(), document.begin(), document.end());
+        lengths.push_back(std::ssize(document));
+      }
+      vectors.narrow(0, first, std::ssize(lengths))
+          .copy_(head.finish(means_of(table, at::tensor(ids, at::kLong), lengths)));
+    }
+  });
+  return vectors;
+}
+
+std::shared_ptr<Decoder> load_as_encoder(const Checkpoint& checkpoint, const LoadOptions& options) {
+  const auto rows = checked_static_rows(checkpoint, SentenceTokenizer(checkpoint, kStaticContext).tokenizer());
+  const DecoderConfig config{.family = "static",
+                             .vocab_size = rows.size(0),
+                             .hidden_size = rows.size(1),
+                             .context = kStaticContext,
+                             .tied_head = true,
+                             .encoder = EncoderConfig(),
+                             .has_head = false,
+                             .names = {.table = "embedding"}};
+  const auto read = [&](const std::string&, const Shape&) { return rows.to(options.device); };
+  return std::make_shared<Decoder>(config, read, at::kFloat, options.ops);
+}
+
+at::Tensor adapted_table(const Decoder& model, const AdapterChoice& adapter) {
+  const auto& stored = model.input_table().table().weight.stored();
+  const auto hooks = adapter.hooks().value_or(model.default_hooks());
+  const auto trained = hooks ? rows_in(*hooks).table : std::nullopt;
+  if (!trained) return stored;
+  return trained->whole() ? trained->values
+                          : stored.index_copy(0, at::tensor(trained->ids).to(stored.device()), trained->values);
 }
 
 }  // namespace tokengraft

@@ -1,34 +1,31 @@
 #pragma once
 
+#include "tokengraft/io/load_model.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
+// How a static model runs and trains.
 namespace tokengraft {
 
-/// The most tokens of a text that model2vec reads, unless its config says.
-inline constexpr std::int64_t kStaticMaxLength = 512;
+using TokenLists = std::vector<SentenceTokenizer::Ids>;
 
-/// A static model, as model2vec or sentence-transformers runs the one that it wrote.
-class StaticTable {
- public:
-  StaticTable(const Checkpoint& checkpoint, const EmbedOptions& options);
+/// `static_rows`, which must be one for each id of the tokenizer.
+at::Tensor checked_static_rows(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
 
-  [[nodiscard]] SentenceTokenizer::Result encode(std::span<const std::string> texts) const;
+/// [lengths, width]: the sum of each run of `ids`' rows, each times any weight that it has in `weights`.
+at::Tensor sum_rows(const at::Tensor& table, const at::Tensor& ids, const at::Tensor& lengths,
+                    const at::Tensor& weights = {});
 
-  /// F32 [documents, width].
-  [[nodiscard]] at::Tensor means(const std::vector<SentenceTokenizer::Ids>& documents) const;
+/// [documents, width], with gradients to the table. An empty document has zeros.
+at::Tensor mean_rows(const at::Tensor& table, const PackedTokens& tokens);
 
-  [[nodiscard]] std::int64_t width() const { return rows_.size(1); }
+/// F32 [documents, dims], with no gradients.
+at::Tensor static_vectors(const at::Tensor& table, const SentenceHead& head, std::int64_t dims,
+                          const TokenLists& documents);
 
- private:
-  StaticTable(const Checkpoint& checkpoint, const TokenizerSpec& spec, const EmbedOptions& options);
+/// The table as an encoder with no layers, so that an Adapter can hold its rows and a Trainer train them.
+std::shared_ptr<Decoder> load_as_encoder(const Checkpoint& checkpoint, const LoadOptions& options);
 
-  Tokenizer tokenizer_;
-  std::string prompt_;
-  at::Tensor rows_;
-  std::optional<std::int64_t> unknown_;
-  bool drops_unknown_ = false;
-  std::size_t max_tokens_ = SIZE_MAX;
-  std::size_t max_characters_ = SIZE_MAX;  ///< A text is first cut to these.
-};
+/// Such an encoder's whole table, with gradients to the rows that the adapter trains.
+at::Tensor adapted_table(const Decoder& model, const AdapterChoice& adapter);
 
 }  // namespace tokengraft

@@ -53,6 +53,11 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
     for (const auto& [name, tensor] : teacher->tensors)
       bytes += shared.contains(name) ? 0 : static_cast<std::int64_t>(tensor.bytes().size());
   }
+  if (model.layers.empty()) {
+    // A static model's pass holds a gradient of its table, and three numbers for each pair with each other.
+    const auto pairs = run.options.trainer.pass_sequences();
+    bytes += (model.vocab_size * model.hidden_size + 3 * pairs * pairs) * std::int64_t{sizeof(float)};
+  }
   return bytes + tokens * activation_bytes(*run.model, run.options.trainer.checkpoint_activations) +
          std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -9,7 +10,9 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/engram_file.h"
+#include "tokengraft/io/model_files.h"
 #include "tokengraft/io/output_name.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_update.h"
 #include "tokengraft/io/tri_info.h"
 #include "tokengraft/train/train.h"
@@ -23,7 +26,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr int kMetricsVersion = 1;
 
 bool holds_model(const fs::path& folder) { return is_there(folder / "config.json"); }
@@ -78,14 +80,26 @@ std::optional<SavedRun> RunFolder::saved_run() const {
 void RunFolder::check(const Checkpoint& base, const std::vector<fs::path>& sources, bool resume) const {
   require_folder_name(path_);
   check_target(path_ / kStateFile, {.force = true}, sources);
-  if (holds_model(path_)) {
+  const bool writes_model = is_static_model(base);
+  if (!writes_model && holds_model(path_)) {
     fail(ErrorKind::usage, path_, " holds a model, whose tokenizer the adapter's would replace. Name another folder; ",
          "'merge' makes a model of the adapter.");
   }
   const bool has_state = is_there(path_ / kStateFile);
   if (has_state && !resume && !options_.force)
     fail(ErrorKind::usage, path_, " holds a run already. Pass `resume` to go on with it, or `force` to replace it.");
-  const WriteOptions replacing{.force = options_.force || has_state};
+  if (!writes_model) check_for_adapter(base, sources);
+  if (writes_model && !has_state && !options_.force && ModelFiles(path_).holds_model())
+    fail(ErrorKind::usage, path_, " holds a model or an adapter. Pass `force` to replace it, or name another folder.");
+  if (writes_model) check_target(path_, base, {.force = true});
+  const auto log = path_ / kMetricsFile;
+  if (!has_state && is_there(log) && !is_our_log(log))
+    fail(ErrorKind::usage, log, " is another program's, and would be replaced. Move it, or name another folder.");
+  check_target(log, {.force = true}, sources);
+}
+
+void RunFolder::check_for_adapter(const Checkpoint& base, const std::vector<fs::path>& sources) const {
+  const WriteOptions replacing{.force = options_.force || is_there(path_ / kStateFile)};
   for (const char* name : {kPeftConfigFile, kPeftWeightsFile}) check_target(path_ / name, replacing, sources);
   const bool has_adapter = holds_weights() || is_there(path_ / kEngramFile) || is_there(path_ / kTriInfoFile);
   for (const auto& [name, content] : base.files) {
@@ -94,10 +108,6 @@ void RunFolder::check(const Checkpoint& base, const std::vector<fs::path>& sourc
       fail(ErrorKind::usage, path_ / name, " is no adapter's, and would be replaced. Move it, or name another folder.");
     check_target(path_ / name, replacing, sources);
   }
-  const auto log = path_ / kMetricsFile;
-  if (!has_state && is_there(log) && !is_our_log(log))
-    fail(ErrorKind::usage, log, " is another program's, and would be replaced. Move it, or name another folder.");
-  check_target(log, {.force = true}, sources);
 }
 
 void RunFolder::begin(std::int64_t steps_done) {
@@ -135,6 +145,14 @@ void RunFolder::save_state(const Safetensors& state) {
 void RunFolder::save_adapter(const AdapterFiles& adapter) const {
   if (!owns_state_) fs::remove(path_ / kStateFile);
   save(adapter, path_, {.force = true, .sync = options_.sync});
+}
+
+void RunFolder::save_model(const Checkpoint& model) {
+  if (!owns_state_) fs::remove(path_ / kStateFile);
+  save(model, path_, {.force = true, .sync = options_.sync});
+  // That put a new folder in this one's place, with links to the run's files.
+  ::close(std::exchange(lock_, -1));
+  lock();
 }
 
 std::vector<double> logged_losses(const fs::path& folder) {

@@ -9,6 +9,8 @@
 
 namespace tokengraft {
 
+inline constexpr const char* kMetricsFile = "metrics.jsonl";
+
 /// A run to go on with.
 struct SavedRun {
   explicit SavedRun(Safetensors saved);
@@ -43,8 +45,8 @@ class RunFolder {
   /// Nothing if a run began here and saved no checkpoint. Throws if none began.
   [[nodiscard]] std::optional<SavedRun> saved_run() const;
 
-  /// Refuses to write over `sources` or into a model. Without `force`, also over files other than those of the run that
-  /// is resumed, or of one that saved nothing.
+  /// Refuses to write over `sources` or an adapter into a model. Without `force`, also over files other than those of
+  /// the run that is resumed, or of one that saved nothing.
   void check(const Checkpoint& base, const std::vector<std::filesystem::path>& sources, bool resume) const;
 
   /// Opens the metrics, dropping what was logged after step `steps_done`.
@@ -58,7 +60,12 @@ class RunFolder {
   /// A state that is not this run's goes first, so that it never lies beside this run's adapter.
   void save_adapter(const AdapterFiles& adapter) const;
 
+  /// In place of that, for a run on a static model.
+  void save_model(const Checkpoint& model);
+
  private:
+  void check_for_adapter(const Checkpoint& base, const std::vector<std::filesystem::path>& sources) const;
+
   std::filesystem::path path_;
   WriteOptions options_;
   std::ofstream metrics_;

@@ -10,6 +10,7 @@
 
 #include "folder/is_there.h"
 #include "run/run_folder.h"
+#include "run/static_run.h"
 
 namespace tokengraft {
 namespace {
@@ -41,7 +42,7 @@ std::string story_of(const TrainingRun& run, const DataFiles& data, const TrainR
                                               : ". ");
   if (!run.options.eval_data)
     return text + "No data was held out, so all that follows is of the data that it trained on.";
-  return concat(text, "Judged on ", names_of(*run.options.eval_data), ". The adapter is that of step ",
+  return concat(text, "Judged on ", names_of(*run.options.eval_data), ". The ", written_kind(run), " is that of step ",
                 result.written_step, result.best_step == result.written_step ? ", the best" : ", the last",
                 result.got_worse() ? ", and it is no better than step 0." : ".");
 }

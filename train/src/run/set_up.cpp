@@ -6,11 +6,13 @@
 #include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/io/tokenizer_update.h"
 
+#include "embed/static_table.h"
 #include "loop/collectives.h"
 #include "loop/plan.h"
 #include "migrations/training_state.h"
 #include "run/activation_bytes.h"
 #include "run/new_rows.h"
+#include "run/static_run.h"
 
 namespace tokengraft {
 namespace {
@@ -57,6 +59,7 @@ void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const s
 }  // namespace
 
 RunStart RunStart::of(const Checkpoint& base, TrainOptions options) {
+  if (is_static_model(base)) return of(OpenModel{base}, for_static_table(std::move(options)));
   auto [fitted, adapter] = fit_with_own_part(base, std::move(options.start_from));
   options.start_from = std::move(adapter);
   return of(OpenModel{std::move(fitted)}, std::move(options));
@@ -86,7 +89,9 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
                    const std::optional<SavedRun>& saved) {
   const auto options = task.settled(saved ? saved->filled(start.options) : start.options);
   const auto& base = start.open.checkpoint;
-  const auto model = start.open.model ? start.open.model : load_model(base, load_options(options));
+  const auto model = start.open.model        ? start.open.model
+                     : is_static_model(base) ? load_as_encoder(base, options.load)
+                                             : load_model(base, load_options(options));
   // The adapter comes first, so that its refusals do not wait for the data.
   TrainingRun run{base, options, model,
                   names_something(options) ? choose_adapter(model, base, folder, options) : start.open.adapter,

@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "loop/collectives.h"
 #include "loop/diverged.h"
@@ -18,6 +19,7 @@
 #include "run/run_page.h"
 #include "run/sample_answers.h"
 #include "run/set_up.h"
+#include "run/static_run.h"
 
 namespace tokengraft {
 namespace {
@@ -61,7 +63,11 @@ struct Loop {
   std::optional<std::string> divergence;  ///< The error, if the run fell back on its best step.
 
   void save_adapter() {
-    if (files != nullptr) best.at_chosen_step([&] { files->save_adapter(adapter_files(run)); });
+    if (files == nullptr) return;
+    best.at_chosen_step([&] {
+      is_static_model(run.base) ? files->save_model(trained_static_model(run))
+                                : files->save_adapter(adapter_files(run));
+    });
   }
 
   void save_checkpoint() {
@@ -115,12 +121,12 @@ struct Loop {
   }
 };
 
-void warn_of_no_gain(const TrainResult& result) {
+void warn_of_no_gain(const TrainingRun& run, const TrainResult& result) {
   const bool is_best = result.best_step == result.written_step;
   warn(concat(is_best ? "No step that was scored did better on the held-out data than step 0, whose loss is "
                       : "The last step does no better on the held-out data than step 0, whose loss is ",
-              std::fixed, std::setprecision(4), *result.first_eval_loss, ". The adapter is that of step ",
-              result.written_step, ", with ", *result.eval_loss,
+              std::fixed, std::setprecision(4), *result.first_eval_loss, ". The ", written_kind(run),
+              " is that of step ", result.written_step, ", with ", *result.eval_loss,
               is_best ? ". Try a lower `learning_rate`, or more data." : ". Drop `keep_last` for the best."));
 }
 
@@ -165,9 +171,11 @@ TrainResult train(const Task& task, const RunStart& start, const DataFiles& data
       with_memory_advice(kStartAdvice, [&] { return Trainer(run.adapter, objectives_of(task, run), options.trainer); });
   auto best = with_memory_advice(kStartAdvice,
                                  [&] { return BestKeeper(task, run, trainer, saved, start.open.adapter != nullptr); });
-  // What the adapter's files cannot hold is refused now, not after the work.
-  const auto planned = adapter_files(run);
-  if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
+  if (!is_static_model(run.base)) {
+    // What the adapter's files cannot hold is refused now, not after the work.
+    const auto planned = adapter_files(run);
+    if (writes) check_target(folder, planned, {.force = options.write.force || saved}, sources);
+  }
   if (saved) trainer.restore(saved->state);
 
   const auto advice = task.pass_size(run).advice + " `dry_run` estimates the need.";
@@ -190,11 +198,11 @@ TrainResult train(const Task& task, const RunStart& start, const DataFiles& data
     if (!evidence.first_answers.empty()) evidence.answers = answers();
   });
   if (page) result.report_file = page->write(run, data, result, evidence);
-  if (writes && result.got_worse()) warn_of_no_gain(result);
+  if (writes && result.got_worse()) warn_of_no_gain(run, result);
   if (loop.divergence) {
     // A launcher kills the others when one process fails, so none does before the first has written.
     (void)Collectives{options.trainer.group, run.model->device()}.any(true);
-    throw Diverged(concat(*loop.divergence, " The adapter of step ", result.written_step,
+    throw Diverged(concat(*loop.divergence, " The ", written_kind(run), " of step ", result.written_step,
                           ", which did best on the held-out data, was kept."));
   }
   return result;

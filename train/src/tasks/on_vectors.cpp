@@ -9,6 +9,8 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
+#include "embed/static_table.h"
+
 namespace tokengraft {
 namespace {
 
@@ -38,6 +40,7 @@ std::set<std::int64_t> narrower_widths(const TrainingRun& run) {
 at::Tensor vectors_of(const std::shared_ptr<const Decoder>& model, const SentenceHead& firsts,
                       const SentenceHead& others, const Batch& batch, PassOptions pass, std::int64_t chunk) {
   const auto& tokens = batch.tokens;
+  if (model->config().layers.empty()) return firsts.finish(mean_rows(adapted_table(*model, pass.adapter), tokens));
   if (firsts.skipped == others.skipped) return sentence_vectors(model, firsts, tokens, pass, chunk);
   // Each side leaves a prompt of its own out of the pooling, and holds a chunk's activations of its own.
   const auto first = tokens.document(0, batch.pairs);
@@ -60,6 +63,7 @@ TrainOptions TaskOnVectors::settled(TrainOptions options) const {
 }
 
 TrainerOptions TaskOnVectors::schedule(const TrainingRun& run) const {
+  if (is_static_model(run.base)) return static_schedule(run);
   auto sized = run;
   auto& batch_size = sized.options.trainer.batch_size;
   batch_size = std::min(batch_size.value_or(kDefaultPairs), run.data.size());
@@ -90,6 +94,8 @@ Objective TaskOnVectors::objective(const TrainingRun& run) const {
 }
 
 Task::PassSize TaskOnVectors::pass_size(const TrainingRun& run) const {
+  if (is_static_model(run.base))
+    return {0, "Each pair is compared with all the others of its batch. Lower `batch_size`."};
   // The tokens of the longest examples that a pass could hold.
   const auto& lengths = run.data.store().lengths;
   std::int64_t most = 0;

@@ -31,6 +31,11 @@ constexpr double kRowStep = 0.07;
 /// A step of a head's row moves its logit by up to the rate times the L1 norm of a state. More than this is noise.
 constexpr double kLogitStep = 4;
 
+/// A static model's step costs little more than its update, and a row learns only from the pairs that hold its token.
+constexpr std::int64_t kStaticPairs = 2048;
+constexpr double kStaticEpochs = 5;
+constexpr double kStaticRowStep = 0.1;
+
 /// The root mean square of a matrix's values about its mean row.
 double spread_of(const Weight& table, std::int64_t most_rows = std::numeric_limits<std::int64_t>::max()) {
   const auto count = std::min(table.outputs(), most_rows);
@@ -118,6 +123,17 @@ TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::
   options.row_learning_rate =
       tied ? head_rate(model, sample) : rounded_rate(kRowStep * spread_of(model.input_table().table().weight));
   if (has_head && !tied && !options.head_learning_rate) options.head_learning_rate = head_rate(model, sample);
+  return options;
+}
+
+TrainerOptions static_schedule(const TrainingRun& run) {
+  auto options = run.options.trainer;
+  options.batch_size = std::min(options.batch_size.value_or(kStaticPairs), run.data.size());
+  if (!options.steps && !options.epochs && !options.minutes) options.epochs = kStaticEpochs;
+  if (!options.row_learning_rate) {
+    options.row_learning_rate = options.learning_rate.value_or(
+        rounded_rate(kStaticRowStep * spread_of(run.model->input_table().table().weight)));
+  }
   return options;
 }
 

@@ -112,6 +112,9 @@ TrainerOptions adapting_schedule(const TrainingRun& run, const std::vector<std::
 TrainerOptions healing_schedule(const TrainingRun& run);
 TrainerOptions drafting_schedule(const TrainingRun& run);
 
+/// The same for a static model's table.
+TrainerOptions static_schedule(const TrainingRun& run);
+
 /// By whether there is a teacher, by the model, and by the form of the data's first record.
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options = {});
 

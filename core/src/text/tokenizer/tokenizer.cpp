@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <set>
 #include <thread>
 
 #include "tokengraft/core/byte_level.h"
@@ -39,6 +40,24 @@ AddedTokenMatcher matcher_for(const TokenizerSpec& spec, const Vocabulary& vocab
   return AddedTokenMatcher(std::move(tokens));
 }
 
+/// Whether a text's ids are those of the runs between its spaces, each encoded alone.
+bool ends_all_at_spaces(const TokenizerSpec& spec, const Vocabulary& vocabulary) {
+  const auto are_all = [](const std::vector<Component>& steps, const std::set<std::string>& types) {
+    return std::ranges::all_of(steps, [&](const Component& step) { return types.contains(step.text("type")); });
+  };
+  const auto holds_space = [&](const AddedToken& token) {
+    bool found = false;
+    for_each_character(token.normalized ? vocabulary.working_form(token.id).value() : token.content,
+                       [&](std::int32_t code, std::size_t, std::size_t) { found = found || is_space(code); });
+    return found;
+  };
+  const auto cuts = Component::steps(spec.pipeline, "pre_tokenizer", "pretokenizers");
+  return !cuts.empty() && are_all(cuts, {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}) &&
+         are_all(Component::steps(spec.pipeline, "normalizer", "normalizers"),
+                 {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents"}) &&
+         std::ranges::none_of(spec.added_tokens, holds_space);
+}
+
 }  // namespace
 
 struct Tokenizer::Stages {
@@ -50,7 +69,8 @@ struct Tokenizer::Stages {
         vocabulary(spec, normalizer),
         raw_tokens(matcher_for(spec, vocabulary, false)),
         normalized_tokens(matcher_for(spec, vocabulary, true)),
-        model(Model::create(spec, vocabulary.model_ids())) {}
+        model(Model::create(spec, vocabulary.model_ids())),
+        caches_runs(ends_all_at_spaces(spec, vocabulary)) {}
 
   /// Everything ahead of the model: `on_added(piece, id)` gets the added tokens, and `on_word` what lies between.
   template <class OnAdded>
@@ -84,13 +104,21 @@ struct Tokenizer::Stages {
     ids.clear();
     if (options.add_special_tokens) ids = post_processor.before;
     std::vector<Token> tokens;
-    const auto on_word = [&](const Piece& word) {
-      if (cache.recall(word.text, ids)) return;
+    const auto add_token = [&](const Piece&, std::int32_t id) { ids.push_back(id); };
+    const auto add_word = [&](const Piece& word) {
       pre_tokenizer.defers_spelling() ? run_model(to_byte_level(word.text), tokens) : run_model(word.text, tokens);
       for (const auto& token : tokens) ids.push_back(token.id);
-      cache.remember(word.text, tokens);
     };
-    split(text, nullptr, [&](const Piece&, std::int32_t id) { ids.push_back(id); }, std::cref(on_word));
+    if (caches_runs) {
+      for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+        end = std::min(text.find(' ', begin), text.size());
+        const auto run = text.substr(begin, end - begin);
+        if (!run.empty()) cache.append(run, ids, [&] { split(run, nullptr, add_token, std::cref(add_word)); });
+      }
+    } else {
+      const auto on_word = [&](const Piece& word) { cache.append(word.text, ids, [&] { add_word(word); }); };
+      split(text, nullptr, add_token, std::cref(on_word));
+    }
     if (options.add_special_tokens) ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
   }
 
@@ -102,6 +130,7 @@ struct Tokenizer::Stages {
   AddedTokenMatcher raw_tokens;
   AddedTokenMatcher normalized_tokens;
   std::unique_ptr<const Model> model;
+  bool caches_runs;  ///< The caches hold raw runs between spaces, which then skip every stage, and not words.
   mutable WordCachePool caches;
 };
 
@@ -183,7 +212,7 @@ std::vector<std::vector<std::int64_t>> Tokenizer::encode_batch(std::span<const s
         std::vector<std::int64_t> ids;
         while ((index = next.fetch_add(stride)) < texts.size()) {
           for (const auto end = std::min(index + stride, texts.size()); index < end; ++index) {
-            require_utf8(texts[index], "Text " + std::to_string(index));
+            if (!is_utf8(texts[index])) require_utf8(texts[index], "Text " + std::to_string(index));
             stages_->encode(texts[index], options, cache, ids);
             results[index] = ids;
           }

@@ -22,6 +22,19 @@ bool is_embedding_model(const Checkpoint& checkpoint);
 /// Whether it is one table of vectors and a tokenizer, as model2vec writes.
 bool is_static_model(const Checkpoint& checkpoint);
 
+/// The most tokens of a text that model2vec reads, unless its config says; and the `context` of any static model.
+inline constexpr std::int64_t kStaticMaxLength = 512;
+inline constexpr std::int64_t kStaticContext = INT32_MAX;
+
+/// F32 [ids, width]: the row that such a model gives each token, however it stores them.
+at::Tensor static_rows(const Checkpoint& checkpoint);
+
+/// The model with those rows, in f32, f16 or int8. In int8 each row has a scale, as model2vec's weight of its token.
+Checkpoint with_static_rows(Checkpoint checkpoint, const at::Tensor& rows, DType dtype = DType::F32);
+
+/// Throws unless it is one of those three.
+void require_static_dtype(DType dtype);
+
 /// The files that make a model a sentence-transformers folder: its list of stages, their settings and their weights.
 /// Empty if it is none.
 std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
@@ -41,7 +54,8 @@ struct TextPreparation {
   static TextPreparation of(const Checkpoint& checkpoint);
 };
 
-/// Makes a text the ids that an embedding model runs on.
+/// Makes a text the ids that an embedding model runs on. A static model's are as model2vec or sentence-transformers
+/// makes them, whichever wrote it.
 class SentenceTokenizer {
  public:
   using Ids = std::vector<std::int64_t>;
@@ -77,6 +91,8 @@ class SentenceTokenizer {
   SentenceTokenizer(const Checkpoint& checkpoint, const TokenizerSpec& spec, std::int64_t context,
                     const EmbedOptions& options);
 
+  [[nodiscard]] Result encode_for_table(std::span<const std::string> texts) const;
+
   Tokenizer tokenizer_;
   std::optional<std::int64_t> unknown_id_;
   std::shared_ptr<const MessageForm> messages_;  ///< Null unless texts go through the chat template.
@@ -84,13 +100,16 @@ class SentenceTokenizer {
   std::string prompt_;
   std::int64_t max_len_;
   bool cuts_start_;
+  bool is_static_;
+  bool drops_unknown_ = false;
+  std::size_t max_characters_ = SIZE_MAX;  ///< A static model's text is first cut to these.
 };
 
 /// `options.prompt`, else the one that they or the folder name; empty if there is none.
 std::string chosen_prompt(const Checkpoint& checkpoint, const EmbedOptions& options);
 
 /// The pooling and the stages of a sentence-transformers folder, as any release writes it. Refuses by name a stage or a
-/// setting that we lack. `tokenizer` is null for a static model.
+/// setting that we lack. A static model needs no `tokenizer`.
 SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceTokenizer* tokenizer,
                                 const EmbedOptions& options = {});
 

@@ -12,7 +12,6 @@
 namespace tokengraft {
 
 class SentenceTokenizer;
-class StaticTable;
 
 struct Embeddings {
   at::Tensor vectors;          ///< F32 [texts, dims], on the CPU. A text with no token at all has zeros.
@@ -55,7 +54,7 @@ class Embedder {
   OpenModel opened_;
   AdapterChoice adapter_;
   std::shared_ptr<const SentenceTokenizer> tokenizer_;
-  std::shared_ptr<const StaticTable> table_;  ///< In place of those two.
+  at::Tensor table_;  ///< A static model's rows, which then take the place of any layers.
   SentenceHead head_;
   std::int64_t dims_ = 0;
 };

@@ -9,14 +9,21 @@
 
 #include "tokengraft/core/string_index.h"
 
-#include "text/tokenizer/models/model.h"
-
 namespace tokengraft::tokenizing {
 
 /// The ids of the words that one thread has met lately. It starts afresh when full, at about 25 MB.
 class WordCache {
  public:
-  /// Appends the word's ids, if it is known.
+  /// Appends the word's ids to `out`. If it is not known, `encode()` must do that.
+  template <class Encode>
+  void append(std::string_view word, std::vector<std::int64_t>& out, const Encode& encode) {
+    if (recall(word, out)) return;
+    const auto first = out.size();
+    encode();
+    remember(word, std::span(out).subspan(first));
+  }
+
+ private:
   bool recall(std::string_view word, std::vector<std::int64_t>& out) const {
     const auto at = word.size() <= kLongestWord ? index_.find(word) : kAbsent;
     if (at == kAbsent) return false;
@@ -24,17 +31,16 @@ class WordCache {
     return true;
   }
 
-  void remember(std::string_view word, std::span<const Token> tokens) {
+  void remember(std::string_view word, std::span<const std::int64_t> ids) {
     if (word.size() > kLongestWord) return;
     if (index_.size() >= kMaxWords || ids_.size() + key_bytes_ / 4 >= kMaxEntries) *this = {};
     const auto at = static_cast<std::int32_t>(ids_.size());
-    ids_.push_back(static_cast<std::int32_t>(tokens.size()));
-    for (const auto& token : tokens) ids_.push_back(token.id);
+    ids_.push_back(static_cast<std::int32_t>(ids.size()));
+    for (const auto id : ids) ids_.push_back(static_cast<std::int32_t>(id));
     index_.set(word, at);
     key_bytes_ += word.size();
   }
 
- private:
   static constexpr std::size_t kLongestWord = 96;
   static constexpr std::size_t kMaxWords = 250'000;
   static constexpr std::size_t kMaxEntries = 3'000'000;
