@@ -99,7 +99,7 @@ std::optional<std::string> copy_translations(const Document& first, DocumentRead
     if (!record->is_translation) refuse_mixed_translations(reader.place(record->line));
     auto line = OrderedJson{{"source", record->text}, {"translation", record->prompt}}.dump() + '\n';
     if (has_blank_side(*record)) {
-      if (most_held > 0) part.write(line);  // The training counts what it skips.
+      part.write(line);  // It is never held out, and the training counts what it skips.
       continue;
     }
     last.push_back(std::move(line));

@@ -36,6 +36,7 @@ class SourceSearch {
   SourceSearch(const std::filesystem::path& file, const Embedder& teacher) {
     std::unordered_map<std::string, std::int64_t> numbers;
     for (DocumentReader reader(file); auto record = reader.next();) {
+      if (has_blank_side(*record)) continue;
       const auto [known, is_new] = numbers.try_emplace(record->text, std::ssize(sources_));
       if (is_new) sources_.push_back(std::move(record->text));
       own_.push_back(known->second);
