@@ -32,6 +32,14 @@ def main() -> None:
     new, english = (written(f"side-{side}.txt", (pair[side] for pair in pairs[-HELD_OUT:])) for side in (0, 1))
     news = written("news.txt", [line for line in english_kinds()[2].splitlines() if line.strip()][:500])
     source = model_folder(SMALL)
+    # All runs come before any scoring, after which NumPy's threads may spin beside the next.
+    runs = {}
+    for program in options.programs or PROGRAMS:
+        out = FOLDER / program
+        flags: Command = ["--corpus", whole, "--minutes", options.minutes, "-o", out, "--force", "--json"]
+        peer: Command = [sys.executable, ROOT / "benchmarks/translations_peer.py", source, training, PEERS_TOKENS]
+        ours = program == "tokengraft"
+        runs[program] = run([TOKENGRAFT, "adapt", source, *flags] if ours else [*peer, options.minutes, out])
     old_english, old_news = unit_vectors(source, english), unit_vectors(source, news)
 
     def scores(model: Path) -> list[str]:
@@ -40,14 +48,10 @@ def main() -> None:
         return [f"{found(queries, targets):.1%}", *(f"{(now * old).sum(1).mean():.4f}" for now, old in compared)]
 
     rows = [["The source", *scores(source), "", "", "", ""]]
-    for program in options.programs or PROGRAMS:
-        out = FOLDER / program
-        flags: Command = ["--corpus", whole, "--minutes", options.minutes, "-o", out, "--force", "--json"]
-        peer: Command = [sys.executable, ROOT / "benchmarks/translations_peer.py", source, training, PEERS_TOKENS]
-        done = run([TOKENGRAFT, "adapt", source, *flags] if program == "tokengraft" else [*peer, options.minutes, out])
+    for program, done in runs.items():
         result = json.loads(done.stdout)
         costs = len(result["added"]), result["steps"], round(done.seconds), round(done.peak_mib)
-        rows.append([program, *scores(out), *map(str, costs)])
+        rows.append([program, *scores(FOLDER / program), *map(str, costs)])
     cosines = ["Translations' cosine to the old English", "English cosine", "The same on science news"]
     print_table(
         f"all-MiniLM-L6-v2 learns {options.language} from {len(pairs) - HELD_OUT:,} translations",
