@@ -1,8 +1,8 @@
 """sentence-transformers' distillation (Reimers and Gurevych 2020), for bench_translations.py.
 
 The whole model learns to give a source and its translation the old vector of the source, by `MSELoss`. Its recipe adds
-no tokens, and MiniLM spells Greek letter by letter, so here it first gets WordPiece tokens from `tokenizers`. Their rows
-start at their pieces' mean, and learn at a rate of their own. Batches are of like lengths, to save padding.
+no tokens, and MiniLM spells Greek letter by letter, so here it first gets WordPiece tokens from `tokenizers`. Their
+rows start at their pieces' mean, and learn at a rate of their own. Batches are of like lengths, to save padding.
 
 usage: translations_peer.py MODEL CORPUS COUNT MINUTES OUT
 """
@@ -86,7 +86,9 @@ def main(source: str, corpus: str, count: str, minutes: str, out: str) -> None:
         optimizer.zero_grad()
         steps += 1
     student.save(out)
-    print(json.dumps({"steps": steps, "added": student.tokenizer.convert_ids_to_tokens([*range(old_rows, len(table))])}))
+    print(
+        json.dumps({"steps": steps, "added": student.tokenizer.convert_ids_to_tokens([*range(old_rows, len(table))])})
+    )
 
 
 if __name__ == "__main__":

@@ -207,7 +207,7 @@ def test_what_cannot_learn_from_translations_or_be_judged_by_them_is_refused(tg,
         (tiny("llama"), [data], "text=translation"),
         (base, [data, "--eval-data", text], "must hold translations"),
         (base, [text, "--eval-data", data], "It holds translations"),
-        (base, [mixed], 'line 21 differs in form'),
+        (base, [mixed], "line 21 differs in form"),
         (base, [write_lines(tmp_path / "two.jsonl", records[:2])], "too little text"),
     ]:
         assert message in tg.fails("adapt", model, "--corpus", *flags, "--steps", 1, "-o", tmp_path / "out")

@@ -126,7 +126,6 @@ class Adaptation {
     const auto& trainer = training_.trainer;
     if (!trainer.steps && !trainer.minutes && !trainer.epochs)
       fail(ErrorKind::usage, "Give a budget: `minutes=M` or `steps=N`.");
-    if (corpus_.records) fail(ErrorKind::unsupported, "adapt reads its corpus from files, so that it can resume.");
     if (trainer.group != nullptr || training_.start_from || has_own_adapter(base_))
       fail(ErrorKind::unsupported, "adapt runs in one process, from a model with no adapter. Use extend and train.");
     training_.validate();
@@ -399,7 +398,8 @@ class Adaptation {
     stage("Checking it, and writing the report");
     result.findings = doctor(model);
     auto shown = report_of(result, training_.keep.has_value());
-    const auto target = swap_ ? fs::path(options_.tokenizer->name) : corpus_.paths.front();
+    fs::path target = corpus_.paths.empty() ? "the examples" : corpus_.paths.front();
+    if (swap_) target = options_.tokenizer->name;
     shown.title = concat(fs::path(base_.name).filename().string(), ", adapted to ", target.filename().string());
     shown.sample = options_.sample.empty() ? task_->sample : options_.sample;
     const auto report = Bytes::of_text(report_html(model, shown));

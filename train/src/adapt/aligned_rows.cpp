@@ -7,7 +7,7 @@
 namespace tokengraft {
 namespace {
 
-/// Of a translation's token and its source's: about 30,000 sentences, which take a few seconds and 500 MB.
+/// Of a translation's token and its source's: about 30,000 sentences. Memory follows this.
 constexpr std::int64_t kMostAlignedPairs = std::int64_t{1} << 25;
 
 std::vector<Sentences> pairs_to_align(const TranslationExamples& examples, std::int64_t first) {
