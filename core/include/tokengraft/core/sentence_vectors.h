@@ -44,7 +44,7 @@ at::Tensor unit_rows(const at::Tensor& vectors);
 inline constexpr std::int64_t kDefaultChunkTokens = 2048;
 
 /// A vector for each document, differentiable in the adapter. More than `chunk_tokens` tokens run a chunk at a time,
-/// and again in `backward()`, so that the memory is that of one chunk: the gradient is cached at the vectors.
+/// and all but the last again in `backward()`, so that the memory is that of one chunk.
 at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const SentenceHead& head,
                             const PackedTokens& tokens, const PassOptions& pass = {},
                             std::int64_t chunk_tokens = kDefaultChunkTokens);
