@@ -18,7 +18,7 @@ import sys
 import tarfile
 import tempfile
 import urllib.request
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from alignment import sure_pairs
@@ -32,6 +32,7 @@ LANGUAGES = (
 ENGLISH = ("gutenberg/chesterton-brown.txt", "abc/science.txt", "webtext/wine.txt", "webtext/overheard.txt")
 ALIGNED = "comtrans/alignment-de-en.txt"
 NOUNS = "wordnet/data.noun"
+WORDNET = (NOUNS, "wordnet/data.verb", "wordnet/data.adj", "wordnet/data.adv")
 FOLDERS = r"(europarl_raw/\w+/ep-|udhr2/|reuters/\w+/)[\w.-]+"
 MANUALS = {
     "fi": ("KÄÄNNÖS", "äö", 0.01),
@@ -45,7 +46,7 @@ MANUALS = {
 def nltk_corpora() -> Path:
     """Streams the package and keeps only what is used, since the whole of it unpacks to 3.5 GB."""
     folder = DATA / "nltk"
-    if all((folder / name).exists() for name in ("udhr2", "reuters", "wordnet")):
+    if all((folder / name).exists() for name in ("udhr2", "reuters", *WORDNET)):
         return folder
     if not shutil.which("micromamba"):
         sys.exit(f"Install micromamba, or copy NLTK's corpora to {folder}.")
@@ -58,7 +59,7 @@ def nltk_corpora() -> Path:
         with urllib.request.urlopen(url) as response, tarfile.open(fileobj=response, mode="r|bz2") as archive:
             for member in archive:
                 name = member.name.partition("/corpora/")[2]
-                wanted = name in (*ENGLISH, ALIGNED, NOUNS) or re.fullmatch(FOLDERS, name)
+                wanted = name in (*ENGLISH, ALIGNED, *WORDNET) or re.fullmatch(FOLDERS, name)
                 if wanted and (content := archive.extractfile(member)):
                     (staged / name).parent.mkdir(parents=True, exist_ok=True)
                     (staged / name).write_bytes(content.read())
@@ -103,16 +104,35 @@ def aligned_europarl(language: str) -> list[tuple[str, str]]:
     return distinct(pairs)
 
 
+def synsets(file: str) -> Iterator[tuple[list[str], str, str]]:
+    """Each sense in a file of WordNet: its fields, its words, and its definition with any examples."""
+    for line in (nltk_corpora() / file).read_text(encoding="utf-8").splitlines():
+        if not line.startswith(" "):
+            head, gloss = line.split(" | ", 1)
+            fields = head.split()
+            yield fields, ", ".join(fields[4 : 4 + 2 * int(fields[3], 16) : 2]).replace("_", " "), gloss.strip()
+
+
 def senses() -> list[tuple[str, str]]:
     """The nouns of each of WordNet's senses, with its definition. Shuffled."""
-    pairs = {}
-    for line in (nltk_corpora() / NOUNS).read_text(encoding="utf-8").splitlines():
-        if line.startswith(" "):
-            continue
-        fields, gloss = line.split(" | ", 1)
-        words = fields.split()[4 : 4 + 2 * int(fields.split()[3], 16) : 2]
-        pairs[", ".join(words).replace("_", " ")] = gloss.split('; "')[0].strip()
+    pairs = {words: gloss.split('; "')[0].strip() for _, words, gloss in synsets(NOUNS)}
     return random.Random(0).sample(list(pairs.items()), len(pairs))
+
+
+def definitions() -> list[str]:
+    """WordNet's 117,000 distinct definitions, with their examples. Shuffled."""
+    texts = list(dict.fromkeys(gloss for file in WORDNET for _, _, gloss in synsets(file)))
+    random.Random(0).shuffle(texts)
+    return texts
+
+
+def foods() -> list[list[str]]:
+    """WordNet's foods and drinks, each as "name: definition", grouped by what they are a kind of."""
+    kinds: dict[str, list[str]] = {}
+    for fields, words, gloss in synsets(NOUNS):
+        if fields[1] == "13" and "@" in fields:  # The lexicographers' file noun.food, and a pointer to a hypernym.
+            kinds.setdefault(fields[fields.index("@") + 1], []).append(f"{words.split(',')[0]}: {gloss}")
+    return list(kinds.values())
 
 
 def news(part: str = "training") -> list[tuple[str, str]]:
