@@ -17,6 +17,7 @@ nav:
       - docs/teach-a-gguf-file.md
       - docs/search-your-field.md
       - docs/shrink-an-embedding-model.md
+      - docs/recommend-items.md
       - docs/own-loop.md
       - docs/gpu.md
       - docs/memory.md

@@ -61,6 +61,7 @@ def desk(hub, data, tmp_path):
     for name in "german.txt", "finnish.txt", "lines.txt", "books/one.txt":
         write(tmp_path / name, prose(lines=60, syllables=[["ta", "lo", "ki", "mu"]]))
     write(tmp_path / "items.txt", prose(lines=40, syllables=[["ta", "lo", "ki", "mu"]]))
+    write(tmp_path / "histories.txt", "".join(f"{item} {item + 1} {item + 2}\n" for item in range(20)))
     write(tmp_path / "terms.txt", "the cat\nzebra\n")
     write(tmp_path / "faq.csv", "question,answer\nthe cat?,sat on a mat\nthe dog?,ran far\n")
     write(tmp_path / "scored.csv", "sentence1,sentence2,score\nthe cat,a cat,4.5\nthe dog,a mat,0\na dog,the cat,2\n")

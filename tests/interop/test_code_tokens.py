@@ -1,5 +1,8 @@
 """`add-tokens --codes`, judged by transformers and llama.cpp."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -113,3 +116,11 @@ def test_a_gguf_file_gets_the_rows_that_its_folder_does(tg, tiny, file, codes, t
     edited, stored = tokengraft.apply(tokengraft.add_tokens(folder, codes=codes), folder), Stored(out)
     for theirs, ours in ("token_embd.weight", TABLE), ("output.weight", "lm_head.weight"):
         assert stored.values(theirs) == pytest.approx(edited.tensor(ours).numpy(), abs=1e-5)
+
+
+def test_the_example_recommends_ten_different_items(launch, desk):
+    script = Path(__file__).parents[2] / "examples/recommend_items.py"
+    lines = launch(sys.executable, script, "items.txt", "histories.txt", "out").splitlines()
+    scores, items = zip(*(line.split("\t") for line in lines[-10:]), strict=True)
+    assert len(set(items) & set((desk / "items.txt").read_text().splitlines())) == 10
+    assert list(scores) == sorted(scores, key=float, reverse=True) and lines[0].startswith("Hit rate")
