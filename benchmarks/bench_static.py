@@ -7,6 +7,7 @@ import json
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ def speed(model: Path) -> None:
     }.items():
         seconds: dict[tuple[str, str], list[float]] = {}
         for _ in range(ROUNDS):
-            programs = {
+            programs: dict[str, Callable[[list[str]], object]] = {
                 "ours": tokengraft.load_embedder(model).embed,
                 "peer": StaticModel.from_pretrained(model).encode,
             }
