@@ -75,6 +75,18 @@ def test_an_adapter_scores_as_its_merge_does(encoder, tmp_path):
     assert ours["ndcg_at_10"] > tokengraft.evaluate(base, records)["ndcg_at_10"]
 
 
+def test_a_pair_that_lacks_a_text_is_no_query_and_no_document(encoder, tmp_path):
+    records, halves = pairs(40), [dict(anchor="", positive="the cat"), dict(anchor="a dog", positive="")]
+    with pytest.warns(tokengraft.TokengraftWarning, match="Skipped 2 pairs that lack a text.* 4"):
+        scores = tokengraft.evaluate(encoder("bert"), records[:3] + halves + records[3:])
+    assert lasting(scores) == lasting(tokengraft.evaluate(encoder("bert"), records))
+    options = dict(eval_data=halves + records, eval_every=1, lora_rank=2, steps=2, no_report=True)
+    with pytest.warns(tokengraft.TokengraftWarning) as warned:
+        first = tokengraft.train(encoder("bert"), records, tmp_path, **options)["first_eval_scores"]
+    assert first["ndcg_at_10"] == pytest.approx(scores["ndcg_at_10"])
+    assert sum("skipped 2" in str(warning.message).lower() for warning in warned) == 1
+
+
 def test_what_cannot_be_searched_is_named(encoder, tmp_path):
     folder, pair = make_pipeline(encoder("bert"), tmp_path / "m"), dict(anchor="a", positive="cat")
     with pytest.raises(tokengraft.Error, match=r"2 is no .* pair"):

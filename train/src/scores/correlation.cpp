@@ -8,6 +8,7 @@
 #include "loop/stopwatch.h"
 #include "scores/compared_vectors.h"
 #include "scores/score_text.h"
+#include "scores/whole_pairs.h"
 
 namespace tokengraft {
 namespace {
@@ -28,7 +29,8 @@ double correlation_of(const at::Tensor& similarities, const at::Tensor& scores) 
 
 }  // namespace
 
-TaskScores score_correlation(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
+TaskScores score_correlation(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options,
+                             const WarningHandler& on_skipped) {
   const at::NoGradGuard no_grad;
   const Stopwatch clock;
   ComparedVectors compared(model, options, TextRole::any);
@@ -38,21 +40,14 @@ TaskScores score_correlation(const OpenModel& model, const DataFiles& data, cons
     parts.push_back(compared.row_by_row(sides[0], sides[1]));
   });
   std::vector<double> given;
-  std::int64_t skipped = 0;
-  std::string first_skipped;
-  LineReader reader(data);
+  WholePairs reader(data, /*scored=*/true);
   while (const auto pair = reader.next()) {
-    require_pair(*pair, reader, /*scored=*/true);
-    if (pair->prompt.empty() || pair->text.empty()) {
-      if (skipped++ == 0) first_skipped = reader.place(pair->line);
-      continue;
-    }
     given.push_back(*pair->score);
     blocks.add(std::array{pair->prompt, pair->text});
     if (options.on_progress) options.on_progress(reader.progress(), {});
   }
   blocks.flush();
-  if (skipped > 0) warn(concat("Skipped ", skipped, " pairs that lack a text. The first is ", first_skipped, "."));
+  if (const auto warning = reader.skipped_warning()) on_skipped(*warning);
   const auto scores = at::tensor(given, at::kDouble);
   if (given.empty() || all_equal(scores)) refuse_equal_scores(data.source_name(0));
   const auto similarities = at::cat(parts).to(at::kDouble);

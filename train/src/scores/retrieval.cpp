@@ -10,11 +10,11 @@
 
 #include "tokengraft/core/interrupt.h"
 
-#include "data/sentence_examples.h"
 #include "loop/stopwatch.h"
 #include "scores/compared_vectors.h"
 #include "scores/held_out.h"
 #include "scores/score_text.h"
+#include "scores/whole_pairs.h"
 
 namespace tokengraft {
 namespace {
@@ -81,12 +81,10 @@ struct RankSums {
 };
 
 /// `visit` gets each pair, with its positive put before its negatives.
-void for_each_pair(const DataFiles& data, const std::function<void(const Document& pair, double fraction)>& visit) {
-  LineReader reader(data);
+void for_each_pair(WholePairs& reader, const std::function<void(const Document& pair)>& visit) {
   while (auto pair = reader.next()) {
-    require_pair(*pair, reader, /*scored=*/false);
     pair->negatives.insert(pair->negatives.begin(), pair->text);
-    visit(*pair, reader.progress());
+    visit(*pair);
   }
 }
 
@@ -103,6 +101,7 @@ class Search {
   std::vector<Query> queries;
   TextNumbers documents;
   std::int64_t truncated = 0;
+  std::optional<std::string> skipped_warning;
 
  private:
   void tell(double fraction) const {
@@ -113,7 +112,8 @@ class Search {
     auto blocks = compared.blocks([&](const at::Tensor& made) { vectors_.push_back(made); }, TextRole::query);
     TextNumbers anchors;
     const bool keeps = !can_be_read_again(data_);
-    for_each_pair(data_, [&](const Document& pair, double fraction) {
+    WholePairs reader(data_, /*scored=*/false);
+    for_each_pair(reader, [&](const Document& pair) {
       const auto [number, is_new] = anchors.of(pair.prompt);
       if (is_new) queries.emplace_back();
       if (is_new) blocks.add(pair.prompt);
@@ -121,8 +121,9 @@ class Search {
         if (documents.of(text).second && keeps) kept_.push_back(text);
       }
       queries[number].positives.push_back(documents.of(pair.text).first);
-      tell(fraction * kQueryShare);
+      tell(reader.progress() * kQueryShare);
     });
+    skipped_warning = reader.skipped_warning();
     blocks.flush();
     truncated += blocks.truncated;
   }
@@ -137,8 +138,10 @@ class Search {
     };
     const auto count = documents.size();
     for (const auto& text : kept_) add(text);
-    if (kept_.empty())
-      for_each_pair(data_, [&](const Document& pair, double) { std::ranges::for_each(pair.negatives, add); });
+    if (kept_.empty()) {
+      WholePairs reader(data_, /*scored=*/false);
+      for_each_pair(reader, [&](const Document& pair) { std::ranges::for_each(pair.negatives, add); });
+    }
     blocks.flush();
     truncated += blocks.truncated;
     if (next != count || documents.size() != count) fail(ErrorKind::io, "The data changed while it was being scored.");
@@ -172,10 +175,12 @@ class Search {
 
 }  // namespace
 
-TaskScores score_retrieval(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) {
+TaskScores score_retrieval(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options,
+                           const WarningHandler& on_skipped) {
   const at::NoGradGuard no_grad;
   const Stopwatch clock;
   const Search search(model, data, options);
+  if (search.skipped_warning) on_skipped(*search.skipped_warning);
   RankSums sums;
   for (const auto& query : search.queries) sums.add(query);
   const auto count = static_cast<double>(search.queries.size());

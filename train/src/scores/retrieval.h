@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/train/evaluate.h"
 
 namespace tokengraft {
@@ -9,6 +10,7 @@ namespace tokengraft {
 ///
 /// It holds the anchors' vectors and a hash of each document. The documents come a block at a time, from a second
 /// reading of the data; those of a pipe wait in memory.
-TaskScores score_retrieval(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options);
+TaskScores score_retrieval(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options,
+                           const WarningHandler& on_skipped);
 
 }  // namespace tokengraft

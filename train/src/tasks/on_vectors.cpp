@@ -119,7 +119,7 @@ OpenModel TaskOnVectors::open(const Checkpoint& base, const std::optional<Adapte
 TaskScores TaskOnVectors::score(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options) const {
   take_only({.beta = options.beta}, {});
   refuse_generate(options);
-  return kind_.score(model, data, options);
+  return kind_.score(model, data, options, warn);
 }
 
 Json TaskOnVectors::held_out_scores(const TrainingRun& run, const HeldOutPass& held_out) const {
@@ -131,12 +131,11 @@ Json TaskOnVectors::held_out_scores(const TrainingRun& run, const HeldOutPass& h
   auto loss = Task::held_out_scores(run, {held_out.trainer, held_out.data, [&](double part) { tell(part / 2); }});
   // The scoring would blame the model for what is the trainer's to report.
   if (!std::isfinite(loss.at("loss").get<double>())) return loss;
-  auto scores = kind_
-                    .score({run.base, run.model}, *options.eval_data,
-                           {.seq_len = options.max_len ? options.max_len : options.seq_len,
-                            .on_progress = [&](double part, const Evaluation&) { tell((1 + part) / 2); },
-                            .adapter = run.adapter})
-                    .values;
+  const EvaluateOptions scoring{.seq_len = options.max_len ? options.max_len : options.seq_len,
+                                .on_progress = [&](double part, const Evaluation&) { tell((1 + part) / 2); },
+                                .adapter = run.adapter};
+  // The run told of skipped pairs when it read them.
+  auto scores = kind_.score({run.base, run.model}, *options.eval_data, scoring, [](const std::string&) {}).values;
   for (const auto* key : {"queries", "documents", "pairs", "seconds"}) scores.erase(key);
   scores.update(loss);
   return scores;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "tokengraft/core/error.h"
+
 #include "tasks/task.h"
 
 namespace tokengraft {
@@ -28,7 +30,8 @@ class TaskOnVectors : public Task {
     TextRole first_role;
     TextRole other_role;
     VectorLoss (*loss_of)(const Batch& batch);  ///< Its result is called once for each width.
-    TaskScores (*score)(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options);
+    TaskScores (*score)(const OpenModel& model, const DataFiles& data, const EvaluateOptions& options,
+                        const WarningHandler& on_skipped);
   };
 
   TaskOnVectors(const char* title, const Kind& kind) : Task(title), kind_(kind) {}
