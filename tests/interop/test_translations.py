@@ -198,6 +198,16 @@ def test_the_languages_of_a_data_set_are_read_from_json_and_parquet(tg, english,
         assert "source=en,translation=de" in tg.fails("eval", base, "--data", file)
 
 
+def test_a_side_that_is_null_is_named(tg, english, tmp_path):
+    for record, flags, key in [
+        (dict(source=None, translation="x"), [], "source"),
+        (dict(translation=dict(en=None, xx="x")), ["--columns", "source=en,translation=xx"], "en"),
+        (dict(translation=dict(en="cat", xx=None)), ["--columns", "source=en,translation=xx"], "xx"),
+    ]:
+        data = write_lines(tmp_path / "data.jsonl", [record])
+        assert f'"{key}" is null' in tg.fails("eval", english["WordPiece"], "--data", data, *flags)
+
+
 def test_what_cannot_learn_from_translations_or_be_judged_by_them_is_refused(tg, english, tiny, tmp_path):
     base, records = english["WordPiece"], corpus(LATIN, count=20)
     data, text = write_lines(tmp_path / "data.jsonl", records), tmp_path / "text.txt"

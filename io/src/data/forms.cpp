@@ -84,7 +84,6 @@ const std::string* mapped_key(const std::string& name, const Columns& columns) {
 /// Once the user has chosen columns, the keys of other forms are theirs to leave.
 OrderedJson renamed(OrderedJson record, const Columns& columns, Keys& found) {
   if (!record.is_object()) return record;
-  if (columns.contains("source") || columns.contains("translation")) spread_languages(record);
   Keys chosen;
   Keys unread;
   for (const auto& [ours, theirs] : columns) {
@@ -452,13 +451,14 @@ bool RecordForms::take_label(Fields& record, std::string_view form) {
 }
 
 std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::string& what) {
+  if (columns_.contains("source") || columns_.contains("translation")) spread_languages(value);
   std::vector<std::string> nulls;
   for (const auto& item : value.items()) {
     if (!item.value().is_null()) continue;
     const auto* key = mapped_key(item.key(), columns_);
     const auto ours = key != nullptr ? *key : lower_case(item.key());
     if (std::ranges::count(kFormKeys, ours) > 0 || ours == "prompt" || ours == "instruction" || ours == "positive" ||
-        ours == "sentence2")
+        ours == "sentence2" || (ours == "source" && (key != nullptr || value.contains("translation"))))
       nulls.push_back(item.key());
   }
   Fields record(columns_.empty() ? std::move(value) : renamed(std::move(value), columns_, found_), what, is_record_key);
