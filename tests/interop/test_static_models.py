@@ -247,6 +247,36 @@ def test_training_refuses_what_needs_layers_and_replaces_no_model_unasked(plain,
     assert not torch.equal(table(other), table(plain))
 
 
+def test_a_run_keeps_the_users_files_and_refuses_those_that_a_checkpoint_would_drop(plain, tmp_path):
+    for name in "vocab.txt", "notes.txt":
+        (tmp_path / name).write_text("mine")
+    options = dict(steps=2, save_every=1, no_report=True)
+    for force in False, True:
+        with pytest.raises(tokengraft.Error, match=r"vocab\.txt.* would be lost"):
+            tokengraft.train(plain, translated(8), tmp_path, force=force, **options)
+    (tmp_path / "vocab.txt").rename(tmp_path / "words.txt")
+    tokengraft.train(plain, translated(8), tmp_path, **options)
+    assert [(tmp_path / name).read_text() for name in ("words.txt", "notes.txt")] == ["mine", "mine"]
+
+
+def test_adapt_says_how_a_static_model_learns(plain, tmp_path):
+    with pytest.raises(tokengraft.Error, match="'train' trains it on pairs or translations"):
+        tokengraft.adapt(plain, [dict(source="cat", translation="B")] * 9, tmp_path / "out", steps=1)
+
+
+@pytest.mark.parametrize("stored", [np.int8, np.float32])
+def test_a_table_with_shared_rows_gets_the_type_that_is_asked_for(encoder, tmp_path, stored):
+    tokenizer, draw = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json")), np.random.default_rng(0)
+    ids, base, out = tokenizer.get_vocab_size(), tmp_path / "base", tmp_path / "out"
+    shared = dict(weights=draw.random(ids, np.float32), token_mapping=draw.integers(20, size=ids))
+    StaticModel(draw.integers(-127, 128, (20, 8)).astype(stored), tokenizer, **shared).save_pretrained(base)
+    with pytest.raises(tokengraft.Error, match="model2vec cannot load"):
+        tokengraft.convert(base, out, dtype="bf16")
+    tokengraft.convert(base, out, dtype="f32")
+    assert (table(out).dtype, len(table(out))) == (torch.float32, ids if stored is np.int8 else 20)
+    assert_close(torch.tensor(StaticModel.from_pretrained(out).encode(WORDS)), vectors(base, WORDS))
+
+
 @pytest.mark.parametrize("added", [["zeb", AddedToken("<x>", lstrip=True, rstrip=True)], ["cat sat"], ["漢"]])
 def test_words_that_come_again_get_the_ids_that_tokenizers_gives(encoder, tmp_path, added):
     peer = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json"))

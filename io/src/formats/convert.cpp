@@ -104,10 +104,14 @@ Checkpoint with_pt_weights(const Checkpoint& checkpoint) {
 }  // namespace
 
 Checkpoint with_dtype(Checkpoint checkpoint, DType dtype) {
-  // Where tokens share rows, a plain cast keeps that.
-  const bool is_plain_table = checkpoint.tensors.contains("embeddings") && !checkpoint.tensors.contains("mapping");
-  if ((dtype == DType::I8 || is_plain_table) && is_static_model(checkpoint))
-    return with_static_rows(checkpoint, static_rows(checkpoint), dtype);
+  const bool has_table = checkpoint.tensors.contains("embeddings");
+  if ((dtype == DType::I8 || has_table) && is_static_model(checkpoint)) {
+    require_static_dtype(dtype);
+    // Where tokens share rows, a plain cast keeps that. It would leave a table in int8 as it is.
+    const bool keeps_sharing = has_table && checkpoint.tensors.contains("mapping") && is_plain_float(dtype) &&
+                               is_plain_float(checkpoint.tensor("embeddings").dtype());
+    if (!keeps_sharing) return with_static_rows(checkpoint, static_rows(checkpoint), dtype);
+  }
   if (!is_plain_float(dtype))
     fail(ErrorKind::usage, "Cannot convert weights to ", dtype_name(dtype),
          ". Supported: bf16, f16 and f32; q8_0 and smaller in a GGUF file; and int8 for a static model.");

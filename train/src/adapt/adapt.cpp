@@ -91,6 +91,10 @@ class Adaptation {
   void choose_task() {
     if (training_.teacher) fail(ErrorKind::usage, "adapt chooses its own teacher. `teacher` is for 'train'.");
     if (training_.patience) fail(ErrorKind::usage, "adapt scores only before and after. `patience` is for 'train'.");
+    if (is_static_model(base_)) {
+      fail(ErrorKind::unsupported, "adapt needs a model with layers, and this is a static model. 'extend' adds tokens ",
+           "to it, and 'train' trains it on pairs or translations. Or adapt its teacher, and make it anew from that.");
+    }
     if (base_.gguf) (void)stored_config(base_);  // It says why a file cannot be run.
     if (options_.tokenizer) {
       task_ = swap_ = std::make_shared<SwapTask>(base_, corpus_, options_);

@@ -39,6 +39,18 @@ bool is_our_log(const fs::path& path) {
   return step.contains("version") && step.contains("gradient_norm");
 }
 
+/// Once a model lies beside such a file it counts as that model's, and would go with it at the next checkpoint.
+void refuse_files_named_as_parts(const fs::path& folder) {
+  const ModelFiles rule(folder);
+  if (!is_there(folder) || rule.holds_model()) return;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (rule.role_of(entry.path().filename()) != FileRole::part) continue;
+    fail(ErrorKind::usage, entry.path(),
+         " has the name of a model's file, and would be lost when the model is written. Move it, or name another "
+         "folder.");
+  }
+}
+
 }  // namespace
 
 fs::path plain_folder(const fs::path& folder) {
@@ -88,10 +100,15 @@ void RunFolder::check(const Checkpoint& base, const std::vector<fs::path>& sourc
   const bool has_state = is_there(path_ / kStateFile);
   if (has_state && !resume && !options_.force)
     fail(ErrorKind::usage, path_, " holds a run already. Pass `resume` to go on with it, or `force` to replace it.");
-  if (!writes_model) check_for_adapter(base, sources);
-  if (writes_model && !has_state && !options_.force && ModelFiles(path_).holds_model())
-    fail(ErrorKind::usage, path_, " holds a model or an adapter. Pass `force` to replace it, or name another folder.");
-  if (writes_model) check_target(path_, base, {.force = true});
+  if (writes_model) {
+    if (!has_state && !options_.force && ModelFiles(path_).holds_model())
+      fail(ErrorKind::usage, path_,
+           " holds a model or an adapter. Pass `force` to replace it, or name another folder.");
+    check_target(path_, base, {.force = true});
+    refuse_files_named_as_parts(path_);
+  } else {
+    check_for_adapter(base, sources);
+  }
   const auto log = path_ / kMetricsFile;
   if (!has_state && is_there(log) && !is_our_log(log))
     fail(ErrorKind::usage, log, " is another program's, and would be replaced. Move it, or name another folder.");
