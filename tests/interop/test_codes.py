@@ -179,12 +179,15 @@ def test_lines_may_be_reordered_dropped_and_given_more_keys(file):
         assert "".join(tokengraft.Codes.open(file).tokens()) == lines[0]["text"]
 
 
+@pytest.mark.filterwarnings("ignore:.* are alike at every level")
 def test_centroids_that_are_not_the_files_own_are_refused(file):
     beside, one = file.with_suffix(".centroids.safetensors"), {"version": "1"}
     tokengraft.make_codes(clumps(30), levels=2, size=4, seed=1).save(file.with_name("G.jsonl"))
+    tokengraft.make_codes(clumps(30), levels=3, size=3).save(file.with_name("H.jsonl"))
     file.with_name("G.centroids.safetensors").replace(beside)
     for spoil, cause in [
         (lambda: None, "written with other codes"),
+        (lambda: file.with_name("H.centroids.safetensors").replace(beside), "written with other codes"),
         (lambda: save_file({"a": np.full((4, 2), np.nan, "f"), "b": np.ones((4, 2), "f")}, beside, one), "finite"),
         (lambda: save_file({"b": np.ones((4, 2), "f")}, beside, one), "in place of the centroids of level a"),
         (lambda: save_file({"a": np.ones((4, 2), "f")}, beside, {"version": "2"}), "version '2'"),

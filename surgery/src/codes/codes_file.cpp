@@ -129,13 +129,15 @@ Codes Codes::open(const fs::path& file) {
       fail(ErrorKind::damaged, beside, " holds ", in_quotes(name), " in place of the centroids of level ", due, ".");
     opened.centroids.push_back(tensor.load());
   }
-  require_valid_codes(opened);
-  if (const auto count = std::to_string(opened.codes.size(0)); metadata["count"] != count) {
-    warn(concat(file, " has ", count, " codes, but ", beside, " was written with ", printable(metadata["count"]),
-                ". Only the tokens of these codes are used."));
-  } else if (metadata["fingerprint"] != fingerprint_of(opened.codes)) {
+  const auto count = std::to_string(opened.codes.size(0));
+  if (metadata["count"] == count && metadata["fingerprint"] != fingerprint_of(opened.codes)) {
     fail(ErrorKind::mismatch, beside, " was written with other codes than those in ", file,
          ". Make both again with 'tokengraft embeddings codes'.");
+  }
+  require_valid_codes(opened);
+  if (metadata["count"] != count) {
+    warn(concat(file, " has ", count, " codes, but ", beside, " was written with ", printable(metadata["count"]),
+                ". Only the tokens of these codes are used."));
   }
   return opened;
 }
