@@ -169,6 +169,7 @@ def test_the_commands_give_beams_and_score_them(tg, tiny, tmp_path):
     assert tokengraft.evaluate(model, records, generate=True, choices=items)["exact_match"] == 1
 
 
+@pytest.mark.filterwarnings("error:The choices lack")
 def test_a_choice_is_a_hit_although_the_tokenizer_respells_it(around):
     records = [dict(prompt="a", completion=" e\u0301")]
     scores = tokengraft.evaluate(around("qwen"), records, generate=True, choices=[" e", " e\u0301"], beams=2)

@@ -154,6 +154,9 @@ def test_a_file_of_choices_may_be_saved_any_way(tg, tiny, tmp_path):
         "a.txt": "\ufeffyes \r\n\r\nno, é\t\r\nyes",
         "a.csv": 'id,text\n1,yes\n2,"no, é"\n',
         "a.json": '["yes", "no, é"]',
+        "pasted.txt": "yes\u00a0 \n\u00a0\nno, é\n",
+        "blank-rows.CSV": '\ufeffid,text\r\n1,yes \r\n,\r\n2,"no, é"\r\n3, \r\n,\r\n',
+        "one-column.tsv": "text\nyes \n\nno, é\n",
     }.items():
         (tmp_path / name).write_bytes(content.encode())
         assert sorted(beam.text for beam in model.search_beams(["a"], 5, choices=tmp_path / name)[0]) == [
@@ -163,6 +166,39 @@ def test_a_file_of_choices_may_be_saved_any_way(tg, tiny, tmp_path):
     write(copy_of(tiny("llama"), tmp_path / "chat") / "chat_template.jinja", "{{ messages[-1].content }}")
     said = tg.run("generate", tmp_path / "chat", "--chat", "--choices", tmp_path / "a.txt", input="a\nb\n").stdout
     assert len(said.splitlines()) == 2 and set(said.splitlines()) <= {"yes", "no, é"}
+
+
+def test_a_string_of_json_is_a_choice_as_it_stands(tiny, tmp_path):
+    file = write(tmp_path / "from.csv.json", '["a ", "{\\"tool\\": 1}"]')
+    beams = tokengraft.load_model(tiny("llama")).search_beams(["a"], 3, choices=file)[0]
+    assert sorted(beam.text for beam in beams) == ["a ", '{"tool": 1}']
+
+
+def test_choices_without_a_text_get_advice_that_works(tiny, tmp_path):
+    model = tokengraft.load_model(tiny("llama"))
+    for name, content in {"a.csv": "label\nyes\n", "b.csv": "yes\nno\n", "a.txt": '{"tool": 1}\n'}.items():
+        with pytest.raises(tokengraft.Error, match=rf'{name}. line 1.* has no "text".* Give a \.txt file') as refusal:
+            model.generate("a", choices=write(tmp_path / name, content))
+        assert "`columns`" not in str(refusal.value)
+
+
+def test_eval_warns_of_references_that_are_no_choice(tiny):
+    records = [dict(prompt="a", completion=text) for text in (" yes", " No", "no", " y")]
+    with pytest.warns(tokengraft.TokengraftWarning, match="lack 2 of the 4 references.* 'No', on line 2"):
+        scores = tokengraft.evaluate(tiny("llama"), records, generate=True, choices=[" yes", " no"], beams=2)
+    assert scores["hit_rate"] == 1 / 2
+
+
+def test_a_rule_must_return_ids(tiny):
+    model, mask = tokengraft.load_model(tiny("llama")), torch.arange(600) == 50
+    for given in (mask, mask.numpy(), mask.tolist()):
+        with pytest.raises(TypeError, match="not a mask"):
+            model.generate("a", allowed=lambda *_, given=given: given)
+    with pytest.raises(TypeError, match="`allowed` must return the ids .* None"):
+        model.generate("a", allowed=lambda *_: None)
+    with pytest.raises(TypeError, match="`allowed` is a function"):
+        model.generate("a", allowed=[50])
+    assert model.generate("a", allowed=lambda *_: mask.nonzero()[0], steps=2) == [50, 50]
 
 
 def test_what_cannot_be_followed_is_refused(around, tiny, tmp_path):

@@ -218,7 +218,8 @@ def test_the_command_names_what_is_wrong_with_its_input(tg, real, tmp_path):
     file.write_bytes(b"caf\xe9")
     assert "not valid UTF-8 at byte 3" in tg.fails("tokenize", folder, "--file", file)
     file.write_text('{"text": "a"}\n{"txt": "b"}\n')
-    assert "line 2 has none of the forms" in tg.fails("tokenize", folder, "--jsonl", file)
+    refusal = tg.fails("tokenize", folder, "--jsonl", file)
+    assert "line 2 has none of the forms" in refusal and "--columns text=KEY" in refusal
     assert "'1.5' is not a token id" in tg.fails("tokenize", folder, "--decode", "--ids", "1,1.5")
     assert "No token has the id 28996" in tg.fails("tokenize", folder, "--decode", "--ids", "28996")
     assert "exactly one of" in tg.fails("tokenize", folder)

@@ -37,14 +37,27 @@ class Beam(NamedTuple):
     score: float
 
 
+def allowed_ids(given: Any) -> list[int]:
+    """What a rule returned. A mask is refused, as its values would pass for the ids 0 and 1."""
+    values = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(values, Iterable):
+        raise TypeError(f"`allowed` must return the ids that may come next, but returned {values!r}.")
+    ids = list(values)
+    if bool in map(type, ids):
+        raise TypeError("`allowed` must return ids, not a mask.")
+    return list(map(operator.index, ids))
+
+
 def with_constraint(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments, with `cycle` as first and last ids, and with an `allowed` that gives a list."""
     cycle, allowed = given["cycle"], given["allowed"]
     if cycle is not None and not all(isinstance(each, range) and each.step == 1 for each in cycle):
         raise TypeError(f"Cannot take {cycle!r} as cycle. Give ranges, as in [range(100, 200), range(200, 300)].")
+    if allowed is not None and not callable(allowed):
+        raise TypeError("`allowed` is a function. To allow the same ids at every step, give `lambda *_: ids`.")
     return given | {
         "cycle": None if cycle is None else [(each.start, each.stop - 1) for each in cycle],
-        "allowed": (lambda *place: list(map(operator.index, allowed(*place)))) if callable(allowed) else allowed,
+        "allowed": None if allowed is None else lambda *place: allowed_ids(allowed(*place)),
     }
 
 

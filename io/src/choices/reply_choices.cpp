@@ -207,20 +207,4 @@ Constraint ReplyChoices::after(std::span<Prompt> prompts) {
   return constraint;
 }
 
-std::vector<std::string> read_choices(DataFiles files) {
-  files.are_prompts = true;
-  LineReader reader(files, "text");
-  std::vector<std::string> texts;
-  while (auto document = reader.next()) {
-    if (document->form != DocumentForm::text)
-      fail(ErrorKind::usage, reader.place(document->line), R"( has no "text", so it is no choice.)");
-    auto& text = document->text;
-    // Nobody sees the spaces at a line's end, and they would change its tokens.
-    if (document->is_line) text.erase(text.find_last_not_of(kSpaces) + 1);
-    if (!document->is_line || !text.empty()) texts.push_back(std::move(text));
-  }
-  if (texts.empty()) fail(ErrorKind::usage, files.source_name(0), " holds no choices.");
-  return texts;
-}
-
 }  // namespace tokengraft

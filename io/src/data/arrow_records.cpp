@@ -34,7 +34,7 @@ class ArrowRecords final : public RecordFile {
     const ArrowRequest request{path, is_parquet, [&](const std::string& column) { return forms.reads(column); },
                                kMaxRecordBytes};
     translating([&] { rows_.reset(open(request)); });
-    if (!forms.names_a_form(rows_->column_names())) refuse_unknown_form(rows_->column_names(), name_);
+    if (!forms.names_a_form(rows_->column_names())) forms.refuse_unknown(rows_->column_names(), name_);
   }
 
   std::optional<Record> next() override {

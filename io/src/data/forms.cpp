@@ -351,11 +351,12 @@ void reduce_to_prompt(Fields& record) {
         R"( has "context" beside "instruction". To make it a part of the prompt, pass `columns` input=context.)");
 }
 
-[[noreturn]] void refuse_formless(const Fields& record, const std::vector<std::string>& nulls) {
+[[noreturn]] void refuse_formless(const RecordForms& forms, const Fields& record,
+                                  const std::vector<std::string>& nulls) {
   if (!nulls.empty()) record.refuse(": \"", nulls.front(), "\" is null. Give it a value, or remove the record.");
   std::vector<std::string> names;
   for (const auto& item : record.rest.items()) names.push_back(item.key());
-  refuse_unknown_form(names, record.what);
+  forms.refuse_unknown(names, record.what);
 }
 
 void require_nothing_left(const Fields& record, const std::string& form) {
@@ -412,12 +413,15 @@ bool RecordForms::names_a_form(const std::vector<std::string>& names) const {
   });
 }
 
-void refuse_unknown_form(const std::vector<std::string>& names, const std::string& what) {
+void RecordForms::refuse_unknown(const std::vector<std::string>& names, const std::string& what) const {
   constexpr std::size_t kShown = 30;
-  fail(ErrorKind::damaged, what, " has none of the forms ", kForms, ". It has ",
-       names.empty() ? "no keys" : some_of(names, kShown), ". Name its keys with `columns`, as in `columns` ",
-       std::ranges::count(names, "translation") > 0 ? "source=en,translation=de."
-                                                    : "prompt=question,completion=answer.");
+  const auto keys = names.empty() ? "no keys" : some_of(names, kShown);
+  const std::string example = only_key_                                      ? *only_key_ + "=KEY"
+                              : std::ranges::count(names, "translation") > 0 ? "source=en,translation=de"
+                                                                             : "prompt=question,completion=answer";
+  const auto message = concat(what, " has none of the forms ", kForms, ". It has ", keys,
+                              ". Name its keys with `columns`, as in `columns` ", example, ".");
+  throw UnknownForm(message, what, keys);
 }
 
 void RecordForms::require_columns_found() const {
@@ -466,7 +470,7 @@ std::vector<Document> RecordForms::documents_of(OrderedJson value, const std::st
   if (are_prompts_) reduce_to_prompt(record);
 
   const char* form = form_key(record);
-  if (form == nullptr) refuse_formless(record, nulls);
+  if (form == nullptr) refuse_formless(*this, record, nulls);
   const bool is_good = are_prompts_ || take_label(record, form);
   const bool learned = (are_prompts_ || take_weight(record, form)) && is_good;
   Normaliser normaliser(record, columns_, are_prompts_);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tokengraft/core/error.h"
 #include "tokengraft/io/documents.h"
 
 namespace tokengraft {
@@ -30,6 +31,9 @@ class RecordForms {
   /// One for a prompt. Else none for a record of weight 0, and several for ids that were packed. Errors name `what`.
   std::vector<Document> documents_of(OrderedJson value, const std::string& what);
 
+  /// For a record or a table that has only these keys.
+  [[noreturn]] void refuse_unknown(const std::vector<std::string>& names, const std::string& what) const;
+
   /// Throws if the user named a column that no record so far has.
   void require_columns_found() const;
   /// How many records were left out for their label.
@@ -47,6 +51,13 @@ class RecordForms {
   bool saw_class_ = false;
 };
 
-[[noreturn]] void refuse_unknown_form(const std::vector<std::string>& names, const std::string& what);
+/// What `RecordForms::refuse_unknown` throws, for a reader that has better advice.
+struct UnknownForm : Error {
+  UnknownForm(const std::string& message, std::string where, std::string found)
+      : Error(ErrorKind::damaged, message), place(std::move(where)), keys(std::move(found)) {}
+
+  std::string place;
+  std::string keys;
+};
 
 }  // namespace tokengraft

@@ -36,6 +36,9 @@ class TextRecords : public RecordFile {
   TextInput input_;
 };
 
+/// The suffix of a file's name in lower case, before any that says it is compressed.
+std::string data_ending(const std::filesystem::path& path);
+
 /// JSON Lines, a JSON array, or objects that span lines.
 bool starts_like_json(TextInput& input);
 std::unique_ptr<RecordFile> open_json_records(TextInput input);

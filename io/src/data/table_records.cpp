@@ -28,7 +28,7 @@ class TableRecords final : public TextRecords {
     if (!layout) {
       layout = unnamed_table(input_);
       if (!layout->sample.empty())
-        refuse_unknown_form(layout->sample.front(), place(layout->first_line) + ", which must name the columns,");
+        forms.refuse_unknown(layout->sample.front(), place(layout->first_line) + ", which must name the columns,");
     }
     names_ = layout->names;
     std::set<std::string> seen;

@@ -13,14 +13,15 @@
 #include "data/record_file.h"
 
 namespace tokengraft {
-namespace {
 
-std::string ending_of(const std::filesystem::path& path) {
+std::string data_ending(const std::filesystem::path& path) {
   const auto ending = lower_case(path.extension().string());
   const bool compresses =
       ending == ".gz" || ending == ".zst" || ending == ".zstd" || ending == ".xz" || ending == ".bz2";
   return compresses ? lower_case(path.stem().extension().string()) : ending;
 }
+
+namespace {
 
 /// Of formats that people take for data.
 void refuse_other_format(std::string_view start, const std::string& name) {
@@ -77,7 +78,7 @@ class TextInput::Source {
 };
 
 TextInput::TextInput(const std::filesystem::path& path)
-    : path_(path), ending_(ending_of(path)), source_(std::make_unique<Source>(path)) {
+    : path_(path), ending_(data_ending(path)), source_(std::make_unique<Source>(path)) {
   if (std::filesystem::is_regular_file(path)) Decompressor(path).read_ahead();
   const auto start = peek(3);
   start_ = start.size() - without_bom(start).size();

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <fstream>
 #include <iomanip>
+#include <unordered_set>
 
 #include "tokengraft/core/expected_replies.h"
 #include "tokengraft/io/boundary_ids.h"
@@ -112,6 +113,9 @@ class AnswerScorer {
     if (options.choices && !tokenizer_)
       fail(ErrorKind::not_found, "The model has no tokenizer, which `choices` needs.");
     if (options.choices) choices_.emplace(model.checkpoint, *tokenizer_, model_.config().vocab_size, *options.choices);
+    if (options.choices) {
+      for (const auto& choice : *options.choices) choice_texts_.insert(without_space(after_thought(choice)));
+    }
     if (!options.output.empty()) file_.emplace(model, data, options);
   }
 
@@ -123,6 +127,10 @@ class AnswerScorer {
     }
     if (counts_.replies > 0 || reader_.has_long_replies()) reader_.warn_of_skipped();
     if (counts_.replies == 0) return std::nullopt;
+    if (unoffered_ > 0) {
+      warn(concat("The choices lack ", unoffered_, " of the ", counts_.replies,
+                  " references, which count as misses. The first is ", first_unoffered_, "."));
+    }
     if (file_) file_->commit();
     auto scores = counts_.scores(options_.beams);
     scores.values["seconds"] = clock.seconds();
@@ -179,12 +187,20 @@ class AnswerScorer {
     return text_of_reply(tokenizer_, {}, {&before, 1}, 0, ids);
   }
 
-  /// A choice keeps its text as it was given, which a tokenizer need not give back for the reference. Its prompt may
-  /// have left some last tokens to it.
-  [[nodiscard]] bool is_reference(const Reply& reply, std::size_t number, std::span<const std::int64_t> ids) const {
-    auto due = reply.prompt.ids;
-    due.insert(due.end(), reply.ids.begin(), reply.ids.end());
-    return std::ranges::equal(ids, std::span(due).subspan(prompts_[number].ids.size()));
+  /// The reference as a choice would write it: its prompt may have left some last tokens to it. A choice keeps its text
+  /// as it was given, which a tokenizer need not give back for the reference, so the two are also compared by these.
+  [[nodiscard]] std::vector<std::int64_t> reference_ids(const Reply& reply, std::size_t number) const {
+    const auto left = std::span(reply.prompt.ids).subspan(prompts_[number].ids.size());
+    std::vector<std::int64_t> ids(left.begin(), left.end());
+    ids.insert(ids.end(), reply.ids.begin(), reply.ids.end());
+    return ids;
+  }
+
+  void note_if_no_choice(const Reply& reply, std::size_t number, std::string_view due) {
+    if (choice_texts_.contains(due)) return;
+    const auto next = writing_.constraint.next(number, reference_ids(reply, number));
+    if (std::ranges::find_first_of(next, boundaries_.end_ids) != next.end()) return;
+    if (unoffered_++ == 0) first_unoffered_ = concat(in_quotes(due), ", on line ", reply.line);
   }
 
   void judge(const Reply& reply, std::size_t number, const Generation& made) {
@@ -200,12 +216,14 @@ class AnswerScorer {
     const auto due = without_space(after_thought(answer.reference));
     // A reference that is all thought has nothing else to be judged by. A choice is whole without its end token.
     const auto matches = [&](const std::string& text, std::span<const std::int64_t> ids, StopReason stop) {
-      if (choices_ && is_reference(reply, number, ids.first(ids.size() - (stop == StopReason::end_id ? 1 : 0))))
+      if (choices_ && std::ranges::equal(reference_ids(reply, number),
+                                         ids.first(ids.size() - (stop == StopReason::end_id ? 1 : 0))))
         return true;
       return (stop == StopReason::end_id || choices_) &&
              (due.empty() ? without_space(text) == without_space(answer.reference)
                           : without_space(after_thought(text)) == due);
     };
+    if (choices_) note_if_no_choice(reply, number, due);
     answer.exact_match = matches(answer.answer, made.ids, made.stop);
     OrderedJson record{{"line", reply.line},      {"prompt", answer.prompt},           {"reference", answer.reference},
                        {"answer", answer.answer}, {"exact_match", answer.exact_match}, {"ended", ended}};
@@ -238,6 +256,9 @@ class AnswerScorer {
   ReplyReader reader_;
   GenerateOptions writing_;
   std::optional<ReplyChoices> choices_;
+  std::unordered_set<std::string_view> choice_texts_;  ///< As they are compared.
+  std::int64_t unoffered_ = 0;                         ///< References that are none of the choices.
+  std::string first_unoffered_;
   std::vector<Prompt> prompts_;  ///< Of the lot.
   std::optional<AnswerFile> file_;
   AnswerCounts counts_;
