@@ -1,6 +1,7 @@
 #include "tokengraft/core/generation.h"
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/prompt.h"
+#include "tokengraft/io/record_encoder.h"
 #include "tokengraft/io/tokenizer_files.h"
 #include "tokengraft/surgery/specials_file.h"
 #include "tokengraft/train/examples.h"
@@ -76,11 +77,12 @@ class GenerateCall {
   std::vector<Generation> run(const std::vector<IdsOrText>& prompts) {
     const auto& open = self_.open;
     const bool with_parts = open.model->schedule({options.adapter}) != nullptr;
+    std::optional<RecordEncoder> records;
     for (const auto& prompt : prompts) {
       const auto* ids = std::get_if<Ids>(&prompt);
-      auto marked = ids == nullptr ? encode_record(open.checkpoint, tokenizer(),
-                                                   parse_document(std::get<std::string>(prompt), "The prompt"),
-                                                   RecordUse::to_answer, with_parts)
+      if (ids == nullptr && !records) records.emplace(open.checkpoint, tokenizer());
+      auto marked = ids == nullptr ? records->encode(parse_document(std::get<std::string>(prompt), "The prompt"),
+                                                     RecordUse::to_answer, with_parts)
                     : with_parts   ? mark_prompt(open.checkpoint, self_.tokenizer, *ids)
                                    : MarkedIds{*ids};
       prompts_.push_back({std::move(marked.ids), std::move(marked.parts)});

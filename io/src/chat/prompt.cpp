@@ -8,6 +8,7 @@
 #include "tokengraft/io/boundary_ids.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
+#include "tokengraft/io/record_encoder.h"
 
 namespace tokengraft {
 namespace {
@@ -27,16 +28,16 @@ bool is_answered(const OrderedJson& messages) {
   return !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
 }
 
-/// `encoder` is built for the first chat, and then serves the others, as building it tries the template out.
-MarkedIds encode_with(std::optional<ChatEncoder>& encoder, const Checkpoint& checkpoint, const Tokenizer& tokenizer,
-                      Document record, RecordUse use, bool with_parts) {
+}  // namespace
+
+MarkedIds RecordEncoder::encode(Document record, RecordUse use, bool with_parts) {
   if (record.form == DocumentForm::pair) refuse_pair("The record");
-  if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint, tokenizer, std::move(record.ids));
-  if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint).empty())
+  if (record.form == DocumentForm::input_ids) return mark_prompt(checkpoint_, tokenizer_, std::move(record.ids));
+  if (record.form == DocumentForm::instruction && !chat_template_sources(checkpoint_).empty())
     record.messages = messages_of(record);
   if (record.messages.is_null()) {
     const bool keeps_text = use != RecordUse::to_answer || record.form == DocumentForm::text;
-    return mark_prompt(checkpoint, tokenizer, record.prompt + (keeps_text ? record.text : ""));
+    return mark_prompt(checkpoint_, tokenizer_, record.prompt + (keeps_text ? record.text : ""));
   }
   const bool opens_turn = use == RecordUse::with_header || use == RecordUse::to_answer;
   auto& messages = record.messages;
@@ -49,15 +50,13 @@ MarkedIds encode_with(std::optional<ChatEncoder>& encoder, const Checkpoint& che
   const ChatOptions options{opens_turn, with_parts,
                             record.variables.is_null() ? OrderedJson::object() : record.variables,
                             use == RecordUse::to_continue};
-  if (!encoder) encoder.emplace(checkpoint, tokenizer);
-  auto chat = record.is_bare_list ? encoder->encode(encoder->fitted(std::move(messages)), options)
-                                  : encoder->encode_whole(messages, options);
+  if (!chats_) chats_.emplace(checkpoint_, tokenizer_);
+  auto chat = record.is_bare_list ? chats_->encode(chats_->fitted(std::move(messages)), options)
+                                  : chats_->encode_whole(messages, options);
   if (!with_parts) return {std::move(chat.ids)};
-  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint, tokenizer));
+  auto parts = mark_parts(chat.ids, chat.turns, start_id(checkpoint_, tokenizer_));
   return {std::move(chat.ids), std::move(parts)};
 }
-
-}  // namespace
 
 std::vector<std::int64_t> encode_prompt(const Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                         const std::string& text, const PromptOptions& options) {
@@ -106,8 +105,7 @@ OrderedJson messages_of(const Document& instruction) {
 
 MarkedIds encode_record(const Checkpoint& checkpoint, const Tokenizer& tokenizer, Document record, RecordUse use,
                         bool with_parts) {
-  std::optional<ChatEncoder> encoder;
-  return encode_with(encoder, checkpoint, tokenizer, std::move(record), use, with_parts);
+  return RecordEncoder(checkpoint, tokenizer).encode(std::move(record), use, with_parts);
 }
 
 std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const DataFiles& files,
@@ -116,9 +114,9 @@ std::vector<MarkedIds> read_prompts(const Checkpoint& checkpoint, const Tokenize
   source.are_prompts = true;
   LineReader reader(std::move(source));
   std::vector<MarkedIds> prompts;
-  std::optional<ChatEncoder> encoder;
+  RecordEncoder encoder(checkpoint, tokenizer);
   const auto add_record = [&](Document record) {
-    prompts.push_back(encode_with(encoder, checkpoint, tokenizer, std::move(record), RecordUse::to_answer, with_parts));
+    prompts.push_back(encoder.encode(std::move(record), RecordUse::to_answer, with_parts));
   };
   const auto add = [&](const std::string& text) {
     if (form.chat) return add_record(chat_of(text, form));

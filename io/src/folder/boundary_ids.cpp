@@ -32,9 +32,8 @@ std::vector<std::int64_t> configured_ids(const Checkpoint& checkpoint, const std
   return ids;
 }
 
-}  // namespace
-
-BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+/// Without the chat template's end of turn, which takes a trial of the template.
+BoundaryIds named_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
   BoundaryIds ids{.end_ids = configured_ids(checkpoint, tokenizer, "eos_token_id")};
   if (tokenizer) {
     const auto roles = special_token_roles(checkpoint);
@@ -46,6 +45,13 @@ BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Token
       ids.bos = starts.front();
   }
   if (!ids.eos && !ids.end_ids.empty()) ids.eos = ids.end_ids.front();
+  return ids;
+}
+
+}  // namespace
+
+BoundaryIds boundary_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+  auto ids = named_ids(checkpoint, tokenizer);
   for (const auto end : {ids.eos, tokenizer ? turn_end_id(checkpoint, *tokenizer) : std::nullopt}) {
     if (end && std::ranges::count(ids.end_ids, *end) == 0) ids.end_ids.push_back(*end);
   }
@@ -68,7 +74,7 @@ std::vector<std::int64_t> start_ids(const Checkpoint& checkpoint, const std::opt
 }
 
 std::optional<std::int64_t> start_id(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
-  const auto boundaries = boundary_ids(checkpoint, tokenizer);
+  const auto boundaries = named_ids(checkpoint, tokenizer);
   if (boundaries.bos) return boundaries.bos;
   const auto leading = leading_ids(tokenizer);
   return leading.empty() ? boundaries.eos : leading.front();
