@@ -36,18 +36,17 @@ def ending(tiny, tmp_path):
     return make
 
 
-def their_beams(model, number, rule, **options):
-    prompt = PROMPTS[number]
+def their_beams(model, prompt, rule, max_new_tokens=STEPS, **options):
     made = model.generate(
         torch.tensor([prompt]),
         attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
         num_beams=BEAMS,
         num_return_sequences=BEAMS,
-        max_new_tokens=STEPS,
+        max_new_tokens=max_new_tokens,
         do_sample=False,
         output_scores=True,
         return_dict_in_generate=True,
-        prefix_allowed_tokens_fn=rule and (lambda _, ids: rule(number, ids[len(prompt) :].tolist())),
+        prefix_allowed_tokens_fn=rule and (lambda _, ids: rule(PROMPTS.index(prompt), ids[len(prompt) :].tolist())),
         **options,
     )
     lengths = (made.beam_indices >= 0).sum(1)
@@ -65,7 +64,7 @@ def test_beams_and_scores_are_transformers(ending, kind):
     folder = ending(kind)
     theirs = load(folder)
     for rule in None, allowed:
-        expected = [their_beams(theirs, number, rule) for number in range(len(PROMPTS))]
+        expected = [their_beams(theirs, prompt, rule) for prompt in PROMPTS]
         for ops in "tuned", "reference":
             found = tokengraft.load_model(folder, ops=ops).search_beams(
                 PROMPTS, BEAMS, steps=STEPS, allowed=rule, batch_size=3
@@ -80,8 +79,8 @@ def test_the_length_penalty_and_early_stopping_are_transformers(ending):
     ours, theirs, seen = tokengraft.load_model(folder), load(folder), set()
     for options in {}, dict(length_penalty=0.0), dict(length_penalty=2.0), dict(early_stopping=True):
         found = ours.search_beams(PROMPTS, BEAMS, steps=STEPS, allowed=allowed, **options)
-        for number, beams in enumerate(found):
-            assert_same(beams, *their_beams(theirs, number, allowed, **options))
+        for prompt, beams in zip(PROMPTS, found, strict=True):
+            assert_same(beams, *their_beams(theirs, prompt, allowed, **options))
         seen.add(str([beam.ids for beams in found for beam in beams]))
     assert len(seen) == 4
 
@@ -137,6 +136,32 @@ def test_one_beam_is_greedy_also_where_the_angles_switch(tiny):
     assert [beams[0].ids for beams in model.search_beams(prompts, 1, steps=8)] == greedy
 
 
+def test_prompts_share_no_keys_where_the_angles_follow_their_lengths(tiny, tmp_path):
+    folder = copy_of(tiny("llama"), tmp_path / "model")
+    rope = dict(rope_type="dynamic", rope_theta=100.0, factor=8.0)
+    update_json(folder / "config.json", max_position_embeddings=8, rope_parameters=rope)
+    prompts = [[*START, 12], [*START, 14, *START]]
+    found = tokengraft.load_model(folder).search_beams(prompts, BEAMS, steps=3)
+    for prompt, beams in zip(prompts, found, strict=True):
+        assert_same(beams, *their_beams(load(folder), prompt, None, max_new_tokens=3))
+
+
+def test_fewer_prompts_run_at_once_if_their_replies_could_outgrow_the_memory(tiny, tmp_path):
+    folder = copy_of(tiny("llama"), tmp_path / "model")
+    update_json(folder / "config.json", max_position_embeddings=1 << 20)
+    model = tokengraft.load_model(folder)
+
+    def order(steps):
+        asked = []
+        model.search_beams(
+            [[40], [41], [42]], 64, steps=steps, allowed=lambda n, reply: asked.append(n) or [698 if reply else 50]
+        )
+        return asked
+
+    assert order(8) == [0, 1, 2] * 2
+    assert order(1 << 19) == [0, 0, 1, 1, 2, 2]
+
+
 def test_the_commands_give_beams_and_score_them(tg, tiny, tmp_path):
     items = [f" {a} {b}" for a in ("old", "stone", "rain") for b in ("roads", "north", "noon")]
     choices = write_lines(tmp_path / "items.jsonl", [dict(codes=[i], text=item) for i, item in enumerate(items)])
@@ -163,6 +188,11 @@ def test_the_commands_give_beams_and_score_them(tg, tiny, tmp_path):
     ):
         assert {key: scores[key] for key in expected} == pytest.approx(expected)
     assert [json.loads(line)["rank"] for line in output.read_text().splitlines()] == [1, 2, 3, None]
+    assert "its own source" in tg.fails(
+        "eval", tiny("llama"), "--data", data, "--generate", *flags, "-o", choices, "--force"
+    )
+    with pytest.raises(tokengraft.Error, match="its own source"):
+        tokengraft.evaluate(model, records, generate=True, choices=choices, output=choices, force=True)
 
     greedy = model.generate_all(prompts, choices=items, temperature=0, as_text=True)
     records = [dict(prompt=prompt, completion=text) for prompt, text in zip(prompts, greedy, strict=True)]

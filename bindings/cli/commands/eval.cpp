@@ -41,6 +41,7 @@ class Eval final : public Command {
     options_.output = output_.path;
     options_.write = output_.write_options();
     options_.quantize = quantize_.options(data_.files());
+    if (choices_ && !options_.output.empty()) check_target(options_.output, options_.write, {*choices_});
     if (choices_) options_.choices = read_choices(*choices_);
     ProgressBar bar("eval");
     options_.on_progress = [&](double fraction, const Evaluation& so_far) {

@@ -248,6 +248,10 @@ py::object evaluate_command(const Arguments& given) {
   options.embed = given.embed_options();
   options.quantize = given.quantize_options();
   options.write = write_options_of(given);
+  if (options.choices && !options.output.empty()) {
+    const auto choices = given.get<std::variant<Texts, Path>>("choices");
+    if (const auto* file = std::get_if<Path>(&choices)) check_target(options.output, options.write, {*file});
+  }
   const auto* named = source.adapter ? std::get_if<BoundAdapter>(&*source.adapter) : nullptr;
   if (live) refuse_loading(given, {"lower_k", "system_prefill"});
   if (live && named == nullptr) refuse_loading(given, {"adapter"});

@@ -27,6 +27,18 @@ constexpr std::int64_t kMaxBeams = 4096;
 /// Fewer prompts than the batch size run at once if their beams' caches could outgrow this.
 constexpr std::int64_t kBeamCacheBytes = std::int64_t{2} << 30;
 
+/// The most that so many more tokens add to a cache.
+std::int64_t key_bytes(const Decoder& model, std::int64_t tokens) {
+  std::int64_t numbers = 0;
+  for (const auto& layer : model.config().layers) {
+    const auto* attention = layer.if_attention();
+    if (attention == nullptr) continue;
+    const auto kept = attention->window > 0 ? std::min(tokens, attention->window) : tokens;
+    numbers += 2 * kept * attention->kv_heads * attention->head_dim;
+  }
+  return numbers * static_cast<std::int64_t>(at::elementSize(model.dtype()));
+}
+
 struct OpenBeam {
   std::vector<std::int64_t> ids;
   float log_probability = 0;
@@ -85,7 +97,7 @@ class BeamSearcher {
  private:
   /// As many as the batch and one pass have room for.
   std::list<PromptSearch> start_prompts() {
-    const auto most = std::clamp<std::int64_t>(kBeamCacheBytes / cache_bytes_ / beams_.count, 1,  //
+    const auto most = std::clamp<std::int64_t>(kBeamCacheBytes / beam_bytes_ / beams_.count, 1,  //
                                                job_.batching.batch_size);
     std::list<PromptSearch> started;
     for (auto room = kPrefillTokens; queue_.next() != nullptr && std::ssize(active_) + std::ssize(started) < most;
@@ -152,7 +164,7 @@ class BeamSearcher {
   void share_prompt(PromptSearch& search) {
     auto& cache = search.open.front().cache;
     queue_.note_read(search.number, cache);
-    cache_bytes_ = std::max<std::int64_t>(cache->bytes(), 1);
+    beam_bytes_ = std::max<std::int64_t>(cache->bytes() + key_bytes(job_.model, job_.rooms[search.number].steps), 1);
     cache = std::make_shared<KvCache>(fork_cache(*cache, ForkedKeys::borrowed));
   }
 
@@ -227,7 +239,8 @@ class BeamSearcher {
   PromptQueue queue_;
   std::vector<Generation> results_;
   std::list<PromptSearch> active_;
-  std::int64_t cache_bytes_ = kBeamCacheBytes;  ///< Of the last prompt that was read. So the first is read alone.
+  /// Of the last prompt that was read, with its longest reply. So the first is read alone.
+  std::int64_t beam_bytes_ = kBeamCacheBytes;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "generate/reading.h"
 
-#include <ranges>
+#include <algorithm>
 
 #include <ATen/ATen.h>
 
@@ -31,9 +31,16 @@ bool has_own_prefill(const GenerationJob& job) {
 }
 
 bool keeps_its_angles(const GenerationJob& job) {
-  return std::ranges::none_of(std::views::iota(std::size_t{0}, job.prompts.size()), [&](std::size_t i) {
-    return job.model.config().switches_rope(0, std::ssize(job.prompts[i].ids) + job.rooms[i].steps);
-  });
+  std::int64_t longest = 0;
+  for (std::size_t i = 0; i < job.prompts.size(); ++i)
+    longest = std::max(longest, std::ssize(job.prompts[i].ids) + job.rooms[i].steps);
+  const auto stretches = [&](const LayerConfig& layer) {
+    const auto* attention = layer.if_attention();
+    return attention != nullptr && attention->rope && attention->rope->scaling == RopeScaling::dynamic &&
+           attention->rope->original_context < longest;
+  };
+  const auto& config = job.model.config();
+  return !config.switches_rope(0, longest) && std::ranges::none_of(config.layers, stretches);
 }
 
 at::Tensor read_news(const GenerationJob& job, std::span<const UnreadText> texts, bool alone) {
