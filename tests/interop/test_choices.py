@@ -63,6 +63,17 @@ def test_a_choice_is_cut_as_training_cuts_it(around, tmp_path, kind):
         )
 
 
+def test_a_choice_begins_a_word_where_the_tokenizer_drops_spaces(around):
+    tokenizer = AutoTokenizer.from_pretrained(around("uncased-bert"))
+    texts = {tuple(tokenizer.encode(text)[:-1]): text for text in ("the a ", "in ", "a.")}
+    assert_cut_as_in_training(
+        tokengraft.load_model(around("uncased-bert")),
+        lambda ids, text: dict(prompt=texts[ids], completion=text),
+        list(texts),
+        ["s", "a a", " the", "."],
+    )
+
+
 @pytest.mark.parametrize("chat", [False, True])
 def test_no_reply_in_ten_thousand_is_invalid(around, tmp_path, chat):
     folder = copy_of(around("llama3"), tmp_path / "model")
@@ -166,6 +177,9 @@ def test_a_file_of_choices_may_be_saved_any_way(tg, tiny, tmp_path):
     write(copy_of(tiny("llama"), tmp_path / "chat") / "chat_template.jinja", "{{ messages[-1].content }}")
     said = tg.run("generate", tmp_path / "chat", "--chat", "--choices", tmp_path / "a.txt", input="a\nb\n").stdout
     assert len(said.splitlines()) == 2 and set(said.splitlines()) <= {"yes", "no, é"}
+    flags = ["--chat", "--choices", write(tmp_path / "b.txt", "b"), "--steps", 1]
+    whole = tg.run("generate", tmp_path / "chat", *flags, input="a\n")
+    assert whole.stdout == "b\n" and "was cut" not in whole.stderr
 
 
 def test_a_string_of_json_is_a_choice_as_it_stands(tiny, tmp_path):

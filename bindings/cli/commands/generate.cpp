@@ -161,7 +161,8 @@ class Generate final : public Command {
       ++options_.sampling.seed;
       auto reply = text_of_reply(tokenizer, options_, only, 0, made.ids);
       show(shows_tokens() ? "\n" : describe(tokenizer, only, 0, made).text);
-      if (made.stop == StopReason::steps) notify(concat("The reply was cut at `steps` ", options_.steps, "."));
+      if (made.stop == StopReason::steps && !replies_.chooses())
+        notify(concat("The reply was cut at `steps` ", options_.steps, "."));
       return reply;
     };
     static_cast<void>(

@@ -68,6 +68,7 @@ class ReplyChoices::State {
         tokenizer_(std::move(tokenizer)),
         boundaries_(boundary_ids(checkpoint, tokenizer_)),
         start_(start_ids(checkpoint, tokenizer_)),
+        drops_spaces_(tokenizer_.encode("a .", kBare) == tokenizer_.encode("a.", kBare)),
         frame_(unless_refused([&] { return ReplyFrame(checkpoint, tokenizer_, boundaries_.end_ids); })) {
     if (texts.empty()) fail(ErrorKind::usage, "`choices` is empty. Give at least one reply.");
     if (!boundaries_.eos) fail(ErrorKind::unsupported, "The model has no end token, which `choices` needs to end one.");
@@ -156,7 +157,7 @@ class ReplyChoices::State {
     if (known) return known;
     const auto tail_ids = tokenizer_.encode(tail, kBare);
     const auto cut = [&](const std::string& text) {
-      auto ids = completion_ids(tokenizer_, tail, tail_ids, text);
+      auto ids = completion_ids(tokenizer_, tail, tail_ids, drops_spaces_ ? ' ' + text : text);
       ids.push_back(end_id);
       return ids;
     };
@@ -171,6 +172,8 @@ class ReplyChoices::State {
   Tokenizer tokenizer_;
   BoundaryIds boundaries_;
   Ids start_;
+  bool
+      drops_spaces_;  ///< As WordPiece does. Ids then hide a prompt's last space, so a choice is taken to begin a word.
   std::optional<ReplyFrame> frame_;
   std::unordered_map<std::int64_t, Kind> kinds_;
   std::set<std::string_view> openings_;
