@@ -124,6 +124,8 @@ def test_ids_without_a_tokenizer_have_a_loss_but_no_bytes(score, data):
     [
         ("a.jsonl", b'{"text": "a"}\n\n{"text": ', "line 3"),
         ("a.jsonl", b'{"body": "a"}', "line 1 has none of the forms"),
+        ("a.csv", b"question,answer\na,b\n", "or for pairs anchor=question,positive=answer"),
+        ("a.csv", b"source,target\na,b\n", "source=en,translation=de"),
         ("a.jsonl", b'{"text": "a", "input_ids": [1]}', "more than one"),
         ("a.jsonl", b'{"completion": "a"}', '"prompt" must be a string'),
         ("a.jsonl", b'\n{"input_ids": [1, 700]}', "line 2: Id 700 is out of range"),

@@ -416,9 +416,13 @@ bool RecordForms::names_a_form(const std::vector<std::string>& names) const {
 void RecordForms::refuse_unknown(const std::vector<std::string>& names, const std::string& what) const {
   constexpr std::size_t kShown = 30;
   const auto keys = names.empty() ? "no keys" : some_of(names, kShown);
-  const std::string example = only_key_                                      ? *only_key_ + "=KEY"
-                              : std::ranges::count(names, "translation") > 0 ? "source=en,translation=de"
-                                                                             : "prompt=question,completion=answer";
+  const auto is_of_translations = [&](const char* key) {
+    return columns_.contains(key) || std::ranges::count(names, key) > 0;
+  };
+  const std::string example = only_key_ ? *only_key_ + "=KEY"
+                              : is_of_translations("source") || is_of_translations("translation")
+                                  ? "source=en,translation=de"
+                                  : "prompt=question,completion=answer, or for pairs anchor=question,positive=answer";
   const auto message = concat(what, " has none of the forms ", kForms, ". It has ", keys,
                               ". Name its keys with `columns`, as in `columns` ", example, ".");
   throw UnknownForm(message, what, keys);
