@@ -237,6 +237,8 @@ def test_training_refuses_what_needs_layers_and_replaces_no_model_unasked(plain,
         (records, tmp_path / "out", dict(dtype="bf16"), "has no layers"),
         (records, tmp_path / "out", dict(rows="none"), "only rows to train"),
         ([{"text": "the cat"}], tmp_path / "out", {}, "embeddings static MODEL --corpus"),
+        ([{"text": "the cat"}], tmp_path / "out", {}, "does not begin with one"),
+        (records, tmp_path / "out", dict(teacher=plain), "takes no `?teacher"),
         (records, other, {}, "holds a model"),
         (records, plain, dict(force=True), "source"),
     ]:

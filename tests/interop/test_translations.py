@@ -1,6 +1,8 @@
 """Teaching an embedding model a language from translations, judged through sentence-transformers."""
 
+import contextlib
 import random
+import warnings
 
 import pyarrow.parquet
 import pytest
@@ -223,6 +225,33 @@ def test_what_cannot_learn_from_translations_or_be_judged_by_them_is_refused(tg,
         assert message in tg.fails("adapt", model, "--corpus", *flags, "--steps", 1, "-o", tmp_path / "out")
         assert not list(tmp_path.glob("out*"))
     assert "completion=translation" in tg.fails("train", tiny("llama"), "--data", data, "--lora-rank", 2, "--dry-run")
+
+
+@pytest.mark.parametrize("letters", [GEORGIAN, LATIN])
+def test_sides_that_seem_swapped_are_warned_of(english, tmp_path, letters):
+    def warns(name, **options):
+        with warnings.catch_warnings(record=True) as given, contextlib.suppress(tokengraft.Error):
+            warnings.simplefilter("always")
+            tokengraft.adapt(english["WordPiece"], corpus(letters, count=30), tmp_path / name, steps=1, **options)
+        return sum("may be swapped" in str(warning.message) for warning in given)
+
+    assert warns("swapped", columns=dict(source="translation", translation="source")) == 1
+    assert warns("right") == 0
+    assert (tmp_path / "right").is_dir()
+
+
+def test_a_table_with_other_names_is_refused_by_its_header_and_not_its_title(tg, english, tmp_path):
+    data, rows = tmp_path / "data.csv", "English;French\r\nred cat;chat, rouge\r\ndog;chien\r\n"
+    for text, line, names in [
+        ("Debates;\r\n;\r\n" + rows, 3, "'English', 'French'"),
+        ("Debates\r\n" + rows, 2, "'English', 'French'"),
+        ("English\r\nred, green\r\ndog\r\n", 1, "'English'"),
+    ]:
+        data.write_text(text)
+        error = tg.fails("eval", english["WordPiece"], "--data", data)
+        assert f"line {line}," in error and f"It has {names}." in error
+    flags = "--data", data, "--columns", "source=English,translation=english"
+    assert "to both source and translation" in tg.fails("eval", english["WordPiece"], *flags)
 
 
 def test_a_source_beside_another_form_is_only_a_label(tg, english, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <sstream>
 
 #include "tokengraft/core/notice.h"
@@ -388,6 +389,14 @@ Columns parse_columns(std::string_view list) {
            "`columns` takes our key, then the file's, each key once, as in prompt=question,completion=answer; not ",
            in_quotes(item), ". The forms are ", kForms, ".");
     }
+  }
+  std::map<std::string, std::string> taken;
+  for (const auto& [ours, theirs] : columns) {
+    if (theirs.empty() || !is_record_key(ours)) continue;
+    const auto [first, is_new] = taken.try_emplace(lower_case(theirs), ours);
+    if (is_new) continue;
+    fail(ErrorKind::usage, "`columns` gives ", in_quotes(theirs), " to both ", first->second, " and ", ours,
+         ". Name a column for each.");
   }
   return columns;
 }

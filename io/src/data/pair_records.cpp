@@ -94,8 +94,8 @@ std::string score_key(const Fields& record) {
   if (record.has("label"))
     record.refuse(
         R"( has a "label", but no "score". If a higher label means a closer pair, pass `columns` score=label.)");
-  record.refuse(R"( has no "score". Name its key with `columns` score=KEY. If every pair is a match, pass `columns` )",
-                "anchor=sentence1,positive=sentence2.");
+  record.refuse(R"( has no "score", or it is null. Give it one, or name its key with `columns` score=KEY. )",
+                "If every pair is a match, pass `columns` anchor=sentence1,positive=sentence2.");
 }
 
 }  // namespace

@@ -20,13 +20,22 @@ std::optional<TableLayout> find_form_table(TextInput& input, const RecordForms& 
   });
 }
 
+/// For a table that names no form. Its sample begins with the row that was probably meant to.
+TableLayout below_titles(TextInput& input) {
+  auto layout = find_named_table(
+      input, [](const Cells& row) { return std::ssize(row) - std::ranges::count_if(row, is_blank_cell) > 1 ? 1 : 0; });
+  if (!layout || !layout->has_title || layout->sample.empty() || !layout->is_even()) return unnamed_table(input);
+  layout->sample.insert(layout->sample.begin(), layout->names);
+  return std::move(*layout);
+}
+
 class TableRecords final : public TextRecords {
  public:
   TableRecords(TextInput input, const RecordForms& forms)
       : TextRecords(std::move(input)), keeps_every_row_(forms.are_prompts()) {
     auto layout = find_form_table(input_, forms);
     if (!layout) {
-      layout = unnamed_table(input_);
+      layout = below_titles(input_);
       if (!layout->sample.empty())
         forms.refuse_unknown(layout->sample.front(), place(layout->first_line) + ", which must name the columns,");
     }

@@ -3,6 +3,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/notice.h"
+#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/surgery/extend_gently.h"
 #include "tokengraft/train/edit_cost.h"
 
@@ -28,6 +30,33 @@ constexpr std::int64_t kTrialExamples = 64;
 
 at::Tensor unit_vectors(const Embedder& embedder, const std::vector<std::string>& texts) {
   return unit_rows(embedder.embed(texts).vectors);
+}
+
+/// A tokenizer spells the language that its model knows, and needs fewer tokens for it.
+void warn_of_swapped_sides(const Checkpoint& model, const std::filesystem::path& file) {
+  constexpr double kMostUnknownShare = 0.05;
+  constexpr double kMostTokenRatio = 1.3;
+  std::vector<std::string> sources;
+  std::vector<std::string> translations;
+  for (DocumentReader reader(file); auto record = reader.next();) {
+    if (has_blank_side(*record)) continue;
+    sources.push_back(std::move(record->text));
+    translations.push_back(std::move(record->prompt));
+    if (sources.size() == kComparedTexts) break;
+  }
+  const SentenceTokenizer tokenizer(model, read_decoder_config(model.config()).context);
+  const auto measure = [&](const std::vector<std::string>& texts) {
+    const auto encoded = tokenizer.encode(texts);
+    double tokens = 0;
+    for (const auto& ids : encoded.documents) tokens += static_cast<double>(ids.size());
+    return std::pair(tokens, static_cast<double>(encoded.unknown) <= kMostUnknownShare * tokens);
+  };
+  const auto [source_tokens, spells_sources] = measure(sources);
+  const auto [translation_tokens, spells_translations] = measure(translations);
+  if (!spells_translations || (spells_sources && source_tokens <= kMostTokenRatio * translation_tokens)) return;
+  warn(
+      "The model's tokens fit the translations better than their sources, so the two may be swapped. \"source\" must "
+      "be the language that the model knows. `columns` source=KEY,translation=KEY says which is which.");
 }
 
 /// Translations that search their sources.
@@ -95,6 +124,7 @@ class TranslationTask final : public AdaptTask {
   [[nodiscard]] Objective objective(const TrainingRun& run) const override { return translation_objective(run); }
 
   [[nodiscard]] VocabEdit learn(const Corpus& corpus, const ExtendOptions& given) const override {
+    warn_of_swapped_sides(source_, corpus.files.front());
     auto options = given;
     const bool chooses = options_.extend.count == kChosenCount;
     if (chooses) options.count = kMostTokens;

@@ -47,9 +47,9 @@ std::unique_ptr<Task> scoring_task(const Checkpoint& base, const DataFiles& data
 std::unique_ptr<Task> pick_task(const Checkpoint& base, const DataFiles& data, const TrainOptions& options) {
   if (data.source_count() + (options.teacher ? 1 : 0) > 0 && is_static_model(base) &&
       (options.teacher || first_document(base, data).form != DocumentForm::pair)) {
-    fail(ErrorKind::unsupported,
-         R"(A static model trains and is scored on pairs, as {"anchor", "positive"}, and takes )",
-         "no `teacher`. To learn from plain text, make it anew with 'tokengraft embeddings static MODEL --corpus F'.");
+    fail(ErrorKind::unsupported, R"(A static model trains and is scored on pairs, as {"anchor", "positive"}, and )",
+         options.teacher ? "takes no `teacher`" : concat(data.source_name(0), " does not begin with one"),
+         ". To learn from plain text, make it anew with 'tokengraft embeddings static MODEL --corpus F'.");
   }
   if (options.teacher && data.source_count() > 0 && first_document(base, data).is_preference)
     fail(ErrorKind::unsupported,
