@@ -149,6 +149,7 @@ def test_what_cannot_be_learned_from_scores_is_named(base, tmp_path):
     for records, options, cause in [
         *(([*SCORED, texts | dict(score=bad)], {}, "13.* must be a number") for bad in ("", "nan", "4/5", [1])),
         ([*SCORED, texts | dict(score=None)], {}, '13 has no "score", or it is null'),
+        (write_lines(tmp_path / "inf.jsonl", [texts | dict(score=float("inf"))]), {}, "not 'Infinity'"),
         ([texts | dict(label=0)], {}, "score=label"),
         ([texts | dict(similarity=1, relevance=0)], {}, "has both"),
         ([texts | dict(score=1, negative="dog")], {}, "no place for"),

@@ -65,7 +65,8 @@ bool says_match(const OrderedJson& value) {
 }
 
 std::string shown_value(const OrderedJson& value) {
-  return in_quotes(value.is_string() ? value.get<std::string>() : value.dump());
+  const auto text = value.is_string() ? value.get<std::string>() : value.dump();
+  return in_quotes(text.substr(text.starts_with('\0') ? 1 : 0));  // The parser marks Python's Infinity with a NUL.
 }
 
 /// A table's cell is text, in which a spreadsheet may have written 3,8 or 80% or TRUE.
