@@ -21,13 +21,12 @@ bool suits_flash_attention(const AttentionInput& input, const AttentionConfig& c
 
 /// For a batch of full sequences the plain version is one call too, and LibTorch may give that to cuDNN, which is
 /// faster. But cuDNN compiles for each new shape, so it gets only those that a run repeats: training, at a round
-/// length, less perhaps the token that is only a label.
+/// length. At one token less, such as 511, its backward pass has been reported to give NaN.
 bool is_regular_batch(const AttentionInput& input, const AttentionConfig& config, const DocumentPlan& plan) {
   constexpr std::int64_t kRoundLength = 512;
   const auto length = plan.lengths().front();
   return needs_gradient(input.queries) && config.causal && (config.window == 0 || length <= config.window) &&
-         length + 1 >= kRoundLength && (length + 1) % kRoundLength <= 1 &&
-         std::ranges::count(plan.lengths(), length) == std::ssize(plan.lengths());
+         length % kRoundLength == 0 && std::ranges::count(plan.lengths(), length) == std::ssize(plan.lengths());
 }
 
 }  // namespace
