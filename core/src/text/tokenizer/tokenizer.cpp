@@ -98,25 +98,23 @@ struct Tokenizer::Stages {
     if (!word.empty()) model->encode(word, tokens);
   }
 
-  /// Overwrites `ids`.
-  void encode(std::string_view text, const EncodeOptions& options, WordCache& cache,
+  /// Overwrites `ids`. `tokens` is only room to work in.
+  void encode(std::string_view text, const EncodeOptions& options, WordCache& cache, std::vector<Token>& tokens,
               std::vector<std::int64_t>& ids) const {
     ids.clear();
     if (options.add_special_tokens) ids = post_processor.before;
-    std::vector<Token> tokens;
     const auto add_token = [&](const Piece&, std::int32_t id) { ids.push_back(id); };
     const auto add_word = [&](const Piece& word) {
       pre_tokenizer.defers_spelling() ? run_model(to_byte_level(word.text), tokens) : run_model(word.text, tokens);
       for (const auto& token : tokens) ids.push_back(token.id);
     };
     if (caches_runs) {
-      for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
-        end = std::min(text.find(' ', begin), text.size());
-        const auto run = text.substr(begin, end - begin);
-        if (!run.empty()) cache.append(run, ids, [&] { split(run, nullptr, add_token, std::cref(add_word)); });
-      }
+      const auto add_run = [&](std::string_view run) { split(run, nullptr, add_token, std::cref(add_word)); };
+      cache.append_runs(text, ids, std::cref(add_run));
     } else {
-      const auto on_word = [&](const Piece& word) { cache.append(word.text, ids, [&] { add_word(word); }); };
+      const auto add_new = [&](std::string_view word) { add_word({word}); };
+      const WordCache::Encode on_new = std::cref(add_new);
+      const auto on_word = [&](const Piece& word) { cache.append(word.text, ids, on_new); };
       split(text, nullptr, add_token, std::cref(on_word));
     }
     if (options.add_special_tokens) ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
@@ -139,7 +137,8 @@ Tokenizer::Tokenizer(const TokenizerSpec& spec) : stages_(std::make_shared<Stage
 std::vector<std::int64_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   require_utf8(text, "The text");
   std::vector<std::int64_t> ids;
-  stages_->caches.lend([&](WordCache& cache) { stages_->encode(text, options, cache, ids); });
+  std::vector<Token> tokens;
+  stages_->caches.lend([&](WordCache& cache) { stages_->encode(text, options, cache, tokens, ids); });
   return ids;
 }
 
@@ -209,11 +208,12 @@ std::vector<std::vector<std::int64_t>> Tokenizer::encode_batch(std::span<const s
     std::size_t index = 0;
     try {
       stages_->caches.lend([&](WordCache& cache) {
+        std::vector<Token> tokens;
         std::vector<std::int64_t> ids;
         while ((index = next.fetch_add(stride)) < texts.size()) {
           for (const auto end = std::min(index + stride, texts.size()); index < end; ++index) {
             if (!is_utf8(texts[index])) require_utf8(texts[index], "Text " + std::to_string(index));
-            stages_->encode(texts[index], options, cache, ids);
+            stages_->encode(texts[index], options, cache, tokens, ids);
             results[index] = ids;
           }
         }

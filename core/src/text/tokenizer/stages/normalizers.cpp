@@ -1,6 +1,7 @@
 #include "text/tokenizer/stages/normalizers.h"
 
 #include <memory>
+#include <set>
 
 #include <utf8proc.h>
 
@@ -129,12 +130,26 @@ Normalizer::Normalizer(const OrderedJson& pipeline) {
       {"Strip", strip},
       {"StripAccents", [](const Component&) { return Steps{dropping(is_mark)}; }},
   };
+  static const std::set<std::string> kByCharacter = {"BertNormalizer", "Lowercase", "NFD",
+                                                     "NFKD",           "Nmt",       "StripAccents"};
+  bool is_by_character = true;
   for (const auto& component : Component::steps(pipeline, "normalizer", "normalizers")) {
     for (auto& step : component.choose("type", kKinds)(component)) steps_.push_back(std::move(step));
+    is_by_character = is_by_character && kByCharacter.contains(component.text("type"));
   }
+  if (is_by_character && !steps_.empty()) forms_.emplace();
 }
 
 void Normalizer::normalize(const Piece& piece, const std::function<void(const Piece&)>& use) const {
+  const auto form_of = [this](std::string_view character) {
+    std::string form;
+    run_steps({character}, [&](const Piece& normal) { form = normal.text; });
+    return form;
+  };
+  if (!forms_ || piece.origins || !forms_->rewrite(piece, form_of, use)) run_steps(piece, use);
+}
+
+void Normalizer::run_steps(const Piece& piece, const std::function<void(const Piece&)>& use) const {
   Piece current = piece;
   std::unique_ptr<Rewrite> storage;
   for (const auto& step : steps_) {

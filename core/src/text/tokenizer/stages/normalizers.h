@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "tokengraft/core/json.h"
 
 #include "text/tokenizer/piece.h"
+#include "text/tokenizer/stages/character_forms.h"
 #include "text/tokenizer/stages/component.h"
 
 namespace tokengraft::tokenizing {
@@ -29,7 +31,10 @@ class Normalizer {
   void normalize(const Piece& piece, const std::function<void(const Piece&)>& use) const;
 
  private:
+  void run_steps(const Piece& piece, const std::function<void(const Piece&)>& use) const;
+
   std::vector<Rewriter> steps_;
+  std::optional<CharacterForms> forms_;  ///< Only if no step joins characters, or minds a text's ends.
 };
 
 }  // namespace tokengraft::tokenizing

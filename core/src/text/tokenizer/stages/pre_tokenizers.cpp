@@ -1,5 +1,6 @@
 #include "text/tokenizer/stages/pre_tokenizers.h"
 
+#include <array>
 #include <utility>
 
 #include "text/tokenizer/characters.h"
@@ -111,9 +112,21 @@ Steps metaspace(const Component& component) {
   return steps;
 }
 
+/// Drops white space, and makes each punctuation mark a word.
 Steps bert(const Component& /*component*/) {
-  return {splitter(CharacterClass{is_space}, Behavior::removed),
-          splitter(CharacterClass{is_punctuation}, Behavior::isolated)};
+  static constexpr auto kEndsWord = [](std::int32_t code) { return is_space(code) || is_punctuation(code); };
+  std::array<bool, 0x80> ascii_ends{};
+  for (std::int32_t code = 0; code < std::ssize(ascii_ends); ++code) ascii_ends[code] = kEndsWord(code);
+  return {[ascii_ends](const Piece& piece, const PieceSink& sink) {
+    std::size_t word = 0;
+    for_each_character(piece.text, [&](std::int32_t code, std::size_t begin, std::size_t end) {
+      if (!(code < std::ssize(ascii_ends) ? ascii_ends[code] : kEndsWord(code))) return;
+      if (word < begin) sink(piece.slice(word, begin));
+      if (!is_space(code)) sink(piece.slice(begin, end));
+      word = end;
+    });
+    if (word < piece.text.size()) sink(piece.slice(word, piece.text.size()));
+  }};
 }
 
 /// Stands for one that a GGUF file names and that we lack. All that cuts no text works without it.
