@@ -19,7 +19,7 @@ def test_tensors_come_back_on_the_device_and_any_stream_serves(tiny):
 
 
 @pytest.mark.skipif(not GPU, reason="only a GPU can be waited for")
-def test_a_pass_waits_for_the_gpu_only_to_take_its_ids(tiny):
+def test_a_pass_never_waits_for_the_gpu(tiny):
     model = tokengraft.load_model(tiny("wide"), device="cuda")
     model.attach(lora_rank=8, rows=[5])
     batch = tokengraft.Batch(id_lists(5))
@@ -28,7 +28,7 @@ def test_a_pass_waits_for_the_gpu_only_to_take_its_ids(tiny):
         model.forward(batch).cross_entropy().backward()
     calls = [event.name for event in profile.events()]
     assert calls.count("aten::_flash_attention_forward") == 2  # One for each layer.
-    assert calls.count("cudaStreamSynchronize") <= 2 and not any("DtoH" in name for name in calls)
+    assert "cudaStreamSynchronize" not in calls and not any("DtoH" in name for name in calls)
 
 
 @pytest.mark.parametrize("backend", ["nccl", "cpu:gloo,cuda:nccl"] if GPU else ["gloo"])

@@ -33,12 +33,20 @@ TORCH_LIBRARY_IMPL(aten, Meta, library) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&shapes_from_zeros>());
 }
 
-/// While it lives, notes the operators of this thread that give a tensor on the host. The meta device has no values, so
-/// reading one back throws.
+/// While it lives, notes the operators of this thread that give a tensor on the host, or that take one from there and
+/// would wait for a GPU. The meta device has no values, so reading one back throws.
 class HostWatch {
  public:
   HostWatch() {
     seen().clear();
+    const auto started = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+      if (call.name() == std::string_view("aten::_to_copy")) {
+        const auto& source = call.inputs().front().toTensor();
+        const auto non_blocking = call.inputs()[5].toBool();
+        if (source.is_cpu() && source.dim() > 0 && !non_blocking) seen().insert("a blocking copy");
+      }
+      return nullptr;
+    };
     const auto ended = [](const at::RecordFunction& call, at::ObserverContext*) {
       for (const auto& output : call.outputs()) {
         // A number that an operator takes as a tensor is wrapped in one without an axis.
@@ -47,7 +55,8 @@ class HostWatch {
           seen().insert(call.name());
       }
     };
-    handle_ = at::addThreadLocalCallback(at::RecordFunctionCallback(nullptr, ended).needsOutputs(true));
+    handle_ =
+        at::addThreadLocalCallback(at::RecordFunctionCallback(started, ended).needsInputs(true).needsOutputs(true));
   }
   HostWatch(const HostWatch&) = delete;
   HostWatch& operator=(const HostWatch&) = delete;
@@ -62,7 +71,7 @@ class HostWatch {
   at::CallbackHandle handle_;
 };
 
-TEST_CASE("a training pass on another device makes no host tensor and reads nothing back") {
+TEST_CASE("a training pass on another device makes no host tensor, waits for no upload and reads nothing back") {
   const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma, kMoth, kGemma2, kGemma4, kLfm2, kQwen35)),
                                   at::kBFloat16, Ops::tuned, at::kMeta);
   auto options = GENERATE(rows_and_lora(), dora_and_modules());
@@ -80,8 +89,9 @@ TEST_CASE("a training pass on another device makes no host tensor and reads noth
   for (const auto& each : adapter->parameters()) CHECK(each.grad().is_meta());
 
   CHECK_THROWS(value.item<double>());
-  (void)at::ones({1});
+  (void)at::ones({1}).to(at::kMeta);
   CHECK(HostWatch::seen().contains("aten::ones"));
+  CHECK(HostWatch::seen().contains("a blocking copy"));
 }
 
 TEST_CASE("nor does decoding there") {
@@ -89,9 +99,12 @@ TEST_CASE("nor does decoding there") {
                                   at::kFloat, Ops::tuned, at::kMeta);
   const auto parts = {PackedTokens::of(some_ids(9)), PackedTokens::of(some_ids(1), 9),
                       PackedTokens::of(some_ids(3), 10)};
+  const auto steps = {PackedTokens::pack({{1}, some_ids(7)}), PackedTokens::pack({{2}, {3}})};
   const HostWatch watch;
   KvCache cache;
   for (const auto& part : parts) CHECK(model->logits(model->forward(part, &cache)).is_meta());
+  KvCache other;
+  for (const auto& step : steps) CHECK(model->forward_each(step, std::array{&cache, &other}).is_meta());
   CHECK(HostWatch::seen().empty());
 }
 

@@ -98,8 +98,8 @@ std::vector<std::int64_t> Sampler::draw_each(std::span<Sampler* const> samplers,
   if (options.temperature >= kGreedyBelow) {
     std::vector<double> uniforms;
     for (auto* sampler : samplers) uniforms.push_back(sampler->uniform());
-    chosen = plain_draw(at::where(finite, scores - largest, 0), at::tensor(uniforms).to(scores.device()).unsqueeze(1),
-                        options);
+    chosen = plain_draw(at::where(finite, scores - largest, 0),
+                        detail::upload(at::tensor(uniforms), scores.device()).unsqueeze(1), options);
   }
   const auto read = at::where(finite, chosen, -1).cpu();
   ids.assign(read.const_data_ptr<std::int64_t>(), read.const_data_ptr<std::int64_t>() + read.numel());

@@ -28,17 +28,20 @@ struct AttentionCache final : ForkingCache {
 /// A thread takes at least this many texts' caches.
 constexpr std::int64_t kCachesOfThread = 16;
 
-/// With hundreds of texts, the small copies into their caches add up, so the CPU's threads share them.
+/// With hundreds of texts, the small copies into their caches add up, so they are one call, or else the CPU's
+/// threads share them.
 template <class Work>
-void for_each_text(std::int64_t count, at::Device device, const Work& work) {
-  if (!device.is_cpu() || count <= kCachesOfThread) {
-    for (std::int64_t i = 0; i < count; ++i) work(i);
+void for_each_text(std::int64_t count, bool shares_calls, const Work& work) {
+  if (shares_calls || count <= kCachesOfThread) {
+    SlotCopies copies;
+    for (std::int64_t i = 0; i < count; ++i) work(i, shares_calls ? &copies : nullptr);
+    if (!copies.to.empty()) at::_foreach_copy_(copies.to, copies.from);
     return;
   }
   const at::ThreadLocalState modes;
   at::parallel_for(0, count, kCachesOfThread, [&](std::int64_t begin, std::int64_t end) {
     const at::ThreadLocalStateGuard guard(modes);
-    for (auto i = begin; i < end; ++i) work(i);
+    for (auto i = begin; i < end; ++i) work(i, nullptr);
   });
 }
 
@@ -74,7 +77,7 @@ class Attention final : public Sublayer {
     at::Tensor gate;
     const auto parts = project(input, run, gate);
     auto mixed = parts.size() == 1 ? attend(parts.front(), config_, run.plan.documents, run.plan.ops)
-                                   : attend_each(parts, config_, run.plan.ops);
+                                   : attend_each(parts, config_, run.plan.cached_documents, run.plan.ops);
     if (gate.defined()) mixed = mixed * gate.sigmoid().flatten(1);
     return run.plan.run(*output_, mixed);
   }
@@ -122,11 +125,12 @@ class Attention final : public Sublayer {
       const auto keys = run.parts_of(placed(parts[first], key_norm_, run.plan));
       const auto values = run.parts_of(value_norm_ ? value_norm_->forward(raw).values : raw);
       std::vector<KeysValues> seen(keys.size());
-      for_each_text(std::ssize(keys), raw.device(), [&](std::int64_t i) {
-        auto* cache = run.mixer_cache<AttentionCache>(layer_, i);
-        seen[i] =
-            cache != nullptr ? (cache->*store).remember({keys[i], values[i]}, window) : KeysValues{keys[i], values[i]};
-      });
+      for_each_text(std::ssize(keys), keys.size() > 1 && shares_calls(raw, run.plan.ops),
+                    [&](std::int64_t i, SlotCopies* later) {
+                      auto* cache = run.mixer_cache<AttentionCache>(layer_, i);
+                      seen[i] = cache != nullptr ? (cache->*store).remember({keys[i], values[i]}, window, later)
+                                                 : KeysValues{keys[i], values[i]};
+                    });
       return seen;
     };
     if (shares_keys()) run.shared = keys_values(3, &AttentionCache::shared, 0);

@@ -6,6 +6,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
 
@@ -153,10 +154,11 @@ at::Tensor Decoder::embed(const PackedTokens& tokens, const PassOptions& pass) c
          ", but the model's context holds ", config_.context, ". Shorten it; 'eval' takes longer text in windows.");
   }
   const auto hooks = hooks_of(pass);
-  auto hidden = run_hooked(*table_, tokens.ids.to(device()), hooks.get());
+  auto hidden = run_hooked(*table_, detail::upload(tokens.ids, device()), hooks.get());
   if (embedding_scale_ != 1) hidden = hidden * embedding_scale_;
   if (encoder_) return encoder_->embed(std::move(hidden), tokens, hooks.get());
-  return positions_ ? hidden + run_hooked(*positions_, tokens.positions.to(device()), hooks.get()) : hidden;
+  return positions_ ? hidden + run_hooked(*positions_, detail::upload(tokens.positions, device()), hooks.get())
+                    : hidden;
 }
 
 at::Tensor Decoder::run_layers(at::Tensor hidden, const PackedTokens& tokens, LayerRange range, KvCache* cache,

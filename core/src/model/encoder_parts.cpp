@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
+
 #include "model/pass_plan.h"
 #include "ops/activation.h"
 
@@ -61,7 +63,7 @@ at::Tensor EncoderParts::embed(at::Tensor rows, const PackedTokens& tokens, cons
   if (token_types_) rows = rows + run_hooked(*token_types_, at::zeros({1}, rows.options().dtype(at::kLong)), hooks);
   if (positions_) {
     const auto places = config_.padding_id ? counted_past(*config_.padding_id, tokens) : tokens.positions;
-    rows = rows + run_hooked(*positions_, places.to(rows.device()), hooks);
+    rows = rows + run_hooked(*positions_, detail::upload(places, rows.device()), hooks);
   }
   return norm_ ? run_hooked(*norm_, rows, hooks).values : rows;
 }

@@ -21,14 +21,15 @@ void KeyStore::move_to_new_slots(const at::Tensor& like, std::int64_t tokens, st
   auto capacity = tokens + std::max<std::int64_t>(tokens / 4, borrowed_count() > 0 ? 4 : 64);
   if (window > 0) capacity = std::min(capacity, window);
   for (at::Tensor* slots : {&slots_.keys, &slots_.values}) {
-    // A head's tokens lie together, as attention reads them.
-    auto grown = at::empty({like.size(1), capacity, like.size(2)}, like.options()).transpose(0, 1);
+    // On the CPU a head's tokens lie together, as attention reads them. A GPU copies and joins whole tokens.
+    auto grown = like.is_cpu() ? at::empty({like.size(1), capacity, like.size(2)}, like.options()).transpose(0, 1)
+                               : at::empty({capacity, like.size(1), like.size(2)}, like.options());
     if (kept_ > 0) grown.narrow(0, 0, kept_).copy_(slots->narrow(0, 0, kept_));
     *slots = std::move(grown);
   }
 }
 
-void KeyStore::append(const KeysValues& added, std::int64_t window) {
+void KeyStore::append(const KeysValues& added, std::int64_t window, SlotCopies* later) {
   const auto count = added.keys.size(0);
   const auto kept = window > 0 ? std::min(seen_ + count, window) : seen_ + count;
   if (!slots_.keys.defined() || slots_.keys.size(0) < kept) move_to_new_slots(added.keys, kept, window);
@@ -36,8 +37,16 @@ void KeyStore::append(const KeysValues& added, std::int64_t window) {
   for (auto first = std::max<std::int64_t>(count - kept, 0); first < count;) {
     const auto slot = (seen_ + first) % kept;
     const auto run = std::min(count - first, kept - slot);
-    slots_.keys.narrow(0, slot, run).copy_(run == count ? added.keys : added.keys.narrow(0, first, run));
-    slots_.values.narrow(0, slot, run).copy_(run == count ? added.values : added.values.narrow(0, first, run));
+    for (const auto part : {&KeysValues::keys, &KeysValues::values}) {
+      auto to = (slots_.*part).narrow(0, slot, run);
+      auto from = run == count ? added.*part : (added.*part).narrow(0, first, run);
+      if (later == nullptr) {
+        to.copy_(from);
+      } else {
+        later->to.push_back(std::move(to));
+        later->from.push_back(std::move(from));
+      }
+    }
     first += run;
   }
   window_ = window;
@@ -97,24 +106,24 @@ KeyStore KeyStore::borrower() const {
   return made;
 }
 
-KeysValues KeyStore::remember(const KeysValues& added, std::int64_t window) {
+KeysValues KeyStore::remember(const KeysValues& added, std::int64_t window, SlotCopies* later) {
   if (const auto reach = std::max<std::int64_t>(window - 1 - seen_, 0); window > 0 && borrowed_count() > reach) {
     borrowed_ = reach == 0
                     ? KeysValues{}
                     : KeysValues{borrowed_.keys.narrow(0, -reach, reach), borrowed_.values.narrow(0, -reach, reach)};
   }
   if (kept_ == 0) {
-    append(added, window);
+    append(added, window, later);
     return added;
   }
   if (window == 0 || added.keys.size(0) == 1) {
-    append(added, window);
+    append(added, window, later);
     return in_any_order();
   }
   // The ring is about to lose keys that the first of these queries still see.
   const auto earlier = in_order();
   KeysValues all{at::cat({earlier.keys, added.keys}), at::cat({earlier.values, added.values})};
-  append(added, window);
+  append(added, window, later);
   return all;
 }
 

@@ -4,12 +4,19 @@
 
 namespace tokengraft {
 
+/// Copies into stores that are yet to be made.
+struct SlotCopies {
+  std::vector<at::Tensor> to;
+  std::vector<at::Tensor> from;
+};
+
 /// The keys and values that one layer has seen: all of them, or the last few in a ring.
 class KeyStore {
  public:
   /// Adds to the store, and returns the keys that the added tokens' queries may need. It keeps the last `window`
-  /// tokens; 0 keeps all. Every call must give the same window.
-  KeysValues remember(const KeysValues& added, std::int64_t window);
+  /// tokens; 0 keeps all. Every call must give the same window. With `later`, the caller must make those copies
+  /// before it reads the result or uses the store again.
+  KeysValues remember(const KeysValues& added, std::int64_t window, SlotCopies* later);
 
   [[nodiscard]] std::int64_t bytes() const;
 
@@ -30,7 +37,7 @@ class KeyStore {
 
  private:
   void move_to_new_slots(const at::Tensor& like, std::int64_t tokens, std::int64_t window);
-  void append(const KeysValues& added, std::int64_t window);
+  void append(const KeysValues& added, std::int64_t window, SlotCopies* later = nullptr);
   [[nodiscard]] KeysValues in_order() const;
   /// As it lies in the ring: never a copy.
   [[nodiscard]] KeysValues in_any_order() const;

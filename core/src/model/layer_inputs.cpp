@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
+
 #include "ops/activation.h"
 
 namespace tokengraft {
@@ -21,7 +23,8 @@ LayerInputs::LayerInputs(const ModuleReader& reader)
 
 std::vector<at::Tensor> LayerInputs::forward(const at::Tensor& embedded, const PassPlan& plan) const {
   const auto size = norm_->weight.size(0);
-  const auto rows = run_hooked(table, plan.tokens.ids.to(embedded.device()), plan.hooks()).unflatten(1, {-1, size});
+  const auto rows =
+      run_hooked(table, detail::upload(plan.tokens.ids, embedded.device()), plan.hooks()).unflatten(1, {-1, size});
   const auto projected = (plan.run(*projection, embedded) / std::sqrt(embedded.size(1))).unflatten(1, {-1, size});
   return ((plan.run(*norm_, projected).values + rows * std::sqrt(size)) * std::sqrt(0.5)).unbind(1);
 }

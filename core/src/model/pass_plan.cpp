@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tokengraft/core/detail/upload.h"
+
 namespace tokengraft {
 
 at::Tensor run_hooked(const FrozenLinear& linear, const LinearInput& input, const Hooks* hooks,
@@ -27,7 +29,7 @@ PassPlan::PassPlan(PackedTokens packed, PassOptions options, std::shared_ptr<con
       documents(tokens.lengths, like.device()),
       options_(std::move(options)),
       dtype_(like.scalar_type()),
-      positions_(tokens.positions.to(like.device())) {
+      positions_(detail::upload(tokens.positions, like.device())) {
   const auto positions = tokens.positions.accessor<std::int64_t, 1>();
   std::int64_t token = 0;
   for (const auto length : tokens.lengths) {

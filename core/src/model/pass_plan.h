@@ -9,6 +9,7 @@
 #include "tokengraft/core/decoder.h"
 
 #include "ops/attention.h"
+#include "ops/cache_plan.h"
 #include "ops/rope.h"
 
 namespace tokengraft {
@@ -47,6 +48,7 @@ class PassPlan {
   const std::shared_ptr<const Hooks> own_hooks;  ///< The model's.
   const Ops ops;
   DocumentPlan documents;
+  CachePlan cached_documents;
   at::Tensor relative_bias;  ///< For every attention: see AttentionInput.
 
  private:

@@ -5,6 +5,7 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/cache_plan.h"
 #include "ops/cpu/cpu_attention.h"
 #include "ops/gpu/gpu_attention.h"
 
@@ -23,7 +24,7 @@ at::Tensor for_each_head(const at::Tensor& x, const AttentionConfig& config) {
   return repeated.stride(1) == 0 ? repeated.contiguous() : repeated;
 }
 
-/// With the scores in sight, for what the fused operator lacks.
+/// With the scores in sight, for what the fused operator lacks. Each head has one sink, or one for each query.
 at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set, const at::Tensor& mask,
                                const at::Tensor& sinks, const AttentionConfig& config) {
   auto scores =
@@ -32,8 +33,8 @@ at::Tensor weigh_values_openly(const at::Tensor& queries, const KeysValues& set,
   if (config.score_cap > 0) scores = (scores / config.score_cap).tanh() * config.score_cap;
   scores = scores.masked_fill(~mask, -std::numeric_limits<float>::infinity());
   if (sinks.defined())
-    scores = at::cat({scores, sinks.view({-1, 1, 1}).expand({scores.size(0), -1, scores.size(2), 1})}, 3);
-  return scores.softmax(3).narrow(3, 0, mask.size(1)).to(queries.dtype()).matmul(for_each_head(set.values, config));
+    scores = at::cat({scores, sinks.view({config.heads, -1, 1}).expand({scores.size(0), -1, scores.size(2), 1})}, 3);
+  return scores.softmax(3).narrow(3, 0, mask.size(-1)).to(queries.dtype()).matmul(for_each_head(set.values, config));
 }
 
 /// Without a mask it is causal.
@@ -116,6 +117,48 @@ at::Tensor plain_attend(const AttentionInput& input, const AttentionConfig& conf
   return plan.unbatched(results).flatten(1);
 }
 
+/// [documents, queries, heads * head_dim], with the group's padding.
+at::Tensor attend_padded(const AttentionInput& joined, const CachePlan::Group& group, const AttentionConfig& config) {
+  const auto padded = [](const at::Tensor& x, const at::Tensor& rows) {
+    return x.index_select(0, rows.flatten()).unflatten(0, rows.sizes()).transpose(1, 2);
+  };
+  // The heads that share keys become one head with more queries, so that no key is repeated.
+  const auto sharing = config.heads / config.kv_heads;
+  const auto count = group.query_rows.size(1);
+  auto ungrouped = config;
+  ungrouped.heads = config.kv_heads;
+  const auto queries = padded(joined.queries, group.query_rows).unflatten(1, {-1, sharing}).flatten(2, 3);
+  const KeysValues set{padded(joined.own.keys, group.key_rows), padded(joined.own.values, group.key_rows)};
+  const auto mask = group.mask.unsqueeze(1).expand({-1, sharing, -1, -1}).flatten(1, 2).unsqueeze(1);
+  const auto sinks = config.sinks ? joined.sinks.unsqueeze(1).expand({-1, count}).contiguous() : at::Tensor();
+  const auto mixed = config.score_cap > 0 || config.sinks ? weigh_values_openly(queries, set, mask, sinks, ungrouped)
+                                                          : weigh_values(queries, set, mask, ungrouped);
+  return mixed.unflatten(2, {sharing, count}).permute({0, 3, 1, 2, 4}).flatten(2);
+}
+
+at::Tensor attend_alone(const AttentionInput& document, const AttentionConfig& config, Ops ops) {
+  DocumentPlan plan({document.queries.size(0)}, document.queries.device());
+  return attend(document, config, plan, ops);
+}
+
+at::Tensor plain_attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, CachePlan& plan,
+                             Ops ops) {
+  std::vector<at::Tensor> results(documents.size());
+  for (const auto& group : plan.groups(documents, config.window, kQueryBlock)) {
+    std::vector<AttentionInput> members;
+    for (const auto document : group.documents) members.push_back(documents[document]);
+    if (members.size() == 1) {
+      results[group.documents.front()] = attend_alone(members.front(), config, ops);
+      continue;
+    }
+    const auto mixed = attend_padded(joined_documents(members), group, config);
+    if (members.size() == documents.size() && mixed.size(1) == 1) return mixed.squeeze(1);
+    for (std::int64_t i = 0; i < std::ssize(members); ++i)
+      results[group.documents[i]] = mixed[i].narrow(0, 0, members[i].queries.size(0));
+  }
+  return at::cat(results);
+}
+
 }  // namespace
 
 at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops) {
@@ -124,13 +167,13 @@ at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, Do
   return plain_attend(input, config, plan);
 }
 
-at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, Ops ops) {
+at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, CachePlan& plan,
+                       Ops ops) {
   if (auto tuned = cpu_attend_singly(documents, config, ops)) return std::move(*tuned);
+  if (suits_flash_attention(documents.front(), config, ops)) return flash_attend_each(documents, config, plan);
+  if (shares_calls(documents.front().queries, ops)) return plain_attend_each(documents, config, plan, ops);
   std::vector<at::Tensor> results;
-  for (const auto& document : documents) {
-    DocumentPlan plan({document.queries.size(0)}, document.queries.device());
-    results.push_back(attend(document, config, plan, ops));
-  }
+  for (const auto& document : documents) results.push_back(attend_alone(document, config, ops));
   return at::cat(results);
 }
 

@@ -28,7 +28,13 @@ struct AttentionInput {
 /// Attention within documents: [T, heads * head_dim].
 at::Tensor attend(const AttentionInput& input, const AttentionConfig& config, DocumentPlan& plan, Ops ops);
 
+class CachePlan;
+
+/// Whether many documents share each of LibTorch's calls. The CPU's own kernels instead read each cache where it lies.
+inline bool shares_calls(const at::Tensor& x, Ops ops) { return !x.is_cpu() || ops == Ops::reference; }
+
 /// The same for documents that each have keys of their own, as from their caches.
-at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, Ops ops);
+at::Tensor attend_each(std::span<const AttentionInput> documents, const AttentionConfig& config, CachePlan& plan,
+                       Ops ops);
 
 }  // namespace tokengraft

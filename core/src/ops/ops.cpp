@@ -13,10 +13,17 @@ Ops parse_ops(std::string_view name) {
   fail(ErrorKind::usage, "`ops` takes tuned or reference, not ", in_quotes(name), ".");
 }
 
+at::Tensor detail::upload(const at::Tensor& values, at::Device device) {
+  if (device.is_cpu() || !values.is_cpu()) return values.to(device);
+  // From memory that is not pinned, CUDA may wait for the stream. LibTorch reuses a pinned block only once it is read.
+  const auto staged =
+      device.is_cuda() ? at::empty(values.sizes(), values.options().pinned_memory(true)).copy_(values) : values;
+  return staged.to(device, values.scalar_type(), /*non_blocking=*/true);
+}
+
 at::Tensor detail::upload(at::IntArrayRef list, at::Device device) {
-  // This waits for no kernel. CUDA has read memory that is not pinned by the time that the call returns.
-  return at::from_blob(const_cast<std::int64_t*>(list.data()), {std::ssize(list)}, at::kLong)
-      .to(device, at::kLong, /*non_blocking=*/device.is_cuda(), /*copy=*/true);
+  const auto view = at::from_blob(const_cast<std::int64_t*>(list.data()), {std::ssize(list)}, at::kLong);
+  return device.is_cpu() ? view.clone() : upload(view, device);
 }
 
 Precision::Precision(at::ScalarType dtype) : dtype_(dtype) {

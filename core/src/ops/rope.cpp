@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "tokengraft/core/detail/rope.h"
+#include "tokengraft/core/detail/upload.h"
 
 #include "ops/cpu/token_kernels.h"
 #include "ops/gpu/gpu_kernels.h"
@@ -54,7 +55,8 @@ at::Tensor scaled_frequencies(const Rope& rope, std::int64_t length, at::Device 
     }
     case RopeScaling::longrope: {
       auto factors = length > rope.original_context ? rope.long_factors : rope.short_factors;
-      return (at::from_blob(factors.data(), {rope.dims / 2}, at::kDouble).to(options) * periods).reciprocal();
+      const auto stretches = detail::upload(at::from_blob(factors.data(), {rope.dims / 2}, at::kDouble), device);
+      return (stretches.to(at::kFloat) * periods).reciprocal();
     }
     case RopeScaling::dynamic:
       break;

@@ -35,10 +35,8 @@ void require_comparable(const Pass& student, const Pass& teacher, const KlOption
 }  // namespace
 
 at::Tensor cross_entropy(const Pass& pass, Reduction reduction) {
-  const auto all = pass.batch().labels.contiguous();
-  const auto labels = detail::upload({all.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(all.numel())},
-                                     pass.model()->device())
-                          .index_select(0, pass.labelled_places());
+  const auto labels =
+      detail::upload(pass.batch().labels, pass.model()->device()).index_select(0, pass.labelled_places());
   const auto chunk_loss = [labels, ops = pass.model()->ops()](at::Tensor& logits, std::int64_t first,
                                                               bool differentiate) {
     return detail::softmax_loss(logits, labels.narrow(0, first, logits.size(0)), differentiate, ops);

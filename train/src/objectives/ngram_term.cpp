@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "tokengraft/core/detail/softmax_loss.h"
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/train/training_data.h"
 
 #include "objectives/copy_drills.h"
@@ -40,8 +41,9 @@ Guesses guess(const NgramCounts& counts, std::span<const NgramCounts::Trigram> s
     labels.push_back(trigram[2]);
   }
   const auto device = options.device();
-  return {at::tensor(places).to(device), at::tensor(probabilities).to(options), at::tensor(rest).to(options),
-          at::tensor(labels).to(device).unsqueeze(1), at::tensor(of_labels).to(options)};
+  const auto numbers = [&](const auto& list) { return detail::upload(at::tensor(list), device).to(options); };
+  return {detail::upload(places, device), numbers(probabilities), numbers(rest),
+          detail::upload(labels, device).unsqueeze(1), numbers(of_labels)};
 }
 
 /// The n-grams' weight in the mixture with the model that predicts these labels best, by expectation maximisation.

@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/detail/softmax_loss.h"
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 
 #include "objectives/head_reducer.h"
@@ -30,7 +31,8 @@ at::Tensor are_likeliest(const at::Tensor& logits, const at::Tensor& labels) {
 }  // namespace
 
 Evaluation predictions_of(const Pass& pass) {
-  const auto labels = pass.batch().labels.to(pass.model()->device()).index_select(0, pass.labelled_places());
+  const auto labels =
+      detail::upload(pass.batch().labels, pass.model()->device()).index_select(0, pass.labelled_places());
   const auto hits = labels.new_zeros({});
   const auto chunk_loss = [&](at::Tensor& logits, std::int64_t first, bool differentiate) {
     const auto own = labels.narrow(0, first, logits.size(0));

@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/contrastive.h"
 
@@ -140,7 +141,8 @@ struct PairsTask final : TaskOn<PairExamples, TaskOnVectors> {
     return [known = false_negatives(batch)](const at::Tensor& anchors, const at::Tensor& candidates) {
       const auto scores = scaled_cosines(anchors, candidates, kContrastiveScale);
       if (known.numel() == 0) return choice_loss(scores);
-      return choice_loss(scores.flatten().index_fill(0, known.to(scores.device()), -HUGE_VAL).view_as(scores));
+      return choice_loss(
+          scores.flatten().index_fill(0, detail::upload(known, scores.device()), -HUGE_VAL).view_as(scores));
     };
   }
 };

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 
 #include "loop/collectives.h"
@@ -84,7 +85,7 @@ class PreferenceExamples final : public ExampleStore {
 at::Tensor leads(const Pass& pass) {
   const auto& batch = pass.batch();
   const auto losses = cross_entropy(pass, Reduction::per_token).to(at::kDouble);
-  const auto documents = at::repeat_interleave(at::tensor(batch.tokens.lengths)).to(losses.device());
+  const auto documents = detail::upload(at::repeat_interleave(at::tensor(batch.tokens.lengths)), losses.device());
   const auto sums = losses.new_zeros({2 * batch.pairs}).index_add(0, documents, losses);
   return sums.slice(0, batch.pairs) - sums.slice(0, 0, batch.pairs);
 }

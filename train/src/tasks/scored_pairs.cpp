@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/train/contrastive.h"
 
@@ -100,7 +101,7 @@ at::Tensor cosent_loss(const at::Tensor& first, const at::Tensor& second, const 
   const auto [falling, order] = (-scores.detach().to(at::kCPU, at::kDouble)).sort(/*stable=*/std::optional(true), 0);
   if (falling.isnan().any().item<bool>()) fail(ErrorKind::usage, "A score is NaN.");
   const auto pick = [](const at::Tensor& values, const at::Tensor& places) {
-    return values.index_select(0, places.to(values.device()));
+    return values.index_select(0, detail::upload(places, values.device()));
   };
   const auto cosines = pick((unit_rows(first) * unit_rows(second)).sum(1) * scale, order);
   // In that order, the pairs with a higher score than a pair's are the first `higher`, so one running sum serves all.

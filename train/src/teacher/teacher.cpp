@@ -5,6 +5,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/load_beside.h"
 #include "tokengraft/io/tokenizer_files.h"
@@ -159,13 +160,13 @@ at::Tensor Teacher::loss(const Pass& student, Reduction reduction) const {
   }
   if (reading.windows().empty()) return cross_entropy(student, reduction);
 
-  const auto chosen = at::tensor(places).to(model->device());
+  const auto chosen = detail::upload(places, model->device());
   const auto states = [&] {
     const at::NoGradGuard no_grad;
     return model->forward(PackedTokens::pack(reading.windows()), {none}).index_select(0, chosen.clamp_min(0));
   }();
   return reduce_over_head(student,
-                          classes ? classes->loss(model, states, at::tensor(labels).to(model->device()), chosen.ge(0))
+                          classes ? classes->loss(model, states, detail::upload(labels, model->device()), chosen.ge(0))
                                   : kl_to(model, {none}, states),
                           reduction);
 }
