@@ -43,8 +43,12 @@ def test_an_ending_that_names_no_format_is_free(tg, tiny, tmp_path):
     assert (tmp_path / "model-v1.5/model.safetensors").is_file() and (tmp_path / "logits.out").is_file()
 
 
-@pytest.mark.parametrize("dtype", ["q3_k_m", "IQ4_XS", "int8"])
+@pytest.mark.parametrize("dtype", ["q3_k_m", "IQ4_XS", "int4"])
 def test_an_unknown_dtype_is_answered_with_the_names_in_the_help(tg, tiny, tmp_path, dtype):
     message = tg.fails("convert", tiny("qwen3"), "-o", tmp_path / "m.gguf", "--dtype", dtype)
     assert all(word in message for word in (dtype, "bf16", "q8_0", "q4_0", "llama-quantize"))
     assert "f32, bf16, int8 and auto" in tg.fails("generate", tiny("qwen3"), "--ids", 1, "--dtype", "q4_k_m")
+
+
+def test_int8_for_a_gguf_file_is_answered_with_ggufs_name_for_it(tg, tiny, tmp_path):
+    assert "q8_0" in tg.fails("convert", tiny("qwen3"), "-o", tmp_path / "m.gguf", "--dtype", "int8")
