@@ -58,7 +58,8 @@ def desk(hub, data, tmp_path):
     write_lines(tmp_path / "translations.jsonl", translated)
     write(tmp_path / "words.txt", "blorft\nzorkmid\n")
     (tmp_path / "books").mkdir()
-    for name in "german.txt", "finnish.txt", "lines.txt", "books/one.txt":
+    write(tmp_path / "finnish.txt", prose(lines=600, syllables=[["ta", "lo", "ki", "mu"]]))
+    for name in "german.txt", "lines.txt", "books/one.txt":
         write(tmp_path / name, prose(lines=60, syllables=[["ta", "lo", "ki", "mu"]]))
     write(tmp_path / "items.txt", prose(lines=40, syllables=[["ta", "lo", "ki", "mu"]]))
     write(tmp_path / "histories.txt", "".join(f"{item} {item + 1} {item + 2}\n" for item in range(20)))
