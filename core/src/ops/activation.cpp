@@ -24,6 +24,7 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
 
 LinearInput activate_ungated(const at::Tensor& x, Activation activation, Ops ops) {
   if (activation != Activation::gelu || ops != Ops::tuned) return activate(x, activation);
+  if (suits_kernels(ops, x)) return cpu_gelu(x);
   return remade_step(
       x, [](const at::Tensor& input) { return at::gelu(input.detach()); },
       [](const at::Tensor& input, const at::Tensor& gradient) { return at::gelu_backward(gradient, input); });

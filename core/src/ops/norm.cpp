@@ -11,7 +11,9 @@ LinearInput FrozenNorm::forward(const at::Tensor& x) const {
   // The kernels give their weight no gradient.
   if (!centred && weight.defined() && needs_gradient(weight))
     return (FrozenNorm{.epsilon = epsilon, .ops = ops}.forward(x.to(weight.dtype())).values * weight).to(x.dtype());
-  if (!centred && suits_kernels(ops, x)) return cpu_rms_norm(x, weight, epsilon);
+  // Whether gradients are recorded or not, since a checkpointed layer must give the same values twice.
+  const auto trains = [&](const at::Tensor& own) { return centred && own.defined() && own.requires_grad(); };
+  if (!trains(weight) && !trains(bias) && suits_kernels(ops, x)) return cpu_norm(x, *this);
   if (!centred && suits_gpu_kernels(ops, x)) return gpu_rms_norm(x, weight, epsilon);
 
   const auto wide = x.to(at::promote_types(x.scalar_type(), at::kFloat));

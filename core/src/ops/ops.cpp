@@ -18,7 +18,7 @@ at::Tensor detail::upload(const at::Tensor& values, at::Device device) {
   // From memory that is not pinned, CUDA may wait for the stream. LibTorch reuses a pinned block only once it is read.
   const auto staged =
       device.is_cuda() ? at::empty(values.sizes(), values.options().pinned_memory(true)).copy_(values) : values;
-  return staged.to(device, values.scalar_type(), /*non_blocking=*/true);
+  return staged.to(device, values.scalar_type(), /*non_blocking=*/device.is_cuda() || device.is_meta());
 }
 
 at::Tensor detail::upload(at::IntArrayRef list, at::Device device) {

@@ -27,6 +27,8 @@ std::int64_t ProductChoice::counted(std::int64_t tokens) {
   return chosen_products() == Products::as_for_one ? 1 : std::numeric_limits<std::int64_t>::max();
 }
 
-bool ProductChoice::is_free() { return chosen_products().value_or(Products::by_count) == Products::by_count; }
+bool ProductChoice::is_free() { return current() == Products::by_count; }
+
+Products ProductChoice::current() { return chosen_products().value_or(Products::by_count); }
 
 }  // namespace tokengraft::detail

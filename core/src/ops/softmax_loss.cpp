@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/cpu/token_kernels.h"
 #include "ops/gpu/gpu_kernels.h"
 #include "ops/gpu/gpu_module.h"
 
@@ -15,6 +16,7 @@ at::Tensor log_softmax_in_place(const at::Tensor& logits) {
 at::Tensor softmax_loss(at::Tensor& logits, const at::Tensor& targets, bool differentiate, Ops ops) {
   if (ops == Ops::tuned && gpu::has_kernels(logits) && logits.stride(1) == 1)
     return gpu_softmax_loss(logits, targets, differentiate);
+  if (suits_kernels(ops, logits)) return cpu_softmax_loss(logits, targets, differentiate);
 
   logits = log_softmax_in_place(logits);
   const auto places = targets.unsqueeze(1);

@@ -8,27 +8,6 @@
 // Reads a BlockMatrix into vectors, with a lane for each of 8 or 16 outputs.
 namespace tokengraft::kernels {
 
-struct NarrowLanes {
-  using Values = Floats;
-  using Unsigned = Words;
-  using Signed = std::int32_t __attribute__((vector_size(32)));
-  using Halves = HalfWords;
-};
-
-struct WideLanes {
-  using Values = WideFloats;
-  using Unsigned = std::uint32_t __attribute__((vector_size(64)));
-  using Signed = std::int32_t __attribute__((vector_size(64)));
-  using Halves = std::uint16_t __attribute__((vector_size(32)));
-};
-
-template <class Vector, class Element>
-TOKENGRAFT_INLINE Vector lanes_at(const Element* from) {
-  Vector lanes;
-  std::memcpy(&lanes, from, sizeof lanes);
-  return lanes;
-}
-
 /// The bits that a code takes in the words that `code_word` gives.
 constexpr int code_width(int bits) { return bits == 4 ? 4 : 8; }
 

@@ -64,55 +64,27 @@ TOKENGRAFT_INLINE void dot_rows(const Rows<const float>& x, const Element* rows,
   }
 }
 
-TOKENGRAFT_INLINE float inverse_rms(const float* x, float epsilon, std::int64_t width) {
-  return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
-}
-
-TOKENGRAFT_INLINE void rms_norm_row(const float* x, const float* weight, float epsilon, std::int64_t width,
-                                    float* out) {
-  const float scale = inverse_rms(x, epsilon, width);
-#pragma omp simd
-  for (std::int64_t j = 0; j < width; ++j) out[j] = x[j] * scale;
-  if (weight == nullptr) return;
-#pragma omp simd
-  for (std::int64_t j = 0; j < width; ++j) out[j] *= weight[j];
-}
-
-TOKENGRAFT_INLINE void swiglu_row(const float* gate, const float* up, std::int64_t width, float* out) {
-  std::int64_t i = 0;
-  for (; i + kLanes <= width; i += kLanes) {
-    const Floats x = load(gate + i);
-    store(out + i, x / (1.0F + exponential(-x)) * load(up + i));
+/// Turns `count` dot products, padded to whole vectors with minus infinity, into the weights of attention.
+TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, const Scoring& scoring) {
+  const float scale = scoring.cap > 0 ? scoring.cap : scoring.scale;
+  for (std::int64_t i = 0; scoring.cap > 0 && i < count; i += kLanes) {
+    const Floats raw = load(scores + i);
+    store(scores + i, raw == -std::numeric_limits<float>::infinity()
+                          ? raw
+                          : hyperbolic_tangent(raw * (scoring.scale / scoring.cap)));
   }
-  for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
-}
-
-/// With g = gradient * weight and s = 1 / rms(x): s (g - x s^2 mean(g x)).
-TOKENGRAFT_INLINE void rms_norm_gradient_row(const float* x, const float* weight, float epsilon, const float* gradient,
-                                             std::int64_t width, float* out) {
-  if (weight != nullptr) {
-#pragma omp simd
-    for (std::int64_t j = 0; j < width; ++j) out[j] = gradient[j] * weight[j];
-    gradient = out;
+  Floats highest = load(scores);
+  for (auto i = kLanes; i < count; i += kLanes) highest = larger(highest, load(scores + i));
+  const float largest = maximum(highest);
+  Floats total = {};
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const Floats weights = softmax_term((load(scores + i) - largest) * scale);
+    store(scores + i, weights);
+    total += weights;
   }
-  const float scale = inverse_rms(x, epsilon, width);
-  const float along = dot(gradient, x, width) * scale * scale / static_cast<float>(width);
-#pragma omp simd
-  for (std::int64_t j = 0; j < width; ++j) out[j] = (gradient[j] - x[j] * along) * scale;
-}
-
-/// With s = sigmoid(gate), the slope of silu is s (1 + gate (1 - s)).
-TOKENGRAFT_INLINE void swiglu_gradient_row(const float* x, const float* gradient, std::int64_t width, float* out) {
-  const auto step = [&](std::int64_t i, std::int64_t count) TOKENGRAFT_INLINE_LAMBDA {
-    const Floats gate = load_tail(x + i, count);
-    const Floats sigmoid = 1.0F / (1.0F + exponential(-gate));
-    const Floats scaled = load_tail(gradient + i, count) * sigmoid;
-    store(out + i, scaled * load_tail(x + width + i, count) * (1.0F + gate * (1.0F - sigmoid)), count);
-    store(out + width + i, scaled * gate, count);
-  };
-  std::int64_t i = 0;
-  for (; i + kLanes <= width; i += kLanes) step(i, kLanes);
-  if (i < width) step(i, width - i);
+  const float inverse =
+      1 / (sum(total) + (std::isinf(scoring.sink) && scoring.sink < 0 ? 0 : std::exp(scoring.sink - largest * scale)));
+  for (std::int64_t i = 0; i < count; i += kLanes) store(scores + i, load(scores + i) * inverse);
 }
 
 /// Adds weights . values to `Count` vectors of `out`, from column `first`.
@@ -163,50 +135,6 @@ void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<f
 
 void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, const Rows<float>& out) {
   run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { dot_rows(x, weights, x.width, out); });
-}
-
-void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out) {
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < x.count; ++row) rms_norm_row(x[row], weight, epsilon, x.width, out[row]);
-  });
-}
-
-void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
-                       const Rows<const float>& gradient, const Rows<float>& out) {
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < x.count; ++row) {
-      rms_norm_gradient_row(x[row], weight, epsilon, gradient[row], x.width, out[row]);
-    }
-  });
-}
-
-void rotate_halves(const Rows<const float>& x, std::int64_t half, const float* cos, const float* sin,
-                   const Rows<float>& out) {
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < x.count; ++row) {
-      const float* from = x[row];
-      float* to = out[row];
-#pragma omp simd
-      for (std::int64_t i = 0; i < half; ++i) {
-        to[i] = from[i] * cos[i] - from[half + i] * sin[i];
-        to[half + i] = from[half + i] * cos[i] + from[i] * sin[i];
-      }
-      std::copy(from + 2 * half, from + x.width, to + 2 * half);
-    }
-  });
-}
-
-void swiglu(const Rows<const float>& x, const Rows<float>& out) {
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < x.count; ++row) swiglu_row(x[row], x[row] + out.width, out.width, out[row]);
-  });
-}
-
-void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out) {
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < x.count; ++row)
-      swiglu_gradient_row(x[row], gradient[row], gradient.width, out[row]);
-  });
 }
 
 template <class Element>

@@ -5,7 +5,6 @@
 #include <span>
 
 // Single-threaded f32 loops. Each is compiled for several instruction sets, of which one is picked at run time.
-// A `_gradient` takes the input x and the gradient of the result, and gives that of x.
 namespace tokengraft::kernels {
 
 /// A matrix whose rows lie `stride` elements apart.
@@ -47,19 +46,6 @@ bool has_matrix_tiles();
 /// out[t][n] = x[t] . weights[n], for contiguous weights [out.width, x.width].
 void dot_rows_f32(const Rows<const float>& x, const float* weights, const Rows<float>& out);
 void dot_rows_bf16(const Rows<const float>& x, const std::uint16_t* weights, const Rows<float>& out);
-
-/// `weight` may be null.
-void rms_norm(const Rows<const float>& x, const float* weight, float epsilon, const Rows<float>& out);
-void rms_norm_gradient(const Rows<const float>& x, const float* weight, float epsilon,
-                       const Rows<const float>& gradient, const Rows<float>& out);
-
-/// Turns coordinates i and i + half of every row by one angle for each i, and copies the rest.
-void rotate_halves(const Rows<const float>& x, std::int64_t half, const float* cos, const float* sin,
-                   const Rows<float>& out);
-
-/// out = silu(gate) * up, where a row of x is gate and then up.
-void swiglu(const Rows<const float>& x, const Rows<float>& out);
-void swiglu_gradient(const Rows<const float>& x, const Rows<const float>& gradient, const Rows<float>& out);
 
 /// How a head's dot products become the scores of its softmax.
 struct Scoring {

@@ -5,52 +5,22 @@
 #endif
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <span>
 #include <vector>
 
+#include "ops/cpu/int8_tilings.h"
 #include "ops/cpu/panel_packing.h"
-
-#define TOKENGRAFT_VNNI "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni,fma"
 
 namespace tokengraft::kernels {
 namespace {
 
 constexpr std::int64_t kSpanWords = kSpan / 4;
-/// A tile's rows of x stay in the first cache, and the packed panels in the second.
-constexpr std::int64_t kMaxSpans = 1024 / kSpan;
-
-/// A tile's 6 x 16 sums fill twelve of AVX2's sixteen registers.
-///
-/// Widening each product would double the multiplications, so a span is summed in the two 16-bit halves of a lane:
-/// one for the first two codes of each word, one for the last two. They may wrap on the way, as long as the true sum
-/// fits. It is at most the product of the two sides' Euclidean norms, so the scales keep those within limits.
-struct Avx2Tiling {
-  using Vector = Floats;
-  using Integers = std::int32_t __attribute__((vector_size(32)));
-  static constexpr int kRows = 6;
-  static constexpr int kVectors = 2;
-  static constexpr int kBias = 64;
-  static constexpr std::int64_t kPackedBytes = 224 << 10;
-  static constexpr bool kSumsInHalves = true;
-};
-
-constexpr float kRowNorm = 208;
-constexpr float kFactorNorm = 152;
-constexpr float kNormOfRounding = 3;  // 32 halves have the norm 2.83.
-static_assert(kSpan == 64 && (kRowNorm + kNormOfRounding) * (kFactorNorm + kNormOfRounding) < 1 << 15);
-
-/// A tile's 6 x 64 sums fill 24 of AVX-512's 32 registers.
-struct VnniTiling {
-  using Vector = WideFloats;
-  using Integers = std::int32_t __attribute__((vector_size(64)));
-  static constexpr int kRows = 6;
-  static constexpr int kVectors = 4;
-  static constexpr int kBias = 128;
-  static constexpr std::int64_t kPackedBytes = 448 << 10;
-  static constexpr bool kSumsInHalves = false;
-};
+/// A tile's rows of x stay in the first cache, and a block of packed panels in the second.
+constexpr std::int64_t kMaxSpans = 1536 / kSpan;
+constexpr std::int64_t kBlockPanels = 4;
+constexpr int kRoundedRows = 6;
+constexpr int kPanelVectors = 2;
 
 #ifdef __x86_64__
 /// Adds to each lane the four products of a word of unsigned codes and one of signed inputs.
@@ -85,44 +55,75 @@ struct VnniTiling {
 #endif
 
 template <class Tiling>
-constexpr std::int64_t kWidthOf = Tiling::kVectors * sizeof(typename Tiling::Vector) / sizeof(float);
+constexpr std::int64_t kWidthOf = kPanelVectors * kLanesOf<typename Tiling::Vector>;
 
 /// One span of one panel. A word holds a column's codes for four rows, lowest first.
 template <class Tiling>
 struct alignas(64) PackedSpan {
-  typename Tiling::Integers words[kSpanWords][Tiling::kVectors];
-  typename Tiling::Vector scales[Tiling::kVectors];
+  typename Tiling::Integers words[kSpanWords][kPanelVectors];
+  typename Tiling::Vector scales[kPanelVectors];
 };
 
-/// One row of one panel in bf16, for the outliers. A word's halves hold columns that lie a vector apart, lowest first.
+/// One row of a block in bf16, for the outliers. A word's halves hold columns that lie a vector apart, lowest first.
 template <class Tiling>
-struct alignas(sizeof(typename Tiling::Vector)) HalvedRow {
-  typename Tiling::Integers words[Tiling::kVectors / 2];
+struct alignas(64) HalvedRow {
+  typename Tiling::Integers words[kBlockPanels];
 };
 
 constexpr std::int32_t kUpperHalf = -0x10000;
 
-/// Some spans of a panel, from the factor's row `first_row` on.
+/// Some spans of a few panels, from the factor's row `first_row` on.
 template <class Tiling>
-struct Panel {
-  PackedSpan<Tiling>* spans;
+struct PackedBlock {
+  PackedSpan<Tiling>* spans;  ///< [panels][depth]
   HalvedRow<Tiling>* rows;
+  std::int64_t depth;
   std::int64_t first_row;
 
   [[nodiscard]] const HalvedRow<Tiling>& row(const Outlier& outlier) const { return rows[outlier.place - first_row]; }
 };
 
-template <class Vector>
-TOKENGRAFT_INLINE Vector load_as(const void* from) {
-  Vector lanes;
-  std::memcpy(&lanes, from, sizeof lanes);
-  return lanes;
-}
+/// Asks for the next block's weights a few lines at a time, so that they come from memory while this one is multiplied.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  Lookahead(const BlockFactor& /*block*/, std::int64_t /*steps*/) {}  // Its unpacking is slower than memory.
+  Lookahead(const Matrix& block, std::int64_t steps) : row_(static_cast<const char*>(block.data)) {
+    const auto stored = block.column_stride == 1 ? block : block.transposed();
+    const std::int64_t size = block.bf16 ? 2 : 4;
+    rows_ = stored.rows;
+    width_ = stored.columns * size;
+    stride_ = stored.row_stride * size;
+    pace_ = std::min(rows_ * width_ / kPair / steps + 1, kFastestPace);
+  }
+
+  TOKENGRAFT_INLINE void step() {
+    for (auto left = pace_; left > 0 && rows_ > 0; --left) {
+      __builtin_prefetch(row_ + place_, 0, 2);
+      __builtin_prefetch(row_ + place_ + kPair / 2, 0, 2);
+      if ((place_ += kPair) < width_) continue;
+      place_ = 0;
+      row_ += stride_;
+      --rows_;
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kPair = 128;
+  static constexpr std::int64_t kFastestPace = 3;
+
+  std::int64_t pace_ = 0;  ///< Pairs of lines in a step.
+  const char* row_ = nullptr;
+  std::int64_t rows_ = 0;
+  std::int64_t width_ = 0;
+  std::int64_t stride_ = 0;
+  std::int64_t place_ = 0;
+};
 
 /// Sizes compare as their bits do, and NaN is then the largest.
 template <class Integers>
 TOKENGRAFT_INLINE Integers larger_size(const Integers& so_far, const float* values) {
-  const auto size = load_as<Integers>(values) & 0x7fffffff;
+  const auto size = lanes_at<Integers>(values) & 0x7fffffff;
   return size > so_far ? size : so_far;
 }
 
@@ -151,7 +152,7 @@ TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span)
   using Vector = typename Tiling::Vector;
   using Integers = typename Tiling::Integers;
   constexpr auto kWidth = kWidthOf<Tiling>;
-  for (int v = 0; v < Tiling::kVectors; ++v, floats += kWidth / Tiling::kVectors) {
+  for (int v = 0; v < kPanelVectors; ++v, floats += kWidth / kPanelVectors) {
     Integers largest = {};
 #pragma GCC unroll 8
     for (std::int64_t k = 0; k < kSpan; ++k) largest = larger_size(largest, floats + k * kWidth);
@@ -164,7 +165,8 @@ TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span)
       Integers codes = {};
 #pragma GCC unroll 4
       for (int k = 0; k < 4; ++k) {
-        const Vector shifted = load_as<Vector>(floats + (4 * word + k) * kWidth) * inverse + (kRounder + Tiling::kBias);
+        const Vector shifted =
+            lanes_at<Vector>(floats + (4 * word + k) * kWidth) * inverse + (kRounder + Tiling::kBias);
         codes |= (reinterpret_cast<Integers>(shifted) & 255) << 8 * k;
       }
       span.words[word][v] = codes;
@@ -173,152 +175,171 @@ TOKENGRAFT_INLINE void round_span(const float* floats, PackedSpan<Tiling>& span)
 }
 
 template <class Tiling>
-TOKENGRAFT_INLINE void halve_span(const float* floats, HalvedRow<Tiling>* rows) {
+TOKENGRAFT_INLINE void halve_span(const float* floats, HalvedRow<Tiling>* rows, std::int64_t panel) {
   using Integers = typename Tiling::Integers;
-  constexpr auto kFloats = kWidthOf<Tiling> / Tiling::kVectors;
-  for (std::int64_t k = 0; k < kSpan; ++k) {
-#pragma GCC unroll 2
-    for (int v = 0; v < Tiling::kVectors / 2; ++v, floats += 2 * kFloats) {
-      const Integers low = load_as<Integers>(floats) + 0x8000;
-      const Integers high = load_as<Integers>(floats + kFloats) + 0x8000;
-      rows[k].words[v] = (low >> 16 & 0xffff) | (high & kUpperHalf);
-    }
+  constexpr auto kWidth = kWidthOf<Tiling>;
+#pragma GCC unroll 4
+  for (std::int64_t k = 0; k < kSpan; ++k, floats += kWidth) {
+    const Integers low = lanes_at<Integers>(floats) + 0x8000;
+    const Integers high = lanes_at<Integers>(floats + kWidth / 2) + 0x8000;
+    rows[k].words[panel] = (low >> 16 & 0xffff) | (high & kUpperHalf);
   }
 }
 
 template <class Tiling, class Factor>
-TOKENGRAFT_INLINE void pack_panel(const Factor& factor, const Panel<Tiling>& panel) {
+TOKENGRAFT_INLINE void pack_block(const Factor& factor, const PackedBlock<Tiling>& block) {
   constexpr auto kWidth = kWidthOf<Tiling>;
   alignas(64) float floats[kSpan * kWidth];
-  for (std::int64_t k = 0; k < factor.rows; k += kSpan) {
-    const auto rows = std::min(kSpan, factor.rows - k);
-    if (rows < kSpan || factor.columns < kWidth) std::fill_n(floats, kSpan * kWidth, 0.0F);
-    fill_panels<kWidth>(factor.block(k, rows, 0, factor.columns), floats);
-    round_span(floats, panel.spans[k / kSpan]);
-    halve_span(floats, panel.rows + k);
+  for (std::int64_t s = 0; s < block.depth; ++s) {
+    const auto rows = std::min(kSpan, factor.rows - s * kSpan);
+    for (std::int64_t panel = 0; panel * kWidth < factor.columns; ++panel) {
+      const auto columns = std::min(kWidth, factor.columns - panel * kWidth);
+      if (rows < kSpan || columns < kWidth) std::fill_n(floats, kSpan * kWidth, 0.0F);
+      fill_panels<kWidth, typename Tiling::Vector>(factor.block(s * kSpan, rows, panel * kWidth, columns), floats);
+      round_span(floats, block.spans[panel * block.depth + s]);
+      halve_span(floats, block.rows + s * kSpan, panel);
+    }
   }
 }
+
+/// `depth` spans of a tile's rows of x, times one panel. The rows of `out` are a block's width apart.
+template <class Tiling>
+TOKENGRAFT_INLINE void multiply_rounded_tile(const RoundedSpan* const (&rows)[kRoundedRows],
+                                             const PackedSpan<Tiling>* panel, std::int64_t depth, Lookahead& ahead,
+                                             typename Tiling::Vector* out) {
+  using Vector = typename Tiling::Vector;
+  using Integers = typename Tiling::Integers;
+  Vector totals[kRoundedRows][kPanelVectors] = {};
+  for (std::int64_t s = 0; s < depth; ++s) {
+    ahead.step();
+    Integers sums[kRoundedRows][kPanelVectors];
+#pragma GCC unroll 6
+    for (int r = 0; r < kRoundedRows; ++r) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kPanelVectors; ++v) spread(rows[r][s].offset, sums[r][v]);
+    }
+#pragma GCC unroll 4
+    for (std::int64_t word = 0; word < kSpanWords; ++word) {
+#pragma GCC unroll 6
+      for (int r = 0; r < kRoundedRows; ++r) {
+        Integers inputs;
+        spread(lanes_at<std::int32_t>(rows[r][s].codes + 4 * word), inputs);
+#pragma GCC unroll 2
+        for (int v = 0; v < kPanelVectors; ++v) add_products(sums[r][v], panel[s].words[word][v], inputs);
+      }
+    }
+#pragma GCC unroll 6
+    for (int r = 0; r < kRoundedRows; ++r) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kPanelVectors; ++v) {
+        if constexpr (Tiling::kSumsInHalves) join_halves(sums[r][v]);
+        totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel[s].scales[v] * rows[r][s].scale;
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (int r = 0; r < kRoundedRows; ++r) {
+#pragma GCC unroll 2
+    for (int v = 0; v < kPanelVectors; ++v) out[r * kBlockPanels * kPanelVectors + v] = totals[r][v];
+  }
+}
+
+#ifdef __x86_64__
+/// A tile needs every register, so it is a function of its own.
+template <class... Arguments>
+[[gnu::target(TOKENGRAFT_VNNI), gnu::flatten, gnu::noinline]] void run_tile(VnniTiling /*tiling*/,
+                                                                            Arguments&&... arguments) {
+  multiply_rounded_tile<VnniTiling>(arguments...);
+}
+
+template <class... Arguments>
+[[gnu::target("avx2,fma"), gnu::flatten, gnu::noinline]] void run_tile(Avx2Tiling /*tiling*/,
+                                                                       Arguments&&... arguments) {
+  multiply_rounded_tile<Avx2Tiling>(arguments...);
+}
+#endif
 
 TOKENGRAFT_INLINE std::span<const Outlier> outliers_in(const RoundedSpan* spans, std::int64_t count) {
   return {spans[0].outliers, spans[count - 1].outliers_end};
 }
 
+/// out = totals + the products of a row's outliers + any addend, for `width` columns.
 template <class Tiling>
-TOKENGRAFT_INLINE void add_outliers(std::span<const Outlier> outliers, const Panel<Tiling>& panel,
-                                    typename Tiling::Vector* totals) {
+TOKENGRAFT_INLINE void finish_row(const typename Tiling::Vector* totals, std::span<const Outlier> outliers,
+                                  const PackedBlock<Tiling>& block, const float* addend, std::int64_t width,
+                                  float* out) {
   using Vector = typename Tiling::Vector;
-  Vector sums[Tiling::kVectors] = {};
+  Vector sums[kBlockPanels * kPanelVectors] = {};
   for (const auto& outlier : outliers) {
-    const auto& row = panel.row(outlier);
-#pragma GCC unroll 2
-    for (int v = 0; v < Tiling::kVectors; v += 2) {
-      sums[v] += reinterpret_cast<Vector>(row.words[v / 2] << 16) * outlier.value;
-      sums[v + 1] += reinterpret_cast<Vector>(row.words[v / 2] & kUpperHalf) * outlier.value;
+    const auto& row = block.row(outlier);
+#pragma GCC unroll 4
+    for (std::int64_t p = 0; p < kBlockPanels; ++p) {
+      sums[2 * p] += reinterpret_cast<Vector>(row.words[p] << 16) * outlier.value;
+      sums[2 * p + 1] += reinterpret_cast<Vector>(row.words[p] & kUpperHalf) * outlier.value;
     }
   }
-#pragma GCC unroll 4
-  for (int v = 0; v < Tiling::kVectors; ++v) totals[v] += sums[v];
+  Vector last = {};
+#pragma GCC unroll 8
+  for (int v = 0; v < kBlockPanels * kPanelVectors; ++v) {
+    const auto first = v * kLanesOf<Vector>;
+    if (first >= width) break;
+    last = totals[v] + sums[v];
+    if (first + kLanesOf<Vector> > width) break;
+    store(out + first, addend != nullptr ? last + load<Vector>(addend + first) : last);
+  }
+  if (const auto count = width % kLanesOf<Vector>; count > 0) {
+    if (addend != nullptr) last += load_tail<Vector>(addend + width - count, count);
+    store(out + width - count, last, count);
+  }
 }
 
-/// Up to a tile's rows of x times one panel.
 template <class Tiling>
-TOKENGRAFT_INLINE void multiply_rounded_tile(const Rows<const RoundedSpan>& x, const Panel<Tiling>& panel,
-                                             const Rows<float>& out, Addend addend) {
-  using Vector = typename Tiling::Vector;
-  using Integers = typename Tiling::Integers;
-  constexpr int kRows = Tiling::kRows;
-  constexpr int kVectors = Tiling::kVectors;
+TOKENGRAFT_INLINE void multiply_rounded_block(const Rows<const RoundedSpan> x, const PackedBlock<Tiling> block,
+                                              const Rows<float> out, Addend addend, Lookahead ahead) {
   constexpr auto kWidth = kWidthOf<Tiling>;
-  const RoundedSpan* rows[kRows];
-  Vector totals[kRows][kVectors];
+  alignas(64) typename Tiling::Vector totals[kRoundedRows][kBlockPanels * kPanelVectors];
+  for (std::int64_t t = 0; t < out.count; t += kRoundedRows) {
+    const auto height = std::min<std::int64_t>(kRoundedRows, out.count - t);
+    const RoundedSpan* rows[kRoundedRows];
 #pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    const auto row = std::min<std::int64_t>(r, out.count - 1);
-    rows[r] = x[row];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      totals[r][v] = Vector{};
-      __builtin_prefetch(out[row] + v * kWidth / kVectors, 1);
-    }
-    for (const auto& outlier : outliers_in(rows[r], x.width)) {
-      for (const auto& word : panel.row(outlier).words) __builtin_prefetch(&word);
-    }
-  }
-  for (std::int64_t s = 0; s < x.width; ++s) {
-    Integers sums[kRows][kVectors];
-#pragma GCC unroll 6
-    for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) spread(rows[r][s].offset, sums[r][v]);
-    }
-#pragma GCC unroll 2
-    for (std::int64_t word = 0; word < kSpanWords; ++word) {
-#pragma GCC unroll 6
-      for (int r = 0; r < kRows; ++r) {
-        Integers inputs;
-        spread(load_as<std::int32_t>(rows[r][s].codes + 4 * word), inputs);
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) add_products(sums[r][v], panel.spans[s].words[word][v], inputs);
+    for (int r = 0; r < kRoundedRows; ++r) rows[r] = x[t + std::min<std::int64_t>(r, height - 1)];
+    for (std::int64_t panel = 0; panel * kWidth < out.width; ++panel) {
+      for (std::int64_t r = 0; r < height; ++r) {
+        for (std::int64_t n = 0; n < kWidth; n += kStripColumns) __builtin_prefetch(out[t + r] + panel * kWidth + n, 1);
       }
+      run_tile(Tiling(), rows, block.spans + panel * block.depth, block.depth, ahead,
+               totals[0] + panel * kPanelVectors);
     }
-#pragma GCC unroll 6
-    for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        if constexpr (Tiling::kSumsInHalves) join_halves(sums[r][v]);
-        totals[r][v] += __builtin_convertvector(sums[r][v], Vector) * panel.spans[s].scales[v] * rows[r][s].scale;
-      }
-    }
-  }
-  for (std::int64_t r = 0; r < out.count; ++r) {
-    add_outliers(outliers_in(rows[r], x.width), panel, totals[r]);
-    const float* const before = addend.from(r, 0).data;
-    if (out.width < kWidth) {
-      const auto* const total = reinterpret_cast<const float*>(totals[r]);
-      for (std::int64_t n = 0; n < out.width; ++n) out[r][n] = before != nullptr ? before[n] + total[n] : total[n];
-      continue;
-    }
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const auto first = v * kWidth / kVectors;
-      const Vector total = before != nullptr ? totals[r][v] + load_as<Vector>(before + first) : totals[r][v];
-      std::memcpy(out[r] + first, &total, sizeof total);
-    }
+    for (std::int64_t r = 0; r < height; ++r)
+      finish_row(totals[r], outliers_in(x[t + r], block.depth), block, addend.from(t + r, 0).data, out.width,
+                 out[t + r]);
   }
 }
 
 template <class Tiling, class Factor>
 TOKENGRAFT_INLINE void multiply_rounded(const Rows<const RoundedSpan>& x, const Factor& factor, const Rows<float>& out,
                                         Addend addend) {
-  constexpr auto kWidth = kWidthOf<Tiling>;
-  thread_local std::vector<PackedSpan<Tiling>> space(Tiling::kPackedBytes / sizeof(PackedSpan<Tiling>));
-  thread_local std::vector<HalvedRow<Tiling>> halved_space(space.size() * kSpan);
-  PackedSpan<Tiling>* const packed = space.data();
-  HalvedRow<Tiling>* const halved = halved_space.data();
+  constexpr auto kColumns = kBlockPanels * kWidthOf<Tiling>;
+  thread_local std::vector<PackedSpan<Tiling>> packed(kBlockPanels * kMaxSpans);
+  thread_local std::vector<HalvedRow<Tiling>> halved(kMaxSpans * kSpan);
   const auto runs = (x.width + kMaxSpans - 1) / kMaxSpans;
   const auto depth = (x.width + runs - 1) / runs;
-  const auto columns = std::ssize(space) / depth * kWidth;
+  const auto steps = (out.count / kRoundedRows + 1) * kBlockPanels * depth;
+  const auto part_at = [&](std::int64_t s, std::int64_t n) TOKENGRAFT_INLINE_LAMBDA {
+    return factor.block(s * kSpan, std::min(depth * kSpan, factor.rows - s * kSpan), n,
+                        std::min(kColumns, out.width - n));
+  };
   for (std::int64_t s = 0; s < x.width; s += depth) {
-    const auto spans = std::min(depth, x.width - s);
-    const auto added = s > 0 ? Addend::of(out) : addend;
-    for (std::int64_t first = 0; first < out.width; first += columns) {
-      const auto end = std::min(first + columns, out.width);
-      const auto panel_at = [&](std::int64_t column) TOKENGRAFT_INLINE_LAMBDA {
-        const auto before = (column - first) / kWidth * spans;
-        return Panel<Tiling>{packed + before, halved + before * kSpan, s * kSpan};
-      };
-      for (auto n = first; n < end; n += kWidth) {
-        pack_panel(
-            factor.block(s * kSpan, std::min(spans * kSpan, factor.rows - s * kSpan), n, std::min(kWidth, end - n)),
-            panel_at(n));
-      }
-      for (std::int64_t t = 0; t < out.count; t += Tiling::kRows) {
-        const auto rows = std::min<std::int64_t>(Tiling::kRows, out.count - t);
-        for (auto n = first; n < end; n += kWidth) {
-          multiply_rounded_tile({x[t] + s, rows, spans, x.stride}, panel_at(n),
-                                {out[t] + n, rows, std::min(kWidth, end - n), out.stride}, added.from(t, n));
-        }
-      }
+    const PackedBlock<Tiling> block{packed.data(), halved.data(), std::min(depth, x.width - s), s * kSpan};
+    for (std::int64_t n = 0; n < out.width; n += kColumns) {
+      const auto part = part_at(s, n);
+      pack_block(part, block);
+      const auto ahead = n + kColumns < out.width ? Lookahead(part_at(s, n + kColumns), steps)
+                         : s + depth < x.width    ? Lookahead(part_at(s + depth, 0), steps)
+                                                  : Lookahead();
+      multiply_rounded_block({x.data + s, x.count, block.depth, x.stride}, block,
+                             {out.data + n, out.count, part.columns, out.stride},
+                             (s > 0 ? Addend::of(out) : addend).from(0, n), ahead);
     }
   }
 }
@@ -346,102 +367,6 @@ void multiply_fastest([[maybe_unused]] const Arguments&... arguments) {
 #endif
 }
 
-/// The highest code for a span's largest value that keeps within kRowNorm.
-TOKENGRAFT_INLINE float limited_top(const float* values, float largest) {
-  const float inverse = 1 / largest;
-  Floats squares = {};
-#pragma GCC unroll 8
-  for (std::int64_t i = 0; i < kSpan; i += kLanes) {
-    const Floats shares = load(values + i) * inverse;
-    squares += shares * shares;
-  }
-  const float norm = std::sqrt(std::max((squares[0] + squares[4]) + (squares[1] + squares[5]),
-                                        (squares[2] + squares[6]) + (squares[3] + squares[7])));
-  return norm * 127 > kRowNorm ? std::floor(kRowNorm / norm) : 127;
-}
-
-template <class Tiling>
-TOKENGRAFT_INLINE void round_values(const float* values, RoundedSpan& span) {
-  using Integers = Avx2Tiling::Integers;
-  Integers sizes = {};
-#pragma GCC unroll 8
-  for (std::int64_t i = 0; i < kSpan; i += kLanes) sizes = larger_size(sizes, values + i);
-  std::int32_t largest = 0;
-#pragma GCC unroll 8
-  for (int lane = 0; lane < kLanes; ++lane) largest = std::max(largest, sizes[lane]);
-  const float size = std::bit_cast<float>(largest) + 1e-30F;
-  span.scale = size / (Tiling::kSumsInHalves ? limited_top(values, size) : 127);
-  const float inverse = 1 / span.scale;
-  std::uint32_t total = 0;
-  std::uint32_t high = 0;
-#pragma omp simd reduction(+ : total, high)
-  for (std::int64_t i = 0; i < kSpan; ++i) {
-    const auto code =
-        std::bit_cast<std::uint32_t>(values[i] * inverse + kRounder) - std::bit_cast<std::uint32_t>(kRounder);
-    span.codes[i] = static_cast<std::int8_t>(code);
-    total += code;
-    high += (i & 2) != 0 ? code : 0;
-  }
-  span.offset = static_cast<std::int32_t>(Tiling::kSumsInHalves
-                                              ? ((total - high) * -Tiling::kBias & 0xffff) | high * -Tiling::kBias << 16
-                                              : total * -Tiling::kBias);
-}
-
-TOKENGRAFT_INLINE float mean_size(const float* values, std::int64_t width) {
-  constexpr std::int64_t kSums = 4;
-  const auto sizes = [](const Floats& lanes) TOKENGRAFT_INLINE_LAMBDA {
-    return reinterpret_cast<Floats>(reinterpret_cast<Words>(lanes) & 0x7fffffff);
-  };
-  Floats sums[kSums] = {};
-  std::int64_t i = 0;
-  for (; i + kSums * kLanes <= width; i += kSums * kLanes) {
-#pragma GCC unroll 4
-    for (int k = 0; k < kSums; ++k) sums[k] += sizes(load(values + i + k * kLanes));
-  }
-  for (; i < width; i += kLanes) sums[0] += sizes(load_tail(values + i, std::min(kLanes, width - i)));
-  return sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / static_cast<float>(width);
-}
-
-/// Copies a span to `rest`, with zeros for the values over `limit`. Returns a bit for each of those.
-TOKENGRAFT_INLINE std::uint64_t take_outliers(const float* values, float limit, float* rest) {
-  std::uint64_t all = 0;
-#pragma GCC unroll 2
-  for (int half = 0; half < kSpan; half += 32) {
-    std::uint32_t taken = 0;
-#pragma omp simd reduction(| : taken)
-    for (int i = 0; i < 32; ++i) {
-      const float value = values[half + i];
-      const bool is_outlier = std::abs(value) > limit;
-      rest[half + i] = is_outlier ? 0 : value;
-      taken |= static_cast<std::uint32_t>(is_outlier) << i;
-    }
-    all |= std::uint64_t{taken} << half;
-  }
-  return all;
-}
-
-template <class Tiling>
-TOKENGRAFT_INLINE void round_spans(const float* values, std::int64_t width, int ratio, RoundedSpan* spans,
-                                   Outlier* outliers) {
-  // If a value is not finite, neither is the limit, and nothing is over it.
-  const float limit = mean_size(values, width) * static_cast<float>(ratio) + 1e-30F;
-  alignas(64) float padded[kSpan] = {};
-  alignas(64) float rest[kSpan];
-  for (std::int64_t i = 0; i < width; i += kSpan) {
-    const bool is_whole = i + kSpan <= width;
-    if (!is_whole) std::copy(values + i, values + width, padded);
-    auto taken = take_outliers(is_whole ? values + i : padded, limit, rest);
-    auto& span = spans[i / kSpan];
-    round_values<Tiling>(rest, span);
-    span.outliers = outliers;
-    for (; taken != 0; taken &= taken - 1) {
-      const auto place = i + std::countr_zero(taken);
-      *outliers++ = {static_cast<std::uint32_t>(place), values[place]};
-    }
-    span.outliers_end = outliers;
-  }
-}
-
 }  // namespace
 
 bool has_vnni() {
@@ -450,15 +375,6 @@ bool has_vnni() {
 #else
   return false;
 #endif
-}
-
-void round_row(const float* values, std::int64_t width, int ratio, RoundedSpan* spans, Outlier* outliers) {
-#ifdef __x86_64__
-  if (has_vnni())
-    return run_with_avx512(
-        [&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<VnniTiling>(values, width, ratio, spans, outliers); });
-#endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { round_spans<Avx2Tiling>(values, width, ratio, spans, outliers); });
 }
 
 void int8_product(const Rows<const RoundedSpan>& x, const Matrix& factor, const Rows<float>& out, Addend addend) {

@@ -35,7 +35,7 @@ struct RoundedSpan {
 };
 
 /// `width` values to their spans and their outliers, which are over `ratio` times the mean size. A value that is not
-/// finite makes its span's scale NaN.
+/// finite makes the scales NaN.
 void round_row(const float* values, std::int64_t width, int ratio, RoundedSpan* spans, Outlier* outliers);
 
 /// out = x factor + addend, on one thread. The factor is rounded as it is packed. The addend may be `out`.

@@ -3,10 +3,12 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "ops/cpu/cpu_kernels.h"
 
-// Eight floats in the compiler's own vector type, which becomes whatever instructions its caller is compiled for.
+// Eight or sixteen floats in the compiler's own vector type, which becomes whatever instructions its caller is compiled
+// for.
 
 // Everything here is inlined, so no vector crosses a function boundary.
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -47,47 +49,110 @@ using WideFloats = float __attribute__((vector_size(64)));  ///< For AVX-512.
 using Words = std::uint32_t __attribute__((vector_size(32)));
 using HalfWords = std::uint16_t __attribute__((vector_size(16)));
 
-TOKENGRAFT_INLINE Floats load(const float* from) {
-  Floats lanes;
+struct NarrowLanes {
+  using Values = Floats;
+  using Unsigned = Words;
+  using Signed = std::int32_t __attribute__((vector_size(32)));
+  using Halves = HalfWords;
+};
+
+struct WideLanes {
+  using Values = WideFloats;
+  using Unsigned = std::uint32_t __attribute__((vector_size(64)));
+  using Signed = std::int32_t __attribute__((vector_size(64)));
+  using Halves = std::uint16_t __attribute__((vector_size(32)));
+};
+
+template <class Vector, class Element>
+TOKENGRAFT_INLINE Vector lanes_at(const Element* from) {
+  Vector lanes;
   std::memcpy(&lanes, from, sizeof lanes);
   return lanes;
 }
 
+template <class Vector>
+using LanesOf = std::conditional_t<sizeof(Vector) == sizeof(WideFloats), WideLanes, NarrowLanes>;
+
+template <class Vector>
+inline constexpr std::int64_t kLanesOf = sizeof(Vector) / sizeof(float);
+
+/// `run_widest` for a body that takes its vector as a template argument, and so can use AVX-512 too.
+template <class Body>
+void run_with_vectors(const Body& body) {
+#ifdef __x86_64__
+  if (instruction_set() == InstructionSet::avx512)
+    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { body.template operator()<WideFloats>(); });
+#endif
+  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { body.template operator()<Floats>(); });
+}
+
+template <class Vector = Floats>
+TOKENGRAFT_INLINE Vector load(const float* from) {
+  return lanes_at<Vector>(from);
+}
+
 /// A bf16 is the upper half of its f32.
-TOKENGRAFT_INLINE Floats load(const std::uint16_t* from) {
-  HalfWords halves;
-  std::memcpy(&halves, from, sizeof halves);
-  return reinterpret_cast<Floats>(__builtin_convertvector(halves, Words) << 16);
+template <class Vector = Floats>
+TOKENGRAFT_INLINE Vector load(const std::uint16_t* from) {
+  using Lanes = LanesOf<Vector>;
+  return reinterpret_cast<Vector>(
+      __builtin_convertvector(lanes_at<typename Lanes::Halves>(from), typename Lanes::Unsigned) << 16);
 }
 
 /// The last `count` elements of a row, and zeros after them.
-template <class Element>
-TOKENGRAFT_INLINE Floats load_tail(const Element* from, std::int64_t count) {
-  Element padded[kLanes] = {};
+template <class Vector = Floats, class Element>
+TOKENGRAFT_INLINE Vector load_tail(const Element* from, std::int64_t count) {
+  if (count == kLanesOf<Vector>) return load<Vector>(from);  // GCC would copy it in halves.
+  Element padded[kLanesOf<Vector>] = {};
   std::memcpy(padded, from, count * sizeof(Element));
-  return load(padded);
+  return load<Vector>(padded);
 }
 
-TOKENGRAFT_INLINE void store(float* to, const Floats& lanes, std::int64_t count = kLanes) {
-  std::memcpy(to, &lanes, count * sizeof(float));
+template <class Vector>
+TOKENGRAFT_INLINE void store(float* to, const Vector& lanes, std::int64_t count = kLanesOf<Vector>) {
+  const Vector copy = lanes;  // So that the original can stay in a register.
+  count == kLanesOf<Vector> ? std::memcpy(to, &lanes, sizeof lanes) : std::memcpy(to, &copy, count * sizeof(float));
+}
+
+/// Calls `step(first, count)` on each vector of a row. Only for the last can `count` be less than a whole one.
+template <class Vector, class Step>
+TOKENGRAFT_INLINE void for_each_vector(std::int64_t width, const Step& step) {
+  std::int64_t i = 0;
+  for (; i + kLanesOf<Vector> <= width; i += kLanesOf<Vector>) step(i, kLanesOf<Vector>);
+  if (i < width) step(i, width - i);
+}
+
+template <class Vector>
+TOKENGRAFT_INLINE Vector larger(const Vector& a, const Vector& b) {
+  return b > a ? b : a;
+}
+
+TOKENGRAFT_INLINE Floats low_half(const WideFloats& v) { return __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7); }
+
+TOKENGRAFT_INLINE Floats high_half(const WideFloats& v) {
+  return __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
 TOKENGRAFT_INLINE float sum(const Floats& v) {
   return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
 }
 
+TOKENGRAFT_INLINE float sum(const WideFloats& v) { return sum(low_half(v) + high_half(v)); }
+
 TOKENGRAFT_INLINE float maximum(const Floats& v) {
-  const auto larger = [](const Floats& a, const Floats& b) TOKENGRAFT_INLINE_LAMBDA { return b > a ? b : a; };
   const Floats halves = larger(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
   const Floats pairs = larger(halves, __builtin_shufflevector(halves, halves, 2, 3, 0, 1, 6, 7, 4, 5));
   return pairs[1] > pairs[0] ? pairs[1] : pairs[0];
 }
 
-TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t count) {
-  Floats sums = {};
-  std::int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) sums += load(a + i) * load(b + i);
-  if (i < count) sums += load_tail(a + i, count - i) * load_tail(b + i, count - i);
+TOKENGRAFT_INLINE float maximum(const WideFloats& v) { return maximum(larger(low_half(v), high_half(v))); }
+
+template <class Vector = Floats>
+TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t width) {
+  Vector sums = {};
+  for_each_vector<Vector>(width, [&](std::int64_t i, std::int64_t count) TOKENGRAFT_INLINE_LAMBDA {
+    sums += load_tail<Vector>(a + i, count) * load_tail<Vector>(b + i, count);
+  });
   return sum(sums);
 }
 
@@ -95,48 +160,33 @@ TOKENGRAFT_INLINE float dot(const float* a, const float* b, std::int64_t count) 
 inline constexpr float kRounder = 12582912;
 
 /// e^x to about one part in 10^7, with x clamped to the range of normal results. NaN stays NaN.
-TOKENGRAFT_INLINE Floats exponential(const Floats& power) {
-  Floats x = power < -87.0F ? Floats{} - 87.0F : power;
-  x = x > 88.0F ? Floats{} + 88.0F : x;
-  const Floats shifted = x * 1.44269504F + kRounder;
-  const Floats n = shifted - kRounder;
-  const Floats r = x - n * 0.693359375F + n * 2.12194440e-4F;  // x - n ln 2, with ln 2 in two parts.
-  Floats series = r * (1.0F / 5040) + 1.0F / 720;
+template <class Vector>
+TOKENGRAFT_INLINE Vector exponential(const Vector& power) {
+  Vector x = power < -87.0F ? Vector{} - 87.0F : power;
+  x = x > 88.0F ? Vector{} + 88.0F : x;
+  const Vector shifted = x * 1.44269504F + kRounder;
+  const Vector n = shifted - kRounder;
+  const Vector r = x - n * 0.693359375F + n * 2.12194440e-4F;  // x - n ln 2, with ln 2 in two parts.
+  Vector series = r * (1.0F / 5040) + 1.0F / 720;
   series = ((((series * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1.0F;
-  return (series * r + 1.0F) * reinterpret_cast<Floats>((reinterpret_cast<Words>(shifted) + 127) << 23);
+  return (series * r + 1.0F) *
+         reinterpret_cast<Vector>((reinterpret_cast<typename LanesOf<Vector>::Unsigned>(shifted) + 127) << 23);
 }
 
 /// To about 10^-7, and to that share of a small result.
-TOKENGRAFT_INLINE Floats hyperbolic_tangent(const Floats& x) {
-  const Floats square = x * x;
-  const Floats series =
+template <class Vector>
+TOKENGRAFT_INLINE Vector hyperbolic_tangent(const Vector& x) {
+  const Vector square = x * x;
+  const Vector series =
       x + x * square * (-1.0F / 3 + square * (2.0F / 15 + square * (-17.0F / 315 + square * (62.0F / 2835))));
   return square < 0.0625F ? series : 1.0F - 2.0F / (exponential(2.0F * x) + 1.0F);
 }
 
-/// Turns `count` dot products, padded to whole vectors with minus infinity, into the weights of attention.
-TOKENGRAFT_INLINE void softmax(float* scores, std::int64_t count, const Scoring& scoring) {
-  const float scale = scoring.cap > 0 ? scoring.cap : scoring.scale;
-  for (std::int64_t i = 0; scoring.cap > 0 && i < count; i += kLanes) {
-    const Floats raw = load(scores + i);
-    store(scores + i, raw == -std::numeric_limits<float>::infinity()
-                          ? raw
-                          : hyperbolic_tangent(raw * (scoring.scale / scoring.cap)));
-  }
-  Floats highest = load(scores);
-  for (auto i = kLanes; i < count; i += kLanes) highest = load(scores + i) > highest ? load(scores + i) : highest;
-  const float largest = maximum(highest);
-  Floats total = {};
-  for (std::int64_t i = 0; i < count; i += kLanes) {
-    // The floor keeps the weighted values clear of denormals, which are slow.
-    const Floats power = (load(scores + i) - largest) * scale;
-    const Floats weights = power < -40.0F ? Floats{} : exponential(power);
-    store(scores + i, weights);
-    total += weights;
-  }
-  const float inverse =
-      1 / (sum(total) + (std::isinf(scoring.sink) && scoring.sink < 0 ? 0 : std::exp(scoring.sink - largest * scale)));
-  for (std::int64_t i = 0; i < count; i += kLanes) store(scores + i, load(scores + i) * inverse);
+/// The same for a softmax, whose powers are at most 0. The floor keeps products with it clear of denormals, which are
+/// slow.
+template <class Vector>
+TOKENGRAFT_INLINE Vector softmax_term(const Vector& power) {
+  return power < -40.0F ? Vector{} : exponential(power);
 }
 
 }  // namespace tokengraft::kernels

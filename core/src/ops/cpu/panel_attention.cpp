@@ -20,9 +20,11 @@ namespace tokengraft {
 namespace {
 
 using detail::Tensors;
+using kernels::load;
 using kernels::Matrix;
 using kernels::panel_product;
 using kernels::Rows;
+using kernels::store;
 
 /// Queries whose weights exist at one time.
 constexpr std::int64_t kBlock = 64;
@@ -85,13 +87,15 @@ class Heads {
   std::int64_t group_;
 };
 
-/// a b^T in `space`. Rows have room for whole vectors, and lie an odd number of cache lines apart.
-Rows<float> dots(const Rows<float>& a, const Rows<float>& b, std::vector<float>& space) {
-  const auto stride = (at::divup(b.count, kernels::kStripColumns) | 1) * kernels::kStripColumns;
-  space.resize(std::max<std::size_t>(space.size(), a.count * stride));
-  const Rows<float> result{space.data(), a.count, b.count, stride};
-  panel_product(Matrix::of(a), Matrix::of(b).transposed(), result);
-  return result;
+/// keys queries^T in `space`. A query is a lane, so its softmax needs no sum across lanes. Rows have room for whole
+/// vectors, and lie an odd number of cache lines apart.
+Rows<float> dots(const Rows<float>& keys, const Rows<float>& queries, std::vector<float>& space) {
+  const auto strips = at::divup(queries.count, kernels::kStripColumns);
+  const auto stride = (strips | 1) * kernels::kStripColumns;
+  space.resize(std::max<std::size_t>(space.size(), keys.count * stride));
+  panel_product(Matrix::of(keys), Matrix::of(queries).transposed(),
+                {space.data(), keys.count, strips * kernels::kStripColumns, stride});
+  return {space.data(), keys.count, queries.count, stride};
 }
 
 void add_product(const Matrix& x, const Matrix& factor, const Rows<float>& out) {
@@ -101,26 +105,67 @@ void add_product(const Matrix& x, const Matrix& factor, const Rows<float>& out) 
 void add_relative_bias(const Rows<float>& products, const at::Tensor& table, std::int64_t head, const Block& block) {
   const auto reach = table.size(1) / 2;
   const float* bias = table.const_data_ptr<float>() + head * table.size(1) + reach;
-  for (std::int64_t row = 0; row < products.count; ++row) {
-    for (std::int64_t key = 0; key < products.width; ++key)
-      products[row][key] += bias[std::clamp(key - block.own_key - row, -reach, reach)];
+  for (std::int64_t key = 0; key < products.count; ++key) {
+    for (std::int64_t query = 0; query < products.width; ++query)
+      products[key][query] += bias[std::clamp(key - block.own_key - query, -reach, reach)];
   }
 }
 
+/// Adds up `term(key)` in runs, so that a large first term does not swallow thousands of small ones.
+template <class Vector, class Term>
+TOKENGRAFT_INLINE Vector sum_over_keys(std::int64_t begin, std::int64_t end, const Term& term) {
+  constexpr std::int64_t kRun = 128;
+  Vector total = {};
+  for (auto first = begin; first < end; first += kRun) {
+    Vector run = {};
+    for (auto key = first; key < std::min(first + kRun, end); ++key) run += term(key);
+    total += run;
+  }
+  return total;
+}
+
+/// Turns the products of one vector of queries into their weights. The first has key `own`, and each sees the keys
+/// from `back` before its own to `ahead` after it.
+template <class Vector>
+TOKENGRAFT_INLINE void softmax_down(const Rows<float> scores, std::int64_t own, std::int64_t back, std::int64_t ahead,
+                                    const kernels::Scoring scoring) {
+  constexpr auto kCount = kernels::kLanesOf<Vector>;
+  const Vector unseen = Vector{} - std::numeric_limits<float>::infinity();
+  const auto begin = std::max<std::int64_t>(own - back, 0);
+  const auto end = std::min(own + kCount + ahead, scores.count);
+  // A key's place among those that a query sees. One before them wraps round.
+  typename kernels::LanesOf<Vector>::Unsigned place = {};
+  for (int lane = 0; lane < kCount; ++lane) place[lane] = lane;
+  place = static_cast<std::uint32_t>(begin - own + back) - place;
+  Vector highest = unseen;
+  for (auto key = begin; key < end; ++key, place += 1) {
+    auto score = load<Vector>(scores[key]);
+    if (scoring.cap > 0) score = kernels::hyperbolic_tangent(score * (scoring.scale / scoring.cap));
+    score = place > static_cast<std::uint32_t>(back + ahead) ? unseen : score;
+    store(scores[key], score);
+    highest = kernels::larger(highest, score);
+  }
+  const float scale = scoring.cap > 0 ? scoring.cap : scoring.scale;
+  const auto total = sum_over_keys<Vector>(begin, end, [&](std::int64_t key) TOKENGRAFT_INLINE_LAMBDA {
+    const Vector term = kernels::softmax_term((load<Vector>(scores[key]) - highest) * scale);
+    store(scores[key], term);
+    return term;
+  });
+  const Vector inverse = 1.0F / (total + kernels::softmax_term(scoring.sink - highest * scale));
+  for (std::int64_t key = 0; key < scores.count; ++key)
+    store(scores[key], key >= begin && key < end ? load<Vector>(scores[key]) * inverse : Vector{});
+}
+
+/// [keys, queries]
 Rows<float> weights_of(const Heads& queries, const Heads& keys, const Plan& plan, std::int64_t head, const Block& block,
                        std::vector<float>& space) {
-  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
-  const auto weights = dots(queries.at_queries(head, block), keys.at_keys(head, block), space);
+  const auto weights = dots(keys.at_keys(head, block), queries.at_queries(head, block), space);
   if (plan.relative_bias.defined()) add_relative_bias(weights, plan.relative_bias, head, block);
-  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < weights.count; ++row) {
-      const auto own = block.own_key + row;
-      const auto end = plan.causal ? own + 1 : std::min(block.keys, own + plan.window);
-      const auto padded = at::divup(end, kernels::kLanes) * kernels::kLanes;
-      std::fill_n(weights[row], std::max<std::int64_t>(own + 1 - plan.window, 0), kUnseen);
-      std::fill(weights[row] + end, weights[row] + padded, kUnseen);
-      kernels::softmax(weights[row], end, plan.scorings[head]);
-      std::fill(weights[row] + end, weights[row] + weights.width, 0.0F);
+  const auto reach = std::min(plan.window, block.keys) - 1;
+  kernels::run_with_vectors([&]<class Vector>() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t query = 0; query < weights.width; query += kernels::kLanesOf<Vector>) {
+      softmax_down<Vector>({weights.data + query, weights.count, 0, weights.stride}, block.own_key + query, reach,
+                           plan.causal ? 0 : reach, plan.scorings[head]);
     }
   });
   return weights;
@@ -128,26 +173,27 @@ Rows<float> weights_of(const Heads& queries, const Heads& keys, const Plan& plan
 
 /// Turns the weights' gradient g into the scores': scale w (g - w . g).
 void through_softmax(const Rows<float>& weights, float scale, const Rows<float>& gradient) {
-  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    const auto width = weights.width;
-    for (std::int64_t row = 0; row < weights.count; ++row) {
-      const float* w = weights[row];
-      float* g = gradient[row];
-      const float mean = kernels::dot(w, g, width);
-#pragma omp simd
-      for (std::int64_t i = 0; i < width; ++i) g[i] = scale * w[i] * (g[i] - mean);
+  kernels::run_with_vectors([&]<class Vector>() TOKENGRAFT_INLINE_LAMBDA {
+    const auto w = weights;
+    const auto g = gradient;
+    for (std::int64_t i = 0; i < w.width; i += kernels::kLanesOf<Vector>) {
+      const auto mean = sum_over_keys<Vector>(0, w.count, [&](std::int64_t key) TOKENGRAFT_INLINE_LAMBDA {
+        return load<Vector>(w[key] + i) * load<Vector>(g[key] + i);
+      });
+      for (std::int64_t key = 0; key < w.count; ++key)
+        store(g[key] + i, scale * load<Vector>(w[key] + i) * (load<Vector>(g[key] + i) - mean));
     }
   });
 }
 
 /// Multiplies the gradient by the cap's slope, 1 - tanh^2.
 void through_cap(const Rows<float>& products, const kernels::Scoring& scoring, const Rows<float>& gradient) {
-  kernels::run_widest([&]() TOKENGRAFT_INLINE_LAMBDA {
-    for (std::int64_t row = 0; row < products.count; ++row) {
-      for (std::int64_t i = 0; i < products.width; i += kernels::kLanes) {
+  kernels::run_with_vectors([&]<class Vector>() TOKENGRAFT_INLINE_LAMBDA {
+    for (std::int64_t key = 0; key < products.count; ++key) {
+      for (std::int64_t i = 0; i < products.width; i += kernels::kLanesOf<Vector>) {
         const auto capped =
-            kernels::hyperbolic_tangent(kernels::load(products[row] + i) * (scoring.scale / scoring.cap));
-        kernels::store(gradient[row] + i, kernels::load(gradient[row] + i) * (1.0F - capped * capped));
+            kernels::hyperbolic_tangent(load<Vector>(products[key] + i) * (scoring.scale / scoring.cap));
+        store(gradient[key] + i, load<Vector>(gradient[key] + i) * (1.0F - capped * capped));
       }
     }
   });
@@ -171,7 +217,7 @@ at::Tensor forward(const Tensors& inputs, const Plan& plan) {
     const auto head = task % heads;
     const auto& block = plan.blocks[task / heads];
     const auto weights = weights_of(q, k, plan, head, block, space[0]);
-    panel_product(Matrix::of(weights), Matrix::of(v.at_keys(head, block)), out.at_queries(head, block));
+    panel_product(Matrix::of(weights).transposed(), Matrix::of(v.at_keys(head, block)), out.at_queries(head, block));
   });
   return result;
 }
@@ -189,14 +235,14 @@ Tensors backward(const at::Tensor& gradient, const Tensors& inputs, const Plan& 
     for (auto i = plan.starts[task / heads]; i < plan.starts[task / heads + 1]; ++i) {
       const auto& block = plan.blocks[i];
       const auto weights = weights_of(q, k, plan, head, block, space[0]);
-      const auto scores = dots(g.at_queries(head, block), v.at_keys(head, block), space[1]);
+      const auto scores = dots(v.at_keys(head, block), g.at_queries(head, block), space[1]);
       const auto& scoring = plan.scorings[head];
       through_softmax(weights, scoring.scale, scores);
       if (scoring.cap > 0)
-        through_cap(dots(q.at_queries(head, block), k.at_keys(head, block), space[2]), scoring, scores);
-      panel_product(Matrix::of(scores), Matrix::of(k.at_keys(head, block)), dq.at_queries(head, block));
-      add_product(Matrix::of(scores).transposed(), Matrix::of(q.at_queries(head, block)), dk.at_keys(head, block));
-      add_product(Matrix::of(weights).transposed(), Matrix::of(g.at_queries(head, block)), dv.at_keys(head, block));
+        through_cap(dots(k.at_keys(head, block), q.at_queries(head, block), space[2]), scoring, scores);
+      panel_product(Matrix::of(scores).transposed(), Matrix::of(k.at_keys(head, block)), dq.at_queries(head, block));
+      add_product(Matrix::of(scores), Matrix::of(q.at_queries(head, block)), dk.at_keys(head, block));
+      add_product(Matrix::of(weights), Matrix::of(g.at_queries(head, block)), dv.at_keys(head, block));
     }
   });
   for (const int i : {1, 2}) results[i] = results[i].unflatten(1, {inputs[i].size(1), -1}).sum(2);

@@ -40,7 +40,7 @@ float* packing_space() {
 template <class Tiling, int Height, int Strips>
 TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, const Rows<float>& out, Addend addend) {
   using Vector = typename Tiling::Vector;
-  constexpr std::int64_t kFloats = sizeof(Vector) / sizeof(float);
+  constexpr std::int64_t kFloats = kLanesOf<Vector>;
   constexpr std::int64_t kVectors = Strips * kStripColumns / kFloats;
   const float* rows[Height];
   Vector sums[Height][kVectors];
@@ -67,20 +67,17 @@ TOKENGRAFT_INLINE void multiply_tile(const Matrix& x, const float* panel, const 
       for (int v = 0; v < kVectors; ++v) sums[r][v] += rows[r][k] * factors[v];
     }
   }
-  const bool whole = out.count == Height && out.width == kVectors * kFloats;
+  const bool whole = out.width == kVectors * kFloats;
   float edge[Height * kVectors * kFloats];
   const Rows<float> to = whole ? out : Rows<float>{edge, Height, kVectors * kFloats, kVectors * kFloats};
 #pragma GCC unroll 6
   for (int r = 0; r < Height; ++r) {
+    if (r >= out.count) break;
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       Vector total = sums[r][v];
-      if (whole && addend.data != nullptr) {
-        Vector before;
-        std::memcpy(&before, addend.data + r * addend.stride + v * kFloats, sizeof before);
-        total += before;
-      }
-      std::memcpy(to[r] + v * kFloats, &total, sizeof total);
+      if (whole && addend.data != nullptr) total += load<Vector>(addend.data + r * addend.stride + v * kFloats);
+      store(to[r] + v * kFloats, total);
     }
   }
   if (whole) return;
@@ -106,7 +103,7 @@ template <class Tiling, class Factor>
 TOKENGRAFT_INLINE void multiply_block(const Matrix& x, const Factor& factor, const Rows<float>& out, Addend addend) {
   constexpr auto kWidth = Tiling::kPanelColumns;
   float* const panels = packing_space();
-  fill_panels<kWidth>(factor, panels);
+  fill_panels<kWidth, typename Tiling::Vector>(factor, panels);
   for (std::int64_t t = 0; t < x.rows; t += kTileRows) {
     const auto rows = std::min(kTileRows, x.rows - t);
     for (std::int64_t n = 0; n < out.width; n += kWidth) {
@@ -123,9 +120,9 @@ TOKENGRAFT_INLINE void multiply(const Matrix& x, const Factor& factor, const Row
   const auto columns = Tiling::kPackedFloats / depth / Tiling::kPanelColumns * Tiling::kPanelColumns;
   for (std::int64_t k = 0; k < x.columns; k += depth) {
     for (std::int64_t n = 0; n < out.width; n += columns) {
-      const auto part = factor.block(k, std::min(depth, x.columns - k), n, std::min(columns, out.width - n));
+      const auto part = factor.block(k, std::min(depth, x.columns - k), n, std::min(columns, factor.columns - n));
       multiply_block<Tiling>(x.block(0, x.rows, k, part.rows), part,
-                             {out.data + n, out.count, part.columns, out.stride},
+                             {out.data + n, out.count, std::min(columns, out.width - n), out.stride},
                              (k > 0 ? Addend::of(out) : addend).from(0, n));
     }
   }
@@ -133,12 +130,9 @@ TOKENGRAFT_INLINE void multiply(const Matrix& x, const Factor& factor, const Row
 
 template <class Factor>
 void multiply_widest(const Matrix& x, const Factor& factor, const Rows<float>& out, Addend addend) {
-#ifdef __x86_64__
-  if (instruction_set() == InstructionSet::avx512) {
-    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Wide>(x, factor, out, addend); });
-  }
-#endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply<Narrow>(x, factor, out, addend); });
+  run_with_vectors([&]<class Vector>() TOKENGRAFT_INLINE_LAMBDA {
+    multiply<std::conditional_t<std::is_same_v<Vector, WideFloats>, Wide, Narrow>>(x, factor, out, addend);
+  });
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ struct Addend {
 };
 
 /// out = x factor + addend, on one thread. x is f32 and has columns; one of the factor's strides is 1. The addend may
-/// be `out`.
+/// be `out`, which may reach to the end of the last strip: the columns past the factor's then mean nothing.
 void panel_product(const Matrix& x, const Matrix& factor, const Rows<float>& out, Addend addend = {});
 void panel_product(const Matrix& x, const BlockFactor& factor, const Rows<float>& out, Addend addend = {});
 

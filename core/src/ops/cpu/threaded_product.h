@@ -14,6 +14,9 @@ namespace tokengraft {
 /// Threads that share a product by rows each pack the whole factor, which this many rows repay.
 inline constexpr std::int64_t kRowsOfThread = 256;
 
+/// Threads that share one by columns take multiples of this, which are whole tiles in int8 too.
+inline constexpr std::int64_t kSharedColumns = 2 * kernels::kStripColumns;
+
 inline kernels::Matrix matrix_of(const at::Tensor& x) {
   return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(0), x.size(1), x.stride(0), x.stride(1)};
 }
@@ -47,14 +50,12 @@ void share_product(const Factor& right, const at::Tensor& output, const at::Tens
   const auto added = addend.defined()
                          ? kernels::Addend{addend.const_data_ptr<float>(), addend.dim() == 2 ? addend.stride(0) : 0}
                          : kernels::Addend{};
-  const std::int64_t threads = at::get_num_threads();
-  const auto strips = at::divup(to.width, kernels::kStripColumns);
+  const std::int64_t threads = at::in_parallel_region() ? 1 : at::get_num_threads();
+  const auto strips = at::divup(to.width, kSharedColumns);
   auto down = std::clamp(std::max(to.count / rows_of_thread, 2 * threads / strips), std::int64_t{1}, threads);
   while (threads % down != 0) --down;
   const auto across = threads / down;
-  const auto column_at = [&](std::int64_t part) {
-    return std::min(strips * part / across * kernels::kStripColumns, to.width);
-  };
+  const auto column_at = [&](std::int64_t part) { return std::min(strips * part / across * kSharedColumns, to.width); };
   at::parallel_for(0, threads, 1, [&](std::int64_t begin, std::int64_t end) {
     for (auto block = begin; block < end; ++block) {
       const auto row = to.count * (block / across) / down;

@@ -2,7 +2,9 @@
 
 #include <ATen/Parallel.h>
 
-#include "ops/cpu/cpu_kernels.h"
+#include "tokengraft/core/error.h"
+
+#include "ops/cpu/row_kernels.h"
 #include "ops/remade_step.h"
 
 namespace tokengraft {
@@ -70,14 +72,20 @@ at::Tensor rotated_halves(const at::Tensor& input, const at::Tensor& cosines, co
 
 }  // namespace
 
-LinearInput cpu_rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  const auto scales = [weight] { return weight.defined() ? weight.const_data_ptr<float>() : nullptr; };
-  const auto small = static_cast<float>(epsilon);
+LinearInput cpu_norm(const at::Tensor& x, const FrozenNorm& norm) {
+  const auto how = [weight = norm.weight, bias = norm.bias, epsilon = norm.epsilon, centred = norm.centred] {
+    const auto data = [](const at::Tensor& own) { return own.defined() ? own.const_data_ptr<float>() : nullptr; };
+    return kernels::Norm{data(weight), data(bias), static_cast<float>(epsilon), centred};
+  };
   return kernel_step(
-      x, x.size(-1), [=](const auto& from, const auto& out) { kernels::rms_norm(from, scales(), small, out); },
+      x, x.size(-1), [=](const auto& from, const auto& out) { kernels::norm(from, how(), out); },
       [=](const auto& from, const auto& gradient, const auto& out) {
-        kernels::rms_norm_gradient(from, scales(), small, gradient, out);
+        kernels::norm_gradient(from, how(), gradient, out);
       });
+}
+
+LinearInput cpu_gelu(const at::Tensor& x) {
+  return kernel_step(x, x.size(-1), &kernels::gelu, &kernels::gelu_gradient);
 }
 
 LinearInput cpu_swiglu(const at::Tensor& x) {
@@ -89,6 +97,22 @@ at::Tensor cpu_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Te
                                [](const at::Tensor& gradient, const Tensors& saved) {
                                  return Tensors{rotated_halves(gradient.contiguous(), saved[0], -saved[1])};
                                });
+}
+
+at::Tensor cpu_softmax_loss(const at::Tensor& logits, const at::Tensor& targets, bool differentiate) {
+  const auto width = logits.size(1);
+  const kernels::Rows<float> rows{logits.data_ptr<float>(), logits.size(0), width, logits.stride(0)};
+  const auto labels = targets.accessor<std::int64_t, 1>();
+  auto losses = at::empty({rows.count}, at::kFloat);
+  float* const to = losses.data_ptr<float>();
+  at::parallel_for(0, rows.count, at::divup(at::internal::GRAIN_SIZE, width), [&](auto begin, auto end) {
+    for (auto row = begin; row < end; ++row) {
+      if (labels[row] < 0 || labels[row] >= width)
+        fail(ErrorKind::usage, "Label ", labels[row], " is out of range: the model has ids from 0 to ", width - 1, ".");
+      to[row] = kernels::softmax_loss(rows[row], width, labels[row], differentiate);
+    }
+  });
+  return losses;
 }
 
 }  // namespace tokengraft

@@ -22,9 +22,13 @@ inline bool widens_for_kernels(Ops ops, const at::Tensor& x) {
 
 // Each takes [T, d] or [T, heads, head_dim], and is differentiable in `x`.
 
-/// `weight` is frozen, and may be undefined.
-LinearInput cpu_rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+/// The norm's weight and bias get no gradient.
+LinearInput cpu_norm(const at::Tensor& x, const FrozenNorm& norm);
+LinearInput cpu_gelu(const at::Tensor& x);
 LinearInput cpu_swiglu(const at::Tensor& x);
 at::Tensor cpu_rope(const at::Tensor& x, const at::Tensor& cosines, const at::Tensor& sines);
+
+/// See detail::softmax_loss.
+at::Tensor cpu_softmax_loss(const at::Tensor& logits, const at::Tensor& targets, bool differentiate);
 
 }  // namespace tokengraft

@@ -76,11 +76,9 @@ TOKENGRAFT_INLINE void multiply_stored(const float* groups, const Matrix& weight
 std::int64_t token_group() { return instruction_set() == InstructionSet::avx512 ? 4 * kLanes : 2 * kLanes; }
 
 void multiply_token_groups(const float* groups, const Matrix& weights, const Rows<float>& out) {
-#ifdef __x86_64__
-  if (instruction_set() == InstructionSet::avx512)
-    return run_with_avx512([&]() TOKENGRAFT_INLINE_LAMBDA { multiply_stored<WideFloats, 12>(groups, weights, out); });
-#endif
-  run_widest([&]() TOKENGRAFT_INLINE_LAMBDA { multiply_stored<Floats, 6>(groups, weights, out); });
+  run_with_vectors([&]<class Vector>() TOKENGRAFT_INLINE_LAMBDA {
+    multiply_stored<Vector, kLanesOf<Vector> * 3 / 4>(groups, weights, out);
+  });
 }
 
 }  // namespace tokengraft::kernels

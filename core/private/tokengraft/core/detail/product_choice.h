@@ -31,6 +31,9 @@ class ProductChoice {
 
   static bool is_free();
 
+  /// This thread's, for the threads that help it.
+  static Products current();
+
  private:
   bool decides_;
 };
