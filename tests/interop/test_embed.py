@@ -174,6 +174,20 @@ def test_a_file_streams_in_order_and_no_vector_depends_on_its_neighbours(tg, enc
     assert_close(load_file(tmp_path / "b.safetensors")["embeddings"], alone, 1e-5)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", ["f32", "auto"])
+@pytest.mark.filterwarnings("ignore::tokengraft.TokengraftWarning")
+def test_threads_that_each_take_whole_texts_give_the_vectors_of_a_few(encoder, family, dtype):
+    embedder, threads = tokengraft.load_embedder(encoder(family), dtype=dtype), torch.get_num_threads()
+    few = embedder.embed(TEXTS)
+    torch.set_num_threads(3)
+    try:
+        many = embedder.embed(list(TEXTS) * 200)
+    finally:
+        torch.set_num_threads(threads)
+    assert_close(many, few.repeat(200, 1), 1e-5)
+
+
 def test_a_bad_record_late_in_a_file_leaves_nothing(tg, encoder, tmp_path):
     data = tmp_path / "data.jsonl"
     data.write_text('{"text": "a"}\n' * 3000 + '{"prompt": "a", "completion": "b"}\n')

@@ -134,6 +134,11 @@ std::shared_ptr<const Schedule> Decoder::schedule(const PassOptions& pass) const
   return hooks && hooks->schedule ? hooks->schedule : own_hooks_->schedule;
 }
 
+bool Decoder::has_hooks(const PassOptions& pass) const {
+  return hooks_of(pass) || own_hooks_->schedule ||
+         std::ranges::any_of(own_hooks_->additions, [](const auto& layer) { return !layer.second.empty(); });
+}
+
 std::vector<std::int64_t> Decoder::computed_places(const PackedTokens& tokens, const PassOptions& pass) const {
   require_consistent(tokens);
   const auto followed = schedule(pass);

@@ -1,11 +1,15 @@
 #include "tokengraft/core/sentence_vectors.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <map>
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/ThreadLocalState.h>
 
+#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/detail/upload.h"
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
@@ -40,7 +44,7 @@ at::Tensor pool_by(Pooling mode, const at::Tensor& hidden, const std::vector<std
     for (std::int64_t place = 0; place < length; ++place)
       weights.push_back(weight_of(mode, place, std::min(skipped, length - 1), length));
   }
-  const auto column = at::tensor(weights).to(hidden.options()).unsqueeze(1);
+  const auto column = detail::upload(at::tensor(weights).to(hidden.scalar_type()), hidden.device()).unsqueeze(1);
   const auto terms = mode == Pooling::max ? hidden.masked_fill(column == 0, -HUGE_VAL) : hidden * column;
   return at::segment_reduce(terms, mode == Pooling::max ? "max" : "sum", detail::upload(lengths, hidden.device()), {},
                             {}, 0, /*unsafe=*/true);
@@ -55,6 +59,44 @@ std::vector<std::size_t> chunk_ends(const std::vector<std::int64_t>& lengths, st
   }
   std::ranges::reverse(ends);
   return ends;
+}
+
+/// In a narrow model, threads that share each product wait for each other, so each had better take whole documents.
+/// That needs enough of them to keep all busy. Hooks need not be safe on other threads, and bf16's sums may depend on
+/// how many share them.
+bool suits_threads_apart(const Decoder& model, const PackedTokens& tokens, const PassOptions& pass,
+                         std::int64_t chunk_tokens) {
+  constexpr std::int64_t kWidest = 768;
+  constexpr std::int64_t kFewestChunks = 4;
+  return !at::GradMode::is_enabled() && model.device().is_cpu() && model.dtype() == at::kFloat &&
+         model.config().hidden_size <= kWidest && !model.has_hooks(pass) &&
+         tokens.size() / kFewestChunks >= chunk_tokens &&
+         std::ranges::max(tokens.lengths) <= chunk_tokens / at::get_num_threads();
+}
+
+/// Together, the threads hold `chunk_tokens` tokens.
+at::Tensor pooled_by_threads_apart(const Decoder& model, const SentenceHead& head, const PackedTokens& tokens,
+                                   const PassOptions& pass, std::int64_t chunk_tokens) {
+  const auto ends = chunk_ends(tokens.lengths, chunk_tokens / at::get_num_threads());
+  const at::ThreadLocalState callers_state;
+  const auto callers_products = detail::ProductChoice::current();
+  std::vector<at::Tensor> pooled(ends.size());
+  std::atomic<std::size_t> next = 0;
+  at::parallel_for(0, std::ssize(ends), 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
+    const at::ThreadLocalStateGuard state(callers_state);
+    const detail::ProductChoice choice(model.precision(), callers_products);
+    try {
+      for (auto i = next++; i < ends.size(); i = next++) {
+        const auto begin = i > 0 ? ends[i - 1] : 0;
+        const auto chunk = tokens.document(begin, ends[i] - begin);
+        pooled[i] = head.pool(model.forward(chunk, pass), chunk.lengths);
+      }
+    } catch (...) {
+      next = ends.size();  // Only the caller's thread sees an interrupt.
+      throw;
+    }
+  });
+  return at::cat(pooled);
 }
 
 }  // namespace
@@ -101,6 +143,8 @@ at::Tensor sentence_vectors(const std::shared_ptr<const Decoder>& model, const S
     fail(ErrorKind::unsupported, "LLoPA skips a prompt's upper layers, so it gives no vector for a text.");
   const auto& lengths = tokens.lengths;
   auto fixed = model->pinned(pass);
+  if (suits_threads_apart(*model, tokens, fixed, chunk_tokens))
+    return head.finish(pooled_by_threads_apart(*model, head, tokens, fixed, chunk_tokens));
   std::vector<at::Tensor> pooled;
   for (std::size_t begin = 0; const auto end : chunk_ends(lengths, chunk_tokens)) {
     const auto run = [model, head, fixed, chunk = tokens.document(begin, end - begin)](const detail::Tensors&) {

@@ -229,6 +229,9 @@ class Decoder : public torch::nn::Module {
   /// What such a pass follows: its adapter's, else the model's own, else null.
   [[nodiscard]] std::shared_ptr<const Schedule> schedule(const PassOptions& pass = {}) const;
 
+  /// Whether such a pass calls an adapter's functions, or additions of the model's own.
+  [[nodiscard]] bool has_hooks(const PassOptions& pass = {}) const;
+
   /// The places in `tokens` whose hidden states such a pass computes: all, unless it follows a schedule.
   [[nodiscard]] std::vector<std::int64_t> computed_places(const PackedTokens& tokens,
                                                           const PassOptions& pass = {}) const;
