@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tokengraft/io/linux_calls.h"
+
 namespace tokengraft::cli {
 namespace {
 
@@ -33,7 +35,7 @@ class Pool final : public c10::Allocator {
   void leave() {
     const std::lock_guard lock(mutex_);
     if (--users_ > 0) return;
-    for (const auto& [start, size] : free_) madvise(start, size, MADV_DONTNEED);
+    for (const auto& [start, size] : free_) linux_calls::release_pages(start, size);
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
@@ -53,9 +55,7 @@ class Pool final : public c10::Allocator {
     const auto size = page_ * sysconf(_SC_PHYS_PAGES);
     void* range = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range == MAP_FAILED) return;  // Under a limit on addresses, tensors are allocated as ever.
-#ifdef MADV_HUGEPAGE
-    madvise(range, size, MADV_HUGEPAGE);
-#endif
+    linux_calls::prefer_huge_pages(range, size);
     start_ = static_cast<char*>(range);
     capacity_ = size;
     free_[start_] = size;
@@ -82,7 +82,7 @@ class Pool final : public c10::Allocator {
     if (start < start_ || start >= start_ + capacity_) return previous_->raw_deallocate(start);
     const std::lock_guard lock(mutex_);
     const auto block = free_.insert(taken_.extract(start)).position;
-    if (users_ == 0) madvise(start, block->second, MADV_DONTNEED);
+    if (users_ == 0) linux_calls::release_pages(start, block->second);
     join_next(block);
     if (block != free_.begin()) join_next(std::prev(block));
   }

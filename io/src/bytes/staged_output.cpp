@@ -7,6 +7,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
+#include "tokengraft/io/linux_calls.h"
 #include "tokengraft/io/output.h"
 
 #include "bytes/descriptor.h"
@@ -48,7 +49,7 @@ Descriptor lock_stage(const fs::path& stage, const fs::path& target) {
 }
 
 void replace(const fs::path& target, const fs::path& staged, const fs::path& aside) {
-  if (::renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (linux_calls::exchange_names(staged, target)) return;
   fs::rename(target, aside);  // Network file systems cannot exchange two names.
   if (::rename(staged.c_str(), target.c_str()) == 0) return;
   const int code = errno;

@@ -5,6 +5,7 @@
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/interrupt.h"
 #include "tokengraft/core/progress.h"
+#include "tokengraft/io/linux_calls.h"
 #include "tokengraft/io/output.h"
 
 #include "bytes/descriptor.h"
@@ -64,24 +65,15 @@ class BlockWriter {
       rest = rest.subspan(std::max<ssize_t>(count, 0));
     }
     // The disk starts now, so that the final flush finds little left to do.
-    if (sync_)
-      ::sync_file_range(out.get(), static_cast<off_t>(block.offset), static_cast<off_t>(block.from.size()),
-                        SYNC_FILE_RANGE_WRITE);
+    if (sync_) linux_calls::start_writeback({out.get(), block.offset}, block.from.size());
     if (::close(out.release()) != 0) fail_system("write", path);
   }
 
   /// Returns how much it copied. The plain path takes the rest, and reports what is really wrong.
   static std::uint64_t copy_in_kernel(const Block& block, int out) {
-    std::uint64_t copied = 0;
     const auto& extent = block.from.extents().front();
-    while (extent.file() != nullptr && extent.size == block.from.size() && copied < extent.size) {
-      auto from = static_cast<off_t>(extent.offset + copied);
-      auto to = static_cast<off_t>(block.offset + copied);
-      const auto count = ::copy_file_range(extent.file()->descriptor(), &from, out, &to, extent.size - copied, 0);
-      if (count <= 0) break;
-      copied += count;
-    }
-    return copied;
+    if (extent.file() == nullptr || extent.size != block.from.size()) return 0;
+    return linux_calls::copy_in_kernel({extent.file()->descriptor(), extent.offset}, {out, block.offset}, extent.size);
   }
 
   const std::vector<PlannedFile>& files_;
@@ -95,9 +87,9 @@ class BlockWriter {
 void create(const PlannedFile& file) {
   with_system_errors("create", [&] { fs::create_directories(file.path.parent_path()); });
   const Descriptor out(file.path, O_WRONLY | O_CREAT | O_EXCL);
-  if (::fallocate(out.get(), 0, 0, static_cast<off_t>(file.content.size())) == 0) return;
-  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
-    fail_system(concat("write ", file.content.size(), " bytes to"), file.path);
+  const int code = linux_calls::reserve_space(out.get(), file.content.size());
+  if (code == ENOSPC || code == EDQUOT || code == EFBIG)
+    fail_system(concat("write ", file.content.size(), " bytes to"), file.path, code);
 }
 
 }  // namespace
