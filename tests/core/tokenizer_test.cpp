@@ -102,6 +102,17 @@ TEST_CASE("a batch on many threads equals its texts one by one, even past the wo
   CHECK_FAILS(tokenizer.encode("é\xED\xA0\x80"), "not valid UTF-8 at byte 2");
 }
 
+TEST_CASE("runs between blanks keep their ids when the word cache starts afresh in the middle of a text") {
+  const auto tokenizer = with_stage("pre_tokenizer", R"({"type": "WhitespaceSplit"})");
+  std::mt19937 random(0);
+  for (int round = 0; round < 300; ++round) {
+    std::string text;
+    for (int i = 0; i < 15000; ++i) text += i % 15 == 0 ? " \t\n"[random() % 3] : "aabbcdefgh"[random() % 10];
+    text += text.substr(0, 1500);
+    REQUIRE(tokenizer.encode(text) == tokenizer.encode_with_spans(text).ids);
+  }
+}
+
 TEST_CASE("a stream gives whole characters that add up to the text") {
   const std::vector<std::string> parts = {"a", "b", " ", " ", "é", "雨", "😀", "\uFFFD", "<s>"};
   std::mt19937 random(0);

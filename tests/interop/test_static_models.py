@@ -1,6 +1,7 @@
 """Static models that are fitted, trained and stored in int8, against model2vec and sentence-transformers."""
 
 import fcntl
+import itertools
 import os
 import random
 
@@ -298,6 +299,9 @@ def test_words_that_come_again_get_the_ids_that_tokenizers_gives(encoder, tmp_pa
         "\u0301",
         "\x00",
         "\t",
+        "\r\n",
+        "\x0b",
+        "catcatcatcatcat",
         "\xa0",
         ",",
         *" " * 6,
@@ -306,3 +310,51 @@ def test_words_that_come_again_get_the_ids_that_tokenizers_gives(encoder, tmp_pa
     texts = ["".join(draw.choices(parts, k=12)) for _ in range(300)] + ["cat sat " + "a" * 200]
     ours = tokengraft.load_tokenizer(tmp_path)
     assert [ours.encode(text) for text in texts] == [encoding.ids for encoding in peer.encode_batch(texts)]
+
+
+@pytest.mark.parametrize("stored", [np.int8, np.float32])
+def test_many_texts_on_many_threads_get_model2vecs_vectors(encoder, tmp_path, stored):
+    tokenizer, draw = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json")), np.random.default_rng(0)
+    ids = tokenizer.get_vocab_size()
+    rows, weights = draw.integers(-127, 128, (ids, 21)).astype(stored), draw.random(ids, np.float32)
+    peer = StaticModel(rows, tokenizer, weights=weights, normalize=True)
+    peer.save_pretrained(tmp_path)
+    texts = [*sentences(2000), "", "é" * 9000 + " cat", "cat " * 9000, *sentences(300, seed=1)]
+    embedder, threads = tokengraft.load_embedder(tmp_path), torch.get_num_threads()
+    alone = embedder.embed(texts)
+    assert_close(alone, torch.tensor(peer.encode(texts)))
+    torch.set_num_threads(3)
+    try:
+        with pytest.warns(tokengraft.TokengraftWarning, match=f"2 of {len(texts)} texts were cut"):
+            assert torch.equal(embedder.embed(texts), alone)
+        with pytest.raises(tokengraft.Error, match="Text 701 is not valid UTF-8 at byte 2"):
+            embedder.embed([*texts[:700], b"ab\xff", *texts, b"\xc3"])
+    finally:
+        torch.set_num_threads(threads)
+    with pytest.raises(TypeError, match="Text 2 must be a str, not NoneType"):
+        embedder.embed(["cat", None])
+    with pytest.raises(tokengraft.Error, match="Text 2 is not valid UTF-8: it has a lone surrogate"):
+        embedder.embed(["cat", "\ud83d"])
+
+
+def test_a_table_too_large_to_copy_gets_model2vecs_vectors(encoder, tmp_path):
+    tokenizer = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json"))
+    ids = tokenizer.get_vocab_size()
+    peer = StaticModel(np.random.default_rng(0).random((ids, 16 * (2**20 // ids + 1)), np.float32), tokenizer)
+    peer.save_pretrained(tmp_path)
+    assert_close(tokengraft.load_embedder(tmp_path).embed(sentences(5)), torch.tensor(peer.encode(sentences(5))))
+
+
+def test_the_bytes_that_are_refused_are_those_that_python_cannot_decode(plain):
+    edges = [0x00, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0, 0xC1, 0xC2, 0xDF, 0xE0, 0xE1, 0xEC, 0xED, 0xEE, 0xEF]
+    edges += [0xF0, 0xF1, 0xF3, 0xF4, 0xF5, 0xFF]
+    embedder = tokengraft.load_embedder(plain)
+    for first, second, more in itertools.product(edges, edges, range(3)):
+        text = b"a" * (253 + (first + second) % 4) + bytes([first, second, *[0x80] * more]) + b"b" * (second % 2)
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            with pytest.raises(tokengraft.Error, match=f"not valid UTF-8 at byte {error.start}\\."):
+                embedder.embed([text])
+        else:
+            assert len(embedder.embed([text])) == 1

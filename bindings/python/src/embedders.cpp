@@ -26,6 +26,30 @@ LoadedEmbedder load_embedder(const Arguments& given) {
   });
 }
 
+/// They live as long as the tuple, which no other thread can change.
+std::vector<std::string_view> views_of(const py::tuple& texts) {
+  std::vector<std::string_view> views;
+  views.reserve(texts.size());
+  for (const py::handle text : texts) {
+    if (PyBytes_Check(text.ptr())) {
+      views.push_back(py::reinterpret_borrow<py::bytes>(text));
+      continue;
+    }
+    if (!PyUnicode_Check(text.ptr()))
+      throw py::type_error(
+          concat("Text ", views.size() + 1, " must be a str, not ", Py_TYPE(text.ptr())->tp_name, "."));
+    Py_ssize_t size = 0;
+    const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+    if (bytes == nullptr) {
+      if (!PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) throw py::error_already_set();
+      PyErr_Clear();
+      fail(ErrorKind::damaged, "Text ", views.size() + 1, " is not valid UTF-8: it has a lone surrogate.");
+    }
+    views.emplace_back(bytes, size);
+  }
+  return views;
+}
+
 }  // namespace
 
 void bind_embedders(py::module_& module) {
@@ -42,8 +66,9 @@ void bind_embedders(py::module_& module) {
                              [](const LoadedEmbedder& self) { return printable(self.sources().front().string()); })
       .def_property_readonly("model", [](const LoadedEmbedder& self) { return LoadedModel{self.opened()}; })
       .def("embed",
-           [](const LoadedEmbedder& self, const Texts& texts) {
-             const auto made = released([&] { return self.embed(texts); });
+           [](const LoadedEmbedder& self, const py::tuple& given) {
+             const auto texts = views_of(given);
+             const auto made = released([&] { return self.embed_views(texts); });
              return std::tuple(
                  self.quantizer.quantized(made.vectors), made.truncated, made.unknown,
                  self.quantizer.clipping_warning(self.quantizer.clipped(made.vectors), std::ssize(texts)));

@@ -16,8 +16,8 @@ from ._types import Array, Data, StrPath
 _VECTOR_SETTINGS = ("prompt", "prompt_name", "pooling", "normalize", "dims", "max_len", "precision")
 
 
-def listed(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+def listed(texts: str | Iterable[str]) -> tuple[str, ...]:
+    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 class Embedder:

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include <ATen/Parallel.h>
+
 #include "tokengraft/core/notice.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/sentence_pipeline.h"
@@ -64,8 +66,7 @@ std::size_t median_token_length(const TokenizerSpec& spec) {
 bool cut_to_characters(std::string& text, std::size_t most) {
   if (text.size() <= most) return false;
   std::size_t end = 0;
-  for (std::size_t count = 0; end < text.size() && count < most; ++count)
-    end += first_character(std::string_view(text).substr(end)).size;
+  for (std::size_t count = 0; end < text.size() && (count += (text[end] & 0xC0) != 0x80 ? 1 : 0) <= most;) ++end;
   const bool is_longer = end < text.size();
   text.resize(end);
   return is_longer;
@@ -149,15 +150,20 @@ SentenceTokenizer::Ids SentenceTokenizer::framed(std::span<const std::int64_t> i
 
 SentenceTokenizer::Result SentenceTokenizer::encode_for_table(std::span<const std::string> texts) const {
   std::vector<std::string> prepared;
-  std::vector<bool> were_cut;
-  for (const auto& text : texts)
-    were_cut.push_back(cut_to_characters(prepared.emplace_back(prompt_ + text), max_characters_));
-  Result result{tokenizer_.encode_batch(prepared, {.add_special_tokens = false})};
+  std::vector<bool> were_cut(texts.size());
+  if (!prompt_.empty() || std::ranges::any_of(texts, [&](const auto& text) { return text.size() > max_characters_; })) {
+    for (std::size_t i = 0; i < texts.size(); ++i)
+      were_cut[i] = cut_to_characters(prepared.emplace_back(prompt_ + texts[i]), max_characters_);
+    texts = prepared;
+  }
+  const int threads = at::in_parallel_region() ? 1 : at::get_num_threads();
+  Result result{tokenizer_.encode_batch(texts, {.add_special_tokens = false}, threads)};
   for (std::size_t i = 0; i < texts.size(); ++i) {
     auto& ids = result.documents[i];
     const auto unknown = unknown_id_.value_or(-1);
-    result.unknown +=
-        drops_unknown_ ? static_cast<std::int64_t>(std::erase(ids, unknown)) : std::ranges::count(ids, unknown);
+    const auto unknowns = std::ranges::count(ids, unknown);
+    if (drops_unknown_ && unknowns > 0) std::erase(ids, unknown);
+    result.unknown += unknowns;
     result.truncated += were_cut[i] || std::ssize(ids) > max_len_ ? 1 : 0;
     ids.resize(std::min<std::size_t>(ids.size(), max_len_));
   }

@@ -2,6 +2,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/sentence_pipeline.h"
+#include "tokengraft/io/stored_static_rows.h"
 
 namespace tokengraft {
 namespace {
@@ -13,8 +14,8 @@ const char* static_table_name(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-at::Tensor static_rows(const Checkpoint& checkpoint) {
-  auto rows = checkpoint.tensor(static_table_name(checkpoint)).map().to(at::kFloat);
+StoredStaticRows StoredStaticRows::of(const Checkpoint& checkpoint) {
+  auto rows = checkpoint.tensor(static_table_name(checkpoint)).map();
   if (rows.dim() != 2) fail(ErrorKind::mismatch, "The model's table has shape ", rows.sizes(), ", and is no matrix.");
   // model2vec may let tokens share rows, and keep a weight for each token.
   if (checkpoint.tensors.contains("mapping")) {
@@ -23,12 +24,17 @@ at::Tensor static_rows(const Checkpoint& checkpoint) {
       fail(ErrorKind::damaged, "The model's mapping names rows that it lacks.");
     rows = rows.index_select(0, mapping);
   }
-  if (!checkpoint.tensors.contains("weights")) return rows;
+  if (!checkpoint.tensors.contains("weights")) return {rows};
   const auto weights = checkpoint.tensor("weights").load().to(at::kFloat);
   if (weights.sizes() != rows.sizes().slice(0, 1))
     fail(ErrorKind::mismatch, "The model has ", rows.size(0), " rows, but its weights have shape ", weights.sizes(),
          ".");
-  return rows * weights.unsqueeze(1);
+  return {rows, weights};
+}
+
+at::Tensor static_rows(const Checkpoint& checkpoint) {
+  const auto [values, weights] = StoredStaticRows::of(checkpoint);
+  return weights.defined() ? values.to(at::kFloat) * weights.unsqueeze(1) : values.to(at::kFloat);
 }
 
 void require_static_dtype(DType dtype) {

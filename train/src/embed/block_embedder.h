@@ -3,9 +3,17 @@
 #include <utility>
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/core/utf8.h"
 #include "tokengraft/train/embedder.h"
 
 namespace tokengraft {
+
+template <class Text>
+void require_all_utf8(std::span<const Text> texts) {
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (!is_utf8(texts[i])) require_utf8(texts[i], concat("Text ", i + 1));
+  }
+}
 
 inline void require_finite_vectors(const at::Tensor& vectors) {
   if (!vectors.isfinite().all().item<bool>())

@@ -5,9 +5,10 @@
 
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/utf8.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
+#include "embed/block_embedder.h"
+#include "embed/static_embedder.h"
 #include "embed/static_table.h"
 
 namespace tokengraft {
@@ -16,12 +17,6 @@ namespace {
 /// So many tokens' activations stay in a core's cache, and so many fill another device.
 constexpr std::int64_t kThreadChunkTokens = 512;
 constexpr std::int64_t kDeviceChunkTokens = 32768;
-
-void require_all_utf8(std::span<const std::string> texts) {
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    if (!is_utf8(texts[i])) require_utf8(texts[i], concat("Text ", i + 1));
-  }
-}
 
 }  // namespace
 
@@ -50,16 +45,18 @@ void Embedder::read_pipeline(const EmbedOptions& options) {
   tokenizer_ =
       std::make_shared<SentenceTokenizer>(checkpoint, is_static ? kStaticContext : model()->config().context, options);
   if (is_static) {
-    table_ = opened_.model ? adapted_table(*opened_.model, adapter_).detach().cpu()
-                           : checked_static_rows(checkpoint, tokenizer_->tokenizer());
+    const auto rows = opened_.model ? StoredStaticRows{adapted_table(*opened_.model, adapter_).detach()}
+                                    : StoredStaticRows::of(checkpoint);
+    require_row_for_each_id(rows.values, tokenizer_->tokenizer());
+    table_ = std::make_shared<StaticEmbedder>(rows);
   }
   head_ = read_sentence_head(checkpoint, tokenizer_.get(), options);
-  const auto width = is_static ? table_.size(1) : model()->config().hidden_size * std::ssize(head_.pooling);
+  const auto width = is_static ? table_->width() : model()->config().hidden_size * std::ssize(head_.pooling);
   dims_ = head_.finish(at::zeros({1, width})).size(1);
 }
 
 const OpenModel& Embedder::opened() const {
-  if (table_.defined())
+  if (table_)
     fail(ErrorKind::unsupported, "This is a static model: it has no layers. 'train' trains its table on pairs.");
   return opened_;
 }
@@ -87,10 +84,14 @@ at::Tensor Embedder::embed_ids(const std::vector<std::vector<std::int64_t>>& doc
 }
 
 Embeddings Embedder::embed(std::span<const std::string> texts) const {
+  return embed_views(std::vector<std::string_view>(texts.begin(), texts.end()));
+}
+
+Embeddings Embedder::embed_views(std::span<const std::string_view> texts) const {
+  if (table_) return table_->embed(texts, *tokenizer_, head_, dims_);
   require_all_utf8(texts);
-  const auto [documents, truncated, unknown] = tokenizer_->encode(texts);
-  Embeddings result{table_.defined() ? static_vectors(table_, head_, dims_, documents) : embed_ids(documents),
-                    truncated, 0, unknown};
+  const auto [documents, truncated, unknown] = tokenizer_->encode(std::vector<std::string>(texts.begin(), texts.end()));
+  Embeddings result{embed_ids(documents), truncated, 0, unknown};
   for (const auto& ids : documents) result.tokens += std::ssize(ids);
   return result;
 }

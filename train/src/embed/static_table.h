@@ -3,13 +3,12 @@
 #include "tokengraft/io/load_model.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
-// How a static model runs and trains.
+// How a static model is fitted and trained.
 namespace tokengraft {
 
 using TokenLists = std::vector<SentenceTokenizer::Ids>;
 
-/// `static_rows`, which must be one for each id of the tokenizer.
-at::Tensor checked_static_rows(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
+void require_row_for_each_id(const at::Tensor& rows, const Tokenizer& tokenizer);
 
 /// [lengths, width]: the sum of each run of `ids`' rows, each times any weight that it has in `weights`.
 at::Tensor sum_rows(const at::Tensor& table, const at::Tensor& ids, const at::Tensor& lengths,
@@ -17,10 +16,6 @@ at::Tensor sum_rows(const at::Tensor& table, const at::Tensor& ids, const at::Te
 
 /// [documents, width], with gradients to the table. An empty document has zeros.
 at::Tensor mean_rows(const at::Tensor& table, const PackedTokens& tokens);
-
-/// F32 [documents, dims], with no gradients.
-at::Tensor static_vectors(const at::Tensor& table, const SentenceHead& head, std::int64_t dims,
-                          const TokenLists& documents);
 
 /// The table as an encoder with no layers, so that an Adapter can hold its rows and a Trainer train them.
 std::shared_ptr<Decoder> load_as_encoder(const Checkpoint& checkpoint, const LoadOptions& options);

@@ -40,7 +40,7 @@ AddedTokenMatcher matcher_for(const TokenizerSpec& spec, const Vocabulary& vocab
   return AddedTokenMatcher(std::move(tokens));
 }
 
-/// Whether a text's ids are those of the runs between its spaces, each encoded alone.
+/// Whether a text's ids are those of the runs between its spaces, tabs and line ends, each encoded alone.
 bool ends_all_at_spaces(const TokenizerSpec& spec, const Vocabulary& vocabulary) {
   const auto are_all = [](const std::vector<Component>& steps, const std::set<std::string>& types) {
     return std::ranges::all_of(steps, [&](const Component& step) { return types.contains(step.text("type")); });
@@ -128,7 +128,7 @@ struct Tokenizer::Stages {
   AddedTokenMatcher raw_tokens;
   AddedTokenMatcher normalized_tokens;
   std::unique_ptr<const Model> model;
-  bool caches_runs;  ///< The caches hold raw runs between spaces, which then skip every stage, and not words.
+  bool caches_runs;  ///< The caches hold raw runs between blanks, which then skip every stage, and not words.
   mutable WordCachePool caches;
 };
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "tokengraft/core/sentence_vectors.h"
 #include "tokengraft/io/documents.h"
@@ -12,6 +13,7 @@
 namespace tokengraft {
 
 class SentenceTokenizer;
+class StaticEmbedder;
 
 struct Embeddings {
   at::Tensor vectors;          ///< F32 [texts, dims], on the CPU. A text with no token at all has zeros.
@@ -32,6 +34,9 @@ class Embedder {
 
   /// Through the adapter that was chosen, or else the one that is attached to `model()`, if any.
   [[nodiscard]] Embeddings embed(std::span<const std::string> texts) const;
+
+  /// The same, for texts that lie elsewhere.
+  [[nodiscard]] Embeddings embed_views(std::span<const std::string_view> texts) const;
 
   /// The same for ids that have their special tokens.
   [[nodiscard]] at::Tensor embed_ids(const std::vector<std::vector<std::int64_t>>& documents) const;
@@ -54,7 +59,7 @@ class Embedder {
   OpenModel opened_;
   AdapterChoice adapter_;
   std::shared_ptr<const SentenceTokenizer> tokenizer_;
-  at::Tensor table_;  ///< A static model's rows, which then take the place of any layers.
+  std::shared_ptr<const StaticEmbedder> table_;  ///< A static model's rows, which then take the place of any layers.
   SentenceHead head_;
   std::int64_t dims_ = 0;
 };

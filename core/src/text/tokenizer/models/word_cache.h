@@ -14,8 +14,8 @@
 
 namespace tokengraft::tokenizing {
 
-/// The ids of the words that one thread has met lately, which must be UTF-8. It starts afresh when full, at about 25
-/// MB.
+/// The ids of the words that one thread has met lately, which must be UTF-8. It starts afresh when full, at about
+/// 25 MB.
 class WordCache {
  public:
   using Ids = std::vector<std::int64_t>;
