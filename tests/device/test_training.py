@@ -68,6 +68,13 @@ def test_so_has_each_shape_of_batch_with_wide_heads(assert_gradients, tiny, leng
     assert_gradients(tiny("wide"), examples, "--seq-len", 513, "--batch-size", 2, *flags)
 
 
+@pytest.mark.parametrize("length", [1024, 2048])
+def test_and_so_at_lengths_where_cudnn_has_been_reported_to_give_nan(assert_gradients, tiny, length):
+    """The last token is only a label, so attention sees one fewer."""
+    examples = [random.Random(0).choices(range(11, 1003), k=length)]
+    assert_gradients(tiny("wide"), examples, "--seq-len", length, "--batch-size", 1)
+
+
 def test_and_so_on_quantised_weights(assert_gradients, tiny, tmp_path):
     base = on_the_grid(tiny("qwen3"), tmp_path / "base")
     assert_gradients(base, EXAMPLES, "--seq-len", 256, "--batch-size", 1, "--weights", "q4")

@@ -46,5 +46,6 @@ def test_every_flag_that_a_page_names_exists(tg):
     known = set(re.findall(r"'(--[\w-]+)'", tg.run("completion", "bash").stdout))
     others = {"--no-build-isolation", "--preset", "--build", "--install", "--prefix", "--nproc-per-node", "--ways"}
     others |= {"--jinja", "--no-display-prompt", "--embd-normalize", "--model", "--lora", "--exclude", "--local-dir"}
+    others |= {"--nnodes", "--node-rank", "--master-addr"}
     named = {flag for text in PAGES.texts.values() for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", text)}
     assert named - known - others == set()
