@@ -12,7 +12,7 @@ from pathlib import Path
 
 from corpora import LANGUAGES, europarl
 from held_out import MODEL, bits_per_byte, english, split
-from measure import DATA, TOKENGRAFT, Command, model_folder, print_table, random_model, run, side_by_side
+from measure import TOKENGRAFT, Command, model_folder, print_table, python_with, random_model, run, side_by_side
 
 COUNT, CORPUS_BYTES = 2000, 100_000_000
 TRAIN_BPE = """
@@ -48,11 +48,7 @@ def extend(scratch: Path) -> None:
 
 def tokensurgeon() -> Path:
     """mergekit needs an older transformers, so it has an environment of its own, which shares our PyTorch."""
-    program = DATA / "mergekit" / "bin" / "mergekit-tokensurgeon"
-    if not program.exists():
-        run([sys.executable, "-m", "venv", "--system-site-packages", DATA / "mergekit"])
-        run([program.with_name("python"), "-m", "pip", "install", *MERGEKIT])
-    return program
+    return python_with("mergekit", ["install", *MERGEKIT]).with_name("mergekit-tokensurgeon")
 
 
 def transplant(scratch: Path) -> None:

@@ -1,8 +1,7 @@
-"""Sentence embeddings: speed beside sentence-transformers and ONNX Runtime, and what `prune` and `adapt` cost."""
+"""Sentence embeddings: speed beside its peers, and what `prune` and `adapt` cost."""
 
 import argparse
 import json
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from corpora import english_kinds, translations
 from held_out import split
-from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, run, side_by_side
+from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, python_with, run, side_by_side
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -35,24 +34,36 @@ def found(queries: NDArray[np.float32], targets: NDArray[np.float32]) -> float:
 
 
 def speed() -> None:
-    hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    model, onnx = model_folder(SMALL), hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = model_folder(SMALL)
+    onnx, onnx_int8 = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized")
+    )
+    # Without its telemetry package, OpenVINO reports to no one.
+    python = python_with("int8-peers", ["install", "openvino", "nncf"], ["uninstall", "-y", "openvino-telemetry"])
+    peer: Command = [python, ROOT / "benchmarks/embed_peer.py"]
+    if not (FOLDER / "int8.xml").exists():
+        samples = written("calibration.txt", (pair[1] for pair in translations()[:300]))
+        run([python, ROOT / "benchmarks/embed_quantize.py", model, onnx, samples, FOLDER / "int8.xml"])
     texts = [line for line in english_kinds()[0].splitlines() if line.strip()][:5000]
 
     def programs(lines: Path) -> dict[str, Command]:
-        peer: Command = [sys.executable, ROOT / "benchmarks/embed_peer.py"]
-        return {
-            "tokengraft": [TOKENGRAFT, "embed", model, "--data", lines, "-o", FOLDER / "0.npy", "--force"],
-            "sentence-transformers": [*peer, "sentence-transformers", model, lines, FOLDER / "1.npy"],
-            "ONNX Runtime": [*peer, "onnxruntime", onnx, lines, FOLDER / "2.npy"],
+        ours: Command = [TOKENGRAFT, "embed", model, "--data", lines, "--force", "--dtype"]
+        commands: dict[str, Command] = {
+            "tokengraft, f32": [*ours, "f32", "-o"],
+            "tokengraft, int8": [*ours, "int8", "-o"],
+            "sentence-transformers, f32": [*peer, "sentence-transformers", model, model, lines],
+            "ONNX Runtime, f32": [*peer, "onnxruntime", model, onnx, lines],
+            "ONNX Runtime, int8": [*peer, "onnxruntime", model, onnx_int8, lines],
+            "OpenVINO, int8": [*peer, "openvino", model, FOLDER / "int8.xml", lines],
         }
+        return {name: [*command, FOLDER / f"{i}.npy"] for i, (name, command) in enumerate(commands.items())}
 
     first = side_by_side(programs(written("one.txt", texts[:1])))
     whole = side_by_side(programs(written("many.txt", texts)))
     vectors = [np.load(FOLDER / f"{i}.npy") for i in range(len(whole))]
     print_table(
         "all-MiniLM-L6-v2 on 5,000 sentences",
-        ["", "First vector, s", "All, s", "Sentences/s after the first", "Peak MiB", "Least cosine to ours"],
+        ["", "First vector, s", "All, s", "Sentences/s after the first", "Peak MiB", "Cosine to f32", "Least"],
         (
             [
                 name,
@@ -60,7 +71,7 @@ def speed() -> None:
                 f"{done.seconds:.1f}",
                 f"{len(texts) / (done.seconds - first[name].seconds):.0f}",
                 f"{done.peak_mib:.0f}",
-                f"{(made * vectors[0]).sum(1).min():.6f}",
+                *(f"{of((made * vectors[0]).sum(1)):.5f}" for of in (np.mean, np.min)),
             ]
             for (name, done), made in zip(whole.items(), vectors, strict=True)
         ),

@@ -1,8 +1,9 @@
-"""LoRA and decoding beside PEFT and transformers in f32, on a dense, a hybrid and an experts model.
+"""LoRA and decoding beside PEFT and transformers, on a dense, a hybrid and an experts model.
 
 usage: bench_families.py [KIND...]
 
-Each has random weights in a real model's shape, cut to the layers that the peer can hold.
+Each has random weights in a real model's shape, cut to the layers that the peer can hold. We train with `--dtype auto`,
+and PEFT in its fastest type. Both decode in f32.
 """
 
 import json
@@ -10,15 +11,15 @@ import os
 import sys
 from pathlib import Path
 
-from bench_train import BATCH, LENGTH, PEER, RANK
+from bench_train import BATCH, CPU_FLOATS, LENGTH, PEER, RANK
 from measure import DATA, ROOT, TOKENGRAFT, Command, print_table, random_model, run
 
 KINDS = ["smollm3-3b-cut", "qwen3.5-0.8b-cut", "qwen3-30b-a3b-cut"]
 TRAINING_STEPS, NEW_TOKENS = 2, 48
 
 
-def compared(kind: str, work: str, count: int, seconds: str, ours: Command, theirs: Command) -> list[str]:
-    own, peer = run(ours), run(theirs)
+def compared(kind: str, work: str, count: int, seconds: str, ours: Command, *theirs: Command) -> list[str]:
+    own, peer = run(ours), min(map(run, theirs), key=lambda done: json.loads(done.stdout)[seconds])
     results = [json.loads(done.stdout) for done in (own, peer)]
     assert all(results[0].get(key) == results[1].get(key) for key in ("ids", "tokens") if key in results[1]), results
     speed, peer_speed = (count / result[seconds] for result in results)
@@ -32,11 +33,10 @@ def training(model: Path) -> list[str]:
     lines = ([(line * 977 + i) ** 2 % 100_003 for i in range(LENGTH + 1)] for line in range(TRAINING_STEPS * BATCH))
     data.write_text("".join(json.dumps({"input_ids": ids}) + "\n" for ids in lines))
     flags: Command = ["--lora-rank", RANK, "--batch-size", BATCH, "--seq-len", LENGTH + 1, "--force", "--json"]
-    settings = dict(
-        device="cpu", dtype="f32", model=str(model), data=str(data), rank=RANK, batch=BATCH, rows=[], pack=0
-    )
+    settings = dict(device="cpu", model=str(model), data=str(data), rank=RANK, batch=BATCH, rows=[], pack=0)
+    theirs: list[Command] = [[*PEER, json.dumps(settings | {"dtype": dtype})] for dtype in CPU_FLOATS]
     ours: Command = [TOKENGRAFT, "train", model, "--data", data, "-o", DATA / "train-out", *flags]
-    return compared(model.name, "LoRA", TRAINING_STEPS * BATCH * LENGTH, "seconds", ours, [*PEER, json.dumps(settings)])
+    return compared(model.name, "LoRA", TRAINING_STEPS * BATCH * LENGTH, "seconds", ours, *theirs)
 
 
 def decoding(model: Path) -> list[str]:

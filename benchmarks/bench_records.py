@@ -3,10 +3,9 @@
 import os
 import sys
 import tempfile
-from pathlib import Path
 
 from held_out import MODEL
-from measure import DATA, TOKENGRAFT, Command, model_folder, print_table, run
+from measure import DATA, TOKENGRAFT, Command, model_folder, print_table, python_with, run
 
 PEERS = ["trl==1.20.0", "datasets==5.2.0"]
 
@@ -46,15 +45,6 @@ next(iter(trl.SFTTrainer(model, config, train_dataset=chats).get_train_dataloade
 """
 
 
-def python_with_trl() -> Path:
-    """An environment of its own, which shares our PyTorch and transformers."""
-    python = DATA / "trl" / "bin" / "python"
-    if not python.with_name("trl").exists():
-        run([sys.executable, "-m", "venv", "--system-site-packages", DATA / "trl"])
-        run([python, "-m", "pip", "install", *PEERS])
-    return python
-
-
 def main() -> None:
     folder = DATA / "records"
     if not (folder / "1000.parquet").exists():
@@ -66,7 +56,15 @@ def main() -> None:
         commands: dict[str, Command] = {
             "tokengraft, 100 MB": [TOKENGRAFT, "train", model, "--data", small, *flags],
             "tokengraft, 1 GB": [TOKENGRAFT, "train", model, "--data", large, *flags],
-            "datasets and TRL, 100 MB": [python_with_trl(), "-c", TRL, model, small, scratch, os.cpu_count() or 1],
+            "datasets and TRL, 100 MB": [
+                python_with("trl", ["install", *PEERS]),
+                "-c",
+                TRL,
+                model,
+                small,
+                scratch,
+                os.cpu_count() or 1,
+            ],
         }
         runs = {name: run(command) for name, command in commands.items()}
     rows = [(name, f"{done.seconds:.1f}", f"{done.peak_mib:.0f}") for name, done in runs.items()]

@@ -1,12 +1,16 @@
 """Static models of all-MiniLM-L6-v2: how near a fit or training brings them to it, and their speed beside model2vec.
 
 The fit's and the training's settings were chosen on WordNet and Europarl, and so neither is scored here.
+Give `quality` or `speed` to run only that part.
 """
 
+import itertools
 import json
 import statistics
+import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -66,43 +70,55 @@ def quality(kind: str, learned: Pairs, held_out: Pairs, plain: Path, scratch: Pa
     print_table(title, ["Table", "Recall at 1", "Gap closed", "nDCG at 10", "Gap closed", "Seconds", "Peak MiB"], rows)
 
 
-def speed(model: Path) -> None:
-    """Each round loads both anew, as both remember the words that they have met."""
+def speed(models: dict[str, Path]) -> None:
+    """Each round loads all anew, as both programs remember the words that they have met."""
     from model2vec import StaticModel
 
     import tokengraft
 
+    warnings.simplefilter("ignore", tokengraft.TokengraftWarning)
+    programs: dict[tuple[str, str], Callable[[], Callable[[list[str]], object]]] = {}
+    for dtype, model in models.items():
+        programs["ours", dtype] = lambda model=model: tokengraft.load_embedder(model).embed
+        programs["peer", dtype] = lambda model=model: StaticModel.from_pretrained(model).encode
+    # Its own int8 has one scale for the whole table, and so no weights to multiply by.
+    programs["peer", "its int8"] = lambda: StaticModel.from_pretrained(models["f32"], quantize_to="int8").encode
     rows = []
     for kind, texts in {
-        "Sentences": [line for line in europarl("english").splitlines() if line],
-        "Articles": [article for _, article in news()],
+        "English sentences": [line for line in europarl("english").splitlines() if line],
+        "articles": [article for _, article in news()],
+        "Greek sentences": [line for line in europarl("greek").splitlines() if line],
     }.items():
-        seconds: dict[tuple[str, str], list[float]] = {}
+        seconds: dict[tuple[str, str, str], list[float]] = {}
         for _ in range(ROUNDS):
-            programs: dict[str, Callable[[list[str]], object]] = {
-                "ours": tokengraft.load_embedder(model).embed,
-                "peer": StaticModel.from_pretrained(model).encode,
-            }
-            for name, embed in programs.items():
+            for name, load in programs.items():
+                embed = load()
                 embed(["model2vec builds its backend in the first call."])
                 for call in "first", "again":
                     start = time.perf_counter()
                     embed(texts)
-                    seconds.setdefault((name, call), []).append(time.perf_counter() - start)
-        for call in "first", "again":
-            ours, peer = (statistics.median(seconds[name, call]) for name in ("ours", "peer"))
-            rates = [f"{len(texts) / each:,.0f}" for each in (ours, peer)]
-            rows.append([f"{len(texts):,} {kind.lower()}", call, *rates, f"{peer / ours:.1f}"])
-    print_table("Texts a second", ["Texts", "Call", "tokengraft", "model2vec", "Times as fast"], rows)
+                    seconds.setdefault((*name, call), []).append(time.perf_counter() - start)
+        rates = {key: len(texts) / statistics.median(each) for key, each in seconds.items()}
+        for dtype, call in itertools.product(models, ("first", "again")):
+            ours = rates["ours", dtype, call]
+            peer = max(
+                rate for (name, its, when), rate in rates.items() if (name, when) == ("peer", call) and dtype in its
+            )
+            rows.append([f"{len(texts):,} {kind}", dtype, call, f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.1f}"])
+    print_table("Texts a second", ["Texts", "Table", "Call", "tokengraft", "model2vec", "Times as fast"], rows)
 
 
 def main() -> None:
+    parts = sys.argv[1:] or ["quality", "speed"]
     with tempfile.TemporaryDirectory() as folder:
-        scratch, plain = Path(folder), Path(folder) / "plain"
+        scratch, plain, small = Path(folder), Path(folder) / "plain", Path(folder) / "small"
         run([TOKENGRAFT, "embeddings", "static", model_folder(TEACHER), "-o", plain])
-        quality("Reuters, headline to article", news(), news("test")[:QUERIES], plain, scratch)
-        quality("Science news, a sentence to the next", *science(), plain, scratch)
-        speed(scratch / "Fitted")
+        if "quality" in parts:
+            quality("Reuters, headline to article", news(), news("test")[:QUERIES], plain, scratch)
+            quality("Science news, a sentence to the next", *science(), plain, scratch)
+        if "speed" in parts:
+            run([TOKENGRAFT, "convert", plain, "--dtype", "int8", "-o", small])
+            speed({"f32": plain, "int8": small})
 
 
 if __name__ == "__main__":

@@ -69,9 +69,9 @@ def main() -> None:
         print_table("Add 16 tokens to llama-1b (2.4 GB)", ["Program", "Seconds", "Peak MiB"], rows)
         speedup = runs["transformers"].seconds / runs["mvn, --no-sync"].seconds
         slowdown = runs["mvn"].seconds / runs["cp -r && sync"].seconds
-        print(
-            f"\nmvn: {speedup:.1f} times transformers' speed with --no-sync; {slowdown:.2f} times cp's time with sync."
-        )
+        unsynced = runs["mvn, --no-sync"].seconds / runs["cp -r"].seconds
+        print(f"\nmvn with --no-sync: {speedup:.1f} times transformers' speed, and {unsynced:.2f} times cp's time.")
+        print(f"mvn with sync: {slowdown:.2f} times cp's time.")
     if "layers" in parts:
         deep = DATA / "llama-1b-deep"
         with_more_layers(source, deep, 10)

@@ -27,6 +27,7 @@ from measure import BIN, DATA, ROOT, TOKENGRAFT, Command, model_folder, print_ta
 
 PEER: Command = [sys.executable, ROOT / "benchmarks" / "train_peer.py"]
 RANK, BATCH, LENGTH, NEW_ROWS = 16, 4, 256, 2000
+CPU_FLOATS = ["f32", "bf16"] if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else ["f32"]
 PACKED_LENGTH = 768
 """Holds about as many tokens as a batch of chats."""
 
@@ -184,9 +185,8 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     DATA.mkdir(parents=True, exist_ok=True)
     model = model_folder(options.model) if "/" in options.model else random_model(options.model)
-    floats = ["f32", "bf16"] if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else ["f32"]
     for name in options.works or WORKS:
-        compare(name, WORKS[name](model, options.steps), "cpu", [*floats, "int8"], floats)
+        compare(name, WORKS[name](model, options.steps), "cpu", [*CPU_FLOATS, "int8"], CPU_FLOATS)
 
 
 if __name__ == "__main__":

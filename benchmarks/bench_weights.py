@@ -9,7 +9,18 @@ import sys
 from pathlib import Path
 
 from held_out import MODEL, bits_per_byte, english
-from measure import DATA, ROOT, TOKENGRAFT, Command, model_folder, print_table, random_model, run, side_by_side
+from measure import (
+    DATA,
+    ROOT,
+    TOKENGRAFT,
+    Command,
+    model_folder,
+    print_table,
+    python_with,
+    random_model,
+    run,
+    side_by_side,
+)
 
 WIDTHS: dict[str, Command] = {"bf16": [], "q8": ["--weights", "q8"], "q4": ["--weights", "q4"]}
 STEPS, PROMPT = 64, 512
@@ -40,12 +51,8 @@ with open(sys.argv[1] + "/model.safetensors", "wb") as file:
 
 def native_llama_cpp() -> Path:
     """conda-forge's build lacks AVX2, so this one is compiled here, once, in an environment of its own."""
-    python = DATA / "llama-cpp" / "bin" / "python"
-    if not any(python.parents[1].glob("lib/*/site-packages/llama_cpp")):
-        run([sys.executable, "-m", "venv", "--system-site-packages", python.parents[1]])
-        options = ["--no-binary", "llama-cpp-python", "-Ccmake.args=-DGGML_NATIVE=ON;-DLLAVA_BUILD=OFF"]
-        run([python, "-m", "pip", "install", "llama-cpp-python", *options])
-    return python
+    options = ["--no-binary", "llama-cpp-python", "-Ccmake.args=-DGGML_NATIVE=ON;-DLLAVA_BUILD=OFF"]
+    return python_with("llama-cpp", ["install", "llama-cpp-python", *options])
 
 
 def speed() -> None:

@@ -57,6 +57,17 @@ def random_model(kind: str) -> Path:
     return folder
 
 
+def python_with(name: str, *pip_commands: Command) -> Path:
+    """The interpreter of an environment for peers, made once. It shares our packages, and has what pip adds."""
+    python, done = DATA / name / "bin" / "python", DATA / name / "installed"
+    if not done.exists():
+        run([sys.executable, "-m", "venv", "--system-site-packages", DATA / name])
+        for command in pip_commands:
+            run([python, "-m", "pip", *command])
+        done.touch()
+    return python
+
+
 def side_by_side(
     commands: Mapping[str, Command], rounds: int = 3, before: Callable[[], None] = lambda: None
 ) -> dict[str, Run]:
