@@ -8,6 +8,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "tokengraft/core/detail/matmul.h"
+#include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/generation.h"
 #include "tokengraft/core/sampling.h"
 
@@ -50,6 +51,21 @@ TEST_CASE("packed documents do not see each other") {
     for (const auto& ids : documents) alone.push_back(model->forward(PackedTokens::of(ids)));
     CHECK(error(model->forward(PackedTokens::pack(documents)), at::cat(alone)) < 1e-4);
   }
+}
+
+TEST_CASE("in bf16, with the products fixed, a document has the same bits packed as alone", "[kernels]") {
+  const auto model = random_model(config_of(GENERATE(kGpt2, kLlama, kGemma2)), at::kBFloat16);
+  const detail::ProductChoice choice(model->precision(), detail::Products::as_for_many);
+  const std::vector documents{some_ids(2), some_ids(300), some_ids(5), some_ids(31), some_ids(130)};
+  std::vector<at::Tensor> alone;
+  for (const auto& ids : documents) alone.push_back(model->forward(PackedTokens::of(ids)));
+  CHECK(model->forward(PackedTokens::pack(documents)).equal(at::cat(alone)));
+
+  // Rounding to bf16 hides most last bits of so small a model. A product in f32 shows them.
+  const FrozenLinear linear({{.weight = at::randn({70, 700})}}, Ops::tuned);
+  const auto x = at::randn({100, 700});
+  for (const std::int64_t count : {1, 2, 33})
+    CHECK(linear.forward(x.narrow(0, 0, count)).equal(linear.forward(x).narrow(0, 0, count)));
 }
 
 TEST_CASE("ranges of layers add up to the whole, and never split layers that share keys") {

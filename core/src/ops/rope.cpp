@@ -83,7 +83,9 @@ RopeTable::RopeTable(const Rope& rope, const at::Tensor& positions, std::span<co
       each.push_back(rope_frequencies(rope, length, positions.device()).expand({tokens, 1, -1}));
     frequencies = at::cat(each);
   }
-  const auto angles = positions.to(at::kFloat).reshape({-1, 1, 1}) * frequencies;
+  // In f64 the sines are too: on ARM, the last bit of one depends on the angles beside it.
+  const auto angles =
+      (positions.to(at::kFloat).reshape({-1, 1, 1}) * frequencies).to(at::promote_types(dtype, at::kFloat));
   cos_ = angles.cos().mul_(rope.magnitude).to(dtype);
   sin_ = angles.sin().mul_(rope.magnitude).to(dtype);
 }

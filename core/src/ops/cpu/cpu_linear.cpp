@@ -90,14 +90,17 @@ at::Tensor few_tokens_linear(const at::Tensor& input, at::TensorList weights) {
   return output;
 }
 
+/// The order of LibTorch's sums depends on the number of rows, so fixed products take the panels even where those are
+/// not tuned.
+bool prefers_panels() { return kernels::suits_panels() || !detail::ProductChoice::is_free(); }
+
 bool suits_panels(const at::Tensor& x, at::TensorList weights) {
-  return x.scalar_type() == at::kFloat && x.is_cpu() && kernels::suits_panels() &&
+  return x.scalar_type() == at::kFloat && x.is_cpu() && prefers_panels() &&
          std::ranges::all_of(weights,
                              [](const at::Tensor& weight) { return kernel_reads(weight) || kernel_reads(weight.t()); });
 }
 
 void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
-  // The order of LibTorch's sums depends on the number of rows.
   const bool is_fixed = !detail::ProductChoice::is_free();
   if (is_fixed && a.is_cpu() && a.scalar_type() == at::kBFloat16) {
     const auto wide = output.to(at::kFloat);
@@ -105,7 +108,7 @@ void multiply_into(const at::Tensor& output, const at::Tensor& a, const at::Tens
     output.copy_(wide);
     return;
   }
-  if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && kernels::suits_panels() &&
+  if (a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat && prefers_panels() &&
       (a.size(0) > 1 || is_fixed) && a.size(1) > 0 && (b.stride(0) == 1 || b.stride(1) == 1) && output.stride(1) == 1) {
     return multiply_by_panels(a, matrix_of(b), output, accumulate ? output : at::Tensor());
   }
