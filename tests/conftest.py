@@ -57,6 +57,16 @@ def example():
     return run
 
 
+@pytest.fixture
+def threads():
+    """Sets how many threads this process computes with, until the test ends."""
+    import torch
+
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def data():
     return ROOT / "tests" / "data"

@@ -177,15 +177,11 @@ def test_a_file_streams_in_order_and_no_vector_depends_on_its_neighbours(tg, enc
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("dtype", ["f32", "auto"])
 @pytest.mark.filterwarnings("ignore::tokengraft.TokengraftWarning")
-def test_threads_that_each_take_whole_texts_give_the_vectors_of_a_few(encoder, family, dtype):
-    embedder, threads = tokengraft.load_embedder(encoder(family), dtype=dtype), torch.get_num_threads()
+def test_threads_that_each_take_whole_texts_give_the_vectors_of_a_few(encoder, family, dtype, threads):
+    embedder = tokengraft.load_embedder(encoder(family), dtype=dtype)
     few = embedder.embed(TEXTS)
-    torch.set_num_threads(3)
-    try:
-        many = embedder.embed(list(TEXTS) * 200)
-    finally:
-        torch.set_num_threads(threads)
-    assert_close(many, few.repeat(200, 1), 1e-5)
+    threads(3)
+    assert_close(embedder.embed(list(TEXTS) * 200), few.repeat(200, 1), 1e-5)
 
 
 def test_a_bad_record_late_in_a_file_leaves_nothing(tg, encoder, tmp_path):

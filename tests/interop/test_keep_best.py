@@ -210,7 +210,8 @@ def test_a_state_that_lost_its_best_is_refused(tg, judged, files, whole, tmp_pat
     assert digest(out) == before
 
 
-def test_a_live_model_is_left_with_the_best_and_resumes_from_the_last(tiny, files, whole, tmp_path):
+def test_a_live_model_is_left_with_the_best_and_resumes_from_the_last(tiny, files, whole, tmp_path, threads):
+    threads(1)  # As `whole` had: at this rate, the last bits of other sums grow to percents.
     model, data, held_out = tokengraft.load_model(tiny("llama")), files / "few.jsonl", files / "held_out.jsonl"
     parts = dict(rows="5,698", lora_rank=4, lora_dropout=0.1)
     options = dict(lr=0.02, seq_len=64, decay="constant", warmup=0, eval_every=2)
@@ -219,7 +220,7 @@ def test_a_live_model_is_left_with_the_best_and_resumes_from_the_last(tiny, file
     options |= dict(steps=STEPS, resume=True)
     run = tokengraft.train(model, data, tmp_path, eval_data=held_out, **options)
     for key in "best_step", "first_eval_loss", "eval_loss", "last_loss":
-        assert run[key] == pytest.approx(whole[key], rel=1e-3)
+        assert run[key] == whole[key]
     with pytest.warns(tokengraft.TokengraftWarning) as caught:
         assert tokengraft.train(model, data, tmp_path, eval_data=data, **options)["first_eval_loss"] is None
     assert "no score of step 0" in str(caught[-1].message)

@@ -313,24 +313,21 @@ def test_words_that_come_again_get_the_ids_that_tokenizers_gives(encoder, tmp_pa
 
 
 @pytest.mark.parametrize("stored", [np.int8, np.float32])
-def test_many_texts_on_many_threads_get_model2vecs_vectors(encoder, tmp_path, stored):
+def test_many_texts_on_many_threads_get_model2vecs_vectors(encoder, tmp_path, stored, threads):
     tokenizer, draw = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json")), np.random.default_rng(0)
     ids = tokenizer.get_vocab_size()
     rows, weights = draw.integers(-127, 128, (ids, 21)).astype(stored), draw.random(ids, np.float32)
     peer = StaticModel(rows, tokenizer, weights=weights, normalize=True)
     peer.save_pretrained(tmp_path)
     texts = [*sentences(2000), "", "é" * 9000 + " cat", "cat " * 9000, *sentences(300, seed=1)]
-    embedder, threads = tokengraft.load_embedder(tmp_path), torch.get_num_threads()
+    embedder = tokengraft.load_embedder(tmp_path)
     alone = embedder.embed(texts)
     assert_close(alone, torch.tensor(peer.encode(texts)))
-    torch.set_num_threads(3)
-    try:
-        with pytest.warns(tokengraft.TokengraftWarning, match=f"2 of {len(texts)} texts were cut"):
-            assert torch.equal(embedder.embed(texts), alone)
-        with pytest.raises(tokengraft.Error, match="Text 701 is not valid UTF-8 at byte 2"):
-            embedder.embed([*texts[:700], b"ab\xff", *texts, b"\xc3"])
-    finally:
-        torch.set_num_threads(threads)
+    threads(3)
+    with pytest.warns(tokengraft.TokengraftWarning, match=f"2 of {len(texts)} texts were cut"):
+        assert torch.equal(embedder.embed(texts), alone)
+    with pytest.raises(tokengraft.Error, match="Text 701 is not valid UTF-8 at byte 2"):
+        embedder.embed([*texts[:700], b"ab\xff", *texts, b"\xc3"])
     with pytest.raises(TypeError, match="Text 2 must be a str, not NoneType"):
         embedder.embed(["cat", None])
     with pytest.raises(tokengraft.Error, match="Text 2 is not valid UTF-8: it has a lone surrogate"):
