@@ -12,6 +12,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +80,8 @@ def speed(models: dict[str, Path]) -> None:
     warnings.simplefilter("ignore", tokengraft.TokengraftWarning)
     programs: dict[tuple[str, str], Callable[[], Callable[[list[str]], object]]] = {}
     for dtype, model in models.items():
-        programs["ours", dtype] = lambda model=model: tokengraft.load_embedder(model).embed
-        programs["peer", dtype] = lambda model=model: StaticModel.from_pretrained(model).encode
+        programs["ours", dtype] = partial(lambda folder: tokengraft.load_embedder(folder).embed, model)
+        programs["peer", dtype] = partial(lambda folder: StaticModel.from_pretrained(folder).encode, model)
     # Its own int8 has one scale for the whole table, and so no weights to multiply by.
     programs["peer", "its int8"] = lambda: StaticModel.from_pretrained(models["f32"], quantize_to="int8").encode
     rows = []

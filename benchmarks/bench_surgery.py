@@ -57,13 +57,15 @@ def main() -> None:
         copies: dict[str, Command] = {
             "cp -r": ["cp", "-r", source, out],
             "mvn, --no-sync": add_tokens(source, "--init=mvn", "--no-sync"),
+        }
+        flushed: dict[str, Command] = {
             "cp -r && sync": ["sh", "-c", 'cp -r "$0" "$1" && sync', source, out],
             "mvn": add_tokens(source, "--init=mvn"),
             "auto": add_tokens(source),
         }
         clear()
         run(copies["cp -r"])  # Warms the page cache.
-        runs = side_by_side(copies, 7, clear)
+        runs = side_by_side(copies, 15, clear) | side_by_side(flushed, 5, clear)
         runs |= side_by_side({"transformers": [sys.executable, "-c", TRANSFORMERS, source, out, *TOKENS]}, 3, clear)
         rows = [(name, f"{r.seconds:.2f}", f"{r.peak_mib:.0f}") for name, r in runs.items()]
         print_table("Add 16 tokens to llama-1b (2.4 GB)", ["Program", "Seconds", "Peak MiB"], rows)

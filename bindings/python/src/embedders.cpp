@@ -32,7 +32,7 @@ std::vector<std::string_view> views_of(const py::tuple& texts) {
   views.reserve(texts.size());
   for (const py::handle text : texts) {
     if (PyBytes_Check(text.ptr())) {
-      views.push_back(py::reinterpret_borrow<py::bytes>(text));
+      views.emplace_back(PyBytes_AsString(text.ptr()), PyBytes_Size(text.ptr()));
       continue;
     }
     if (!PyUnicode_Check(text.ptr()))

@@ -103,8 +103,9 @@ void ExampleStore::pack() {
   };
   shuffle_items(examples, seed);
   for (const Place example : examples) {
-    auto home = std::ranges::find_if(
-        open, [&](const auto& one) { return layout.packs && one.size + std::int64_t{example.size} <= seq_len; });
+    auto home = std::ranges::find_if(open, [&](const auto& one) {
+      return layout.packs && one.size + static_cast<std::int64_t>(example.size) <= seq_len;
+    });
     if (home == open.end()) {
       if (open.size() == kOpenSequences) close(std::ranges::max_element(open, {}, &Sequence::size));
       home = open.emplace(open.end());
