@@ -57,7 +57,8 @@ arm_build() {
   fill_once "$parts/pip" unpack_torch "$(grep -oP 'libtorch ==\K[0-9.]+' environment.yml)"
   # Quicker to compile than -O2, and it still fuses products with sums, as a release does on ARM.
   cmake -B "$tree" -G Ninja --log-level=WARNING --toolchain tests/arm/toolchain.cmake -DARM_PARTS="$parts" \
-    -DCMAKE_CXX_FLAGS_RELEASE='-O1 -fexpensive-optimizations -DNDEBUG' -DTOKENGRAFT_TORCH_ROOT="$parts/pip/torch" >&2
+    -DCMAKE_CXX_FLAGS_RELEASE='-O1 -fexpensive-optimizations -DNDEBUG' -DTOKENGRAFT_TORCH_ROOT="$parts/pip/torch" \
+    -DOpenMP_gomp_LIBRARY="$parts/pip/torch/lib/libgomp.so.1" >&2
   cmake --build "$tree" --parallel "${JOBS:-$(nproc)}" --target "$1" >&2
 }
 

@@ -334,6 +334,24 @@ def test_many_texts_on_many_threads_get_model2vecs_vectors(encoder, tmp_path, st
         embedder.embed(["cat", "\ud83d"])
 
 
+def test_a_table_of_texts_is_not_taken_for_the_names_of_its_columns(plain):
+    import pandas as pd
+
+    embedder, table = tokengraft.load_embedder(plain), {"text": sentences(3)}
+    for whole in table, pd.DataFrame(table):
+        with pytest.raises(TypeError, match=f"Give one column of the {type(whole).__name__}"):
+            embedder.embed(whole)
+    assert torch.equal(embedder.embed(pd.DataFrame(table)["text"]), embedder.embed(table["text"]))
+
+
+def test_all_three_programs_cut_a_long_text_before_they_drop_its_unknown_tokens(plain):
+    texts = ["☃ " * 511 + "a b", "☃ a " * 300 + "b " * 100, "a " * 512 + "b " * 100]
+    with pytest.warns(tokengraft.TokengraftWarning, match="3 of 3 texts were cut|unknown token"):
+        vectors = tokengraft.load_embedder(plain).embed(texts)
+    assert_close(vectors, torch.tensor(StaticModel.from_pretrained(plain).encode(texts)))
+    assert_close(vectors, theirs(plain, texts))
+
+
 def test_a_table_too_large_to_copy_gets_model2vecs_vectors(encoder, tmp_path):
     tokenizer = Tokenizer.from_file(str(encoder("bert") / "tokenizer.json"))
     ids = tokenizer.get_vocab_size()

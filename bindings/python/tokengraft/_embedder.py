@@ -1,6 +1,6 @@
 """Vectors for texts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,8 @@ _VECTOR_SETTINGS = ("prompt", "prompt_name", "pooling", "normalize", "dims", "ma
 
 
 def listed(texts: str | Iterable[str]) -> tuple[str, ...]:
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise TypeError(f"Give one column of the {type(texts).__name__}, not the whole of it.")
     return (texts,) if isinstance(texts, str) else tuple(texts)
 
 

@@ -160,12 +160,12 @@ SentenceTokenizer::Result SentenceTokenizer::encode_for_table(std::span<const st
   Result result{tokenizer_.encode_batch(texts, {.add_special_tokens = false}, threads)};
   for (std::size_t i = 0; i < texts.size(); ++i) {
     auto& ids = result.documents[i];
+    result.truncated += were_cut[i] || std::ssize(ids) > max_len_ ? 1 : 0;
+    ids.resize(std::min<std::size_t>(ids.size(), max_len_));
     const auto unknown = unknown_id_.value_or(-1);
     const auto unknowns = std::ranges::count(ids, unknown);
     if (drops_unknown_ && unknowns > 0) std::erase(ids, unknown);
     result.unknown += unknowns;
-    result.truncated += were_cut[i] || std::ssize(ids) > max_len_ ? 1 : 0;
-    ids.resize(std::min<std::size_t>(ids.size(), max_len_));
   }
   return result;
 }

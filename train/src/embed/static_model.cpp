@@ -153,7 +153,10 @@ Checkpoint static_model(const Checkpoint& base, const StaticOptions& options) {
   if (std::ranges::count(spec.tokens_by_id(), "") > 0)
     fail(ErrorKind::unsupported, "Some ids have no token, and model2vec needs one for each.");
   if (TextPreparation::of(source).lower_case) spec.lower_case_first();
-  for (const char* stage : {"post_processor", "padding", "truncation"}) spec.pipeline[stage] = nullptr;
+  for (const char* stage : {"post_processor", "padding"}) spec.pipeline[stage] = nullptr;
+  // model2vec reads the limit in config.json, and sentence-transformers here.
+  spec.pipeline["truncation"] = {
+      {"direction", "Right"}, {"max_length", kStaticMaxLength}, {"strategy", "LongestFirst"}, {"stride", 0}};
 
   const auto words = add_words(spec, embedder.tokenizer().tokenizer(), options.vocabulary);
   const auto rows = table_of(embedder, spec, words, dims, options);
