@@ -35,7 +35,7 @@ def training(model: Path) -> list[str]:
     flags: Command = ["--lora-rank", RANK, "--batch-size", BATCH, "--seq-len", LENGTH + 1, "--force", "--json"]
     settings = dict(device="cpu", model=str(model), data=str(data), rank=RANK, batch=BATCH, rows=[], pack=0)
     theirs: list[Command] = [[*PEER, json.dumps(settings | {"dtype": dtype})] for dtype in CPU_FLOATS]
-    ours: Command = [TOKENGRAFT, "train", model, "--data", data, "-o", DATA / "train-out", *flags]
+    ours: Command = [TOKENGRAFT, "train", model, "--data", data, "-o", DATA / "train-out", "--dtype=auto", *flags]
     return compared(model.name, "LoRA", TRAINING_STEPS * BATCH * LENGTH, "seconds", ours, *theirs)
 
 
