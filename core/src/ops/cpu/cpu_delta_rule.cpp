@@ -30,21 +30,10 @@ using kernels::WideFloats;
 /// The backward pass builds the states again, so many at a time, from the one before them.
 constexpr std::int64_t kChunk = 8;
 
-TOKENGRAFT_INLINE float lane_sum(const Floats& x) {
-  auto half = __builtin_shufflevector(x, x, 0, 1, 2, 3) + __builtin_shufflevector(x, x, 4, 5, 6, 7);
-  half += __builtin_shufflevector(half, half, 2, 3, 2, 3);
-  return half[0] + half[1];
-}
-
-TOKENGRAFT_INLINE float lane_sum(const WideFloats& x) {
-  return lane_sum(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7) +
-                  __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15));
-}
-
 /// A strip's share of one row.
 template <class Vector, int Count>
 struct Piece {
-  static constexpr std::int64_t kWidth = Count * sizeof(Vector) / sizeof(float);
+  static constexpr std::int64_t kWidth = Count * kernels::kLanesOf<Vector>;
   alignas(sizeof(Vector)) Vector parts[Count] = {};
 
   TOKENGRAFT_INLINE static Piece of(const float* from, std::int64_t width) {
@@ -218,10 +207,10 @@ Tensors gradients_of(const Steps& steps, std::span<const std::int64_t> lengths, 
           const auto written = error * *b[t];
           const auto of_value = recalled * *b[t];
           of_value.store(dv[t] + s.first, s.width);
-          *db[t] += lane_sum(recalled.times(error));
+          *db[t] += kernels::sum(recalled.times(error));
 
           const float decay = *a[t];
-          const float along_key = lane_sum(written.times(of_output));
+          const float along_key = kernels::sum(written.times(of_output));
           const P* const before = state_at(t);
           float *of_query = dq[t], *of_key = dk[t];
           auto of_decay = P().times(P());
@@ -229,15 +218,15 @@ Tensors gradients_of(const Steps& steps, std::span<const std::int64_t> lengths, 
           for (std::int64_t i = 0; i < s.rows; ++i) {
             auto row = carried[i];
             row.add(query[i], of_output);
-            of_query[i] += lane_sum(before[i].times(of_output)) + key[i] * along_key;
-            of_key[i] += lane_sum(row.times(written) - before[i].times(of_value));
+            of_query[i] += kernels::sum(before[i].times(of_output)) + key[i] * along_key;
+            of_key[i] += kernels::sum(row.times(written) - before[i].times(of_value));
             row.add(-key[i], of_value);
             of_decay += row.times(before[i]);
             row = row * decay;
             recalled.add(earlier_key[i], row);
             carried[i] = row;
           }
-          *da[t] += lane_sum(of_decay);
+          *da[t] += kernels::sum(of_decay);
         }
       });
   for (const int i : {0, 1}) {
