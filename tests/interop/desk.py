@@ -26,6 +26,14 @@ def made_up_text(letters, lines):
     return "".join(" ".join(rng.choices(words, k=12)) + ".\n" for _ in range(lines))
 
 
+def word_for_word(count):
+    """Translations that a few steps can learn: the embedder has each source word whole, and they all recur."""
+    rng = random.Random(0)
+    greek = {word: "".join(rng.choices("αεικλμνοστ", k=5)) for word in "the cat dog sat on a mat ran far and".split()}
+    sentences = (rng.sample(list(greek), 4) for _ in range(count))
+    return [{"source": " ".join(words), "translation": " ".join(map(greek.get, words))} for words in sentences]
+
+
 @pytest.fixture(scope="session")
 def hub(real, tmp_path_factory):
     """A Hugging Face cache in which the published names are narrow models with the published tokenizers."""
@@ -53,9 +61,7 @@ def desk(hub, data, tmp_path):
     write(tmp_path / "greek.txt", made_up_text("αβγδεζηθικλμνξοπρστυφχψω", 400))
     for name in "english.txt", "domain.txt", "held-out.txt":
         write(tmp_path / name, "".join(f"The capital of {land} is {city}.\n" for land, city in CAPITALS.items()))
-    sides = (made_up_text(letters, 30).splitlines() for letters in ("aeiklmnost", "αεικλμνοστ"))
-    translated = [{"source": source, "translation": greek} for source, greek in zip(*sides, strict=True)]
-    write_lines(tmp_path / "translations.jsonl", translated)
+    write_lines(tmp_path / "translations.jsonl", word_for_word(300))
     write(tmp_path / "words.txt", "blorft\nzorkmid\n")
     (tmp_path / "books").mkdir()
     write(tmp_path / "finnish.txt", prose(lines=600, syllables=[["ta", "lo", "ki", "mu"]]))

@@ -9,7 +9,7 @@ def commands_of(kind, text):
         return f"'{sys.executable}' - <<'PYTHON'\n{text}PYTHON\n"
     if kind == "console":
         text = "".join(re.findall(r"^\$ (.*\n)", text, re.M))
-    return re.sub(r"--minutes (\d+)", lambda found: f"--minutes {int(found[1]) / 250}", text)  # The one change.
+    return text.replace("--minutes ", "--steps ")  # The one change: no verdict may hang on the machine's speed.
 
 
 class Pages:
