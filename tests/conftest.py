@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 from forked import Forks
 
@@ -57,11 +58,15 @@ def example():
     return run
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """What a test draws does not depend on the tests before it, nor on which of them made a shared model."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def threads():
     """Sets how many threads this process computes with, until the test ends."""
-    import torch
-
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
@@ -81,7 +86,8 @@ def tiny(tmp_path_factory):
         import make_checkpoint
 
         folder = tmp_path_factory.mktemp("tiny") / kind
-        make_checkpoint.make(make_checkpoint.KINDS[kind], folder)
+        with torch.random.fork_rng(devices=[]):
+            make_checkpoint.make(make_checkpoint.KINDS[kind], folder)
         return folder
 
     return make
@@ -95,7 +101,8 @@ def encoder(tmp_path_factory):
     def make(family):
         import embedding_models
 
-        return embedding_models.make_encoder(family, tmp_path_factory.mktemp("encoder") / family)
+        with torch.random.fork_rng(devices=[]):
+            return embedding_models.make_encoder(family, tmp_path_factory.mktemp("encoder") / family)
 
     return make
 

@@ -1,8 +1,11 @@
 """Which tokens `adapt` gives an embedding model, and how many."""
 
+import warnings
+
 import pytest
 from transformers import AutoTokenizer
 
+import tokengraft
 from edit_cases import FINNISH, ids_of, prose, write
 
 TEXT = prose(lines=400, syllables=[FINNISH])
@@ -17,10 +20,11 @@ def corpus(tmp_path_factory):
 def test_the_count_follows_the_budget_and_a_resumed_run_keeps_its_tokens(tg, encoder, tmp_path, family):
     text = TEXT.replace("ä", "a").replace("ö", "o").replace(", 2024.", "")
     command = ["adapt", encoder(family), "--corpus", write(tmp_path / "corpus.txt", text), "--threads", 1]
-    budgets = {"short": ["--steps", 2], "long": ["--steps", 100], "timed": ["--minutes", 0.02]}
-    short, long, timed = (tg.json(*command, *budget, "-o", tmp_path / name) for name, budget in budgets.items())
+    short, long = (tg.json(*command, "--steps", n, "-o", tmp_path / name) for name, n in (("short", 2), ("long", 100)))
+    with warnings.catch_warnings(action="ignore"):  # Whether so short a run gains depends on the machine's speed.
+        timed = tokengraft.adapt(encoder(family), tmp_path / "corpus.txt", tmp_path / "timed", minutes=0.02)
     assert 0 < len(short["added"]) < len(long["added"]) and timed["added"]
-    for name in budgets:
+    for name in "short", "long", "timed":
         old, new = (len(ids_of(AutoTokenizer.from_pretrained(one), text)) for one in (encoder(family), tmp_path / name))
         assert 2 / 3 < new / old < 1
 

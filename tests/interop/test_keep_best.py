@@ -95,12 +95,14 @@ def test_scoring_changes_no_bit_and_every_file_is_the_best_steps(tg, tiny, tmp_p
     def answers(name, pairs):
         return write_lines(tmp_path / name, [{"prompt": f"the {a} is", "completion": f" in the {b}"} for a, b in pairs])
 
+    # In int8, a longer or faster run takes another course with each CPU's rounding, and may be best at its end.
+    rate, steps = (0.01, 10) if "int8" in parts else (0.05, 16)
     data = answers("data.jsonl", [("rain", "plain"), ("cat", "hat"), ("sun", "sky")])
-    command = ["train", tiny("llama"), "--data", data, "--lora-rank", 4, "--lr", 0.05, "--seq-len", 32, *parts, *STEADY]
+    command = ["train", tiny("llama"), "--data", data, "--lora-rank", 4, "--lr", rate, "--seq-len", 32, *parts, *STEADY]
     held_out = ["--eval-data", answers("held.jsonl", [("fish", "far frozen water, 1987")]), "--eval-every", 1]
-    run = tg.json(*command, *held_out, "--save-every", 1, "--steps", 16, "-o", tmp_path / "scored")
-    assert run["best_step"] < 15
-    tg.run(*command, "--steps", 16, "--no-report", "-o", tmp_path / "blind")
+    run = tg.json(*command, *held_out, "--save-every", 1, "--steps", steps, "-o", tmp_path / "scored")
+    assert run["best_step"] < steps - 1
+    tg.run(*command, "--steps", steps, "--no-report", "-o", tmp_path / "blind")
     ours, plain = (load_file(tmp_path / name / "training_state.safetensors") for name in ("scored", "blind"))
     assert all(ours[name].equal(plain[name]) for name in plain.keys() - {"totals"})
     tg.run(*command, "--steps", run["best_step"], "-o", tmp_path / "short")
