@@ -25,6 +25,7 @@
 #include "folder/adapter_record.h"
 #include "merge/merged_gguf.h"
 #include "merge/merger.h"
+#include "merge/placed_copies.h"
 #include "merge/rows_as_lora.h"
 #include "merge/short_pass.h"
 #include "merge/tied_head.h"

@@ -43,9 +43,6 @@ struct Merger {
   std::optional<Safetensors> merge_engrams(const Safetensors& file);
 };
 
-/// The adapter's `copies`, under the names that `model` stores them by. Throws if it has no place for one.
-TensorMap placed_copies(const Checkpoint& model, const BaseTables& names, const StoredWeights& stored);
-
 /// The recorded ids whose input rows the adapter and its LoRA leave as they were, or that it never met in its data.
 std::vector<std::int64_t> still_untrained(const Checkpoint& base, const BaseTables& names, const StoredWeights& stored,
                                           const AdapterRecord& record);

@@ -8,6 +8,12 @@
 
 namespace tokengraft {
 
+RowChange replaced_by(const LazyTensor& values) {
+  return [values](const at::Tensor& before, std::int64_t begin) {
+    return values.rows(begin, before.size(0)).load().to(at::kFloat);
+  };
+}
+
 LazyTensor RoundingMeter::changed(const std::string& name, const LazyTensor& before, DType dtype, RowChange change,
                                   ChangeKind kind) {
   // Kept by row, as a row on the border of two blocks is computed twice.

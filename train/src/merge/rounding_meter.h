@@ -14,6 +14,9 @@ inline constexpr double kNotableRounding = 0.1;
 /// Given the f32 rows of a matrix from `begin`, returns them as the adapter has them.
 using RowChange = std::function<at::Tensor(const at::Tensor& before, std::int64_t begin)>;
 
+/// The rows of `values`, whatever they were before.
+RowChange replaced_by(const LazyTensor& values);
+
 /// A change is judged with others of its kind: new rows move so far that they would hide the loss of the rest.
 enum class ChangeKind : std::uint8_t { rows, lora, modules };
 

@@ -8,6 +8,7 @@
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "merge/merger.h"
+#include "merge/placed_copies.h"
 
 namespace tokengraft {
 namespace {
