@@ -66,7 +66,8 @@ std::size_t median_token_length(const TokenizerSpec& spec) {
 bool cut_to_characters(std::string& text, std::size_t most) {
   if (text.size() <= most) return false;
   std::size_t end = 0;
-  for (std::size_t count = 0; end < text.size() && (count += (text[end] & 0xC0) != 0x80 ? 1 : 0) <= most;) ++end;
+  for (std::size_t count = 0; count < most && end < text.size(); ++count)
+    end += first_character(std::string_view(text).substr(end)).size;
   const bool is_longer = end < text.size();
   text.resize(end);
   return is_longer;
