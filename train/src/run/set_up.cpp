@@ -56,6 +56,17 @@ void choose_rows(TrainingRun& run, const NewRows& rows, bool is_callers, const s
                            : "`rows` leaves them out. Add 'new' to its list."));
 }
 
+void warn_of_idle_rates(const TrainerOptions& given, const Adapter& adapter) {
+  const auto trained = adapter.trained_tensors();
+  const auto lacks = [&](RateGroup group) { return std::ranges::count(trained, group, &TrainedTensor::group) == 0; };
+  if (given.row_learning_rate && lacks(RateGroup::table_rows) && lacks(RateGroup::head_rows))
+    warn("`row_learning_rate` has no effect, as no token rows train.");
+  if (given.engram_learning_rate && lacks(RateGroup::engram))
+    warn("`engram_learning_rate` has no effect, as no Engram layer trains.");
+  if (given.module_learning_rate && lacks(RateGroup::matrices))
+    warn("`module_learning_rate` has no effect, as no whole matrix trains. Norms and biases take `learning_rate`.");
+}
+
 }  // namespace
 
 RunStart RunStart::of(const Checkpoint& base, TrainOptions options) {
@@ -100,6 +111,7 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
   const NewRows rows(base, run.data);
   std::ranges::set_union(rows.recorded, rows.chat, std::back_inserter(run.new_ids));
   if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);
+  if (run.adapter) warn_of_idle_rates(start.options.trainer, *run.adapter);
   auto& trainer = run.options.trainer;
   if (!saved || saved->plan.value("step_sequences", Json()) != trainer.step_sequences()) trainer = task.schedule(run);
   if (saved) keep_old_budget(trainer, saved->state, run.data);
