@@ -30,10 +30,11 @@ std::int64_t total_rows(at::TensorList weights) {
   return rows;
 }
 
-/// Without bf16 instructions, LibTorch multiplies bf16 many times slower than f32.
+/// Without bf16 instructions, LibTorch multiplies bf16 many times slower than f32. With them, it picks a kernel by the
+/// number of rows, which fixed products must not do.
 at::ScalarType product_dtype(const at::Tensor& input) {
-  const bool widen = input.scalar_type() == at::kBFloat16 && !kernels::has_bf16_products();
-  return widen ? at::kFloat : input.scalar_type();
+  const bool suits_bf16 = kernels::has_bf16_products() && detail::ProductChoice::is_free();
+  return input.scalar_type() == at::kBFloat16 && !suits_bf16 ? at::kFloat : input.scalar_type();
 }
 
 /// Calls `use(first, block)` on runs of the stacked matrix's rows, in `wanted` if it is given.
