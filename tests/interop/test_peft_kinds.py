@@ -64,6 +64,10 @@ CASES = {
     "modules-experts": ("mixtral", dict(target_modules=QV, modules_to_save=["norm", "layers.1.mlp"])),
     "modules-with-a-buffer": ("gemma4-text", dict(target_modules=QV, modules_to_save=["layers.0"])),
     "modules-stacked-experts": ("gpt-oss", dict(target_modules=QV, modules_to_save=["layers.0.mlp"])),
+    "modules-with-sinks": ("gpt-oss", dict(target_modules=QV, modules_to_save=["layers.0.self_attn"])),
+    "modules-convolution": ("lfm2", dict(target_modules=["in_proj"], modules_to_save=["conv.conv"])),
+    "modules-delta-net": ("qwen3.5-text", dict(target_modules=["up_proj"], modules_to_save=["layers.0.linear_attn"])),
+    "modules-delta-nets-taps": ("qwen3.5-text", dict(target_modules=["in_proj_qkv"], modules_to_save=["conv1d"])),
 }
 
 
@@ -302,6 +306,25 @@ def test_dora_and_whole_modules_start_from_quantised_weights_and_merge_into_them
     assert distance(their_logits(load(tmp_path / "merged"), IDS), ours) < 1e-4
 
 
+def test_the_bias_of_a_convolution_trains_as_any_other(tiny, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(tiny("lfm2"), conv_bias=True)
+    moved(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)).save_pretrained(tmp_path / "base")
+    tuned = made_by_peft(load(tmp_path / "base"), tmp_path / "theirs", target_modules=["in_proj"], bias="all")
+    assert_runs_trains_and_merges(tmp_path / "base", tuned, tmp_path / "theirs", tmp_path)
+
+
+def test_lora_beside_a_lone_tensor_of_its_module_only_merges(tiny, tmp_path):
+    """Older releases of PEFT train and store dt_bias as a bias."""
+    base, folder = tiny("qwen3.5-text"), tmp_path / "theirs"
+    tuned = made_by_peft(load(base), folder, target_modules=["in_proj_qkv"], bias="all")
+    lone = {name: each.data.add_(1) for name, each in tuned.named_parameters() if name.endswith("dt_bias")}
+    save_file(load_file(folder / "adapter_model.safetensors") | lone, folder / "adapter_model.safetensors")
+    with pytest.raises(tokengraft.Error, match="tokengraft merge"):
+        tokengraft.load_model(base, adapter=folder)
+    tokengraft.merge(base, folder, tmp_path / "merged", dtype="f32", no_sync=True)
+    assert distance(their_logits(load(tmp_path / "merged"), IDS), their_logits(tuned, IDS)) < 1e-4
+
+
 def test_an_encoders_dora_norms_and_biases(encoder, tmp_path):
     base = tmp_path / "base"
     transformers.AutoModel.from_pretrained(encoder("bert")).save_pretrained(base)
@@ -326,6 +349,7 @@ def masked(folder):
         ("bert", dict(modules_to_save=["LayerNorm", "token_type_embeddings"])),
         ("bert", dict(modules_to_save=["cls", "embeddings"])),
         ("distilbert", dict(target_modules=["vocab_transform"], modules_to_save=["vocab_layer_norm"])),
+        ("mpnet", dict(target_modules=["q"], modules_to_save=["relative_attention_bias"])),
     ],
 )
 def test_the_layers_before_and_after_an_encoders_run_train_and_merge(encoder, tmp_path, family, options):
@@ -377,6 +401,8 @@ def lines(tmp_path_factory):
         (TIED, ["--lora-rank", 2, "--dora", "--lora-dropout", 0.1, "--train-modules", "norms,layers.0", "--rows", 5]),
         ("gpt2", ["--lora-rank", 2, "--lora-targets", "wte,c_fc", "--train-modules", "bias"]),
         (EXPERTS, ["--train-modules", "norms,gate", "--rows", "all"]),
+        ("qwen3.5-text", ["--lora-rank", 2, "--train-modules", "layers.0", "--checkpoint-activations"]),
+        ("gpt-oss", ["--lora-rank", 2, "--train-modules", "0.self_attn.sinks"]),
     ],
 )
 def test_the_flags_train_resume_and_write_what_peft_loads(tg, tiny, lines, tmp_path, kind, flags):
@@ -414,6 +440,15 @@ def test_whole_matrices_take_a_tenth_of_the_rate_of_norms(tiny, lines, tmp_path)
         name: (values - old[name.removeprefix("base_model.model.")]).abs().max() for name, values in trained.items()
     }
     assert sorted(steps.values()) == pytest.approx([5e-5, 5e-4], rel=0.01)
+
+
+def test_a_rate_for_a_part_that_does_not_train_gets_a_warning(tg, tiny, lines, tmp_path):
+    rates = ["--rows-lr", "--engram-lr", "--modules-lr"]
+    train = ["train", tiny(DENSE), "--data", lines, "--steps", 1, *FAST, *(f"{rate}=0.001" for rate in rates)]
+    idle = tg.run(*train, "--train-modules", "norms", "-o", tmp_path / "norms").stderr
+    assert [rate for rate in rates if f"{rate} has no effect" in idle] == rates
+    used = tg.run(*train, "--rows", 5, "--train-modules", "o_proj", "-o", tmp_path / "more").stderr
+    assert [rate for rate in rates if f"{rate} has no effect" in used] == ["--engram-lr"]
 
 
 def test_adapt_trains_and_merges_the_modules_that_it_is_given(tg, tiny, tmp_path):

@@ -67,7 +67,7 @@ class Attention final : public Sublayer {
       if (has_keys) key_norm_ = reader.norm(names.key_norm, whole ? k : config.head_dim);
     }
     if (config.value_norm) value_norm_ = reader.norm("", config.head_dim, NormKind::rms);
-    if (config.sinks) sinks_ = reader.numbers("self_attn.sinks", {config.heads});
+    if (config.sinks) sinks_ = reader.values("self_attn.sinks", {config.heads});
     lends_keys_ = std::ranges::any_of(reader.config.layers, [&](const LayerConfig& other) {
       return other.if_attention() != nullptr && other.attention().borrows_keys_from == layer;
     });
@@ -137,11 +137,12 @@ class Attention final : public Sublayer {
     const auto own = config_.borrows_keys_from ? run.lent.at(*config_.borrows_keys_from)
                                                : keys_values(1, &AttentionCache::own, config_.window);
     if (lends_keys_) run.lent[layer_] = own;
+    const auto sinks = run.plan.read(sinks_);
+    const auto relative_bias = run.plan.read(run.plan.relative_bias);
     std::vector<AttentionInput> inputs;
     for (const auto& queries : run.parts_of(queries_of(parts[0], run.plan)))
       inputs.push_back({queries, own[inputs.size()],
-                        config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks_,
-                        run.plan.relative_bias});
+                        config_.shared_keys_from ? run.shared[inputs.size()] : KeysValues{}, sinks, relative_bias});
     if (config_.borrows_keys_from || config_.shared_keys_from || lends_keys_) return inputs;
     for (std::size_t i = 0; i < run.caches.size(); ++i)
       add_borrowed(inputs[i], *run.mixer_cache<AttentionCache>(layer_, i));
@@ -169,7 +170,7 @@ class Attention final : public Sublayer {
   std::shared_ptr<const FrozenNorm> query_norm_;
   std::shared_ptr<const FrozenNorm> key_norm_;
   std::shared_ptr<const FrozenNorm> value_norm_;
-  at::Tensor sinks_;
+  std::shared_ptr<const FrozenValues> sinks_;
 };
 
 }  // namespace

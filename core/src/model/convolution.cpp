@@ -24,18 +24,21 @@ class Convolution final : public Sublayer {
     const auto width = reader.config.hidden_size;
     input_ = reader.linear({{name + ".in_proj", 3 * width}}, width, config.bias);
     taps_ = reader.taps(name + ".conv", width, config.taps);
-    if (config.bias) bias_ = reader.numbers(name + ".conv.bias", {width}).to(reader.dtype);
+    if (config.bias)
+      bias_ = reader.values(name + ".conv.bias", {width},
+                            [dtype = reader.dtype](const at::Tensor& bias) { return bias.to(dtype); });
     output_ = reader.linear({{name + ".out_proj", width}}, width, config.bias);
   }
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     const auto parts = run.plan.run(*input_, input).chunk(3, 1);
     const auto gated = run.parts_of(parts[0] * parts[2]);
+    const auto taps = run.plan.read(taps_);
     const auto mixed = run.by_part([&](std::size_t part, DocumentPlan& documents) {
       auto* cache = run.mixer_cache<ConvolutionCache>(layer_, part);
-      return convolve(gated[part], taps_, documents, cache != nullptr ? &cache->history : nullptr, run.plan.ops);
+      return convolve(gated[part], taps, documents, cache != nullptr ? &cache->history : nullptr, run.plan.ops);
     });
-    return run.plan.run(*output_, parts[1] * (bias_.defined() ? mixed + bias_ : mixed));
+    return run.plan.run(*output_, parts[1] * (bias_ ? mixed + run.plan.read(bias_) : mixed));
   }
 
   [[nodiscard]] std::vector<const FrozenLinear*> linears() const override { return {input_.get(), output_.get()}; }
@@ -43,8 +46,8 @@ class Convolution final : public Sublayer {
  private:
   std::int64_t layer_;
   std::shared_ptr<const FrozenLinear> input_;
-  at::Tensor taps_;
-  at::Tensor bias_;
+  std::shared_ptr<const FrozenValues> taps_;
+  std::shared_ptr<const FrozenValues> bias_;
   std::shared_ptr<const FrozenLinear> output_;
 };
 

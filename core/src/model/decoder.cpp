@@ -75,7 +75,7 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
   const bool int8 = precision.is_int8();
   const auto& names = config_.names;
   const auto width = config_.hidden_size;
-  const ModuleReader top{*this, norms_, config_, read, read_quantized, dtype, ops, ""};
+  const ModuleReader top{*this, norms_, values_, config_, read, read_quantized, dtype, ops, ""};
   table_ = std::make_shared<FrozenTable>(top.table(names.table, config_.vocab_size, width), dtype);
   if (config_.encoder) {
     encoder_ = std::make_shared<EncoderParts>(top);
@@ -106,7 +106,8 @@ Decoder::Decoder(DecoderConfig config, const WeightReader& read, Precision preci
   if (config_.layer_input_size > 0) layer_inputs_ = std::make_shared<LayerInputs>(top);
   for (std::int64_t i = 0; i < config_.layer_count(); ++i) {
     const ModuleReader layer{
-        *this, norms_, config_, read, read_quantized, dtype, ops, concat(names.layers, '.', i, '.'), weights, int8};
+        *this,   norms_, values_, config_, read, read_quantized, dtype, ops, concat(names.layers, '.', i, '.'),
+        weights, int8};
     layers_.push_back(std::make_shared<DecoderLayer>(layer, i));
   }
   if (!encoder_ || !names.final_norm.empty()) final_norm_ = top.norm(names.final_norm, width);

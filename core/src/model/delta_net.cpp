@@ -39,8 +39,8 @@ class DeltaNet final : public Sublayer {
                             {name + "in_proj_a", heads}},
                            width, /*bias=*/false);
     taps_ = reader.taps(name + "conv1d", 2 * keys_width() + values_width(), config.taps);
-    rates_ = -reader.numbers(name + "A_log", {heads}).exp();
-    step_bias_ = reader.numbers(name + "dt_bias", {heads});
+    rates_ = reader.values(name + "A_log", {heads}, [](const at::Tensor& logs) { return -logs.exp(); });
+    step_bias_ = reader.values(name + "dt_bias", {heads});
     output_norm_ = reader.norm(name + "norm", config.value_dim, NormKind::rms_weighted);
     output_ = reader.linear({{name + "out_proj", width}}, values_width(), /*bias=*/false);
 
@@ -48,7 +48,7 @@ class DeltaNet final : public Sublayer {
     const auto size = static_cast<double>(config.key_dim);
     const auto to_length = [&](double length) {
       return FrozenNorm{.epsilon = 1e-6 / size,
-                        .weight = rates_.new_full({config.key_dim}, length / std::sqrt(size)),
+                        .weight = rates_->stored.new_full({config.key_dim}, length / std::sqrt(size)),
                         .ops = reader.ops};
     };
     key_norm_ = to_length(1);
@@ -57,17 +57,19 @@ class DeltaNet final : public Sublayer {
 
   [[nodiscard]] at::Tensor forward(const LinearInput& input, LayerRun& run) const override {
     auto& plan = run.plan;
-    const auto wide = rates_.scalar_type();
+    const auto taps = plan.read(taps_);
+    const auto rates = plan.read(rates_);
+    const auto wide = rates.scalar_type();
     const auto heads = config_.value_heads;
     const auto projected =
         plan.run(*input_, input).split_with_sizes({2 * keys_width() + values_width(), values_width(), heads, heads}, 1);
     const auto qkv = run.parts_of(projected[0]);
     const auto strengths = run.parts_of(projected[2].to(wide).sigmoid());
-    const auto log_decays = run.parts_of(rates_ * at::softplus(projected[3].to(wide) + step_bias_));
+    const auto log_decays = run.parts_of(rates * at::softplus(projected[3].to(wide) + plan.read(step_bias_)));
     const auto read = run.by_part([&](std::size_t part, DocumentPlan& documents) {
       auto* cache = run.mixer_cache<DeltaNetCache>(layer_, part);
       const auto convolved =
-          convolve(qkv[part], taps_, documents, cache != nullptr ? &cache->history : nullptr, plan.ops);
+          convolve(qkv[part], taps, documents, cache != nullptr ? &cache->history : nullptr, plan.ops);
       const auto own = activate(convolved, config_.activation)
                            .to(wide)
                            .split_with_sizes({keys_width(), keys_width(), values_width()}, 1);
@@ -91,9 +93,9 @@ class DeltaNet final : public Sublayer {
   DeltaNetConfig config_;
   std::int64_t layer_;
   std::shared_ptr<const FrozenLinear> input_;
-  at::Tensor taps_;
-  at::Tensor rates_;  ///< A head's log decay in a step of size 1.
-  at::Tensor step_bias_;
+  std::shared_ptr<const FrozenValues> taps_;
+  std::shared_ptr<const FrozenValues> rates_;  ///< A head's log decay in a step of size 1.
+  std::shared_ptr<const FrozenValues> step_bias_;
   FrozenNorm query_norm_;
   FrozenNorm key_norm_;
   std::shared_ptr<const FrozenNorm> output_norm_;

@@ -47,14 +47,17 @@ EncoderParts::EncoderParts(const ModuleReader& top) : config_(*top.config.encode
   if (config_.token_types > 0)
     token_types_.emplace(top.table(names.token_types, config_.token_types, width), top.dtype);
   if (config_.relative_buckets > 0) {
-    const auto table = top.numbers(names.relative_bias + ".weight",
-                                   {config_.relative_buckets, top.config.layers[0].attention().heads});
-    relative_bias_ = table.index_select(0, relative_buckets().to(table.device())).t().contiguous();
+    relative_bias_ =
+        top.values(names.relative_bias + ".weight", {config_.relative_buckets, top.config.layers[0].attention().heads},
+                   [](const at::Tensor& table) {
+                     return table.index_select(0, relative_buckets().to(table.device())).t().contiguous();
+                   });
   }
   if (!top.config.has_head || names.transform.empty()) return;
   auto unprefixed = top.config;
   unprefixed.names.prefix = unprefixed.names.stored_prefix = "";
-  const ModuleReader head{top.owner, top.norms, unprefixed, top.read, top.read_quantized, top.dtype, top.ops, ""};
+  const ModuleReader head{top.owner,          top.norms, top.all_values, unprefixed, top.read,
+                          top.read_quantized, top.dtype, top.ops,        ""};
   transform_ = head.linear({{names.transform, width}}, width, config_.transform_bias);
   transform_norm_ = head.norm(names.transform_norm, width);
 }

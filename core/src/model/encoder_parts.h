@@ -21,15 +21,15 @@ class EncoderParts {
   /// Those of positions and of token types that it has.
   [[nodiscard]] std::vector<const FrozenTable*> tables() const;
 
-  /// As AttentionInput has it.
-  [[nodiscard]] const at::Tensor& relative_bias() const { return relative_bias_; }
+  /// As AttentionInput has it. May be null.
+  [[nodiscard]] const std::shared_ptr<const FrozenValues>& relative_bias() const { return relative_bias_; }
 
  private:
   EncoderConfig config_;
   std::optional<FrozenTable> positions_;
   std::optional<FrozenTable> token_types_;
   std::shared_ptr<const FrozenNorm> norm_;
-  at::Tensor relative_bias_;
+  std::shared_ptr<const FrozenValues> relative_bias_;
   std::shared_ptr<const FrozenLinear> transform_;
   std::shared_ptr<const FrozenNorm> transform_norm_;
 };

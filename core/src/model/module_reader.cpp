@@ -84,8 +84,21 @@ at::Tensor ModuleReader::numbers(const std::string& name, const std::vector<std:
   return keep(stored, read(stored, shape).to(at::promote_types(dtype, at::kFloat)));
 }
 
-at::Tensor ModuleReader::taps(const std::string& name, std::int64_t channels, std::int64_t count) const {
-  return numbers(name + ".weight", {channels, 1, count}).squeeze(1).t().contiguous();
+std::shared_ptr<const FrozenValues> ModuleReader::values(const std::string& name,
+                                                         const std::vector<std::int64_t>& shape,
+                                                         decltype(FrozenValues::prepare) prepare) const {
+  const auto stored = numbers(name, shape);
+  const auto prepared = prepare(stored);
+  auto result = std::make_shared<FrozenValues>(
+      FrozenValues{config.names.prefix + scope + name, stored, std::move(prepare), prepared});
+  all_values.push_back(result.get());
+  return result;
+}
+
+std::shared_ptr<const FrozenValues> ModuleReader::taps(const std::string& name, std::int64_t channels,
+                                                       std::int64_t count) const {
+  return values(name + ".weight", {channels, 1, count},
+                [](const at::Tensor& stored) { return stored.squeeze(1).t().contiguous(); });
 }
 
 std::shared_ptr<const FrozenNorm> ModuleReader::norm(const std::string& name, std::int64_t size,

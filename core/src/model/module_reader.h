@@ -18,6 +18,7 @@ struct WantedMatrix {
 struct ModuleReader {
   torch::nn::Module& owner;
   std::vector<const FrozenNorm*>& norms;  ///< Gains each that has a weight.
+  std::vector<const FrozenValues*>& all_values;
   const DecoderConfig& config;
   const WeightReader& read;
   const QuantizedReader& read_quantized;  ///< May be empty.
@@ -47,8 +48,14 @@ struct ModuleReader {
   /// A tensor by its whole name within the scope, in the dtype that the model computes in, but at least f32.
   [[nodiscard]] at::Tensor numbers(const std::string& name, const std::vector<std::int64_t>& shape) const;
 
+  /// The same for one that an adapter may replace.
+  [[nodiscard]] std::shared_ptr<const FrozenValues> values(
+      const std::string& name, const std::vector<std::int64_t>& shape,
+      decltype(FrozenValues::prepare) prepare = std::identity()) const;
+
   /// A convolution's weights, as `convolve` takes them.
-  [[nodiscard]] at::Tensor taps(const std::string& name, std::int64_t channels, std::int64_t count) const;
+  [[nodiscard]] std::shared_ptr<const FrozenValues> taps(const std::string& name, std::int64_t channels,
+                                                         std::int64_t count) const;
 
   /// Makes `values` the parameter for the stored tensor `name`.
   at::Tensor keep(std::string name, const at::Tensor& values) const;

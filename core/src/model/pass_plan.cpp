@@ -44,6 +44,12 @@ at::Tensor PassPlan::run(const FrozenExperts& experts, const at::Tensor& input, 
   return hooks()->experts.at(&experts)(experts, input, counts);
 }
 
+at::Tensor PassPlan::read(const std::shared_ptr<const FrozenValues>& values) const {
+  if (!values) return {};
+  if (hooks() == nullptr || !hooks()->values.contains(values.get())) return values->prepared;
+  return values->prepare(hooks()->values.at(values.get()));
+}
+
 const RopeTable& PassPlan::rope_table(const Rope& rope) {
   const auto found = std::ranges::find(rope_tables_, rope, &std::pair<Rope, RopeTable>::first);
   if (found != rope_tables_.end()) return found->second;

@@ -39,6 +39,9 @@ class PassPlan {
 
   [[nodiscard]] at::Tensor run(const FrozenExperts& experts, const at::Tensor& input, at::IntArrayRef counts) const;
 
+  /// The adapter's or the model's, prepared. Undefined for null.
+  [[nodiscard]] at::Tensor read(const std::shared_ptr<const FrozenValues>& values) const;
+
   const RopeTable& rope_table(const Rope& rope);
 
   /// On the device.
@@ -49,7 +52,7 @@ class PassPlan {
   const Ops ops;
   DocumentPlan documents;
   CachePlan cached_documents;
-  at::Tensor relative_bias;  ///< For every attention: see AttentionInput.
+  std::shared_ptr<const FrozenValues> relative_bias;  ///< For every attention: see AttentionInput.
 
  private:
   PassOptions options_;

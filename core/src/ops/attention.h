@@ -19,7 +19,7 @@ struct AttentionInput {
   at::Tensor queries;  ///< [T, heads, head_dim]
   KeysValues own;
   KeysValues shared;  ///< May be undefined.
-  at::Tensor sinks;   ///< Frozen [heads], at least f32, or undefined.
+  at::Tensor sinks;   ///< [heads], at least f32, or undefined.
   /// Likewise [heads, 2 r + 1], for attention that is not causal. Entry r + n joins the score of a key that comes n
   /// tokens after the query, and further keys take the outermost.
   at::Tensor relative_bias;

@@ -2,13 +2,14 @@
 
 #include "ops/cpu/cpu_convolution.h"
 #include "ops/cpu/token_kernels.h"
+#include "ops/remade_step.h"
 
 namespace tokengraft {
 namespace {
 
 at::Tensor convolve_documents(const at::Tensor& x, const at::Tensor& taps, DocumentPlan& plan, Ops ops) {
   if (widens_for_kernels(ops, x)) return convolve_documents(x.to(at::kFloat), taps, plan, ops).to(x.dtype());
-  if (suits_kernels(ops, x)) return cpu_convolve(x, taps, plan.lengths());
+  if (suits_kernels(ops, x) && !needs_gradient(taps)) return cpu_convolve(x, taps, plan.lengths());
 
   const auto reach = taps.size(0) - 1;
   const auto padded = at::constant_pad_nd(x, {0, 0, reach, 0});

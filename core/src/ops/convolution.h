@@ -6,7 +6,7 @@
 
 namespace tokengraft {
 
-/// Each channel of [T, channels] alone: the sum of the last few tokens of the document, weighted by the frozen `taps`
+/// Each channel of [T, channels] alone: the sum of the last few tokens of the document, weighted by `taps`
 /// [count, channels], of which the last is for the token itself.
 ///
 /// `history`, if it is not null, holds the tokens before those of a single document, and is brought up to date. It

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "tokengraft/train/adapter.h"
@@ -29,6 +31,19 @@ std::shared_ptr<AdapterPart> make_weights_part(const Decoder& model, const Adapt
 
 /// The names of all the tensors that such a part can train.
 std::vector<std::string> trainable_weights(const Decoder& model);
+
+/// The modules that these tensors bring whole: PEFT can store only a bias without its module.
+template <class Names>
+std::set<std::string> whole_modules(const Names& tensors) {
+  std::set<std::string> modules;
+  for (const std::string& name : tensors) {
+    if (!name.ends_with(".bias")) modules.insert(name.substr(0, name.rfind('.')));
+  }
+  return modules;
+}
+
+/// Whether that tensor or module is a part of one of `modules`, at any depth.
+bool lies_within(const std::string& name, const std::set<std::string>& modules);
 
 /// Lists its matrices in `factors`, and leaves out the modules whose matrices are among `whole`.
 std::shared_ptr<AdapterPart> make_lora_part(const Decoder& model, const AdapterOptions& options,

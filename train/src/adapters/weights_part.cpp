@@ -68,6 +68,7 @@ std::vector<Replaceable> replaceable_in(const Decoder& model) {
   for (const auto* table : model.tables()) {
     if (table != &model.input_table() && table != model.per_layer_table()) add_matrix(table->table());
   }
+  for (const auto* values : model.values()) all.push_back({values->name, [values] { return values->stored; }});
   return all;
 }
 
@@ -89,11 +90,10 @@ bool has_parts(const std::string& name, const std::string& parts) {
        layers, ".0 to ", layers, '.', model.config().layer_count() - 1, list, ".");
 }
 
-/// PEFT copies a module whole, so any tensor of one but its bias brings the others.
+/// PEFT copies a module whole, so any tensor of one but its bias brings the others, and the modules within it.
 std::vector<Replaceable> chosen_weights(const Decoder& model, const std::vector<std::string>& modules) {
   auto all = replaceable_in(model);
   std::set<std::string> names;
-  std::set<std::string> whole;
   for (const auto& each : all) names.insert(each.name);
   std::set<std::string> chosen;
   for (const auto& wanted : modules) {
@@ -106,10 +106,8 @@ std::vector<Replaceable> chosen_weights(const Decoder& model, const std::vector<
     }
     if (!found) fail_to_find(wanted, all, model);
   }
-  for (const auto& name : chosen) {
-    if (!name.ends_with(".bias")) whole.insert(name.substr(0, name.rfind('.')));
-  }
-  std::erase_if(all, [&](const auto& each) { return !chosen.contains(each.name) && !whole.contains(each.module()); });
+  const auto whole = whole_modules(chosen);
+  std::erase_if(all, [&](const auto& each) { return !chosen.contains(each.name) && !lies_within(each.name, whole); });
   return all;
 }
 
@@ -198,6 +196,9 @@ class WeightsPart final : public AdapterPart {
       if (const Replacement stack{find(experts->module()), find(experts->module() + "_bias")}; !stack.empty())
         hooks.experts[experts] = over_experts(stack);
     }
+    for (const auto* values : model.values()) {
+      if (const auto own = find(values->name); own.defined()) hooks.values[values] = own;
+    }
     for (const auto* table : model.tables()) {
       if (const auto rows = of_module(table->table().module).weight; rows.defined()) {
         hooks.tables[table] = [rows, dtype = model.dtype()](const FrozenTable&, const at::Tensor& ids) {
@@ -235,6 +236,10 @@ class WeightsPart final : public AdapterPart {
 };
 
 }  // namespace
+
+bool lies_within(const std::string& name, const std::set<std::string>& modules) {
+  return std::ranges::any_of(modules, [&](const std::string& module) { return name.starts_with(module + '.'); });
+}
 
 std::vector<std::string> trainable_weights(const Decoder& model) {
   std::vector<std::string> names;

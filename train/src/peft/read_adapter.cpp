@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include <ATen/ATen.h>
@@ -165,6 +166,16 @@ AdapterOptions options_of(const StoredWeights& stored, const BaseTables& base, c
   return options;
 }
 
+/// Older releases of PEFT train a tensor such as dt_bias alone. Here it brings its module, which then takes no LoRA.
+void require_lora_apart_from_copies(const StoredWeights& stored) {
+  const auto whole = whole_modules(std::views::keys(stored.copies));
+  for (const auto& item : stored.factors) {
+    if (!lies_within(item.first + ".weight", whole)) continue;
+    fail(ErrorKind::unsupported, "The adapter has LoRA for ", in_quotes(item.first),
+         ", in a module whose own tensors it replaces too. Merge it with 'tokengraft merge', and run the result.");
+  }
+}
+
 }  // namespace
 
 AdapterFiles open_peft_files(const std::string& source) {
@@ -189,6 +200,7 @@ std::shared_ptr<Adapter> load_adapter(const std::shared_ptr<Decoder>& model, con
   drop_towers(model->config().names, stored);
   fit_copies(*model, base, stored);
   fit_factors(*model, stored);
+  require_lora_apart_from_copies(stored);
   const auto places = per_layer_places(stored);
   if (const auto trained = adapter.record.weights; trained != Quantization::none && trained != model->quantization()) {
     warn(concat("The adapter was trained with `weights=", weights_name(trained), "`, and this model was loaded with ",

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "tokengraft/core/error.h"
@@ -107,11 +108,10 @@ const TrainedRows* rows_in_head(const Adapter& adapter) {
 void add_weights(AdapterFiles& files, const Adapter& adapter, bool with_rows) {
   // PEFT's LoRA needs a target, and has this name for none.
   if (!adapter.options().lora) files.config.update({{"peft_type", "LORA"}, {"target_modules", "dummy-target-modules"}});
-  std::set<std::string> whole;
-  for (const auto& weight : adapter.weights()) {
-    if (!weight.name.ends_with(".bias")) whole.insert(weight.name.substr(0, weight.name.rfind('.')));
+  const auto whole = whole_modules(std::views::transform(adapter.weights(), &TrainedWeight::name));
+  for (const auto& module : whole) {
+    if (!lies_within(module, whole)) files.config["modules_to_save"].push_back(module);
   }
-  for (const auto& module : whole) files.config["modules_to_save"].push_back(module);
   std::set<std::string> kinds;
   for (const auto& [name, values] : adapter.weights()) {
     const auto module = name.substr(0, name.rfind('.'));

@@ -162,6 +162,7 @@ struct Hooks {
   std::map<std::int64_t, Additions> additions;  ///< By layer. One stands in for the model's own of that name.
   std::shared_ptr<const Schedule> schedule;     ///< Stands in for the model's own.
   std::map<const FrozenNorm*, NormHook> norms;
+  std::map<const FrozenValues*, at::Tensor> values;  ///< Each stands in for `stored`.
 };
 
 /// Returns the tensor that a checkpoint holds under `name`, on the model's device, or throws if it has not `shape`.
@@ -258,6 +259,9 @@ class Decoder : public torch::nn::Module {
   /// The norms that have a weight.
   [[nodiscard]] const std::vector<const FrozenNorm*>& norms() const { return norms_; }
 
+  /// The other tensors that transformers can train.
+  [[nodiscard]] const std::vector<const FrozenValues*>& values() const { return values_; }
+
   /// The model's own, which every pass applies on entry to the layer, whatever its adapter.
   [[nodiscard]] Additions& additions(std::int64_t layer);
 
@@ -282,6 +286,7 @@ class Decoder : public torch::nn::Module {
   Quantization quantization_;
   double embedding_scale_;
   std::vector<const FrozenNorm*> norms_;
+  std::vector<const FrozenValues*> values_;
   std::shared_ptr<const FrozenTable> table_;
   std::shared_ptr<const FrozenTable> positions_;
   std::shared_ptr<const LayerInputs> layer_inputs_;

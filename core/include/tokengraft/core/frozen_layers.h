@@ -200,6 +200,15 @@ struct FrozenNorm {
   [[nodiscard]] LinearInput forward(const at::Tensor& x) const;
 };
 
+/// A small tensor that is no matrix's or norm's: a convolution's taps, a delta net's rates, attention's sinks.
+struct FrozenValues {
+  std::string name;   ///< As transformers and PEFT call it.
+  at::Tensor stored;  ///< As they hold it, but at least f32.
+  /// Brings such a tensor, which may be an adapter's, to the form that the layer computes with.
+  std::function<at::Tensor(const at::Tensor&)> prepare;
+  at::Tensor prepared;  ///< Of `stored`.
+};
+
 /// A table with a row for each id.
 class FrozenTable {
  public:

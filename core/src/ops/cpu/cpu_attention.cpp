@@ -61,8 +61,9 @@ std::optional<at::Tensor> cpu_attend_singly(std::span<const AttentionInput> inpu
 
 std::optional<at::Tensor> cpu_attend(const AttentionInput& input, const AttentionConfig& config,
                                      std::span<const std::int64_t> lengths, Ops ops) {
-  if (auto single = cpu_attend_singly({&input, 1}, config, ops)) return single;
   const auto& [queries, own, shared, sinks, relative_bias] = input;
+  if (needs_gradient(sinks) || needs_gradient(relative_bias)) return std::nullopt;
+  if (auto single = cpu_attend_singly({&input, 1}, config, ops)) return single;
   const bool readable = suits_kernels(ops, queries) && suits_kernels(ops, own.keys) && suits_kernels(ops, own.values);
   if (shared.keys.defined() || !kernels::suits_panels()) return std::nullopt;
   if (readable) return attend_by_panels(input, lengths, config);
