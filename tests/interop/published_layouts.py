@@ -70,9 +70,9 @@ def nomic(folder):
     return in_old_form(folder, max_seq_length=128)
 
 
-def gemma(folder):
+def gemma(folder, **sizes):
     tokenizer = framed(sample_tokenizers.KINDS["gemma"]())
-    settings = dict(num_key_value_heads=1, head_dim=16, query_pre_attn_scalar=12, sliding_window_pattern=2)
+    settings = dict(num_key_value_heads=1, head_dim=16, query_pre_attn_scalar=12, sliding_window_pattern=2, **sizes)
     bare = save_model(
         "gemma3_text", tokenizer, folder / "bare", use_bidirectional_attention=True, sliding_window=16, **settings
     )

@@ -13,6 +13,7 @@ from edit_cases import prose, write
 from embedding_models import SIZES, assert_close, make_pipeline, theirs
 from embedding_models import ours as embedded
 from folders import copy_of, read_json, update_json
+from published_layouts import gemma, nomic
 from sample_texts import CODE, SCRIPTS
 from test_gguf import llama_cpp, llama_ids
 from test_gguf_quantized import read_gguf
@@ -68,6 +69,56 @@ def test_llama_cpp_gives_the_vectors_of_each_family(tg, encoder, tmp_path, famil
     tokengraft.convert(file, back := tmp_path / "back")
     for vectors in (tokengraft.load_embedder(file).embed([LONG]), theirs(back, [LONG])):
         assert_close(vectors, expected)
+
+
+def test_a_nomic_whose_rope_stretches_gets_the_context_up_to_which_it_does_not(tg, tmp_path):
+    model = uncased(nomic(tmp_path / "published"), tmp_path / "model")
+    update_json(model / "config.json", rope_parameters=dict(rope_type="dynamic", rope_theta=1000.0, factor=2.0))
+    assert "a context of 64 tokens" in tg.run("convert", model, "-o", file := tmp_path / "m.gguf").stderr
+    text = LONG[: len(LONG) // 2]
+    expected = theirs(model, [text], normalize_embeddings=True)
+    assert_close(llama_vector(file, text), expected, 2e-3)
+    assert_close(tokengraft.load_embedder(file).embed([text]), expected)
+
+
+@pytest.fixture(scope="module")
+def embedding_gemma(tmp_path_factory):
+    return gemma(tmp_path_factory.mktemp("gemma"), intermediate_size=64)  # llama-quantize needs whole blocks.
+
+
+@pytest.mark.parametrize("with_stages", [True, False])
+def test_embedding_gemma_keeps_its_windows_and_dense_stages(tg, embedding_gemma, tmp_path, with_stages):
+    model = embedding_gemma if with_stages else embedding_gemma.with_name("bare")
+    tg.run("convert", model, "-o", file := tmp_path / "m.gguf")
+    expected = theirs(model, [LONG], normalize_embeddings=True)
+    assert len(ids_of(model, LONG)) > 2 * read_json(model / "config.json")["sliding_window"]
+    assert_close(llama_vector(file, LONG), expected, 2e-3)
+    tokengraft.convert(file, back := tmp_path / "back")
+    for vectors in (tokengraft.load_embedder(file).embed([LONG]), theirs(back, [LONG])):
+        assert_close(vectors, expected)
+
+
+def test_embedding_gemma_is_quantised_edited_and_trained_as_a_file(tg, embedding_gemma, tmp_path):
+    plain, ours, other, grown, merged = (tmp_path / f"{name}.gguf" for name in "plain ours other grown merged".split())
+    tg.run("convert", embedding_gemma, "-o", plain)
+    tg.run("convert", embedding_gemma, "-o", ours, "--dtype", "q8_0")
+    llama_cpp("quantize", plain, other, "q8_0", 1)
+    stored = [{name: (kind, bytes(part)) for name, (_, kind, part) in read_gguf(f)[1].items()} for f in (ours, other)]
+    assert stored[0] == stored[1] and b"dense_3.weight" in stored[0]
+
+    tg.run("add-tokens", other, "--token", "zorblat", "-o", grown)
+    assert llama_vector(grown, LONG).equal(llama_vector(other, LONG))
+    pairs = [{"anchor": f"zorblat {word}", "positive": f"the {word} sat"} for word in LONG.split()[:8]]
+    tokengraft.train(grown, pairs, adapter := tmp_path / "adapter", lora_rank=2, steps=5, lr=0.02)
+    tg.run("merge", grown, "--adapter", adapter, "-o", merged)
+    trained = tokengraft.load_embedder(grown, adapter=adapter).embed([LONG])
+    assert (trained - llama_vector(merged, LONG)).norm() < 0.2 * (trained - llama_vector(grown, LONG)).norm()
+
+
+def test_stages_that_llama_cpp_lacks_after_embedding_gemma_are_refused(tg, embedding_gemma, tmp_path):
+    model = copy_of(embedding_gemma, tmp_path / "model")
+    update_json(model / "3_Dense/config.json", activation_function="torch.nn.modules.activation.Tanh")
+    assert "no bias or activation" in tg.fails("convert", model, "-o", tmp_path / "m.gguf")
 
 
 def test_lora_on_part_of_nomics_fused_matrix_reaches_llama_cpp_merged_or_beside_the_file(tg, encoder, tmp_path):

@@ -54,12 +54,10 @@ def test_nomic_without_a_stated_length_stops_where_it_was_trained_and_may_have_l
 
 
 @pytest.mark.parametrize("rope", [None, dict(rope_type="dynamic", rope_theta=1000.0, factor=2.0)])
-def test_nomics_rope_stretches_as_in_transformers(tg, published, tmp_path, rope):
+def test_nomics_rope_stretches_as_in_transformers(published, tmp_path, rope):
     model, long = copy_of(published("nomic"), tmp_path / "model"), [max(TEXTS, key=len)]
     update_json(model / "config.json", rotary_scaling_factor=2, rope_parameters=rope)
     assert_close(ours(model, long), theirs(model, long))
-    if rope:
-        assert "RoPE" in tg.fails("convert", model, "-o", tmp_path / "m.gguf")
 
 
 @EACH
@@ -149,11 +147,10 @@ def test_lora_that_was_trained_with_nomics_own_code_runs_and_merges(tg, publishe
     assert_close(ours(base, adapter=adapter), theirs(merged))
 
 
-def test_embedding_gemma_has_no_head_and_no_gguf_form(tg, published, tmp_path):
+def test_embedding_gemma_has_no_head(tg, published, tmp_path):
     base, text = published("gemma"), write(tmp_path / "text.txt", "a cat\n")
     assert "next token" in tg.fails("generate", base, "--prompt", "a")
     assert "masked-language head" in tg.fails("train", base, "--data", text, "--lora-rank", 2, "-o", tmp_path / "run")
-    assert "EmbeddingGemma" in tg.fails("convert", base, "-o", tmp_path / "m.gguf")
 
 
 def code(name):

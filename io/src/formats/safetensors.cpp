@@ -105,8 +105,9 @@ void require_tiling(std::vector<Entry>& entries, std::uint64_t data_bytes, const
 
 }  // namespace
 
-Safetensors open_safetensors(const std::filesystem::path& path) {
-  const auto file = Bytes::of_file(path);
+Safetensors open_safetensors(const std::filesystem::path& path) { return open_safetensors(Bytes::of_file(path), path); }
+
+Safetensors open_safetensors(const Bytes& file, const std::filesystem::path& path) {
   const auto text = read_header(file, path);
   const auto header = parse_json(text, concat("The header of ", path));
   if (!header.is_object()) fail(ErrorKind::damaged, "The header of ", path, " is not a JSON object.");

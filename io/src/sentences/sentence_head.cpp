@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "tokengraft/io/safetensors.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
 #include "sentences/pipeline_files.h"
@@ -111,12 +112,22 @@ Stage activation_of(const std::string& name, const std::string& file) {
        ". Supported: torch.nn's Identity, Tanh, ReLU, Sigmoid, GELU and SiLU.");
 }
 
+constexpr const char* kStageWeightsFile = "model.safetensors";
+
+/// The stages of a GGUF file have no folders on the disk.
+Checkpoint weights_of(const Checkpoint& checkpoint, const ListedStage& stage) {
+  const auto folder = checkpoint.path / stage.folder;
+  const auto held = checkpoint.files.find(stage.folder / kStageWeightsFile);
+  if (held == checkpoint.files.end() || std::filesystem::is_directory(folder)) return Checkpoint::open(folder);
+  return {.tensors = open_safetensors(held->second, folder).tensors};
+}
+
 /// A stage with a weight, whose last axis is as long as a vector, and perhaps a bias.
 Stage weighted_stage(const Checkpoint& checkpoint, const ListedStage& stage) {
   const bool dense = stage.kind == "Dense";
   const auto file = stage.config_file();
   require_known(checkpoint, file, {"in_features", "out_features", "bias", "activation_function", "dimension"});
-  const auto stored = Checkpoint::open(checkpoint.path / stage.folder);
+  const auto stored = weights_of(checkpoint, stage);
   const auto read = [&](const char* part) {
     return stored.tensor(concat(dense ? "linear." : "norm.", part)).to(DType::F32).load();
   };
@@ -208,15 +219,38 @@ Bytes two_stages(const char* first_folder, const char* first, const char* second
   return stage_list(first_folder, {first, second});
 }
 
-std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes) {
+std::vector<LazyTensor> linear_stages(const Checkpoint& checkpoint) {
+  std::vector<LazyTensor> matrices;
+  for (const auto& stage : listed_stages(checkpoint)) {
+    if (stage.kind != "Dense" || setting_in<bool>(checkpoint, stage.config_file(), "bias") != false) continue;
+    const auto activation = setting_in<std::string>(checkpoint, stage.config_file(), "activation_function");
+    if (activation.value_or("").ends_with(".Identity"))
+      matrices.push_back(weights_of(checkpoint, stage).tensor("linear.weight"));
+  }
+  return matrices;
+}
+
+std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes,
+                                              const std::vector<LazyTensor>& matrices) {
   const auto file = [](const OrderedJson& content) { return Bytes::of_text(dump_config(content)); };
   std::vector<const char*> kinds = {"Transformer", "Pooling"};
+  std::map<std::string, Bytes> files;
+  for (const auto& matrix : matrices) {
+    const auto folder = concat(kinds.size(), "_Dense/");
+    kinds.push_back("Dense");
+    files[folder + kStageWeightsFile] = safetensors_bytes({{{"linear.weight", matrix}}, {{"format", "pt"}}});
+    files[folder + "config.json"] = file({{"in_features", matrix.shape().back()},
+                                          {"out_features", matrix.shape().front()},
+                                          {"bias", false},
+                                          {"activation_function", "torch.nn.modules.linear.Identity"}});
+  }
   if (normalizes) kinds.push_back("Normalize");
   OrderedJson settings = {{"word_embedding_dimension", width}, {"pooling_mode_mean_tokens", false}};
   settings[concat("pooling_mode_", kSwitches.at(static_cast<std::size_t>(pooling)))] = true;
-  return {{kModulesFile, stage_list("", kinds)},
-          {"sentence_bert_config.json", file({{"do_lower_case", false}})},
-          {"1_Pooling/config.json", file(settings)}};
+  files.insert({{kModulesFile, stage_list("", kinds)},
+                {"sentence_bert_config.json", file({{"do_lower_case", false}})},
+                {"1_Pooling/config.json", file(settings)}});
+  return files;
 }
 
 SentenceHead read_sentence_head(const Checkpoint& checkpoint, const SentenceTokenizer* tokenizer,

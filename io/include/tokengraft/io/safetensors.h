@@ -19,6 +19,9 @@ struct Safetensors {
 /// Reads and validates the header only.
 Safetensors open_safetensors(const std::filesystem::path& path);
 
+/// The same for a file's bytes. Errors name `path`.
+Safetensors open_safetensors(const Bytes& file, const std::filesystem::path& path);
+
 /// The bytes of the file that holds `content`. Nothing is read until they are.
 Bytes safetensors_bytes(const Safetensors& content);
 

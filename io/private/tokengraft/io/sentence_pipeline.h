@@ -39,8 +39,13 @@ void require_static_dtype(DType dtype);
 /// Empty if it is none.
 std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
 
-/// Such files for a model of that width, whose states are pooled and perhaps scaled to length 1.
-std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes);
+/// The matrices of those Dense stages that have no bias and no activation.
+std::vector<LazyTensor> linear_stages(const Checkpoint& checkpoint);
+
+/// Such files for a model of that width, whose states are pooled, go through a linear stage for each of `matrices`, and
+/// are perhaps scaled to length 1.
+std::map<std::string, Bytes> pooling_pipeline(std::int64_t width, Pooling pooling, bool normalizes,
+                                              const std::vector<LazyTensor>& matrices = {});
 
 /// The modules.json of a pipeline with stages of those two kinds.
 Bytes two_stages(const char* first_folder, const char* first, const char* second);

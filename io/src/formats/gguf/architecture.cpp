@@ -25,6 +25,7 @@ const std::map<std::string, GgufArchitecture>& architectures() {
       {"bert", bert},
       {"camembert", bert},
       {"distilbert", bert},
+      {kEmbeddingGemma, {.name = "gemma-embedding", .windows = true, .takes_dense = true}},
       {"eurobert", {.name = "eurobert", .own_head_dim = false}},
       {"gemma2", {.name = "gemma2", .windows = true, .takes_head = false}},
       {"gemma3_text", {.name = "gemma3", .windows = true}},
@@ -83,7 +84,8 @@ std::optional<Rope> exported_rope(const GgufArchitecture& to, const DecoderConfi
   Rope rope{.dims = to.partial_rope ? source.dims : own.head_dim, .theta = source.theta, .layout = source.layout};
   if (sliding && to.is("olmo2")) rope.theta = attention_of(model).rope->theta;
   const bool scaled_apart = to.is("gemma3") || to.is("gemma4");
-  if (model.encoder || (sliding && (scaled_apart || to.is("olmo2")))) return rope;
+  if (sliding && (scaled_apart || to.is("olmo2"))) return rope;
+  if (model.encoder && (to.windows || source.scaling != RopeScaling::dynamic)) return rope;  // That cuts the context.
 
   const bool usual_yarn = source.low_turns == 1 && source.high_turns == 32 && (source.whole_bounds || to.is("gpt-oss"));
   const bool carried = source.scaling == RopeScaling::longrope ? to.longrope
@@ -173,13 +175,15 @@ DecoderConfig as_exported(const DecoderConfig& model, const GgufArchitecture& to
   return result;
 }
 
+bool starts_with_full_attention(const DecoderConfig& model) { return model.family == "modernbert"; }
+
 /// Some of llama.cpp's programs take only a regular order of layers.
 std::optional<std::string> irregular_layer(const DecoderConfig& model, const GgufArchitecture& to) {
   const bool periodic = (to.windows && !to.is("gemma4")) || to.is("qwen35");
   const auto period = full_attention_period(model);
   for (std::int64_t i = 0; i < model.layer_count(); ++i) {
     const auto& layer = model.layers[i];
-    const auto place = model.encoder ? i : i + 1;
+    const auto place = starts_with_full_attention(model) ? i : i + 1;
     if (periodic && is_short_sighted(layer) != (place % period != 0)) return "its layer_types, which do not repeat";
     if (to.is("qwen3moe") && std::holds_alternative<MlpConfig>(layer.feed_forward))
       return "its dense layers (mlp_only_layers, decoder_sparse_step)";
@@ -198,13 +202,10 @@ std::optional<std::string> irregular_layer(const DecoderConfig& model, const Ggu
 }  // namespace
 
 GgufArchitecture gguf_architecture(const DecoderConfig& model) {
-  const auto found = architectures().find(model.family);
+  const auto found =
+      architectures().find(model.encoder && model.family == "gemma3_text" ? kEmbeddingGemma : model.family);
   if (found == architectures().end())
     fail(ErrorKind::unsupported, "llama.cpp does not run ", model.family, ", so it has no GGUF form.");
-  if (model.encoder && found->second.is("gemma3"))
-    fail(ErrorKind::unsupported,
-         "tokengraft writes no GGUF file of EmbeddingGemma. Write a folder, and give that to llama.cpp's "
-         "convert_hf_to_gguf.py with --sentence-transformers-dense-modules.");
   auto lost = irregular_layer(model, found->second);
   if (!found->second.takes_head && model.has_head && !model.tied_head) lost = "a head that is not tied to the table";
   if (!lost) lost = first_difference(model, as_exported(model, found->second));
@@ -250,7 +251,7 @@ bool is_short_sighted(const LayerConfig& layer) {
 }
 
 std::int64_t full_attention_period(const DecoderConfig& model) {
-  const auto first = model.layers.begin() + (model.encoder ? 1 : 0);
+  const auto first = model.layers.begin() + (starts_with_full_attention(model) ? 1 : 0);
   return std::find_if_not(first, model.layers.end(), is_short_sighted) - first + 1;
 }
 

@@ -19,11 +19,15 @@ struct GgufArchitecture {
   bool mlp_bias = false;
   bool fuses_qkv = false;  ///< Its files have queries, keys and values in one tensor.
   bool windows = false;
-  bool needs_head = false;  ///< It takes no table in the head's place.
-  bool takes_head = true;   ///< If not, it refuses a file that has one.
+  bool needs_head = false;   ///< It takes no table in the head's place.
+  bool takes_head = true;    ///< If not, it refuses a file that has one.
+  bool takes_dense = false;  ///< Two matrices may follow its pooling.
 
   [[nodiscard]] bool is(std::string_view other) const { return name == other; }
 };
+
+/// In place of a family's name, for the gemma3_text that sees both ways.
+inline constexpr const char* kEmbeddingGemma = "EmbeddingGemma";
 
 /// Refuses a model that llama.cpp would run otherwise, and names the setting.
 GgufArchitecture gguf_architecture(const DecoderConfig& model);
@@ -45,7 +49,7 @@ double llama_cpp_scale(const GgufArchitecture& architecture, const DecoderConfig
 /// Whether a layer has a window, or is recurrent.
 bool is_short_sighted(const LayerConfig& layer);
 
-/// llama.cpp takes all layers for short-sighted but each so many'th. In an encoder, the first is one of those.
+/// llama.cpp takes all layers for short-sighted but each so many'th. In ModernBERT, the first is one of those.
 std::int64_t full_attention_period(const DecoderConfig& model);
 
 }  // namespace tokengraft

@@ -47,12 +47,12 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuant
   if (is_encoder_family(checkpoint.config())) gguf_architecture(read_decoder_config(checkpoint.config()));
   const auto model = whole_model_config(checkpoint);
   const auto architecture = gguf_architecture(model);
-  const auto pooling = gguf_pooling(checkpoint, model.context);
-  if (!model.has_head && !pooling) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
   const auto& names = model.names;
   const auto type = dtype.value_or(checkpoint.tensor(names.stored_prefix + names.table + ".weight").dtype());
   if (type != DType::F32 && type != DType::F16 && type != DType::BF16)
     fail(ErrorKind::unsupported, "GGUF export writes f32, f16 or bf16, not ", dtype_name(type), ". Pass `dtype`.");
+  const auto pooling = gguf_pooling(checkpoint, architecture, model, type);
+  if (!model.has_head && !pooling) fail(ErrorKind::unsupported, "A GGUF file needs a head, and this model has none.");
 
   GgufFile file;
   file.set("general.architecture", architecture.name);
@@ -61,9 +61,10 @@ Bytes gguf_bytes(const Checkpoint& stored, std::optional<DType> dtype, GgufQuant
   file.set_size("general.file_type", gguf_file_type(type, quantization));
   if (quantization != GgufQuantization::none) file.set_size("general.quantization_version", 2);
   set_settings(file, architecture, model);
-  if (pooling) file.set_size(architecture.name + ".pooling_type", *pooling);
+  if (pooling) pooling->set_keys(file, architecture);
   set_tokenizer(file, checkpoint, model, name_of(checkpoint));
-  const auto tensors = gguf_weights(architecture, model, checkpoint, type);
+  auto tensors = gguf_weights(architecture, model, checkpoint, type);
+  if (pooling) tensors.insert(tensors.end(), pooling->dense.begin(), pooling->dense.end());
   const auto types = mixed_types(tensors, quantization, architecture, model);
   for (std::size_t i = 0; i < tensors.size(); ++i) file.add(tensors[i].name, tensors[i].values, types[i]);
   const auto is_in_tower = [&](const auto& entry) { return names.is_in_tower(entry.first); };

@@ -1,7 +1,7 @@
 #include "formats/gguf/pooling.h"
 
 #include <algorithm>
-#include <map>
+#include <array>
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/io/sentence_pipeline.h"
@@ -11,6 +11,15 @@
 
 namespace tokengraft {
 namespace {
+
+/// llama.cpp numbers them from 1.
+constexpr std::array kPoolings = {Pooling::mean, Pooling::cls, Pooling::last};
+constexpr std::array kDenseNames = {"dense_2", "dense_3"};
+
+/// Whether the first of two matrices takes a vector of that width, and the second gives one back.
+bool go_there_and_back(const Shape& first, const Shape& second, std::int64_t width) {
+  return first.size() == 2 && first[1] == width && second == Shape{width, first[0]};
+}
 
 [[noreturn]] void refuse_pipeline(const char* what) {
   fail(ErrorKind::unsupported,
@@ -27,28 +36,73 @@ void require_plain_input(const Checkpoint& checkpoint, std::int64_t context) {
     refuse_pipeline("what it does to a text before its tokenizer, such as do_lower_case or a chat template");
 }
 
+/// For a pipeline with so many stages between its pooling and any last Normalize.
+std::vector<GgufTensor> dense_tensors(const Checkpoint& checkpoint, std::size_t stages, std::int64_t width,
+                                      DType dtype) {
+  const auto matrices = linear_stages(checkpoint);
+  if (stages != 2 || matrices.size() != 2 || !go_there_and_back(matrices[0].shape(), matrices[1].shape(), width))
+    refuse_pipeline("stages other than two Dense ones with no bias or activation, which end at the model's width");
+  return {{concat(kDenseNames[0], ".weight"), matrices[0].to(dtype)},
+          {concat(kDenseNames[1], ".weight"), matrices[1].to(dtype)}};
+}
+
 }  // namespace
 
-std::optional<std::int64_t> gguf_pooling(const Checkpoint& checkpoint, std::int64_t context) {
+void GgufPooling::set_keys(GgufFile& file, const GgufArchitecture& architecture) const {
+  file.set_size(architecture.name + ".pooling_type", type);
+  for (std::size_t i = 0; i < dense.size(); ++i) {
+    file.set_size(concat(architecture.name, '.', kDenseNames.at(i), "_feat_in"), dense[i].values.shape().back());
+    file.set_size(concat(architecture.name, '.', kDenseNames.at(i), "_feat_out"), dense[i].values.shape().front());
+  }
+}
+
+std::optional<GgufPooling> gguf_pooling(const Checkpoint& checkpoint, const GgufArchitecture& architecture,
+                                        const DecoderConfig& model, DType dtype) {
   if (!is_embedding_model(checkpoint)) return std::nullopt;
+  const auto context = model.context;
   require_plain_input(checkpoint, context);
   const auto prompts = TextPreparation::of(checkpoint).prompts;
   const bool has_prompts = std::ranges::any_of(prompts, [](const auto& item) { return !item.second.empty(); });
   const SentenceTokenizer prompted(checkpoint, context, {.prompt = has_prompts ? "a" : ""});
   const auto head = read_sentence_head(checkpoint, &prompted, {.dims = 1});  // So truncate_dim is not read.
 
-  static const std::map<Pooling, std::int64_t> numbers = {{Pooling::mean, 1}, {Pooling::cls, 2}, {Pooling::last, 3}};
   const auto pooling = head.pooling.front();
-  if (head.pooling.size() > 1 || !numbers.contains(pooling))
+  if (head.pooling.size() > 1 || std::ranges::count(kPoolings, pooling) == 0)
     refuse_pipeline("its pooling, which is not just the mean, the first token or the last");
   if (head.skipped > 0 && pooling != Pooling::last)
     refuse_pipeline("a pooling that leaves out the prompt (include_prompt)");
-  if (!head.stages.empty()) refuse_pipeline("a Dense or LayerNorm stage after the pooling");
+  GgufPooling result{std::ranges::find(kPoolings, pooling) - kPoolings.begin() + 1};
+  if (!head.stages.empty()) {
+    if (!architecture.takes_dense) refuse_pipeline("a Dense or LayerNorm stage after the pooling");
+    result.dense = dense_tensors(checkpoint, head.stages.size(), model.hidden_size, dtype);
+  }
   if (const auto dims = setting_in<std::int64_t>(checkpoint, kPipelineConfigFile, "truncate_dim"))
     warn(concat("llama.cpp gives whole vectors. Keep their first ", *dims, " numbers, as truncate_dim says."));
   if (const auto prompt = chosen_prompt(checkpoint, {}); !prompt.empty())
     warn(concat("llama.cpp adds no prompt. Put the model's own, ", in_quotes(prompt), ", before each text."));
-  return numbers.at(pooling);
+  return result;
+}
+
+std::vector<const StoredTensor*> stored_dense(const GgufHeader& header, const GgufArchitecture& architecture) {
+  const auto* first = header.tensor(concat(kDenseNames[0], ".weight"));
+  const auto* second = header.tensor(concat(kDenseNames[1], ".weight"));
+  const auto width = header.integer(architecture.name + ".embedding_length").value_or(0);
+  if (!architecture.takes_dense || first == nullptr || second == nullptr ||
+      !go_there_and_back(first->shape, second->shape, width))
+    return {};
+  return {first, second};
+}
+
+// llama.cpp's programs scale a vector to length 1 unless they are told not to.
+std::map<std::string, Bytes> stored_pipeline(const GgufHeader& header, const GgufArchitecture& architecture) {
+  std::vector<LazyTensor> matrices;
+  for (const auto* each : stored_dense(header, architecture))
+    matrices.push_back(widened_blocks(each->bytes, each->type, each->shape, each->name));
+  const auto type = header.integer(architecture.name + ".pooling_type").value_or(0);
+  const bool is_named = type >= 1 && type <= std::ssize(kPoolings);
+  const auto width = header.integer(architecture.name + ".embedding_length");
+  if (!width || (!is_named && matrices.empty())) return {};
+  return pooling_pipeline(*width, is_named ? kPoolings.at(type - 1) : Pooling::mean, /*normalizes=*/true, matrices);
 }
 
 }  // namespace tokengraft

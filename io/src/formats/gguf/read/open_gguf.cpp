@@ -4,12 +4,12 @@
 #include "tokengraft/core/trial.h"
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/model_card.h"
-#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 #include "folder/front_matter.h"
 #include "folder/whole_model.h"
 #include "formats/gguf/own_keys.h"
+#include "formats/gguf/pooling.h"
 #include "formats/gguf/read/gguf_source.h"
 #include "formats/gguf/read/linked_tensor.h"
 #include "formats/gguf/read/stored_settings.h"
@@ -30,6 +30,7 @@ std::vector<TensorLink> links_in(const GgufHeader& header, const GgufArchitectur
   });
   std::set<std::string> linked;
   for (const auto& link : links) linked.insert(link.stored);
+  for (const auto* dense : stored_dense(header, architecture)) linked.insert(dense->name);
   for (const auto& tensor : header.tensors) {
     if (linked.contains(tensor.name) || is_rope_tensor(architecture, tensor.name)) continue;
     // Qwen 3.5's layer that drafts the next token but one follows the others, and no pass reads it.
@@ -67,6 +68,7 @@ void open_as_model(Checkpoint& checkpoint, GgufSource& source, const std::string
   config["dtype"] = dtype == DType::BF16 ? "bfloat16" : dtype == DType::F16 ? "float16" : "float32";
   result.set_config(config);
   whole_model_config(result);
+  result.files.merge(stored_pipeline(header, architecture));
   checkpoint = std::move(result);
   source.links = std::move(links);
   source.quantized = std::move(quantized);
@@ -140,15 +142,6 @@ void add_tokenizer_files(Checkpoint& checkpoint, const GgufHeader& header, const
   }
 }
 
-/// llama.cpp's programs scale a vector to length 1 unless they are told not to.
-void add_pooling(Checkpoint& checkpoint, const GgufHeader& header, const std::string& architecture) {
-  constexpr std::array kPoolings = {Pooling::mean, Pooling::cls, Pooling::last};
-  const auto number = header.integer(architecture + ".pooling_type").value_or(0);
-  const auto width = header.integer(architecture + ".embedding_length");
-  if (number >= 1 && number <= 3 && width)
-    checkpoint.files.merge(pooling_pipeline(*width, kPoolings.at(number - 1), true));
-}
-
 /// So that what is made of the model names its licence.
 void add_card(Checkpoint& checkpoint, const GgufHeader& header) {
   std::string lines;
@@ -179,8 +172,6 @@ Checkpoint open_gguf(GgufHeader header) {
   if (const auto refusal = refusal_of([&] { open_as_model(checkpoint, *source, architecture); })) {
     source->why_not_run = *refusal;
     open_as_tensors(checkpoint, *source, architecture);
-  } else {
-    add_pooling(checkpoint, stored, architecture);
   }
   add_ids(checkpoint, stored, tokenizer);
   if (tokenizer.spec) add_tokenizer_files(checkpoint, stored, tokenizer);

@@ -167,9 +167,16 @@ struct ConfigReader {
     set({{"hidden_activation", "gelu_pytorch_tanh"},
          {"final_logit_softcapping", cap > 0 ? OrderedJson(cap) : OrderedJson()}});
     if (is_second) config["attn_logit_softcapping"] = settings.number("attn_logit_softcapping", 50);
-    if (settings.is("gemma3")) config["rope_local_base_freq"] = settings.number("rope.freq_base_swa", 10000);
+    if (!is_second && !settings.is("gemma4"))
+      config["rope_local_base_freq"] = settings.number("rope.freq_base_swa", 10000);
     if (!settings.is("gemma4"))
       config["query_pre_attn_scalar"] = scales_by_width(settings.architecture, layers) ? width / heads : head_dim;
+  }
+
+  void read_embedding_gemma() {
+    read_decoder();
+    read_gemma();
+    config["use_bidirectional_attention"] = true;
   }
 
   void read_gemma4() {
@@ -316,6 +323,7 @@ const std::map<std::string, StoredFamily>& stored_families() {
   static const std::map<std::string, StoredFamily> all = {
       {"bert", {"BertModel", &Reader::read_bert}},
       {"distilbert", {"DistilBertModel"}},
+      {kEmbeddingGemma, {"Gemma3TextModel", &Reader::read_embedding_gemma}},
       {"eurobert", {"EuroBertModel", &Reader::read_decoder}},
       {"gemma2", {"Gemma2ForCausalLM", &Reader::read_gemma}},
       {"gemma3_text", {"Gemma3ForCausalLM", &Reader::read_gemma}},
@@ -376,7 +384,7 @@ OrderedJson stored_model_config(const StoredSettings& settings, const std::strin
   if (reader.layers < 1 || reader.layers > kMostLayers) refuse_stored(settings, "block_count");
   if (reader.head_dim > kMostHeadSize) refuse_stored(settings, "attention.key_length");
   if (reader.layers * settings.size("expert_count", 0) > kMostExperts) refuse_stored(settings, "expert_count");
-  const bool is_encoder = is_encoder_family({{"model_type", family}});
+  const bool is_encoder = family == kEmbeddingGemma || is_encoder_family({{"model_type", family}});
   if (settings.header.flag(settings.key("attention.causal")).value_or(!is_encoder) == is_encoder)
     refuse_stored(settings, "attention.causal");
 
@@ -385,7 +393,7 @@ OrderedJson stored_model_config(const StoredSettings& settings, const std::strin
   if (!is_encoder && family != "gpt2") reader.read_decoder();
   if (const auto read = stored_families().at(family).read) (reader.*read)();
   reader.set({{"architectures", OrderedJson::array({stored_families().at(reader.family).model_class})},
-              {"model_type", reader.family},
+              {"model_type", family == kEmbeddingGemma ? "gemma3_text" : reader.family},
               {"tie_word_embeddings", !reader.has("output.weight")}});
   return reader.config;
 }
