@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <set>
 
 #include "tokengraft/core/byte_level.h"
 #include "tokengraft/core/error.h"
@@ -12,7 +13,6 @@
 #include "tokengraft/core/utf8.h"
 #include "tokengraft/io/chat.h"
 #include "tokengraft/io/chat_templates.h"
-#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/trial_chats.h"
 
 #include "apply/token_references.h"
@@ -74,10 +74,20 @@ std::vector<Row> rate_rows(const Vocabulary& vocabulary, const Spelling& spellin
   return rows;
 }
 
-/// A line's first word is cut differently when the line stands alone, so both ways count.
+/// The last word of each, with the spaces around it: all that can change how a text after it is cut.
+std::set<std::string> endings_of(const std::vector<std::string>& prompts) {
+  std::set<std::string> endings;
+  for (const auto& prompt : prompts) {
+    const auto space = prompt.rfind(' ', prompt.find_last_not_of(' '));
+    endings.insert(prompt.substr(space == std::string::npos ? 0 : space));
+  }
+  return endings;
+}
+
+/// A line's first word is cut differently when the line stands alone, and when it follows a prompt, so all ways count.
 /// Returns a sample of the corpus.
-std::vector<std::string> count_uses(const Corpus& corpus, const Tokenizer& tokenizer, const Spelling& spelling,
-                                    std::vector<Row>& rows) {
+std::vector<std::string> count_uses(const Corpus& corpus, const std::set<std::string>& prompt_endings,
+                                    const Tokenizer& tokenizer, const Spelling& spelling, std::vector<Row>& rows) {
   std::vector<std::string> sample;
   std::size_t sampled = 0;
   const auto count = [&](std::string_view text) {
@@ -90,6 +100,8 @@ std::vector<std::string> count_uses(const Corpus& corpus, const Tokenizer& token
     while (!text.empty()) {
       const auto line = text.substr(0, text.find('\n'));
       count(line);
+      for (const auto& ending : prompt_endings)
+        count(ending + std::string(line.substr(0, line.find(' ', line.find_first_not_of(' ')))));
       text.remove_prefix(std::min(text.size(), line.size() + 1));
     }
   });
@@ -236,7 +248,7 @@ VocabEdit prune(const Vocabulary& vocabulary, const PruneOptions& options) {
   std::int64_t tokens_before = 0;
   if (options.corpus) {
     const Tokenizer tokenizer(vocabulary.as_run(spec));
-    sample = count_uses(*options.corpus, tokenizer, spelling, rows);
+    sample = count_uses(*options.corpus, endings_of(vocabulary.prompts), tokenizer, spelling, rows);
     tokens_before = count_tokens(sample, tokenizer);
   }
   if (!options.scripts.empty()) rate_by_script(spec, spelling, options, rows);
@@ -271,7 +283,7 @@ VocabEdit prune(const Checkpoint& base, PruneOptions options, const TableHints& 
     if (id < std::max(vocabulary.rows, vocabulary.tokenizer->id_count())) options.keep_ids.push_back(id);
   }
   auto own_texts = options.corpus ? sample_chats(base) : std::vector<std::string>();
-  for (const auto& prompt : TextPreparation::of(base).prompts) own_texts.push_back(prompt.second);
+  own_texts.insert(own_texts.end(), vocabulary.prompts.begin(), vocabulary.prompts.end());
   std::erase(own_texts, "");
   if (!own_texts.empty()) {
     const Tokenizer tokenizer(vocabulary.as_run(editable_model(vocabulary.tokenizer, "prune")));

@@ -42,7 +42,11 @@ Vocabulary Vocabulary::of(const Checkpoint& checkpoint, const TableHints& hints)
   vocabulary.binding_class = binding_tokenizer_class(checkpoint);
   vocabulary.class_stages = stages_of_tokenizer_class(checkpoint);
   for (const auto& item : configured_token_ids(checkpoint)) vocabulary.configured_ids.push_back(item.second);
-  vocabulary.lower_case = TextPreparation::of(checkpoint).lower_case;
+  const auto preparation = TextPreparation::of(checkpoint);
+  vocabulary.lower_case = preparation.lower_case;
+  for (const auto& [name, prompt] : preparation.prompts) {
+    if (!prompt.empty()) vocabulary.prompts.push_back(prompt);
+  }
   const auto config = checkpoint.config();
   if (has_trait(config, Trait::pools_at_largest_id)) vocabulary.tail = vocabulary.token_rows() - 1;
   if (has_trait(config, Trait::marks_by_id_after_end))

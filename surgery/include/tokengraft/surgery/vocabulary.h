@@ -65,9 +65,10 @@ struct Vocabulary {
   std::vector<std::int64_t> configured_ids;  ///< Those that the configs name.
   std::optional<std::int64_t> tail;          ///< New tokens must come before this id, and it and all after it move up.
 
-  bool lower_case = false;          ///< A pipeline puts text in lower case before the tokenizer.
-  std::string binding_class;        ///< See `binding_tokenizer_class`.
-  std::optional<Checkpoint> model;  ///< Where it is stored, so that new rows can be tried on it.
+  bool lower_case = false;           ///< A pipeline puts text in lower case before the tokenizer.
+  std::string binding_class;         ///< See `binding_tokenizer_class`.
+  std::optional<Checkpoint> model;   ///< Where it is stored, so that new rows can be tried on it.
+  std::vector<std::string> prompts;  ///< What a pipeline may put before a text.
 
   static Vocabulary of(const Checkpoint& checkpoint, const TableHints& hints = {});
 
