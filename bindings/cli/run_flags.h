@@ -80,7 +80,9 @@ struct RunFlags {
   }
 
   [[nodiscard]] OpenModel open(const Checkpoint& base) const {
-    return open_model(base, adapter_files(), typed_load_options(), llopa());
+    auto load = typed_load_options();
+    load.for_training = false;
+    return open_model(base, adapter_files(), load, llopa());
   }
 };
 

@@ -159,10 +159,10 @@ bool has_coarse_logits(const Decoder& model) {
 std::shared_ptr<Decoder> read_in_chosen_dtype(const Checkpoint& checkpoint, const LoadOptions& options) {
   auto chosen = options;
   chosen.dtype = options.ops == Ops::tuned ? fastest_precision(options.device) : faster_dtype(options.device);
-  // The CPU has no products of quantised weights in bf16.
+  // The CPU has no products in bf16 of quantised weights, nor any that are independent of the batch.
   const bool is_quantized =
       options.weights != Quantization::none || (checkpoint.gguf && !checkpoint.gguf->quantized.empty());
-  if (is_quantized && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
+  if ((is_quantized || !options.for_training) && options.device.is_cpu() && chosen.dtype == at::kBFloat16)
     chosen.dtype = options.ops == Ops::tuned ? Precision::int8() : at::kFloat;
   auto model = read_model(checkpoint, chosen);
   if (chosen.dtype == at::kFloat || !has_coarse_logits(*model)) return model;

@@ -5,7 +5,6 @@
 
 #include "tokengraft/core/detail/product_choice.h"
 #include "tokengraft/core/error.h"
-#include "tokengraft/core/faster_dtype.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
 #include "embed/block_embedder.h"
@@ -29,10 +28,7 @@ Embedder::Embedder(const Checkpoint& base, const EmbedOptions& options, LoadOpti
       fail(ErrorKind::usage, "A static model takes the mean of its rows, so `adapter` and `pooling` do not apply.");
   } else {
     load.head = false;
-    // Products that are independent of the batch cannot use AMX.
-    if (load.dtype.is_automatic() && load.ops == Ops::tuned && load.device.is_cpu() &&
-        fastest_precision(load.device) == at::kBFloat16)
-      load.dtype = Precision::int8();
+    load.for_training = false;
     opened_ = open_model(base, adapter, load);
   }
   read_pipeline(options);

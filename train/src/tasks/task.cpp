@@ -77,7 +77,9 @@ TaskScores evaluate(const OpenModel& model, const DataFiles& data, const Evaluat
 TaskScores evaluate(const Checkpoint& base, const DataFiles& data, const EvaluateOptions& options,
                     const std::optional<AdapterFiles>& adapter, const LoadOptions& load, const LlopaChoice& llopa) {
   const auto task = scoring_task(base, data, options);
-  return task->score(task->open(base, adapter, load, llopa), data, options);
+  auto to_score = load;
+  to_score.for_training = false;
+  return task->score(task->open(base, adapter, to_score, llopa), data, options);
 }
 
 Objective Task::objective(const TrainingRun& run) const {

@@ -17,6 +17,8 @@ struct LoadOptions {
   /// False loads the model as transformers' AutoModel does, with no head and by those names, to embed with.
   bool head = true;
   Quantization weights = Quantization::none;  ///< Quantises the frozen matrices, one at a time.
+  /// False says that it will only score, embed or generate. Those cannot use AMX, so `auto` then takes int8.
+  bool for_training = true;
 
   /// "f32", "bf16", "int8" or "auto". An empty name is f32 on the CPU and auto elsewhere, so set the device first.
   void set_dtype(std::string_view name);
