@@ -317,8 +317,12 @@ def test_lora_beside_a_lone_tensor_of_its_module_only_merges(tiny, tmp_path):
     """Older releases of PEFT train and store dt_bias as a bias."""
     base, folder = tiny("qwen3.5-text"), tmp_path / "theirs"
     tuned = made_by_peft(load(base), folder, target_modules=["in_proj_qkv"], bias="all")
-    lone = {name: each.data.add_(1) for name, each in tuned.named_parameters() if name.endswith("dt_bias")}
-    save_file(load_file(folder / "adapter_model.safetensors") | lone, folder / "adapter_model.safetensors")
+    lone = {name: each.data for name, each in tuned.named_parameters() if name.endswith("dt_bias")}
+    file = folder / "adapter_model.safetensors"
+    save_file(load_file(file) | lone, file)
+    assert distance(tokengraft.load_model(base, adapter=folder).logits(IDS), their_logits(tuned, IDS)) < 1e-4
+
+    save_file(load_file(file) | {name: each.add_(1) for name, each in lone.items()}, file)
     with pytest.raises(tokengraft.Error, match="tokengraft merge"):
         tokengraft.load_model(base, adapter=folder)
     tokengraft.merge(base, folder, tmp_path / "merged", dtype="f32", no_sync=True)

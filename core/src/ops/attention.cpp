@@ -99,7 +99,9 @@ at::Tensor attend_both_ways(const AttentionInput& batch, const at::Tensor& depth
   const auto reach = batch.relative_bias.size(1) / 2;
   const auto entries = (places - places.unsqueeze(1)).clamp(-reach, reach) + reach;
   const auto bias = batch.relative_bias.index_select(1, entries.flatten()).unflatten(1, entries.sizes());
-  return weigh_values(batch.queries, batch.own,
+  // A GPU's kernel prepares its backward pass only if the queries, keys or values need a gradient: pytorch#148476.
+  const bool only_bias = !bias.is_cpu() && bias.requires_grad() && !batch.queries.requires_grad();
+  return weigh_values(only_bias ? batch.queries.detach().requires_grad_() : batch.queries, batch.own,
                       at::where(seen, bias.to(batch.queries.dtype()), -std::numeric_limits<float>::infinity()), config);
 }
 

@@ -91,7 +91,9 @@ class LoraPart final : public AdapterPart {
     }
     if (model.config().has_head) add_head(model, options.frozen_head);
     if (factors.empty())
-      fail(ErrorKind::usage, "All of LoRA's targets are among `modules`, which train whole. Drop `lora.rank`.");
+      fail(ErrorKind::usage,
+           "All of LoRA's targets are among `modules`, which train whole, or share a module with a tensor that it "
+           "names. Drop `lora.rank`.");
   }
 
   void hook_into(Hooks& hooks) const override {

@@ -81,7 +81,10 @@ bool has_parts(const std::string& name, const std::string& parts) {
     fail(ErrorKind::usage, "`modules` names ", in_quotes(wanted),
          ". The tables and the head train whole with `rows=all`.");
   std::set<std::string> endings;
-  for (const auto& each : all) endings.insert(each.module().substr(each.module().rfind('.') + 1));
+  for (const auto& each : all) {
+    for (const auto& name : {each.module(), each.name}) endings.insert(name.substr(name.rfind('.') + 1));
+  }
+  endings.erase("weight");
   std::string list;
   for (const auto& ending : endings) list += ", " + ending;
   const auto& layers = model.config().names.layers;

@@ -112,6 +112,7 @@ void fit_copies(const Decoder& model, const Checkpoint& base, StoredWeights& sto
   for (const auto& [name, values] : std::exchange(stored.copies, {})) {
     const auto dot = std::min(name.rfind('.'), name.size());
     const auto* module = own_name(modules, name.substr(0, dot));
+    if (name.ends_with("_bias") && is_as_in(base, name, values)) continue;  // It would bring its whole module.
     if (module == nullptr || !names.contains(*module + name.substr(dot))) {
       if (is_as_in(base, name, values)) continue;
       fail(ErrorKind::unsupported, "The adapter replaces the model's ", in_quotes(name),

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "tokengraft/core/error.h"
+
+#include "run/set_up.h"
+
 namespace tokengraft {
 namespace {
 
@@ -14,18 +18,33 @@ std::int64_t kept_values(const Decoder& model, std::int64_t layer) {
   return values;
 }
 
+/// Attention keeps a token's scores, in f32, only where its sinks or its relative bias train.
+std::int64_t kept_score_bytes(const TrainingRun& run, std::int64_t layer) {
+  const auto& config = run.model->config();
+  const auto* attention = config.layers[layer].if_attention();
+  const auto sinks = concat(config.names.layers, '.', layer, ".self_attn.sinks");
+  const auto needs_scores = [&](const TrainedWeight& each) {
+    return each.name.ends_with(sinks) || each.name == config.names.prefix + config.names.relative_bias + ".weight";
+  };
+  if (attention == nullptr || !run.adapter || std::ranges::none_of(run.adapter->weights(), needs_scores)) return 0;
+  return attention->heads * reading_of(run.options).seq_len_for(config.context) * std::int64_t{sizeof(float)};
+}
+
 }  // namespace
 
-std::int64_t activation_bytes(const Decoder& model, bool checkpoints) {
+std::int64_t activation_bytes(const TrainingRun& run) {
+  const auto& model = *run.model;
   const auto& config = model.config();
+  const auto size = static_cast<std::int64_t>(at::elementSize(model.dtype()));
   std::int64_t all_layers = 0;
   std::int64_t widest = 0;
   for (std::int64_t layer = 0; layer < config.layer_count(); ++layer) {
-    all_layers += kept_values(model, layer);
-    widest = std::max(widest, kept_values(model, layer));
+    const auto bytes = kept_values(model, layer) * size + kept_score_bytes(run, layer);
+    all_layers += bytes;
+    widest = std::max(widest, bytes);
   }
-  const auto values = checkpoints ? config.layer_count() * config.hidden_size + 2 * widest : all_layers + widest;
-  return values * static_cast<std::int64_t>(at::elementSize(model.dtype()));
+  if (!run.options.trainer.checkpoint_activations) return all_layers + widest;
+  return config.layer_count() * config.hidden_size * size + 2 * widest;
 }
 
 }  // namespace tokengraft

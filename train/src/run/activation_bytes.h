@@ -1,10 +1,10 @@
 #pragma once
 
-#include "tokengraft/core/decoder.h"
+#include "tasks/task.h"
 
 namespace tokengraft {
 
 /// An estimate of what each token of a pass adds to the peak memory of training.
-std::int64_t activation_bytes(const Decoder& model, bool checkpoints);
+std::int64_t activation_bytes(const TrainingRun& run);
 
 }  // namespace tokengraft

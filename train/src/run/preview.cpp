@@ -58,7 +58,7 @@ std::int64_t peak_bytes(const TrainingRun& run, std::int64_t trained_values, std
     const auto pairs = run.options.trainer.pass_sequences();
     bytes += (model.vocab_size * model.hidden_size + 3 * pairs * pairs) * std::int64_t{sizeof(float)};
   }
-  return bytes + tokens * activation_bytes(*run.model, run.options.trainer.checkpoint_activations) +
+  return bytes + tokens * activation_bytes(run) +
          std::min(tokens, model.has_head ? kLogitRows : 0) * model.vocab_size * std::int64_t{sizeof(float)};
 }
 

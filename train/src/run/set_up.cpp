@@ -32,9 +32,9 @@ LoadOptions load_options(const TrainOptions& options) {
 }
 
 /// What lies beyond one chunk runs twice, so a small model, whose whole batch fits, gets a larger one.
-std::int64_t default_chunk_tokens(const Decoder& model, const TrainerOptions& options) {
+std::int64_t default_chunk_tokens(const TrainingRun& run) {
   constexpr std::int64_t kChunkBytes = std::int64_t{1} << 30;
-  const auto each = std::max<std::int64_t>(1, activation_bytes(model, options.checkpoint_activations));
+  const auto each = std::max<std::int64_t>(1, activation_bytes(run));
   return std::max(kDefaultChunkTokens, kChunkBytes / each);
 }
 
@@ -107,7 +107,7 @@ TrainingRun set_up(const Task& task, const RunStart& start, const DataFiles& dat
   TrainingRun run{base, options, model,
                   names_something(options) ? choose_adapter(model, base, folder, options) : start.open.adapter,
                   task.read(data, base, model->config(), reading_of(options, options.mix))};
-  if (options.chunk_tokens == 0) run.options.chunk_tokens = default_chunk_tokens(*model, options.trainer);
+  if (options.chunk_tokens == 0) run.options.chunk_tokens = default_chunk_tokens(run);
   const NewRows rows(base, run.data);
   std::ranges::set_union(rows.recorded, rows.chat, std::back_inserter(run.new_ids));
   if (run.adapter) choose_rows(run, rows, start.open.adapter != nullptr, saved);
