@@ -12,8 +12,8 @@ import tokengraft
 from edit_cases import prose, write
 from embedding_models import SIZES, assert_close, make_pipeline, theirs
 from embedding_models import ours as embedded
-from folders import copy_of, read_json, update_json
-from published_layouts import gemma, nomic
+from folders import copy_of, read_json, update_json, update_weights, weights
+from published_layouts import GEMMA_PROMPTS, gemma, nomic
 from sample_texts import CODE, SCRIPTS
 from test_gguf import llama_cpp, llama_ids
 from test_gguf_quantized import read_gguf
@@ -113,6 +113,40 @@ def test_embedding_gemma_is_quantised_edited_and_trained_as_a_file(tg, embedding
     tg.run("merge", grown, "--adapter", adapter, "-o", merged)
     trained = tokengraft.load_embedder(grown, adapter=adapter).embed([LONG])
     assert (trained - llama_vector(merged, LONG)).norm() < 0.2 * (trained - llama_vector(grown, LONG)).norm()
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_pruned_model_keeps_the_vectors_of_its_corpus_after_each_prompt(tg, embedding_gemma, tmp_path, as_file):
+    """The tokenizer joins the start of each of these lines to a space before it."""
+    lines, model, out = ["Non cat", "said the dog", "==== a mat"], embedding_gemma, tmp_path / "pruned"
+    if as_file:
+        tg.run("convert", embedding_gemma, "-o", model := tmp_path / "m.gguf")
+    pruned = out.with_suffix(".gguf" if as_file else "")
+    tg.run("prune", model, "--corpus", write(tmp_path / "corpus.txt", "\n".join(lines)), "-o", pruned)
+    if as_file:
+        tg.run("convert", pruned, "-o", out)
+    for name in GEMMA_PROMPTS:
+        expected = theirs(embedding_gemma, lines, prompt_name=name)
+        assert_close(theirs(out, lines, prompt_name=name), expected)
+        assert_close(tokengraft.load_embedder(pruned, prompt_name=name).embed(lines), expected)
+
+
+def test_the_weights_of_stages_are_listed_compared_and_checked(tg, embedding_gemma, tmp_path):
+    broken, name = copy_of(embedding_gemma, tmp_path / "broken"), "2_Dense/linear.weight"
+    matrix = weights(broken / "2_Dense")["linear.weight"].clone()
+    matrix[3] = torch.nan
+    update_weights(broken / "2_Dense", {"linear.weight": matrix})
+    files = [tmp_path / "good.gguf", tmp_path / "broken.gguf"]
+    for folder, file in zip((embedding_gemma, broken), files, strict=True):
+        tg.run("convert", folder, "-o", file)
+    for good, bad in (embedding_gemma, broken), files:
+        (change,) = tg.json("diff", good, bad, code=1)["tensors"]
+        assert (change["name"], change["changed_rows"]) == (name, [3])
+        assert name in tg.run("doctor", bad, code=1).stdout
+        values = tg.json("slice", good, name, "--start", 0, "--length", 2)["values"]
+        assert values == pytest.approx(matrix[0, :2].tolist())
+    listed = tg.json("inspect", files[0])["stored_names"].values()
+    assert sorted(listed) == sorted(each.decode() for each in read_gguf(files[0])[1])
 
 
 def test_stages_that_llama_cpp_lacks_after_embedding_gemma_are_refused(tg, embedding_gemma, tmp_path):

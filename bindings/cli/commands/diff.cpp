@@ -1,6 +1,7 @@
 #include "tokengraft/io/diff.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "model_flags.h"
 
@@ -58,10 +59,10 @@ class Diff final : public Command {
   }
 
   Result run() override {
-    const auto a = model_.open();
+    const auto a = with_stage_weights(model_.open());
     auto second = model_;
     second.source = other_;
-    const auto b = second.open();
+    const auto b = with_stage_weights(second.open());
     const auto found = diff(a, b);
     return {difference_json(found, a, b), difference_text(found, a, b), found.any() ? 1 : 0};
   }

@@ -1,6 +1,7 @@
 #include "tokengraft/io/slice.h"
 
 #include "tokengraft/core/error.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "model_flags.h"
 
@@ -17,7 +18,7 @@ class Slice final : public Command {
   }
 
   Result run() override {
-    const auto checkpoint = model_.open();
+    const auto checkpoint = with_stage_weights(model_.open());
     const LazyTensor& tensor = checkpoint.tensor(name_);
     const Json values = values_json(read_slice(checkpoint, name_, options_));
     return {{{"dtype", dtype_name(tensor.dtype())}, {"shape", tensor.shape()}, {"values", values}},

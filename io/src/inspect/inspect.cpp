@@ -6,6 +6,7 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
+#include "tokengraft/io/sentence_pipeline.h"
 
 #include "formats/gguf/read/gguf_source.h"
 
@@ -110,7 +111,13 @@ std::map<std::string, StoredForm> stored_forms(const Checkpoint& checkpoint) {
   const auto join = [](std::string& list, const std::string& item) {
     if (!list.ends_with(item)) list += (list.empty() ? "" : ",") + item;
   };
-  for (const auto& link : checkpoint.gguf->links) {
+  auto links = checkpoint.gguf->links;
+  for (const char* stage : {"2", "3"}) {
+    const TensorLink dense{.stored = concat("dense_", stage, ".weight"), .own = concat(stage, "_Dense/linear.weight")};
+    if (checkpoint.tensors.contains(dense.own) && checkpoint.gguf->header.tensor(dense.stored) != nullptr)
+      links.push_back(dense);
+  }
+  for (const auto& link : links) {
     if (link.own_is_stack && link.expert != 0) continue;
     auto type = block_type_name(checkpoint.gguf->header.tensor(link.stored)->type);
     std::ranges::transform(type, type.begin(), [](unsigned char c) { return static_cast<char>(std::toupper(c)); });
@@ -161,8 +168,9 @@ std::map<std::string, Listed> listing(const Checkpoint& checkpoint) {
 }  // namespace
 
 Json inspect(const Checkpoint& checkpoint) {
-  const auto [elements, bytes] = totals(checkpoint);
-  const auto names = listing(checkpoint);
+  const auto whole = with_stage_weights(checkpoint);
+  const auto [elements, bytes] = totals(whole);
+  const auto names = listing(whole);
   Json report = {{"format", checkpoint.format},     {"path", checkpoint.path.string()},
                  {"tensor_count", names.size()},    {"tensor_names", Json::array()},
                  {"tensor_dtypes", Json::object()}, {"tensor_shapes", Json::object()},
@@ -175,7 +183,7 @@ Json inspect(const Checkpoint& checkpoint) {
     report["tensor_dtypes"][name] = dtype_name(tensor.dtype());
     report["tensor_shapes"][name] = tensor.shape();
   }
-  for (const auto& [name, form] : stored_forms(checkpoint)) {
+  for (const auto& [name, form] : stored_forms(whole)) {
     report["stored_names"][name] = form.name;
     report["tensor_dtypes"][name] = form.type;
   }
@@ -191,10 +199,11 @@ Json inspect(const Checkpoint& checkpoint) {
 }
 
 std::string describe(const Checkpoint& checkpoint) {
-  const auto [elements, bytes] = totals(checkpoint);
+  const auto whole = with_stage_weights(checkpoint);
+  const auto [elements, bytes] = totals(whole);
   std::ostringstream out;
   out << printable(checkpoint.path.string()) << '\n'
-      << checkpoint.format << ", " << checkpoint.tensors.size() << " tensors"
+      << checkpoint.format << ", " << whole.tensors.size() << " tensors"
       << (checkpoint.bank ? concat(" and ", checkpoint.bank->aliases.size(), " aliases, ") : ", ") << elements
       << " elements, " << bytes << " bytes\n";
   const auto stated = stated_reframr_keys(checkpoint);
@@ -217,8 +226,8 @@ std::string describe(const Checkpoint& checkpoint) {
     if (const auto& why = checkpoint.gguf->why_not_run; !why.empty()) out << "It cannot be run. " << why << '\n';
   }
 
-  const auto forms = stored_forms(checkpoint);
-  const auto names = listing(checkpoint);
+  const auto forms = stored_forms(whole);
+  const auto names = listing(whole);
   std::size_t width = 0;
   for (const auto& item : names) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
   out << '\n' << std::left;

@@ -7,6 +7,7 @@
 #include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 
+#include "formats/gguf/own_keys.h"
 #include "sentences/pipeline_files.h"
 
 namespace tokengraft {
@@ -50,6 +51,7 @@ std::vector<GgufTensor> dense_tensors(const Checkpoint& checkpoint, std::size_t 
 
 void GgufPooling::set_keys(GgufFile& file, const GgufArchitecture& architecture) const {
   file.set_size(architecture.name + ".pooling_type", type);
+  if (!prompts.is_null()) file.set(key_of_own_file(kPipelineConfigFile), dump_config({{"prompts", prompts}}));
   for (std::size_t i = 0; i < dense.size(); ++i) {
     file.set_size(concat(architecture.name, '.', kDenseNames.at(i), "_feat_in"), dense[i].values.shape().back());
     file.set_size(concat(architecture.name, '.', kDenseNames.at(i), "_feat_out"), dense[i].values.shape().front());
@@ -72,6 +74,7 @@ std::optional<GgufPooling> gguf_pooling(const Checkpoint& checkpoint, const Gguf
   if (head.skipped > 0 && pooling != Pooling::last)
     refuse_pipeline("a pooling that leaves out the prompt (include_prompt)");
   GgufPooling result{std::ranges::find(kPoolings, pooling) - kPoolings.begin() + 1};
+  if (has_prompts) result.prompts = prompts;
   if (!head.stages.empty()) {
     if (!architecture.takes_dense) refuse_pipeline("a Dense or LayerNorm stage after the pooling");
     result.dense = dense_tensors(checkpoint, head.stages.size(), model.hidden_size, dtype);
@@ -102,7 +105,11 @@ std::map<std::string, Bytes> stored_pipeline(const GgufHeader& header, const Ggu
   const bool is_named = type >= 1 && type <= std::ssize(kPoolings);
   const auto width = header.integer(architecture.name + ".embedding_length");
   if (!width || (!is_named && matrices.empty())) return {};
-  return pooling_pipeline(*width, is_named ? kPoolings.at(type - 1) : Pooling::mean, /*normalizes=*/true, matrices);
+  auto files =
+      pooling_pipeline(*width, is_named ? kPoolings.at(type - 1) : Pooling::mean, /*normalizes=*/true, matrices);
+  if (const auto prompts = header.text(key_of_own_file(kPipelineConfigFile)))
+    files[kPipelineConfigFile] = Bytes::of_text(*prompts);
+  return files;
 }
 
 }  // namespace tokengraft

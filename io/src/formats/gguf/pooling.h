@@ -18,6 +18,7 @@ namespace tokengraft {
 struct GgufPooling {
   std::int64_t type = 0;          ///< Its number for the pooling.
   std::vector<GgufTensor> dense;  ///< EmbeddingGemma's two matrices, which follow that, or none.
+  OrderedJson prompts;            ///< By name, or null. llama.cpp does not read them.
 
   void set_keys(GgufFile& file, const GgufArchitecture& architecture) const;
 };
