@@ -13,7 +13,7 @@ from edit_cases import prose, write
 from embedding_models import SIZES, assert_close, make_pipeline, theirs
 from embedding_models import ours as embedded
 from folders import copy_of, read_json, update_json, update_weights, weights
-from published_layouts import GEMMA_PROMPTS, gemma, nomic
+from published_layouts import gemma, nomic
 from sample_texts import CODE, SCRIPTS
 from test_gguf import llama_cpp, llama_ids
 from test_gguf_quantized import read_gguf
@@ -117,16 +117,18 @@ def test_embedding_gemma_is_quantised_edited_and_trained_as_a_file(tg, embedding
 
 @pytest.mark.parametrize("as_file", [False, True])
 def test_a_pruned_model_keeps_the_vectors_of_its_corpus_after_each_prompt(tg, embedding_gemma, tmp_path, as_file):
-    """The tokenizer joins the start of each of these lines to a space before it."""
-    lines, model, out = ["Non cat", "said the dog", "==== a mat"], embedding_gemma, tmp_path / "pruned"
+    """The tokenizer joins the space that ends these prompts to the start of these lines."""
+    prompts, lines = {"query": "find a ", "document": "a "}, ["said the dog", "==== a mat"]
+    model, out = copy_of(embedding_gemma, source := tmp_path / "source"), tmp_path / "pruned"
+    update_json(source / "config_sentence_transformers.json", prompts=prompts)
     if as_file:
-        tg.run("convert", embedding_gemma, "-o", model := tmp_path / "m.gguf")
+        tg.run("convert", source, "-o", model := tmp_path / "m.gguf")
     pruned = out.with_suffix(".gguf" if as_file else "")
     tg.run("prune", model, "--corpus", write(tmp_path / "corpus.txt", "\n".join(lines)), "-o", pruned)
     if as_file:
         tg.run("convert", pruned, "-o", out)
-    for name in GEMMA_PROMPTS:
-        expected = theirs(embedding_gemma, lines, prompt_name=name)
+    for name in prompts:
+        expected = theirs(source, lines, prompt_name=name)
         assert_close(theirs(out, lines, prompt_name=name), expected)
         assert_close(tokengraft.load_embedder(pruned, prompt_name=name).embed(lines), expected)
 
