@@ -4,7 +4,6 @@
 #include <set>
 
 #include "tokengraft/core/error.h"
-#include "tokengraft/io/sentence_pipeline.h"
 #include "tokengraft/io/tokenizer_files.h"
 
 namespace tokengraft {
@@ -114,7 +113,7 @@ std::optional<TokenizerSpec> readable_tokenizer(const Checkpoint& checkpoint) {
 
 Difference diff(const Checkpoint& a, const Checkpoint& b) {
   Difference difference;
-  compare_tensors(with_stage_weights(a), with_stage_weights(b), difference);
+  compare_tensors(a, b, difference);
   const auto first = readable_tokenizer(a);
   const auto second = readable_tokenizer(b);
   if (first && second) compare_tokens(*first, *second, difference);

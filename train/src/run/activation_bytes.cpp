@@ -4,6 +4,7 @@
 
 #include "tokengraft/core/error.h"
 
+#include "data/example_store.h"
 #include "run/set_up.h"
 
 namespace tokengraft {
@@ -27,7 +28,11 @@ std::int64_t kept_score_bytes(const TrainingRun& run, std::int64_t layer) {
     return each.name.ends_with(sinks) || each.name == config.names.prefix + config.names.relative_bias + ".weight";
   };
   if (attention == nullptr || !run.adapter || std::ranges::none_of(run.adapter->weights(), needs_scores)) return 0;
-  return attention->heads * reading_of(run.options).seq_len_for(config.context) * std::int64_t{sizeof(float)};
+  const auto& lengths = run.data.store().lengths;
+  auto keys = lengths.empty() ? reading_of(run.options).seq_len_for(config.context) : lengths.rbegin()->first;
+  if (attention->causal) keys /= 2;
+  if (attention->window > 0) keys = std::min(keys, 2 * attention->window);  // Queries go in blocks, which see more.
+  return attention->heads * keys * std::int64_t{sizeof(float)};
 }
 
 }  // namespace
