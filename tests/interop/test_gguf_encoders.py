@@ -150,6 +150,19 @@ def test_the_weights_of_stages_are_listed_compared_and_checked(tg, embedding_gem
     listed = tg.json("inspect", files[0])["stored_names"].values()
     assert sorted(listed) == sorted(each.decode() for each in read_gguf(files[0])[1])
 
+    (broken / "2_Dense/model.safetensors").write_bytes(b"cut")
+    assert "damaged-file" in tg.run("doctor", broken, "--json", code=1).stdout
+    assert "2_Dense" in tg.fails("diff", broken, broken)
+
+
+def test_a_files_prompts_follow_a_renamed_token(tg, embedding_gemma, tmp_path):
+    source = copy_of(embedding_gemma, tmp_path / "source")
+    update_json(source / "config_sentence_transformers.json", prompts={"query": "<mask> q: "})
+    tg.run("convert", source, "-o", file := tmp_path / "m.gguf")
+    tg.run("add-tokens", file, "--rename", "<mask>=<task>", "-o", renamed := tmp_path / "renamed.gguf")
+    vectors = tokengraft.load_embedder(renamed, prompt_name="query").embed([LONG])
+    assert_close(vectors, theirs(source, [LONG], prompt_name="query"))
+
 
 def test_stages_that_llama_cpp_lacks_after_embedding_gemma_are_refused(tg, embedding_gemma, tmp_path):
     model = copy_of(embedding_gemma, tmp_path / "model")

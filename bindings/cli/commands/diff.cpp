@@ -59,10 +59,11 @@ class Diff final : public Command {
   }
 
   Result run() override {
-    const auto a = with_stage_weights(model_.open());
+    auto a = model_.open();
     auto second = model_;
     second.source = other_;
-    const auto b = with_stage_weights(second.open());
+    auto b = second.open();
+    for (auto* each : {&a, &b}) each->tensors.merge(stage_weights(*each));
     const auto found = diff(a, b);
     return {difference_json(found, a, b), difference_text(found, a, b), found.any() ? 1 : 0};
   }

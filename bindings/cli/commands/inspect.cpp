@@ -1,5 +1,7 @@
 #include "tokengraft/io/inspect.h"
 
+#include "tokengraft/io/sentence_pipeline.h"
+
 #include "model_flags.h"
 
 namespace tokengraft::cli {
@@ -10,7 +12,9 @@ class Inspect final : public Command {
 
   Result run() override {
     model_.options.values = false;
-    const auto checkpoint = model_.open();
+    auto checkpoint = model_.open();
+    // A folder keeps those in files of their own, which may not have been fetched.
+    if (checkpoint.gguf) checkpoint.tensors.merge(stage_weights(checkpoint));
     return json_output ? Result{.json = inspect(checkpoint)} : Result{.text = describe(checkpoint)};
   }
 

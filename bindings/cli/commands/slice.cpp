@@ -18,7 +18,8 @@ class Slice final : public Command {
   }
 
   Result run() override {
-    const auto checkpoint = with_stage_weights(model_.open());
+    auto checkpoint = model_.open();
+    if (!checkpoint.tensors.contains(name_)) checkpoint.tensors.merge(stage_weights(checkpoint));
     const LazyTensor& tensor = checkpoint.tensor(name_);
     const Json values = values_json(read_slice(checkpoint, name_, options_));
     return {{{"dtype", dtype_name(tensor.dtype())}, {"shape", tensor.shape()}, {"values", values}},

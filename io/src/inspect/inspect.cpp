@@ -6,7 +6,6 @@
 
 #include "tokengraft/core/error.h"
 #include "tokengraft/core/utf8.h"
-#include "tokengraft/io/sentence_pipeline.h"
 
 #include "formats/gguf/read/gguf_source.h"
 
@@ -168,9 +167,8 @@ std::map<std::string, Listed> listing(const Checkpoint& checkpoint) {
 }  // namespace
 
 Json inspect(const Checkpoint& checkpoint) {
-  const auto whole = with_stage_weights(checkpoint);
-  const auto [elements, bytes] = totals(whole);
-  const auto names = listing(whole);
+  const auto [elements, bytes] = totals(checkpoint);
+  const auto names = listing(checkpoint);
   Json report = {{"format", checkpoint.format},     {"path", checkpoint.path.string()},
                  {"tensor_count", names.size()},    {"tensor_names", Json::array()},
                  {"tensor_dtypes", Json::object()}, {"tensor_shapes", Json::object()},
@@ -183,7 +181,7 @@ Json inspect(const Checkpoint& checkpoint) {
     report["tensor_dtypes"][name] = dtype_name(tensor.dtype());
     report["tensor_shapes"][name] = tensor.shape();
   }
-  for (const auto& [name, form] : stored_forms(whole)) {
+  for (const auto& [name, form] : stored_forms(checkpoint)) {
     report["stored_names"][name] = form.name;
     report["tensor_dtypes"][name] = form.type;
   }
@@ -199,11 +197,10 @@ Json inspect(const Checkpoint& checkpoint) {
 }
 
 std::string describe(const Checkpoint& checkpoint) {
-  const auto whole = with_stage_weights(checkpoint);
-  const auto [elements, bytes] = totals(whole);
+  const auto [elements, bytes] = totals(checkpoint);
   std::ostringstream out;
   out << printable(checkpoint.path.string()) << '\n'
-      << checkpoint.format << ", " << whole.tensors.size() << " tensors"
+      << checkpoint.format << ", " << checkpoint.tensors.size() << " tensors"
       << (checkpoint.bank ? concat(" and ", checkpoint.bank->aliases.size(), " aliases, ") : ", ") << elements
       << " elements, " << bytes << " bytes\n";
   const auto stated = stated_reframr_keys(checkpoint);
@@ -226,8 +223,8 @@ std::string describe(const Checkpoint& checkpoint) {
     if (const auto& why = checkpoint.gguf->why_not_run; !why.empty()) out << "It cannot be run. " << why << '\n';
   }
 
-  const auto forms = stored_forms(whole);
-  const auto names = listing(whole);
+  const auto forms = stored_forms(checkpoint);
+  const auto names = listing(checkpoint);
   std::size_t width = 0;
   for (const auto& item : names) width = std::max(width, std::min<std::size_t>(item.first.size(), 100));
   out << '\n' << std::left;

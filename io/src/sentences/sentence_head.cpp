@@ -4,8 +4,6 @@
 
 #include <ATen/ATen.h>
 
-#include "tokengraft/core/notice.h"
-#include "tokengraft/core/trial.h"
 #include "tokengraft/io/safetensors.h"
 #include "tokengraft/io/sentence_pipeline.h"
 
@@ -221,17 +219,14 @@ Bytes two_stages(const char* first_folder, const char* first, const char* second
   return stage_list(first_folder, {first, second});
 }
 
-Checkpoint with_stage_weights(Checkpoint checkpoint) {
-  const auto refusal = refusal_of([&] {
-    for (const auto& stage : listed_stages(checkpoint)) {
-      if (stage.kind != "Dense" && stage.kind != "LayerNorm") continue;
-      const auto stored = weights_of(checkpoint, stage);
-      for (const auto& [name, tensor] : stored.tensors)
-        checkpoint.tensors.emplace(concat(stage.folder.string(), '/', name), tensor);
-    }
-  });
-  if (refusal) warn("The weights of the model's stages are left out. " + *refusal);
-  return checkpoint;
+TensorMap stage_weights(const Checkpoint& checkpoint) {
+  TensorMap all;
+  for (const auto& stage : listed_stages(checkpoint)) {
+    if (stage.kind != "Dense" && stage.kind != "LayerNorm") continue;
+    const auto stored = weights_of(checkpoint, stage);
+    for (const auto& [name, tensor] : stored.tensors) all.emplace(stage.folder / name, tensor);
+  }
+  return all;
 }
 
 std::vector<LazyTensor> linear_stages(const Checkpoint& checkpoint) {

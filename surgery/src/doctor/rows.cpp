@@ -228,8 +228,9 @@ void check_rows(Examination& exam) {
 void check_other_weights(Examination& exam) {
   const auto tables = exam.input ? known_tables(exam) : std::vector<Table>();
   std::vector<std::string> names;
-  const auto whole = with_stage_weights(exam.model);
-  for (const auto& [name, tensor] : whole.tensors) {
+  auto all = exam.model.tensors;
+  exam.attempt("A stage after the pooling", [&] { all.merge(stage_weights(exam.model)); });
+  for (const auto& [name, tensor] : all) {
     if (!is_plain_float(tensor.dtype()) || std::ranges::count(tables, name, &Table::name) > 0) continue;
     // Minus infinity alone passes, as stored masks hold it.
     if (!(value_range(tensor).second < INFINITY)) names.push_back(name);

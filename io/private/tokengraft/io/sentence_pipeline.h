@@ -39,8 +39,8 @@ void require_static_dtype(DType dtype);
 /// Empty if it is none.
 std::map<std::string, Bytes> pipeline_files_of(const Checkpoint& checkpoint);
 
-/// To look into, and not to save: it has the weights of its stages too, by names such as "2_Dense/linear.weight".
-Checkpoint with_stage_weights(Checkpoint checkpoint);
+/// The weights of its Dense and LayerNorm stages, by names such as "2_Dense/linear.weight".
+TensorMap stage_weights(const Checkpoint& checkpoint);
 
 /// The matrices of those Dense stages that have no bias and no activation.
 std::vector<LazyTensor> linear_stages(const Checkpoint& checkpoint);

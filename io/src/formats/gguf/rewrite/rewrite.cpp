@@ -15,6 +15,7 @@
 #include "formats/gguf/rewrite/id_keys.h"
 #include "formats/gguf/rewrite/row_runs.h"
 #include "formats/gguf/rewrite/token_lists.h"
+#include "sentences/pipeline_files.h"
 
 namespace tokengraft {
 namespace {
@@ -140,6 +141,9 @@ RewrittenGguf rewritten_gguf(const Checkpoint& checkpoint, const ChangedTypes& t
     const auto text = checkpoint.text(own);
     text ? file.set(key_of_own_file(own), *text) : file.erase(key_of_own_file(own));
   }
+  // A rename changes the prompts. A file that we cannot run has none in its checkpoint, and keeps its own.
+  if (const auto prompts = checkpoint.text(kPipelineConfigFile))
+    file.set(key_of_own_file(kPipelineConfigFile), *prompts);
   auto result =
       add_changed_tensors(file, checkpoint, untrained_rows(checkpoint, std::ssize(kept_rows), token_rows), types);
   result.bytes = file.bytes();
