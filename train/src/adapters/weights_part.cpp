@@ -241,7 +241,10 @@ class WeightsPart final : public AdapterPart {
 }  // namespace
 
 bool lies_within(const std::string& name, const std::set<std::string>& modules) {
-  return std::ranges::any_of(modules, [&](const std::string& module) { return name.starts_with(module + '.'); });
+  for (auto dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    if (modules.contains(name.substr(0, dot))) return true;
+  }
+  return false;
 }
 
 std::vector<std::string> trainable_weights(const Decoder& model) {
