@@ -167,10 +167,9 @@ struct ConfigReader {
     set({{"hidden_activation", "gelu_pytorch_tanh"},
          {"final_logit_softcapping", cap > 0 ? OrderedJson(cap) : OrderedJson()}});
     if (is_second) config["attn_logit_softcapping"] = settings.number("attn_logit_softcapping", 50);
-    if (!is_second && !settings.is("gemma4"))
-      config["rope_local_base_freq"] = settings.number("rope.freq_base_swa", 10000);
-    if (!settings.is("gemma4"))
-      config["query_pre_attn_scalar"] = scales_by_width(settings.architecture, layers) ? width / heads : head_dim;
+    if (settings.is("gemma4")) return;
+    if (!is_second) config["rope_local_base_freq"] = settings.number("rope.freq_base_swa", 10000);
+    config["query_pre_attn_scalar"] = scales_by_width(settings.architecture, layers) ? width / heads : head_dim;
   }
 
   void read_embedding_gemma() {
