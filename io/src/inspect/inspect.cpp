@@ -111,10 +111,8 @@ std::map<std::string, StoredForm> stored_forms(const Checkpoint& checkpoint) {
     if (!list.ends_with(item)) list += (list.empty() ? "" : ",") + item;
   };
   auto links = checkpoint.gguf->links;
-  for (const char* stage : {"2", "3"}) {
-    const TensorLink dense{.stored = concat("dense_", stage, ".weight"), .own = concat(stage, "_Dense/linear.weight")};
-    if (checkpoint.tensors.contains(dense.own) && checkpoint.gguf->header.tensor(dense.stored) != nullptr)
-      links.push_back(dense);
+  for (const auto& link : checkpoint.gguf->stage_links) {
+    if (checkpoint.tensors.contains(link.own)) links.push_back(link);
   }
   for (const auto& link : links) {
     if (link.own_is_stack && link.expert != 0) continue;

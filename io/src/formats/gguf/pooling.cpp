@@ -69,11 +69,11 @@ std::optional<GgufPooling> gguf_pooling(const Checkpoint& checkpoint, const Gguf
   const auto head = read_sentence_head(checkpoint, &prompted, {.dims = 1});  // So truncate_dim is not read.
 
   const auto pooling = head.pooling.front();
-  if (head.pooling.size() > 1 || std::ranges::count(kPoolings, pooling) == 0)
+  GgufPooling result{std::ranges::find(kPoolings, pooling) - kPoolings.begin() + 1};
+  if (head.pooling.size() > 1 || result.type > std::ssize(kPoolings))
     refuse_pipeline("its pooling, which is not just the mean, the first token or the last");
   if (head.skipped > 0 && pooling != Pooling::last)
     refuse_pipeline("a pooling that leaves out the prompt (include_prompt)");
-  GgufPooling result{std::ranges::find(kPoolings, pooling) - kPoolings.begin() + 1};
   if (has_prompts) result.prompts = prompts;
   if (!head.stages.empty()) {
     if (!architecture.takes_dense) refuse_pipeline("a Dense or LayerNorm stage after the pooling");
@@ -86,21 +86,24 @@ std::optional<GgufPooling> gguf_pooling(const Checkpoint& checkpoint, const Gguf
   return result;
 }
 
-std::vector<const StoredTensor*> stored_dense(const GgufHeader& header, const GgufArchitecture& architecture) {
+std::vector<TensorLink> dense_links(const GgufHeader& header, const GgufArchitecture& architecture) {
   const auto* first = header.tensor(concat(kDenseNames[0], ".weight"));
   const auto* second = header.tensor(concat(kDenseNames[1], ".weight"));
   const auto width = header.integer(architecture.name + ".embedding_length").value_or(0);
   if (!architecture.takes_dense || first == nullptr || second == nullptr ||
       !go_there_and_back(first->shape, second->shape, width))
     return {};
-  return {first, second};
+  return {{.stored = first->name, .own = "2_Dense/linear.weight"},
+          {.stored = second->name, .own = "3_Dense/linear.weight"}};
 }
 
 // llama.cpp's programs scale a vector to length 1 unless they are told not to.
 std::map<std::string, Bytes> stored_pipeline(const GgufHeader& header, const GgufArchitecture& architecture) {
   std::vector<LazyTensor> matrices;
-  for (const auto* each : stored_dense(header, architecture))
-    matrices.push_back(widened_blocks(each->bytes, each->type, each->shape, each->name));
+  for (const auto& link : dense_links(header, architecture)) {
+    const auto& stored = *header.tensor(link.stored);
+    matrices.push_back(widened_blocks(stored.bytes, stored.type, stored.shape, stored.name));
+  }
   const auto type = header.integer(architecture.name + ".pooling_type").value_or(0);
   const bool is_named = type >= 1 && type <= std::ssize(kPoolings);
   const auto width = header.integer(architecture.name + ".embedding_length");

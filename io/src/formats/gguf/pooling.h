@@ -28,8 +28,8 @@ struct GgufPooling {
 std::optional<GgufPooling> gguf_pooling(const Checkpoint& checkpoint, const GgufArchitecture& architecture,
                                         const DecoderConfig& model, DType dtype);
 
-/// The tensors of a file that are such matrices, in order: both or none.
-std::vector<const StoredTensor*> stored_dense(const GgufHeader& header, const GgufArchitecture& architecture);
+/// From the tensors of a file that are such matrices to their names in `stage_weights`, in order: both or none.
+std::vector<TensorLink> dense_links(const GgufHeader& header, const GgufArchitecture& architecture);
 
 /// The files of the pipeline that gives llama.cpp's vectors. Empty if the file asks for no step of one.
 std::map<std::string, Bytes> stored_pipeline(const GgufHeader& header, const GgufArchitecture& architecture);

@@ -21,6 +21,9 @@ struct GgufSource {
   /// Where each of `opened_tensors` comes from. Tensors that stand for settings, as rope_freqs does, have none.
   std::vector<TensorLink> links;
 
+  /// The same for the weights of its pipeline's stages, which are among `opened_files`.
+  std::vector<TensorLink> stage_links;
+
   /// As they were opened, so that a change can be told. Each is one extent.
   TensorMap opened_tensors;
   std::map<std::string, Bytes> opened_files;

@@ -30,7 +30,7 @@ std::vector<TensorLink> links_in(const GgufHeader& header, const GgufArchitectur
   });
   std::set<std::string> linked;
   for (const auto& link : links) linked.insert(link.stored);
-  for (const auto* dense : stored_dense(header, architecture)) linked.insert(dense->name);
+  for (const auto& link : dense_links(header, architecture)) linked.insert(link.stored);
   for (const auto& tensor : header.tensors) {
     if (linked.contains(tensor.name) || is_rope_tensor(architecture, tensor.name)) continue;
     // Qwen 3.5's layer that drafts the next token but one follows the others, and no pass reads it.
@@ -71,6 +71,7 @@ void open_as_model(Checkpoint& checkpoint, GgufSource& source, const std::string
   result.files.merge(stored_pipeline(header, architecture));
   checkpoint = std::move(result);
   source.links = std::move(links);
+  source.stage_links = dense_links(header, architecture);
   source.quantized = std::move(quantized);
 }
 
